@@ -1,0 +1,270 @@
+# Text-to-image. Each stage lists the params, data and source files that it uses, and no others.
+# Stages run the source under src/, so a queued experiment runs the code that was queued.
+stages:
+  download:
+    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.download
+    params: [data.source, data.limit]
+    outs: [data/raw]
+    deps:
+      - src/vlrepro/__init__.py
+      - src/vlrepro/data/__init__.py
+      - src/vlrepro/data/folder.py
+      - src/vlrepro/data/images.py
+      - src/vlrepro/data/openmoji.py
+      - src/vlrepro/data/raw.py
+      - src/vlrepro/data/settings.py
+      - src/vlrepro/data/source.py
+      - src/vlrepro/engine/__init__.py
+      - src/vlrepro/engine/settings.py
+      - src/vlrepro/errors.py
+      - src/vlrepro/files.py
+      - src/vlrepro/params.py
+      - src/vlrepro/progress.py
+      - src/vlrepro/provenance.py
+      - src/vlrepro/schema.py
+      - src/vlrepro/text_to_image/__init__.py
+      - src/vlrepro/text_to_image/settings.py
+      - src/vlrepro/text_to_image/shape.py
+      - src/vlrepro/text_to_image/stages/__init__.py
+      - src/vlrepro/text_to_image/stages/download.py
+      - src/vlrepro/textfiles.py
+      - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/runs.py
+      - src/vlrepro/tracking/store.py
+
+  preprocess:
+    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.preprocess
+    params: [data]
+    outs: [data/prepared]
+    deps:
+      - data/raw
+      - src/vlrepro/__init__.py
+      - src/vlrepro/data/__init__.py
+      - src/vlrepro/data/images.py
+      - src/vlrepro/data/preparation.py
+      - src/vlrepro/data/resize.py
+      - src/vlrepro/data/settings.py
+      - src/vlrepro/data/shards.py
+      - src/vlrepro/data/source.py
+      - src/vlrepro/data/splits.py
+      - src/vlrepro/engine/__init__.py
+      - src/vlrepro/engine/settings.py
+      - src/vlrepro/errors.py
+      - src/vlrepro/files.py
+      - src/vlrepro/params.py
+      - src/vlrepro/progress.py
+      - src/vlrepro/provenance.py
+      - src/vlrepro/schema.py
+      - src/vlrepro/text_to_image/__init__.py
+      - src/vlrepro/text_to_image/settings.py
+      - src/vlrepro/text_to_image/shape.py
+      - src/vlrepro/text_to_image/stages/__init__.py
+      - src/vlrepro/text_to_image/stages/preprocess.py
+      - src/vlrepro/textfiles.py
+      - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/runs.py
+      - src/vlrepro/tracking/store.py
+
+  encode:
+    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.encode
+    params: [text_encoder]
+    outs: [data/encoded, models/text_encoder]
+    deps:
+      - data/prepared
+      - src/vlrepro/__init__.py
+      - src/vlrepro/data/__init__.py
+      - src/vlrepro/data/encoded.py
+      - src/vlrepro/data/hub.py
+      - src/vlrepro/data/prepared.py
+      - src/vlrepro/data/settings.py
+      - src/vlrepro/data/shards.py
+      - src/vlrepro/data/text_encoder.py
+      - src/vlrepro/engine/__init__.py
+      - src/vlrepro/engine/device.py
+      - src/vlrepro/engine/settings.py
+      - src/vlrepro/errors.py
+      - src/vlrepro/files.py
+      - src/vlrepro/params.py
+      - src/vlrepro/progress.py
+      - src/vlrepro/provenance.py
+      - src/vlrepro/schema.py
+      - src/vlrepro/text_to_image/__init__.py
+      - src/vlrepro/text_to_image/settings.py
+      - src/vlrepro/text_to_image/shape.py
+      - src/vlrepro/text_to_image/stages/__init__.py
+      - src/vlrepro/text_to_image/stages/encode.py
+      - src/vlrepro/textfiles.py
+      - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/runs.py
+      - src/vlrepro/tracking/store.py
+
+  train:
+    foreach: ${unets}
+    do:
+      cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.train ${key}
+      params:
+        - seed
+        - unets.${key}
+      outs:
+        - models/unets/${key}
+        - reports/plots/${key}.csv
+      deps:
+        - data/prepared
+        - data/encoded
+        - src/vlrepro/__init__.py
+        - src/vlrepro/data/__init__.py
+        - src/vlrepro/data/encoded.py
+        - src/vlrepro/data/pairs.py
+        - src/vlrepro/data/prepared.py
+        - src/vlrepro/data/resize.py
+        - src/vlrepro/data/settings.py
+        - src/vlrepro/data/shards.py
+        - src/vlrepro/engine/__init__.py
+        - src/vlrepro/engine/averaging.py
+        - src/vlrepro/engine/batches.py
+        - src/vlrepro/engine/checkpoints.py
+        - src/vlrepro/engine/device.py
+        - src/vlrepro/engine/fit.py
+        - src/vlrepro/engine/linear.py
+        - src/vlrepro/engine/muon.py
+        - src/vlrepro/engine/optimizers.py
+        - src/vlrepro/engine/randomness.py
+        - src/vlrepro/engine/settings.py
+        - src/vlrepro/engine/task.py
+        - src/vlrepro/engine/weights.py
+        - src/vlrepro/engine/workspace.py
+        - src/vlrepro/errors.py
+        - src/vlrepro/figures.py
+        - src/vlrepro/files.py
+        - src/vlrepro/params.py
+        - src/vlrepro/progress.py
+        - src/vlrepro/provenance.py
+        - src/vlrepro/schema.py
+        - src/vlrepro/text_to_image/__init__.py
+        - src/vlrepro/text_to_image/blocks.py
+        - src/vlrepro/text_to_image/diffusion.py
+        - src/vlrepro/text_to_image/drawing.py
+        - src/vlrepro/text_to_image/lowres.py
+        - src/vlrepro/text_to_image/samplers.py
+        - src/vlrepro/text_to_image/settings.py
+        - src/vlrepro/text_to_image/shape.py
+        - src/vlrepro/text_to_image/stages/__init__.py
+        - src/vlrepro/text_to_image/stages/train.py
+        - src/vlrepro/text_to_image/task.py
+        - src/vlrepro/text_to_image/unet.py
+        - src/vlrepro/textfiles.py
+        - src/vlrepro/tracking/__init__.py
+        - src/vlrepro/tracking/runs.py
+        - src/vlrepro/tracking/store.py
+        - src/vlrepro/training.py
+
+  evaluate:
+    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.evaluate
+    params: [seed, unets, sampling, evaluate]
+    metrics: [reports/metrics.json]
+    outs: [models/config.json, reports/figures/evaluate]
+    deps:
+      - data/prepared
+      - data/encoded
+      - models/text_encoder
+      - models/unets
+      - reports/plots
+      - src/vlrepro/__init__.py
+      - src/vlrepro/curves.py
+      - src/vlrepro/data/__init__.py
+      - src/vlrepro/data/encoded.py
+      - src/vlrepro/data/hub.py
+      - src/vlrepro/data/pairs.py
+      - src/vlrepro/data/prepared.py
+      - src/vlrepro/data/resize.py
+      - src/vlrepro/data/settings.py
+      - src/vlrepro/data/shards.py
+      - src/vlrepro/engine/__init__.py
+      - src/vlrepro/engine/device.py
+      - src/vlrepro/engine/linear.py
+      - src/vlrepro/engine/randomness.py
+      - src/vlrepro/engine/settings.py
+      - src/vlrepro/engine/task.py
+      - src/vlrepro/engine/weights.py
+      - src/vlrepro/errors.py
+      - src/vlrepro/figures.py
+      - src/vlrepro/files.py
+      - src/vlrepro/metrics/__init__.py
+      - src/vlrepro/metrics/distribution.py
+      - src/vlrepro/metrics/features.py
+      - src/vlrepro/metrics/pixels.py
+      - src/vlrepro/params.py
+      - src/vlrepro/progress.py
+      - src/vlrepro/provenance.py
+      - src/vlrepro/schema.py
+      - src/vlrepro/text_to_image/__init__.py
+      - src/vlrepro/text_to_image/blocks.py
+      - src/vlrepro/text_to_image/cascade.py
+      - src/vlrepro/text_to_image/diffusion.py
+      - src/vlrepro/text_to_image/drawing.py
+      - src/vlrepro/text_to_image/evaluation.py
+      - src/vlrepro/text_to_image/lowres.py
+      - src/vlrepro/text_to_image/prompt_match.py
+      - src/vlrepro/text_to_image/samplers.py
+      - src/vlrepro/text_to_image/settings.py
+      - src/vlrepro/text_to_image/shape.py
+      - src/vlrepro/text_to_image/stages/__init__.py
+      - src/vlrepro/text_to_image/stages/evaluate.py
+      - src/vlrepro/text_to_image/task.py
+      - src/vlrepro/text_to_image/unet.py
+      - src/vlrepro/textfiles.py
+      - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/models.py
+      - src/vlrepro/tracking/pyfunc_model.py
+      - src/vlrepro/tracking/runs.py
+      - src/vlrepro/tracking/store.py
+
+  generate:
+    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.generate
+    params: [seed, sampling, generate]
+    outs: [reports/figures/samples.png]
+    deps:
+      - models
+      - src/vlrepro/__init__.py
+      - src/vlrepro/curves.py
+      - src/vlrepro/data/__init__.py
+      - src/vlrepro/data/hub.py
+      - src/vlrepro/data/resize.py
+      - src/vlrepro/data/settings.py
+      - src/vlrepro/data/text_encoder.py
+      - src/vlrepro/engine/__init__.py
+      - src/vlrepro/engine/device.py
+      - src/vlrepro/engine/linear.py
+      - src/vlrepro/engine/randomness.py
+      - src/vlrepro/engine/settings.py
+      - src/vlrepro/engine/weights.py
+      - src/vlrepro/errors.py
+      - src/vlrepro/figures.py
+      - src/vlrepro/files.py
+      - src/vlrepro/params.py
+      - src/vlrepro/provenance.py
+      - src/vlrepro/schema.py
+      - src/vlrepro/text_to_image/__init__.py
+      - src/vlrepro/text_to_image/blocks.py
+      - src/vlrepro/text_to_image/cascade.py
+      - src/vlrepro/text_to_image/diffusion.py
+      - src/vlrepro/text_to_image/drawing.py
+      - src/vlrepro/text_to_image/lowres.py
+      - src/vlrepro/text_to_image/pictures.py
+      - src/vlrepro/text_to_image/predictor.py
+      - src/vlrepro/text_to_image/samplers.py
+      - src/vlrepro/text_to_image/settings.py
+      - src/vlrepro/text_to_image/shape.py
+      - src/vlrepro/text_to_image/stages/__init__.py
+      - src/vlrepro/text_to_image/stages/generate.py
+      - src/vlrepro/text_to_image/unet.py
+      - src/vlrepro/textfiles.py
+      - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/runs.py
+      - src/vlrepro/tracking/store.py
+
+plots:
+  - reports/plots:
+      x: step
+      y: train_loss
+  - reports/figures

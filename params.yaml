@@ -1,0 +1,153 @@
+# Text-to-image. Edit a value and run `dvc repro`: only the stages that use it run again.
+# `vlrepro preset NAME` rewrites this file. Hardware is chosen by VLREPRO_DEVICE, not here.
+
+seed: 0  # initial weights, data order and all noise
+
+data:
+  source: openmoji  # or a folder of captioned images
+  limit: null  # use only this many rows
+  image_size: 64  # stored side in pixels; at least the largest U-Net's
+  fit: crop  # crop the middle square, or pad with white
+  split_seed: 0  # apart from `seed`, so that a new seed keeps the same test set
+  valid_share: 0.05  # used only if the source has no validation split
+  test_share: 0.1  # used only if the source has no test split
+
+text_encoder:
+  # Any T5: a folder, a hub name, or name@revision.
+  model: google-t5/t5-small@df1b051c49625cf57a3d0d8d3863ed4d13564fe4
+  max_tokens: 64  # longer captions are cut and counted; longer prompts are refused
+  batch_size: 128  # captions encoded at once
+  copy_weights: true  # into models/; if false, a hub model is fetched again when needed
+
+# One training stage for each entry, chained from the smallest image_size to the largest.
+unets:
+  base:
+    image_size: 32  # side of what it draws
+    lowres: null  # the first U-Net has no smaller image to enlarge
+    network:
+      patch_size: 4  # pixels folded into one position, along each side
+      efficient: false  # halve the resolution before the first blocks too
+      widths: [48, 128]  # this list and the next three have one entry per level, finest first
+      residual_blocks: [1, 0]  # on the way down, and again on the way up
+      attention_blocks: [0, 3]  # likewise
+      attention: [both, both]  # to the image (self), the caption (cross) or both
+      heads: 4  # must divide the width of each level that attends
+      context_width: 128  # of the caption's tokens and the noise level's embedding
+      positions: true  # learn a vector for each position
+    diffusion:
+      prediction: x  # epsilon, v or x; with patches, use x
+      schedule: normal  # cosine, linear or normal
+      shift: -2.0  # added to the log signal-to-noise ratio; lower means more noise
+      loss: l2  # l2, l1 or huber
+      weighting: capped_v  # none, min_snr or capped_v
+      caption_drop: 0.1  # share of examples trained without a caption, which guidance needs
+    train:
+      steps: 6000  # optimiser updates
+      epochs: null  # if set, this decides the number of steps instead
+      batch_size: 96  # examples in one update
+      accumulation: 1  # parts to split a batch into; saves memory and changes only rounding
+      optimizer: muon  # adamw, muon or adafactor
+      learning_rate: 0.007  # at its peak
+      weight_decay: 0.0  # on weight matrices only
+      warmup_steps: 30  # of linear rise
+      decay: linear  # linear or cosine
+      decay_share: 0.4  # the last share of the steps, over which the rate falls
+      clip_norm: 1.0  # of the gradient; null for no clipping
+      averaging_power: 16  # higher forgets old weights sooner; null for no averaging
+      mixed_precision: true  # bfloat16 on GPUs that have it; never on a CPU
+      log_every_steps: 50  # each interval also fires at the last step
+      validate_every_steps: 500
+      validation_examples: null  # null for all
+      checkpoint_every_steps: 500
+      keep_checkpoints: 2  # the newest; the best is kept as well
+      log_checkpoints: true  # copy the kept ones to MLflow at the end
+      final_weights: last  # last, or best by validation loss
+      init_from: null  # a trained model folder to start from
+    preview:
+      every_steps: 1000  # a sheet of validation samples in MLflow; null for none
+      count: 12  # captions on it
+      steps: 10  # of DPM-Solver++
+      guidance: 2.0
+  sr:
+    image_size: 64  # the other keys are as for the first U-Net
+    lowres:
+      image_size: 32  # of the U-Net before it
+      max_noise: 0.4  # its input is noised to a level between 0 and this
+      crop_size: null  # train on windows of this side
+    network:
+      patch_size: 2
+      efficient: true
+      widths: [64, 96]
+      residual_blocks: [1, 0]
+      attention_blocks: [0, 1]
+      attention: [both, both]
+      heads: 4
+      context_width: 128
+      positions: true
+    diffusion:
+      prediction: x
+      schedule: normal
+      shift: 0.6
+      loss: huber
+      weighting: capped_v
+      caption_drop: 0.1
+    train:
+      steps: 5000
+      epochs: null
+      batch_size: 16
+      accumulation: 1
+      optimizer: muon
+      learning_rate: 0.004
+      weight_decay: 0.0
+      warmup_steps: 30
+      decay: linear
+      decay_share: 0.4
+      clip_norm: 1.0
+      averaging_power: 16
+      mixed_precision: true
+      log_every_steps: 50
+      validate_every_steps: 500
+      validation_examples: null
+      checkpoint_every_steps: 500
+      keep_checkpoints: 2
+      log_checkpoints: true
+      final_weights: last
+      init_from: null
+    preview:
+      every_steps: 1000
+      count: 9
+      steps: 6
+      guidance: 1.0
+
+# Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
+sampling:
+  sampler: dpmpp  # dpmpp (DPM-Solver++), ddim or ancestral
+  steps: [16, 6]  # one number, or one per U-Net
+  guidance: [2.0, 1.0]  # one number, or one per U-Net; 1 is none
+  threshold_percentile: null  # dynamic thresholding, such as 99.5; null clips instead
+  lowres_noise: 0.2  # the level to which each enlarging U-Net's input is noised
+
+evaluate:
+  split: test  # valid while you choose settings, test to report
+  prompts: 200  # for prompt match
+  match_space: pixels  # pixels for drawings, dinov2 for photographs
+  prompt_subsets: [skin tone]  # prompts that contain one of these are also scored apart
+  images: 1000  # at most, for the Fréchet distance, KID, precision and recall
+  batch_size: 50  # images drawn at once
+  # The features for those four: a folder, a hub name, name@revision, or null to skip them.
+  dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
+  dinov2_image_size: 112  # images are resized to this; 224 is usual and four times the work
+  inception_weights: null  # torch-fidelity's weights file, for FID
+  clip: null  # such as openai/clip-vit-base-patch32, for the CLIP score
+
+generate:
+  count: 2  # seeds for each prompt
+  prompts:
+    - woman astronaut dark skin tone
+    - man farmer light skin tone
+    - woman singer medium skin tone
+    - thumbs up medium-dark skin tone
+    - person surfing medium-light skin tone
+    - grinning cat
+    - red heart
+    - Japan

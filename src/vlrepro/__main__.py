@@ -1,0 +1,3 @@
+from vlrepro.cli.app import main
+
+main()

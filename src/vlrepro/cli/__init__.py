@@ -1,0 +1,1 @@
+"""One module per command. Each imports its heavy parts late, so that help is instant."""

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from vlrepro.errors import UserError
+from vlrepro.families import find_model
+from vlrepro.textfiles import read_lines
+
+
+def _numbers(text: str | None, flag: str) -> float | list[float] | None:
+    if text is None:
+        return None
+    try:
+        numbers = [float(part) for part in text.strip("[]").split(",")]
+    except ValueError:
+        raise UserError(f"{flag} is {text!r}. Give a number, or one per U-Net: 3,1.") from None
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def generate(
+    out: Annotated[Path, Option(metavar="DIR", help="For the PNGs and metadata.jsonl.")],
+    texts: Annotated[list[str] | None, Argument(metavar="[PROMPT]...")] = None,
+    prompts: Annotated[Path | None, Option(metavar="FILE", help="One prompt a line.")] = None,
+    model: Annotated[Path, Option(metavar="DIR", help="A trained model.")] = Path("models"),
+    seed: Annotated[int, Option(help="Of each prompt's first image.")] = 0,
+    count: Annotated[int, Option(help="Images for each prompt, with rising seeds.")] = 1,
+    steps: Annotated[str | None, Option(metavar="N[,N]", help="One, or one per U-Net.")] = None,
+    guidance: Annotated[str | None, Option(metavar="W[,W]", help="One, or one per U-Net.")] = None,
+    sampler: Annotated[str | None, Option(help="dpmpp, ddim or ancestral.")] = None,
+) -> None:
+    """Draw prompts, by default with the settings that the model was scored with."""
+    placed = [(text, f"prompt {number}") for number, text in enumerate(texts or [], start=1)]
+    if prompts is not None:
+        placed += [(line, f"{prompts}, line {number}") for number, line in read_lines(prompts)]
+    if not placed:
+        raise UserError(
+            f"{prompts} holds no prompt. Write one on each line."
+            if prompts
+            else 'Give a prompt, such as "red apple", or a file of them with --prompts.'
+        )
+    changes = {"steps": _numbers(steps, "--steps"), "guidance": _numbers(guidance, "--guidance")}
+
+    folder, _ = find_model(model)
+
+    from vlrepro.text_to_image.pictures import PictureFolder
+    from vlrepro.text_to_image.predictor import Painter, repeated_orders
+
+    orders = repeated_orders(placed, seed, count)
+    painted = Painter(folder).paint(orders, sampler=sampler, **changes)
+    pictures = PictureFolder(out)
+    for order, (*_, image) in zip(orders, painted, strict=True):
+        print(pictures.add(image, order.prompt, order.seed), flush=True)

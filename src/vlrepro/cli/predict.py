@@ -1,0 +1,19 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from vlrepro.families import load_predictor
+from vlrepro.textfiles import read_json_lines
+
+
+def predict(
+    file: Annotated[Path, Argument(metavar="INPUT.jsonl", help="One JSON object a line.")],
+    model: Annotated[Path, Option(metavar="DIR", help="A trained model.")] = Path("models"),
+    out: Annotated[Path, Option(metavar="DIR", help="For images.")] = Path("predictions"),
+) -> None:
+    """Print one JSON line for each input line. Text-to-image takes "prompt" and optional "seed"."""
+    rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
+    for result in load_predictor(model)._predict(rows, out):
+        print(json.dumps(result), flush=True)

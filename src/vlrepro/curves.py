@@ -1,0 +1,39 @@
+"""Reads the training curves and draws them. DVC's own plot pages need the internet."""
+
+import csv
+from collections.abc import Mapping
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from vlrepro.files import atomic_write
+
+Curves = dict[str, dict[int, float]]  # by column, then by step
+
+
+def read_curves(path: Path) -> Curves:
+    curves: Curves = {}
+    with path.open(newline="", encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            step = int(row.pop("step"))
+            for name, value in row.items():
+                if value:
+                    curves.setdefault(name, {})[step] = float(value)
+    return curves
+
+
+def draw_losses(networks: Mapping[str, Curves], path: Path) -> None:
+    figure = Figure(figsize=(4.5 * len(networks), 3.2), layout="constrained")
+    panels = figure.subplots(1, len(networks), squeeze=False)[0]
+    for axes, (name, curves) in zip(panels, networks.items(), strict=True):
+        for column, label, style in (
+            ("train_loss", "training", "-"),
+            ("valid_loss", "validation (averaged weights)", "o-"),
+        ):
+            if points := curves.get(column):
+                axes.plot(list(points), list(points.values()), style, label=label, markersize=3)
+        axes.set(title=name, xlabel="step", ylabel="loss", yscale="log")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=130, metadata={"Software": None})

@@ -1,0 +1,1 @@
+"""Sources, images, shards and frozen encoders."""

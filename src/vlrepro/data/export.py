@@ -1,0 +1,28 @@
+"""Writes prepared captioned images as ordinary files, which `data.source` can read back."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from vlrepro.data.prepared import PreparedSplit
+from vlrepro.data.settings import SPLITS
+from vlrepro.errors import UserError
+from vlrepro.files import json_lines, write_text
+from vlrepro.progress import in_batches
+
+
+def export_pairs(prepared: Path, out: Path) -> None:
+    splits = {name: PreparedSplit(prepared, name) for name in SPLITS}
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not an empty folder. Name a new one.")
+    for name, split in splits.items():
+        (out / name).mkdir(parents=True)
+        for images in in_batches(range(len(split)), 64, f"Writing {name}"):
+            for image, pixels in zip(images, split.pixels.take(np.array(images)), strict=True):
+                Image.fromarray(pixels).save(out / name / f"{image:07d}.png")
+        pairs = zip(split.image_of_caption(), split.captions(), strict=True)
+        rows = ({"file_name": f"{image:07d}.png", "caption": caption} for image, caption in pairs)
+        write_text(out / name / "metadata.jsonl", json_lines(rows))
+    if credit := splits["train"].credit:
+        write_text(out / "CREDIT.md", credit + "\n")

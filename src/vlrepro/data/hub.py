@@ -1,0 +1,130 @@
+"""Finds a pretrained model: a local folder, or `name@revision` on the Hugging Face hub."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import HfApi, constants, errors, snapshot_download, try_to_load_from_cache
+from safetensors import SafetensorError
+
+from vlrepro.errors import UserError, first_line, say
+
+_SMALL_FILES = (".json", ".model", ".txt")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    folder: Path
+    pinned: str | None  # name@commit, for a model from the hub
+
+    @property
+    def label(self) -> str:
+        """A name for reports, which must hold no absolute path."""
+        return self.pinned or self.folder.resolve().name
+
+
+def find_pretrained(reference: str, key: str) -> Pretrained:
+    """`key` says where the user wrote `reference`."""
+    folder = Path(reference).expanduser()
+    if (folder / "config.json").is_file():
+        return Pretrained(folder, None)
+    if folder.exists():
+        raise UserError(
+            f"{key} is {reference}, which holds no config.json. "
+            "Name a folder written by transformers' save_pretrained."
+        )
+    name, _, revision = reference.partition("@")
+    if name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name:
+        raise UserError(
+            f"{key} is {reference}, but that folder does not exist. "
+            "Correct the path, or give a hub name such as google-t5/t5-small."
+        )
+    snapshot = _cached(name, revision) if revision else None
+    if snapshot is None:
+        try:
+            snapshot = _download(name, revision)
+        except Exception as error:  # each HTTP client that the hub has used raises its own
+            if (snapshot := _cached(name, revision)) is None:
+                raise _explain(error, reference, key) from None
+    return Pretrained(snapshot, f"{name}@{snapshot.name}")
+
+
+def _cached(name: str, revision: str) -> Path | None:
+    try:
+        config = try_to_load_from_cache(name, "config.json", revision=revision or None)
+    except errors.HFValidationError:
+        return None
+    if not isinstance(config, str):
+        return None
+    snapshot = Path(config).parent
+    # Another program, or a download that was cut short, may have left only the small files.
+    for index in snapshot.glob("*.index.json"):
+        shards = json.loads(index.read_bytes())["weight_map"].values()
+        if all((snapshot / shard).exists() for shard in shards):
+            return snapshot
+    whole = any((snapshot / file).exists() for file in ("model.safetensors", "pytorch_model.bin"))
+    return snapshot if whole else None
+
+
+def _download(name: str, revision: str) -> Path:
+    info = HfApi().model_info(name, revision=revision or None, timeout=20)
+    files = [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
+    weights = [file for file in files if file.endswith(".safetensors")] or [
+        file for file in files if file.startswith("pytorch_model") and file.endswith(".bin")
+    ]
+    say(f"Fetching {name} from the Hugging Face hub.")
+    # The weights come last, so that their presence means that the download is complete.
+    for wanted in ([file for file in files if file.endswith(_SMALL_FILES)], weights):
+        snapshot = snapshot_download(name, revision=revision or None, allow_patterns=wanted)
+    return Path(str(snapshot))
+
+
+def _explain(error: Exception, reference: str, key: str) -> UserError:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, errors.RevisionNotFoundError):
+        return UserError(f"{key} is {reference}, but the hub has no such revision. Correct it.")
+    if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+        return UserError(
+            f"{key} is {reference}, which is neither a folder here nor a model that the hub "
+            "offers. Check the spelling; for a private or gated model, set HF_TOKEN."
+        )
+    return UserError(
+        f"{key} is {reference}, which could not be fetched from the hub at {constants.ENDPOINT} "
+        f"({first_line(error)}). Check the connection, or name a folder that holds the model."
+    )
+
+
+@contextmanager
+def loading(model: Pretrained, key: str) -> Iterator[None]:
+    """Keeps transformers quiet inside, and gives its complaints about a folder as one message."""
+    logging = transformers.utils.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(
+            f"{key}: the model in {model.folder} cannot be loaded ({first_line(error)}). "
+            "Check that the folder is whole and holds the right kind of model."
+        ) from None
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def load_frozen(kind: Any, model: Pretrained, key: str) -> Any:
+    """In float32 and evaluation mode. Missing weights are refused, not made up at random."""
+    with loading(model, key):
+        network, report = kind.from_pretrained(
+            model.folder, dtype=torch.float32, output_loading_info=True
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
+    return network.eval().requires_grad_(False)

@@ -1,0 +1,30 @@
+"""Prepared images with their encoded captions, as training examples."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlrepro.data.encoded import EncodedSplit
+from vlrepro.data.prepared import PreparedSplit
+from vlrepro.engine.randomness import Randomness
+
+
+class Pairs:
+    """An example is an image. If it has several captions, each visit draws one."""
+
+    def __init__(self, prepared: Path, encoded: Path, split: str) -> None:
+        self.prepared = PreparedSplit(prepared, split)
+        self.encoded = EncodedSplit(encoded, split)
+
+    def __len__(self) -> int:
+        return len(self.prepared)
+
+    def pixels(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.prepared.pixels.take(rows))
+
+    def batch(self, rows: np.ndarray, rng: Randomness) -> dict[str, Tensor]:
+        choice = rng.below("caption", self.prepared.caption_counts[rows])
+        text, mask = self.encoded.take(self.prepared.first_caption[rows] + choice)
+        return {"pixels": self.pixels(rows), "text": text, "mask": mask}

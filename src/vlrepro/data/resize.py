@@ -1,0 +1,57 @@
+"""Antialiased cubic resizing by resize-right, and the fixed scaling between bytes and [-1, 1]."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from resize_right import resize as resize_right
+from torch import Tensor
+
+
+@lru_cache(maxsize=64)
+def _weights(old: int, new: int, device: torch.device) -> Tensor:
+    """(new, old). Resizing is linear, so resizing the identity once gives its matrix."""
+    # The default padding is black, which darkens the borders. Mirroring needs room to mirror in.
+    padding = "reflect" if min(old, new) > 2 else "edge"
+    identity = np.eye(old, dtype=np.float32)
+    matrix = resize_right(identity, out_shape=(new, old), pad_mode=padding)
+    with torch.inference_mode(False):
+        return torch.tensor(matrix, dtype=torch.float32, device=device)
+
+
+def resize(images: Tensor, height: int, width: int | None = None) -> Tensor:
+    """(..., H, W) in [-1, 1], to the given size. Cubic filters overshoot, so it clamps."""
+    width = width or height
+    if images.shape[-2:] == (height, width):
+        return images
+    rows = _weights(images.shape[-2], height, images.device)
+    columns = _weights(images.shape[-1], width, images.device)
+    with torch.autocast(images.device.type, enabled=False):
+        return (rows @ (images.float() @ columns.T)).clamp(-1, 1)
+
+
+def to_unit(pixels: Tensor) -> Tensor:
+    """(..., H, W, 3) uint8 to (..., 3, H, W) in [-1, 1]."""
+    return pixels.movedim(-1, -3).contiguous().float() / 127.5 - 1
+
+
+def to_pixels(images: Tensor) -> np.ndarray:
+    """The inverse of `to_unit`."""
+    scaled = ((images.float().clamp(-1, 1) + 1) * 127.5).round().byte()
+    return scaled.movedim(-3, -1).contiguous().cpu().numpy()
+
+
+def to_square(pixels: np.ndarray, side: int, fit: str) -> np.ndarray:
+    """(H, W, 3) to (side, side, 3) with the aspect kept: its middle, or all of it on white."""
+    height, width, _ = pixels.shape
+    if fit == "crop":
+        kept = min(height, width)
+        top, left = (height - kept) // 2, (width - kept) // 2
+        pixels = pixels[top : top + kept, left : left + kept]
+    longest = max(pixels.shape[:2])
+    height, width = (max(1, round(side * length / longest)) for length in pixels.shape[:2])
+    top, left = (side - height) // 2, (side - width) // 2
+    square = np.full((side, side, 3), 255, dtype=np.uint8)
+    resized = resize(to_unit(torch.tensor(pixels)), height, width)
+    square[top : top + height, left : left + width] = to_pixels(resized)
+    return square

@@ -1,0 +1,85 @@
+"""A frozen T5. Captions and prompts are tokenised and encoded here and nowhere else."""
+
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForTextEncoding, AutoTokenizer
+
+from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, loading
+from vlrepro.errors import UserError
+from vlrepro.files import read_manifest, write_manifest
+
+_KEY = "text_encoder.model"
+_COPY = "t5"
+
+
+class TextEncoder:
+    def __init__(self, source: Pretrained, max_tokens: int, device: torch.device) -> None:
+        self.source, self.max_tokens, self.device = source, max_tokens, device
+        with loading(source, _KEY):
+            kind = AutoConfig.from_pretrained(source.folder).model_type
+            if "t5" not in kind:
+                raise ValueError(f"it is a {kind} model, not a T5")
+            self.tokenizer = AutoTokenizer.from_pretrained(source.folder)
+            # Without its files, transformers makes a tokenizer that knows no word.
+            if self.tokenizer.unk_token_id in self.tokenizer("a").input_ids:
+                raise ValueError("its tokenizer files are missing")
+        self.model = load_frozen(AutoModelForTextEncoding, source, _KEY).to(device)
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        path = folder / "config.json"
+        config = read_manifest(path, "Copy the model folder again, whole, or run `dvc repro`.")
+        if config["copied"]:
+            source = Pretrained(folder / _COPY, config["source"])
+        else:
+            source = find_pretrained(config["source"], f"{path}: source")
+        return cls(source, config["max_tokens"], device)
+
+    def save(self, folder: Path, copy_weights: bool) -> None:
+        """A local encoder is always copied: its path would not survive a move."""
+        copied = copy_weights or self.source.pinned is None
+        if copied:
+            with loading(self.source, _KEY):
+                self.tokenizer.save_pretrained(folder / _COPY)
+                self.model.save_pretrained(folder / _COPY)
+            for file in (folder / _COPY).iterdir():
+                file.chmod(0o644)  # safetensors lets only the owner read
+        config = {"source": self.source.pinned, "copied": copied, "max_tokens": self.max_tokens}
+        write_manifest(folder / "config.json", config)
+
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        if not texts:
+            return []
+        return [len(ids) for ids in self.tokenizer(_clean(texts), verbose=False).input_ids]
+
+    def require_fit(self, prompts: Sequence[str], places: Sequence[str]) -> None:
+        """Cutting a prompt short would silently draw something else."""
+        for prompt, place, count in zip(prompts, places, self.count_tokens(prompts), strict=True):
+            if count > self.max_tokens:
+                raise UserError(
+                    f"{place}: the prompt {prompt[:40] + '...'!r} has {count} tokens, and the "
+                    f"model reads at most {self.max_tokens}. Shorten it, or train with a higher "
+                    "text_encoder.max_tokens."
+                )
+
+    @torch.no_grad()
+    def encode(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Vectors (B, L, D), rounded to float16 as they are stored, and a mask (B, L)."""
+        tokens = self.tokenizer(
+            _clean(texts),
+            padding=True,
+            truncation=True,
+            max_length=self.max_tokens,
+            return_tensors="pt",
+        ).to(self.device)
+        output = self.model(input_ids=tokens.input_ids, attention_mask=tokens.attention_mask)
+        return output.last_hidden_state.half(), tokens.attention_mask.bool()
+
+
+def _clean(texts: Sequence[str]) -> list[str]:
+    return [" ".join(unicodedata.normalize("NFC", text).split()) for text in texts]

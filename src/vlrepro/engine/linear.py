@@ -1,0 +1,78 @@
+"""A linear layer that multiplies through oneDNN on x86 CPUs.
+
+PyTorch sends float32 products to MKL, which leaves the wide vector units of AMD processors idle.
+oneDNN, which already runs the convolutions, uses them on every make.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Below this many multiplications, oneDNN's set-up costs more than its kernel saves.
+_SMALLEST_PRODUCT = 2**21
+_AVAILABLE = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+
+
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right.T + bias` for (M, K) and (N, K), outside autograd."""
+    if _suits_onednn(left, right):
+        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    return nn.functional.linear(left, right, bias)
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    return (
+        _AVAILABLE
+        and left.device.type == "cpu"
+        and left.dtype == right.dtype == torch.float32
+        and left.numel() * len(right) >= _SMALLEST_PRODUCT
+    )
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return product(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        rows, weight = ctx.saved_tensors
+        grad = grads[0].contiguous()
+        for_rows, _, for_bias = ctx.needs_input_grad
+        # The left factor gets copied when it is transposed, so the narrower one goes there.
+        if grad.shape[1] <= rows.shape[1]:
+            weight_grad = product(grad.T, rows.T)
+        else:
+            weight_grad = product(rows.T, grad.T).T
+        return (
+            product(grad, weight.T) if for_rows else None,
+            weight_grad,
+            grad.sum(0) if for_bias else None,
+        )
+
+
+class Linear(nn.Linear):
+    """`nn.Linear`, with the same parameters and, up to rounding, the same results."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not _suits_onednn(input, self.weight):
+            return super().forward(input)
+        rows = input.reshape(-1, self.in_features)
+        return _Product.apply(rows, self.weight, self.bias).view(*input.shape[:-1], -1)
+
+
+def matrices(model: nn.Module) -> list[nn.Parameter]:
+    """The weights of linear and convolutional layers."""
+    return [
+        weight
+        for layer in model.modules()
+        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)
+        for weight in layer.parameters()
+        if weight.ndim > 1 and weight.requires_grad
+    ]

@@ -1,0 +1,47 @@
+"""A stored network: `model.safetensors` beside a versioned `config.json`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import nn
+
+from vlrepro.errors import UserError, first_line
+from vlrepro.files import atomic_write, read_manifest, write_manifest
+
+WEIGHTS = "model.safetensors"
+_REMEDY = "Copy the model folder again, whole, or restore it with `dvc checkout` or `dvc repro`."
+
+
+def save_network(folder: Path, model: nn.Module, config: Mapping[str, Any]) -> None:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    with atomic_write(folder / WEIGHTS) as file:
+        file.write(save(tensors))
+    write_manifest(folder / "config.json", config)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    return read_manifest(folder / "config.json", _REMEDY)
+
+
+def load_weights(model: nn.Module, folder: Path, remedy: str = _REMEDY) -> None:
+    """Every weight or none: a network that does not match is never partly loaded."""
+    path = folder / WEIGHTS
+    try:
+        stored = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"{path} cannot be read ({first_line(error)}). {_REMEDY}") from None
+    wanted = model.state_dict()
+    for name in sorted(stored.keys() | wanted.keys()):
+        there, here = (
+            list(tensors[name].shape) if name in tensors else "absent"
+            for tensors in (stored, wanted)
+        )
+        if there != here:
+            raise UserError(
+                f"{path} does not fit the network: {name} is {there} in the file "
+                f"and {here} in the network. {remedy}"
+            )
+    model.load_state_dict(stored)

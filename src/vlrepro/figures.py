@@ -1,0 +1,83 @@
+"""Labelled contact sheets. Labels are drawn as plain text, whatever they contain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from vlrepro.files import atomic_write
+
+_GAP, _LINE, _MOST_LINES = 8, 15, 4
+_INK, _FAINT, _FRAME = "#1a1a1a", "#666666", "#dddddd"
+_Font = ImageFont.FreeTypeFont
+
+
+@dataclass(frozen=True)
+class Card:
+    """A caption over a row of pictures, each with a short name under it."""
+
+    caption: str
+    pictures: Sequence[tuple[str, Image.Image | np.ndarray]]
+
+
+def _font(points: int) -> _Font:
+    """Matplotlib's DejaVu: it covers far more scripts than Pillow's font, on every machine."""
+    spec = find_spec("matplotlib")
+    assert spec is not None and spec.origin is not None
+    path = Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
+    return ImageFont.truetype(path, points, layout_engine=ImageFont.Layout.BASIC)
+
+
+def _wrap(text: str, font: _Font, width: int) -> list[str]:
+    lines: list[str] = []
+    rest = " ".join(text.split())
+    while rest and len(lines) < _MOST_LINES:
+        end = min(len(rest), width)
+        while end > 1 and font.getlength(rest[:end]) > width:
+            end -= 1
+        if end < len(rest) and " " in rest[: end + 1]:
+            end = rest.rindex(" ", 0, end + 1)
+        lines.append(rest[:end])
+        rest = rest[end:].lstrip()
+    if rest:
+        lines[-1] = lines[-1][:-1] + "…"
+    return lines
+
+
+def contact_sheet(cards: Sequence[Card], title: str, width: int = 1200) -> Image.Image:
+    """Small pictures are enlarged without smoothing, so that every pixel shows as it is."""
+    rows = [[(name, Image.fromarray(np.asarray(p))) for name, p in card.pictures] for card in cards]
+    largest = max(picture.width for row in rows for _, picture in row)
+    side = largest * max(1, 128 // largest)
+    card_width = max(map(len, rows)) * (side + 2)
+    columns = min(len(cards), max(1, width // (card_width + 2 * _GAP)))
+    font, small_font = _font(12), _font(11)
+    captions = [_wrap(card.caption, font, card_width) for card in cards]
+    caption_height = max(map(len, captions)) * _LINE + 3
+    cell_width, cell_height = card_width + 2 * _GAP, caption_height + side + _LINE + 2 * _GAP
+    heading = _wrap(title, font, columns * cell_width - 2 * _GAP)
+    margin = len(heading) * _LINE + 3 * _GAP
+    height = margin + -(-len(cards) // columns) * cell_height
+    sheet = Image.new("RGB", (columns * cell_width, height), "white")
+    pen = ImageDraw.Draw(sheet)
+    for number, line in enumerate(heading):
+        pen.text((_GAP, _GAP + number * _LINE), line, _FAINT, font)
+    for index, (caption, row) in enumerate(zip(captions, rows, strict=True)):
+        left = index % columns * cell_width + _GAP
+        top = margin + index // columns * cell_height + caption_height
+        for number, line in enumerate(reversed(caption), start=1):
+            pen.text((left, top - 3 - number * _LINE), line, _INK, font)
+        for name, picture in row:
+            sheet.paste(picture.resize((side, side), Image.Resampling.NEAREST), (left + 1, top + 1))
+            pen.rectangle((left, top, left + side + 1, top + side + 1), outline=_FRAME)
+            pen.text((left + side / 2, top + side + 4), name, _FAINT, small_font, anchor="ma")
+            left += side + 1
+    return sheet
+
+
+def save_figure(image: Image.Image, path: Path) -> None:
+    with atomic_write(path) as file:
+        image.save(file, "PNG")

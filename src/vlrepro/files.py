@@ -1,0 +1,83 @@
+"""Whole-or-nothing writes, content hashes and versioned manifests."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from vlrepro.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """`path` keeps its old content until the new one is complete and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
+    # ASCII, because many readers also end a line at separators such as U+2028.
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hash_value(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def write_manifest(path: Path, content: Mapping[str, Any]) -> None:
+    write_json(path, {"format_version": FORMAT_VERSION, **content})
+
+
+def seal(folder: Path, content: Mapping[str, Any]) -> None:
+    """Finish a data folder with a manifest of its files, whose hash then stands for them all."""
+    names = sorted(path.name for path in folder.iterdir() if path.name != "manifest.json")
+    hashes = {name: hash_file(folder / name) for name in names}
+    write_manifest(folder / "manifest.json", {**content, "files": hashes})
+
+
+def check_version(version: object, path: Path) -> None:
+    if not isinstance(version, int):
+        raise UserError(f"{path} has no format_version, so vlrepro did not write it.")
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this vlrepro reads up to "
+            f"{FORMAT_VERSION}. Upgrade vlrepro to open it."
+        )
+
+
+def read_manifest(path: Path, remedy: str) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise UserError(f"{path} is missing. {remedy}") from None
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). {remedy}") from None
+    check_version(content.get("format_version") if isinstance(content, dict) else None, path)
+    return content

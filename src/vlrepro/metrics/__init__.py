@@ -1,0 +1,1 @@
+"""Measures that are not particular to one family."""

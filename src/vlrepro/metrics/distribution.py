@@ -1,0 +1,91 @@
+"""How alike two sets of feature vectors, each (N, D), are."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_NEIGHBOUR = 3
+FEWEST_SAMPLES = _NEIGHBOUR + 1
+_CHUNK = 1024
+
+
+def frechet_distance(real: Tensor, fake: Tensor) -> float:
+    """Between Gaussians fitted to each set. It is biased upwards, the more for small sets."""
+    real, fake = real.double(), fake.double()
+    # With covariances AᵀA and BᵀB, the trace of the root of their product is the nuclear norm of
+    # ABᵀ. That stays exact when there are fewer samples than features, unlike a matrix root.
+    first, second = (
+        torch.linalg.qr((features - features.mean(0)) / (len(features) - 1) ** 0.5, mode="r").R
+        for features in (real, fake)
+    )
+    shared = torch.linalg.svdvals(first @ second.T).sum()
+    between_means = (real.mean(0) - fake.mean(0)).square().sum()
+    return max(
+        0.0, float(between_means + first.square().sum() + second.square().sum() - 2 * shared)
+    )
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def _kernel_sums(rows: Tensor, columns: Tensor) -> Tensor:
+    """For each row, the sum of the cubic kernel over all columns."""
+    width = rows.shape[1]
+    return torch.cat([((part @ columns.T / width + 1) ** 3).sum(1) for part in rows.split(_CHUNK)])
+
+
+def _kernel_means_within(features: Tensor) -> Tensor:
+    with_itself = (features.square().sum(1) / features.shape[1] + 1) ** 3
+    return (_kernel_sums(features, features) - with_itself) / (len(features) - 1)
+
+
+def kernel_distance(real: Tensor, fake: Tensor) -> Interval:
+    """KID (Bińkowski et al. 2018), unbiased, with a 95% interval from the jackknife.
+
+    The usual spread over random subsets shrinks to nothing as the subsets approach the whole set.
+    """
+    real, fake = real.double(), fake.double()
+    value = variance = 0.0
+    for own, other in ((real, fake), (fake, real)):
+        count = len(own)
+        within, across = _kernel_means_within(own), _kernel_sums(own, other) / len(other)
+        value += float(within.mean() - across.mean())
+        # Up to a constant, the estimate with each sample of this set left out in turn.
+        left_out = 2 * across / (count - 1) - 2 * within / (count - 2)
+        variance += (count - 1) * float(left_out.var(correction=0))
+    margin = 1.96 * variance**0.5
+    return Interval(value, value - margin, value + margin)
+
+
+def _coverage(points: Tensor, support: Tensor) -> float:
+    radii = torch.cat(
+        [
+            torch.cdist(part, support).kthvalue(_NEIGHBOUR + 1).values
+            for part in support.split(_CHUNK)
+        ]
+    )
+    inside = [(torch.cdist(part, support) <= radii).any(1) for part in points.split(_CHUNK)]
+    return float(torch.cat(inside).double().mean())
+
+
+def precision_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
+    """Kynkäänniemi et al. 2019: the share of each set within the other's third neighbours."""
+    real, fake = real.double(), fake.double()
+    return _coverage(fake, real), _coverage(real, fake)
+
+
+def compare(real: Tensor, fake: Tensor) -> dict[str, float]:
+    kid = kernel_distance(real, fake)
+    precision, recall = precision_recall(real, fake)
+    return {
+        "frechet_distance": frechet_distance(real, fake),
+        "kid": kid.value,
+        "kid_low": kid.low,
+        "kid_high": kid.high,
+        "precision": precision,
+        "recall": recall,
+    }

@@ -1,0 +1,108 @@
+"""Pretrained networks that describe images, given as pixels (N, H, W, 3) uint8."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import AutoModel, AutoTokenizer, CLIPModel
+
+from vlrepro.data.hub import find_pretrained, load_frozen, loading
+from vlrepro.data.resize import resize, to_unit
+from vlrepro.errors import UserError, first_line
+from vlrepro.progress import in_batches
+
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+
+
+@torch.no_grad()
+def _describe(
+    describe: Callable[[Tensor], Tensor], pixels: np.ndarray, device: torch.device, title: str
+) -> Tensor:
+    parts = in_batches(range(len(pixels)), 32, title)
+    return torch.cat([describe(torch.from_numpy(pixels[rows]).to(device)).cpu() for rows in parts])
+
+
+def _standardised(pixels: Tensor, side: int, statistics: Sequence[Sequence[float]]) -> Tensor:
+    mean, deviation = torch.tensor(statistics, device=pixels.device)[..., None, None]
+    return ((resize(to_unit(pixels), side) + 1) / 2 - mean) / deviation
+
+
+class Dinov2:
+    """The class token of the whole image, uncropped."""
+
+    def __init__(self, reference: str, key: str, side: int, device: torch.device) -> None:
+        source = find_pretrained(reference, key)
+        self.label, self.side, self.device = f"{source.label} at {side} px", side, device
+        self.model = load_frozen(AutoModel, source, key).to(device)
+        if "dinov2" not in (kind := self.model.config.model_type):
+            raise UserError(f"{key} is a {kind} model. Name a DINOv2, since the scores say so.")
+
+    def __call__(self, pixels: np.ndarray) -> Tensor:
+        def describe(part: Tensor) -> Tensor:
+            return self.model(_standardised(part, self.side, _IMAGENET)).pooler_output
+
+        return _describe(describe, pixels, self.device, "DINOv2 features")
+
+
+class Inception:
+    """The pooled features of the network that published FID figures use."""
+
+    def __init__(self, weights: str, key: str, device: torch.device) -> None:
+        # It imports torchvision and SciPy, which takes seconds, and is seldom wanted.
+        from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
+
+        path = Path(weights).expanduser()
+        self.label, self.device = path.name, device
+        try:
+            # torch-fidelity unpickles without restriction, so first see that it is only tensors.
+            torch.load(path, map_location="cpu", weights_only=True)
+            self.model = FeatureExtractorInceptionV3("inception", ["2048"], str(path)).to(device)
+        except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
+            raise UserError(
+                f"{key} is {weights}, which cannot be loaded ({first_line(error)}). "
+                "Name torch-fidelity's weights-inception-2015-12-05-6726825d.pth."
+            ) from None
+
+    def __call__(self, pixels: np.ndarray) -> Tensor:
+        def describe(part: Tensor) -> Tensor:
+            return self.model(part.permute(0, 3, 1, 2))[0]
+
+        return _describe(describe, pixels, self.device, "Inception features")
+
+
+class Clip:
+    def __init__(self, reference: str, key: str, device: torch.device) -> None:
+        source = find_pretrained(reference, key)
+        self.label, self.device = source.label, device
+        self.model = load_frozen(CLIPModel, source, key).to(device)
+        with loading(source, key):
+            self.tokenizer = AutoTokenizer.from_pretrained(source.folder)
+
+    def images(self, pixels: np.ndarray) -> Tensor:
+        def describe(part: Tensor) -> Tensor:
+            images = _standardised(part, self.model.config.vision_config.image_size, _CLIP)
+            return self.model.get_image_features(images).pooler_output
+
+        return _describe(describe, pixels, self.device, "CLIP image features")
+
+    @torch.no_grad()
+    def texts(self, captions: Sequence[str]) -> Tensor:
+        longest = self.model.config.text_config.max_position_embeddings
+        features = []
+        for part in in_batches(captions, 256, "CLIP text features"):
+            tokens = self.tokenizer(
+                part, padding=True, truncation=True, max_length=longest, return_tensors="pt"
+            ).to(self.device)
+            output = self.model.get_text_features(tokens.input_ids, tokens.attention_mask)
+            features.append(output.pooler_output.cpu())
+        return torch.cat(features)
+
+
+def clip_score(images: Tensor, texts: Tensor) -> float:
+    """The mean of 100 · max(cosine, 0) over pairs of features."""
+    return float(100 * F.cosine_similarity(images, texts).clamp(min=0).mean())

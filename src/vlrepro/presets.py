@@ -1,0 +1,95 @@
+"""Complete, commented `params.yaml` files. A preset is a set of changes to the family's default."""
+
+import copy
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from vlrepro.errors import UserError, suggest
+from vlrepro.families import package_folder, params_type
+from vlrepro.params import parse_yaml, validate
+
+
+def preset_names(family: str) -> list[str]:
+    return sorted(path.stem for path in (package_folder(family) / "presets").glob("*.yaml"))
+
+
+def render_preset(family: str, name: str, changes: Sequence[tuple[str, Any]] = ()) -> str:
+    """The text of a valid params file. `changes` are dotted keys with their new values."""
+    if name not in preset_names(family):
+        raise UserError(f"{family} has no preset {name!r}. {suggest(name, preset_names(family))}")
+    folder = package_folder(family) / "presets"
+    params = parse_yaml((folder / "default.yaml").read_text(encoding="utf-8"), "default.yaml")
+    if name != "default":
+        _merge(params, YAML(typ="safe").load(folder / f"{name}.yaml"))
+    for key, value in changes:
+        _change(params, key, value)
+    validate(params_type(family), params, f"preset {name}, with your changes", lines=False)
+    return _dump(params)
+
+
+def parse_change(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    fix = "Write KEY=VALUE with the value in YAML, such as sampling.guidance=[3,1]."
+    if not equals:
+        raise UserError(f"--set {text} has no value. {fix}")
+    try:
+        return key.strip(), YAML(typ="safe").load(value)
+    except YAMLError:
+        raise UserError(f"--set {text} cannot be read. {fix}") from None
+
+
+def _merge(params: CommentedMap, changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        if key not in params:  # a further network starts as a copy of the one before it
+            params[key] = copy.deepcopy(list(params.values())[-1])
+        if isinstance(value, Mapping):
+            _merge(params[key], value)
+        else:
+            _assign(params, key, value)
+
+
+def _change(params: CommentedMap, dotted: str, value: Any) -> None:
+    *parents, last = keys = dotted.split(".")
+    section = params
+    for depth, key in enumerate(keys):
+        if not isinstance(section, Mapping):
+            raise UserError(f"--set {dotted}: {'.'.join(keys[:depth])} has no keys under it.")
+        if key not in section:
+            raise UserError(f"--set {dotted}: {key} is not a known key. {suggest(key, section)}")
+        if depth < len(parents):
+            section = section[key]
+    _assign(section, last, value)
+
+
+def _assign(section: CommentedMap, key: str, value: Any) -> None:
+    if isinstance(value, list):
+        value = CommentedSeq(value)
+        if not any(isinstance(item, str) and " " in item for item in value):
+            value.fa.set_flow_style()
+    section[key] = copy.deepcopy(value)
+
+
+def _dump(params: CommentedMap) -> str:
+    _close_up_comments(params)
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    yaml.dump(params, text)
+    return text.getvalue()
+
+
+def _close_up_comments(section: CommentedMap) -> None:
+    """Two spaces before each comment. ruamel would keep its column when the value changes."""
+    for key, value in section.items():
+        comment = section.ca.items.get(key, [None] * 3)[2]
+        if comment is not None and comment.value.startswith("#"):
+            comment.column, comment.value = 0, " " + comment.value
+        if isinstance(value, CommentedMap):
+            _close_up_comments(value)

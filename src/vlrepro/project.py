@@ -1,0 +1,80 @@
+"""Makes a new git and DVC project that carries its own copy of the source."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from vlrepro.errors import UserError, say
+from vlrepro.families import package_folder
+from vlrepro.files import write_text
+from vlrepro.provenance import PACKAGE
+
+_SOURCE = "src/vlrepro"
+_FIXED_FILES = {
+    ".gitignore": "__pycache__/\n/.venv/\n/models/\n/reports/\n/work/\n/dvc_plots/\n"
+    "/mlflow.db*\n/mlruns/\n",
+    ".dvcignore": "# Bytecode would make unchanged source look changed.\n__pycache__\n",
+    "data/.gitignore": "*\n!.gitignore\n",
+}
+
+
+def source_for_params(source: str, project: Path) -> str:
+    """Stages run in the project, so a path given elsewhere must be restated."""
+    if source == "openmoji":
+        return source
+    path, project = Path(source).expanduser().resolve(), project.resolve()
+    if not path.is_dir():
+        raise UserError(f"--data {source} is not a folder. Name a folder of captioned images.")
+    if project.is_relative_to(path):
+        raise UserError(f"{project} would lie among its own data. Put it outside {source}.")
+    return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
+
+
+def create_project(folder: Path, family: str, params: str) -> None:
+    pipeline = (package_folder(family) / "pipeline.yaml").read_text(encoding="utf-8")
+    files = {"dvc.yaml": pipeline, "params.yaml": params, **_FIXED_FILES}
+    # DVC deletes whatever it finds where a stage's outputs go.
+    outputs = ["models", "reports", "data/raw", "data/prepared", "data/encoded"]
+    for name in [*files, _SOURCE, ".dvc", ".git", *outputs]:
+        if os.path.lexists(folder / name):
+            raise UserError(
+                f"{folder / name} exists, and init never overwrites. Name a new folder."
+            )
+    if shutil.which("git") is None:
+        raise UserError("git is not on the PATH. Install it, then run this again.")
+    for name, text in files.items():
+        write_text(folder / name, text)
+    shutil.copytree(PACKAGE, folder / _SOURCE, ignore=shutil.ignore_patterns("__pycache__"))
+    _run(folder, "git", "init", "--quiet")
+    _run(folder, sys.executable, "-m", "dvc", "init", "--quiet")
+    write_text(
+        folder / ".dvc" / "config", "[core]\n    analytics = false\n    check_update = false\n"
+    )
+    _run(folder, "git", "add", "--force", *files, _SOURCE, ".dvc/config")
+    _commit(folder)
+
+
+def _run(folder: Path, *command: str) -> None:
+    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
+    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if result.returncode:
+        raise UserError(f"`{' '.join(command)}` failed in {folder}: {result.stderr.strip()}")
+
+
+def _commit(folder: Path) -> None:
+    """`dvc exp run` needs a commit to start from, also where git knows no author yet."""
+    author = subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=folder, capture_output=True)
+    stand_in = ["-c", "user.name=vlrepro", "-c", "user.email=vlrepro@localhost"]
+    try:
+        _run(
+            folder,
+            "git",
+            *(stand_in if author.returncode else []),
+            "commit",
+            "-m",
+            "Start the project",
+        )
+    except UserError as error:
+        say(f"Warning: {error}\nCommit the files yourself before using `dvc exp run`.")

@@ -1,0 +1,49 @@
+# MinImagen's task: photographs at 64 and 128 px with t5-base, for one GPU. The settings are untuned.
+data: {source: data/conceptual-captions, image_size: 128, valid_share: 0.002, test_share: 0.004}
+text_encoder: {model: google-t5/t5-base@a9723ea7f1b39c1eae772870f3b547bf6ef7e6c1, batch_size: 512}
+unets:
+  base:
+    image_size: 64
+    network:
+      patch_size: 2
+      widths: [128, 256, 512]
+      residual_blocks: [2, 2, 0]
+      attention_blocks: [0, 1, 10]
+      attention: [both, both, both]
+      heads: 8
+      context_width: 512
+    diffusion: {prediction: v, schedule: cosine, shift: 0.0, weighting: none}
+    train: &train
+      steps: 300000
+      batch_size: 256
+      accumulation: 2
+      optimizer: adamw
+      learning_rate: 0.0003
+      weight_decay: 0.01
+      warmup_steps: 2000
+      log_every_steps: 200
+      validate_every_steps: 5000
+      validation_examples: 2048
+      checkpoint_every_steps: 2500
+    preview: {every_steps: 10000, steps: 20, guidance: 3.0}
+  sr:
+    image_size: 128
+    lowres: {image_size: 64, max_noise: 1.0}
+    network:
+      widths: [128, 256, 384]
+      residual_blocks: [2, 3, 4]
+      attention_blocks: [0, 0, 2]
+      attention: [both, both, both]
+      heads: 6
+      context_width: 256
+    diffusion: {prediction: v, schedule: cosine, shift: 0.0, loss: l2, weighting: none}
+    train: {<<: *train, steps: 150000, batch_size: 128}
+    preview: {every_steps: 10000, steps: 12}
+sampling: {steps: [30, 16], guidance: 3.0, threshold_percentile: 99.5}
+evaluate: {match_space: dinov2, prompt_subsets: [], images: 10000, dinov2_image_size: 224}
+generate:
+  prompts:
+    - a happy dog
+    - a red bus in the snow
+    - a bowl of fruit on a wooden table
+    - a lighthouse at sunset

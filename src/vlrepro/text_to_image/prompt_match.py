@@ -1,0 +1,60 @@
+"""Prompt match: is a prompt's own real picture the one nearest to what was drawn for it?"""
+
+import hashlib
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def words(caption: str) -> list[str]:
+    return re.findall(r"[\w-]+", caption.lower())
+
+
+def choose_prompts(held_out: Sequence[str], training: Sequence[str], limit: int) -> list[int]:
+    """Indices of held-out captions that are new combinations of known words, in hash order."""
+    seen = set(training)
+    known = {word for caption in seen for word in words(caption)}
+    eligible: dict[str, int] = {}
+    for index, caption in enumerate(held_out):
+        if caption not in seen and known.issuperset(words(caption)):
+            eligible.setdefault(caption, index)
+    ordered = sorted(eligible, key=lambda caption: hashlib.sha256(caption.encode()).digest())
+    return [eligible[caption] for caption in ordered[:limit]]
+
+
+def matches(drawn: Tensor, real: Tensor, pictures: np.ndarray) -> np.ndarray:
+    """(N,) bool for features (N, D). `pictures` numbers the real ones, which prompts may share.
+
+    A tie with another picture is a miss, so drawing the same for everything earns nothing by it.
+    """
+    distances = torch.cdist(
+        drawn.double(), real.double(), compute_mode="donot_use_mm_for_euclid_dist"
+    )
+    own = torch.from_numpy(pictures[:, None] == pictures)
+    return (distances.diagonal() < distances.masked_fill(own, math.inf).amin(1)).numpy()
+
+
+def most_similar_captions(prompts: Sequence[str], training: Sequence[str]) -> np.ndarray:
+    """The copy baseline: Jaccard overlap, with words weighted by inverse document frequency."""
+    holders: dict[str, list[int]] = defaultdict(list)
+    for index, caption in enumerate(training):
+        for word in dict.fromkeys(words(caption)):
+            holders[word].append(index)
+    weights = {word: math.log(len(training) / len(rows)) for word, rows in holders.items()}
+    totals = np.zeros(len(training))
+    for word, rows in holders.items():
+        totals[rows] += weights[word]
+    best = []
+    for prompt in prompts:
+        shared, total = np.zeros(len(training)), 0.0
+        for word in dict.fromkeys(words(prompt)):
+            if word in weights:
+                shared[holders[word]] += weights[word]
+                total += weights[word]
+        best.append(np.argmax(shared / (totals + total - shared).clip(min=1e-12)))
+    return np.array(best)

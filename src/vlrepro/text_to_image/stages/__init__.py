@@ -1,0 +1,15 @@
+"""The pipeline's stages. DVC runs each as `python -m`, in the project's folder."""
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+RAW, PREPARED, ENCODED = Path("data/raw"), Path("data/prepared"), Path("data/encoded")
+MODELS, REPORTS = Path("models"), Path("reports")
+
+# DVC runs whichever `python` is on the PATH, even when DVC itself was called by its full path.
+if _missing := [name for name in ("torch", "mlflow", "pydantic") if find_spec(name) is None]:
+    raise SystemExit(
+        f"Error: {sys.executable} lacks {', '.join(_missing)}. Activate the environment that "
+        "vlrepro is installed in (`source .venv/bin/activate`), or run `make repro`."
+    )

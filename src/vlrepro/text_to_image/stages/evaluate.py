@@ -1,0 +1,99 @@
+"""Scores the cascade, completes the model folder and logs it to MLflow."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from PIL import Image
+
+from vlrepro.curves import draw_losses, read_curves
+from vlrepro.data.pairs import Pairs
+from vlrepro.engine.device import claim_device
+from vlrepro.errors import exit_on_error, say
+from vlrepro.figures import save_figure
+from vlrepro.files import write_json, write_manifest
+from vlrepro.metrics.features import Clip, Dinov2, Inception
+from vlrepro.metrics.pixels import thumbnails
+from vlrepro.params import read_params
+from vlrepro.schema import flatten
+from vlrepro.text_to_image.cascade import Cascade
+from vlrepro.text_to_image.evaluation import Describe, Evaluation
+from vlrepro.text_to_image.settings import FAMILY, Params
+from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED, REPORTS
+from vlrepro.tracking.models import log_model
+from vlrepro.tracking.runs import track
+
+FIGURES = REPORTS / "figures" / "evaluate"
+
+
+def _score(
+    evaluation: Evaluation, device: torch.device
+) -> tuple[dict[str, Any], dict[str, Image.Image]]:
+    settings, key = evaluation.settings, "params.yaml: evaluate."
+    # All are loaded first, so that a wrong name costs no sampling time.
+    describers: dict[str, Dinov2 | Inception] = {}
+    if settings.dinov2:
+        describers["dinov2"] = Dinov2(
+            settings.dinov2, key + "dinov2", settings.dinov2_image_size, device
+        )
+    if settings.inception_weights:
+        describers["inception"] = Inception(
+            settings.inception_weights, key + "inception_weights", device
+        )
+    clip = Clip(settings.clip, key + "clip", device) if settings.clip else None
+
+    in_pixels = settings.match_space == "pixels"
+    match_in: Describe = thumbnails if in_pixels else describers["dinov2"]
+    scores = {
+        "prompt_match" if in_pixels else "dinov2_prompt_match": evaluation.prompt_match(match_in)
+    }
+    for name, describe in describers.items():
+        if distribution := evaluation.distribution(describe):
+            scores[name] = {"features": describe.label, **distribution}
+    if clip:
+        scores["clip_score"] = {"features": clip.label, **evaluation.clip_scores(clip)}
+    scores["super_resolution"] = evaluation.super_resolution()
+    scores["memorisation"], nearest = evaluation.memorisation()
+    figures = {"held_out": evaluation.held_out_sheet(), "memorisation": nearest}
+    return {name: group for name, group in scores.items() if group}, figures
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _rounded(item) for key, item in value.items()}
+    return float(f"{value:.5g}") if isinstance(value, float) else value
+
+
+def main() -> None:
+    params, device = read_params(Params), claim_device()
+    split = params.evaluate.split
+    with track(FAMILY, "evaluate", params, "seed", "sampling", "evaluate") as run:
+        cascade = Cascade.load(MODELS, params.cascade, device)
+        train, held_out = Pairs(PREPARED, ENCODED, "train"), Pairs(PREPARED, ENCODED, split)
+        metrics: dict[str, Any] = {"data": {"split": split, "images": len(held_out)}}
+        if len(held_out):
+            scores, figures = _score(Evaluation(params, cascade, train, held_out), device)
+            metrics |= _rounded(scores)
+            for name, figure in figures.items():
+                save_figure(figure, FIGURES / f"{name}.png")
+        else:
+            say(f"The {split} split is empty, so nothing is scored. Raise data.{split}_share.")
+        write_json(REPORTS / "metrics.json", metrics)
+        for name, value in flatten(metrics).items():
+            print(f"{name:48} {value}")
+        curves = {name: read_curves(REPORTS / "plots" / f"{name}.csv") for name in params.cascade}
+        draw_losses(curves, FIGURES / "losses.png")
+
+        sampling = asdict(params.sampling)
+        config = {"family": FAMILY, "unets": list(params.cascade), "sampling": sampling}
+        write_manifest(MODELS / "config.json", {**config, "data_credit": train.prepared.credit})
+        run.log_metrics(metrics)
+        run.summarise(metrics, curves, [FIGURES, REPORTS / "metrics.json"])
+        columns = {"prompt": "string", "seed": "long?"}
+        log_model(run, MODELS, columns, {**columns, "image": "string"}, {"sampling": sampling})
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

@@ -1,0 +1,21 @@
+"""Resizes and splits `data/raw` into `data/prepared`."""
+
+from vlrepro.data.preparation import prepare
+from vlrepro.errors import exit_on_error, say
+from vlrepro.params import read_params
+from vlrepro.text_to_image.settings import FAMILY, Params
+from vlrepro.text_to_image.stages import PREPARED, RAW
+from vlrepro.tracking.runs import track
+
+
+def main() -> None:
+    params = read_params(Params)
+    with track(FAMILY, "preprocess", params, "data") as run:
+        counts = prepare(RAW, PREPARED, params.data)
+        say("Images: " + ", ".join(f"{count} {split}" for split, count in counts.items()) + ".")
+        run.log_metrics({"images": counts})
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

@@ -1,0 +1,92 @@
+"""Trains one U-Net of the cascade, named on the command line."""
+
+import sys
+from dataclasses import asdict, fields
+from functools import partial
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from vlrepro.data.pairs import Pairs
+from vlrepro.data.resize import to_pixels
+from vlrepro.engine.device import claim_device
+from vlrepro.engine.fit import Job
+from vlrepro.engine.randomness import derive_seed
+from vlrepro.errors import UserError, exit_on_error
+from vlrepro.figures import Card, contact_sheet
+from vlrepro.files import hash_file
+from vlrepro.params import read_params
+from vlrepro.text_to_image.drawing import Request, draw
+from vlrepro.text_to_image.settings import (
+    FAMILY,
+    Denoising,
+    Params,
+    SamplingSettings,
+    UNetSettings,
+)
+from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED, REPORTS
+from vlrepro.text_to_image.task import DenoisingTask, real_images
+from vlrepro.text_to_image.unet import UNet
+from vlrepro.training import Preview, TrainingStage, train
+
+
+def _preview(unet: UNetSettings, pairs: Pairs, model: nn.Module) -> Image.Image:
+    """The same captions and noise each time, so that only the model changes between sheets."""
+    preview = unet.preview
+    images = np.unique(np.linspace(0, len(pairs) - 1, preview.count).astype(np.int64))
+    captions = pairs.prepared.first_caption[images]
+    real, small = real_images(pairs.pixels(images), unet)
+    lowres_noise = unet.lowres.max_noise / 2 if unet.lowres else 0
+    sampling = SamplingSettings("dpmpp", preview.steps, preview.guidance, None, lowres_noise)
+    request = Request(*pairs.encoded.take(captions), images.tolist())
+    columns = {
+        "input": small,
+        "sample": draw(model, unet, request, sampling, small=small),
+        "real": real,
+    }
+    pixels = {name: to_pixels(batch) for name, batch in columns.items() if batch is not None}
+    cards = [
+        Card(
+            pairs.prepared.caption(caption), [(name, batch[row]) for name, batch in pixels.items()]
+        )
+        for row, caption in enumerate(captions)
+    ]
+    return contact_sheet(cards, f"Averaged weights, {preview.steps} steps.")
+
+
+def main(arguments: list[str]) -> None:
+    params = read_params(Params)
+    if len(arguments) != 1 or (name := arguments[0]) not in params.unets:
+        raise UserError(f"Name one U-Net of params.yaml to train: {', '.join(params.unets)}.")
+    unet, device = params.unets[name], claim_device()
+    training, validation = Pairs(PREPARED, ENCODED, "train"), Pairs(PREPARED, ENCODED, "valid")
+    text_width = len(training.encoded.mean)
+    torch.manual_seed(derive_seed("weights", params.seed))
+    model = UNet(unet.network, unet.image_size, text_width, upscales=bool(unet.lowres))
+    model.condition.text_mean.copy_(training.encoded.mean)
+    model.condition.text_deviation.copy_(training.encoded.deviation)
+    preview = None
+    if unet.preview.every_steps:
+        shown = validation if len(validation) else training
+        preview = Preview(unet.preview.every_steps, partial(_preview, unet, shown))
+    design = {field.name: asdict(unet)[field.name] for field in fields(Denoising)}
+    stage = TrainingStage(
+        family=FAMILY,
+        name=f"train@{name}",
+        params=params,
+        section=f"unets.{name}",
+        data={folder.name: hash_file(folder / "manifest.json") for folder in (PREPARED, ENCODED)},
+        config={"design": design, "text_width": text_width},
+        model_folder=MODELS / "unets" / name,
+        curve_file=REPORTS / "plots" / f"{name}.csv",
+        preview=preview,
+    )
+    job = Job(model, DenoisingTask(unet), training, validation, unet.train, params.seed)
+    train(stage, job, device)
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main(sys.argv[1:])

@@ -1,0 +1,165 @@
+"""The denoising network, for the base stage and for super-resolution alike."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlrepro.engine.linear import Linear, matrices
+from vlrepro.text_to_image.blocks import (
+    AttentionBlock,
+    Context,
+    Conv,
+    Modulation,
+    ResidualBlock,
+    fold,
+    normalise,
+    sinusoids,
+    unfold,
+    zeroed,
+)
+from vlrepro.text_to_image.shape import UNetShape
+
+_LEVEL_FEATURES = 32
+
+
+class Conditioner(nn.Module):
+    """Turns a caption and noise levels into the `Context` that the blocks read."""
+
+    text_mean: Tensor
+    text_deviation: Tensor
+
+    def __init__(self, text_width: int, width: int, level_count: int) -> None:
+        super().__init__()
+        # T5's features differ widely in scale. These are set from the training captions.
+        self.register_buffer("text_mean", torch.zeros(text_width))
+        self.register_buffer("text_deviation", torch.ones(text_width))
+        self.project = Linear(text_width, width)
+        self.null_token = nn.Parameter(torch.zeros(width))
+        self.pool = nn.Sequential(Linear(width, width), nn.SiLU(), Linear(width, width))
+        self.levels = nn.Sequential(
+            Linear(level_count * _LEVEL_FEATURES, width), nn.SiLU(), Linear(width, width)
+        )
+
+    def forward(self, text: Tensor, mask: Tensor, log_snrs: list[Tensor]) -> Context:
+        text = (text.float() - self.text_mean) / self.text_deviation
+        # The null token is always present, so a dropped caption is one whose mask is all false.
+        null = self.null_token.expand(len(text), 1, -1)
+        tokens = torch.cat([null, normalise(self.project(text))], dim=1)
+        mask = F.pad(mask, (1, 0), value=True)
+        pooled = (tokens * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        levels = torch.cat([sinusoids(log_snr, _LEVEL_FEATURES) for log_snr in log_snrs], dim=1)
+        return Context(F.silu(self.pool(pooled) + self.levels(levels)), tokens, mask)
+
+
+def _blocks(shape: UNetShape, level: int) -> nn.ModuleList:
+    width, context_width = shape.widths[level], shape.context_width
+    attention = shape.attention[level]
+    blocks = nn.ModuleList(
+        ResidualBlock(width, context_width) for _ in range(shape.residual_blocks[level])
+    )
+    blocks.extend(
+        AttentionBlock(
+            width,
+            context_width,
+            shape.heads,
+            to_image=attention != "cross",
+            to_text=attention != "self",
+        )
+        for _ in range(shape.attention_blocks[level])
+    )
+    return blocks
+
+
+class Level(nn.Module):
+    """One resolution, wrapped around all the lower ones. The lowest runs its blocks once."""
+
+    def __init__(self, shape: UNetShape, level: int, side: int) -> None:
+        super().__init__()
+        width = shape.widths[level]
+        self.positions = (
+            nn.Parameter(0.02 * torch.randn(side, side, width)) if shape.positions else None
+        )
+        self.before = _blocks(shape, level)
+        self.lower: Lower | None = None
+        self.after = nn.ModuleList()
+        if level + 1 < len(shape.widths):
+            self.lower = Lower(width, Level(shape, level + 1, side // 2), shape.widths[level + 1])
+            self.after = _blocks(shape, level)
+
+    def forward(self, features: Tensor, context: Context) -> Tensor:
+        if self.positions is not None:
+            features = features + self.positions
+        for block in self.before:
+            features = block(features, context)
+        if self.lower is not None:
+            features = self.lower(features, context)
+        for block in self.after:
+            features = block(features, context)
+        return features
+
+
+class Lower(nn.Module):
+    """Halve the resolution, run a level there, double it again and add the skip."""
+
+    def __init__(self, width: int, level: Level, level_width: int) -> None:
+        super().__init__()
+        self.down = Linear(4 * width, level_width)
+        self.level = level
+        self.up = Linear(level_width, 4 * width)
+
+    def forward(self, features: Tensor, context: Context) -> Tensor:
+        lower = self.level(self.down(fold(features, 2)), context)
+        return torch.add(unfold(self.up(lower), 2), features, alpha=1 / math.sqrt(2))
+
+
+class UNet(nn.Module):
+    """Pixels are folded into patches first, which keeps all work off the full-resolution grid.
+
+    An efficient U-Net (Saharia et al. 2022) halves the resolution before its first blocks too,
+    and restores it after its last, so that only two convolutions see the finest grid.
+    """
+
+    def __init__(self, shape: UNetShape, image_size: int, text_width: int, upscales: bool) -> None:
+        super().__init__()
+        self.patch_size = shape.patch_size
+        patch_width = 3 * shape.patch_size**2
+        side = image_size // shape.patch_size
+        images = 2 if upscales else 1
+        width = shape.widths[0]
+        self.condition = Conditioner(text_width, shape.context_width, level_count=images)
+        self.body: nn.Module
+        if shape.efficient:
+            width //= 2
+            self.body = Lower(width, Level(shape, 0, side // 2), shape.widths[0])
+        else:
+            self.body = Level(shape, 0, side)
+        self.stem = Conv(images * patch_width, width)
+        self.modulate = Modulation(width, shape.context_width)
+        self.head = zeroed(Conv(width, patch_width))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def hidden_weights(self) -> list[nn.Parameter]:
+        modulations = (layer for layer in self.modules() if isinstance(layer, Modulation))
+        modulating = {layer.scale_shift.weight for layer in modulations}
+        return [weight for weight in matrices(self.body) if weight not in modulating]
+
+    def forward(
+        self,
+        noisy: Tensor,
+        log_snr: Tensor,
+        text: Tensor,
+        mask: Tensor,
+        lowres: Tensor | None = None,
+        lowres_log_snr: Tensor | None = None,
+    ) -> Tensor:
+        """`noisy` and `lowres` are (B, 3, H, W), `text` is (B, L, D) and `mask` is (B, L)."""
+        log_snrs = [log_snr]
+        if lowres is not None and lowres_log_snr is not None:
+            noisy = torch.cat([noisy, lowres], dim=1)
+            log_snrs.append(lowres_log_snr)
+        context = self.condition(text, mask, log_snrs)
+        features = self.stem(fold(noisy.permute(0, 2, 3, 1), self.patch_size))
+        features = self.modulate(self.body(features, context), context.summary)
+        return unfold(self.head(features), self.patch_size).permute(0, 3, 1, 2)

@@ -1,0 +1,57 @@
+"""Logs a model folder so that `mlflow.pyfunc.load_model` opens it."""
+
+import os
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.entities import LoggedModelOutput
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+
+from vlrepro.provenance import PACKAGE
+from vlrepro.schema import flatten
+from vlrepro.tracking import pyfunc_model
+from vlrepro.tracking.runs import StageRun, tolerant
+
+_NEEDED_TO_PREDICT = ["einops", "mlflow", "numpy", "pandas", "pillow", "pydantic", "resize-right", "ruamel.yaml", "safetensors", "torch", "transformers"]
+
+
+def _schema(columns: Mapping[str, str]) -> Schema:
+    """A type that ends in "?" marks an optional column."""
+    return Schema(
+        [
+            ColSpec(kind.rstrip("?"), name, required=not kind.endswith("?"))
+            for name, kind in columns.items()
+        ]
+    )
+
+
+@tolerant
+def log_model(
+    run: StageRun,
+    folder: Path,
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+    settings: Mapping[str, Any],
+) -> None:
+    """The model is named after its family and carries the code that runs it."""
+    os.environ.pop("MLFLOW_RUN_ID", None)
+    mlflow.set_tracking_uri(run.client.tracking_uri)
+    mlflow.set_experiment(experiment_id=run.experiment_id)
+    with mlflow.start_run(run.run_id):
+        logged = mlflow.pyfunc.log_model(
+            name=run.family,
+            python_model=pyfunc_model.__file__,
+            artifacts={"model": str(folder)},
+            code_paths=[str(PACKAGE)],
+            signature=ModelSignature(_schema(inputs), _schema(outputs)),
+            # Without a build's suffix such as "+cpu", which only its own index serves.
+            pip_requirements=[
+                f"{name}=={version(name).partition('+')[0]}" for name in _NEEDED_TO_PREDICT
+            ],
+            params=flatten(settings),
+        )
+    run.client.log_outputs(run.parent_id, [LoggedModelOutput(logged.model_id, step=0)])

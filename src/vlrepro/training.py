@@ -1,0 +1,126 @@
+"""A training stage for any family: the engine, in a resumable folder, watched and tracked."""
+
+import csv
+import io
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import nn
+
+from vlrepro.engine.checkpoints import Checkpoints
+from vlrepro.engine.fit import Job, Observer, fit
+from vlrepro.engine.weights import WEIGHTS, load_weights, save_network
+from vlrepro.engine.workspace import workspace
+from vlrepro.errors import UserError, say
+from vlrepro.files import hash_file, write_text
+from vlrepro.progress import Progress
+from vlrepro.provenance import hash_imported_code, work_folder
+from vlrepro.tracking.runs import StageRun, track
+
+
+@dataclass(frozen=True)
+class Preview:
+    every_steps: int
+    draw: Callable[[nn.Module], Image.Image]
+
+
+@dataclass(frozen=True)
+class TrainingStage:
+    family: str
+    name: str  # as DVC knows it
+    params: Any
+    section: str  # the dotted key of this network's params
+    data: Mapping[str, str]  # hashes of what it trains on
+    config: Mapping[str, Any]  # what it takes to rebuild the network
+    model_folder: Path
+    curve_file: Path
+    preview: Preview | None
+
+
+def train(stage: TrainingStage, job: Job, device: torch.device) -> None:
+    section = asdict(stage.params)
+    for key in stage.section.split("."):
+        section = section[key]
+    inputs = {
+        stage.section: section,
+        "seed": stage.params.seed,
+        "data": {name: digest[:16] for name, digest in stage.data.items()},
+        "code": hash_imported_code()[:16],
+        "initial_weights": _start_from_weights(stage, job),
+    }
+    weights = sum(weight.numel() for weight in job.model.parameters())
+    say(f"{stage.name}: {weights / 1e6:.2f}M weights, {len(job.train)} examples, on {device}.")
+    if not len(job.valid):
+        say("There is no validation data, so nothing is validated and the last weights are kept.")
+    with (
+        workspace(work_folder() / stage.name, inputs) as folder,
+        track(
+            stage.family, stage.name, stage.params, "seed", stage.section, resume_key=folder.name
+        ) as run,
+    ):
+        run.log_metrics({"weights": weights})
+        with ExitStack() as stack:
+            outcome = fit(job, folder, device, _Watcher(stage, run, folder, stack))
+        save_network(stage.model_folder, outcome.model, {**stage.config, "step": outcome.step})
+        _write_curves(stage.curve_file, outcome.history)
+        if job.settings.log_checkpoints:
+            checkpoints = Checkpoints(folder, job.settings.keep_checkpoints)
+            for path in filter(Path.exists, [*checkpoints.kept(), checkpoints.best]):
+                run.log_file(path, "checkpoints")
+
+
+def _start_from_weights(stage: TrainingStage, job: Job) -> str | None:
+    """Load `init_from`, if it is set, and return the hash of its weights."""
+    if job.settings.init_from is None:
+        return None
+    key, given = f"{stage.section}.train.init_from", Path(job.settings.init_from).expanduser()
+    in_whole_model = given / stage.model_folder.relative_to("models")
+    folder = next((path for path in (given, in_whole_model) if (path / WEIGHTS).is_file()), None)
+    if folder is None:
+        raise UserError(
+            f"params.yaml: {key} is {given}, but neither it nor {in_whole_model} holds {WEIGHTS}. "
+            "Name a copy of a trained models/ folder: DVC clears this project's own before training."
+        )
+    load_weights(job.model, folder, f"{key} needs a network of the same shape.")
+    say(f"Starting from the weights in {folder}.")
+    return hash_file(folder / WEIGHTS)[:16]
+
+
+def _write_curves(path: Path, history: list[dict[str, float]]) -> None:
+    always = ["step", "train_loss", "valid_loss"]
+    columns = dict.fromkeys(always + [name for row in history for name in row])
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(history)
+    write_text(path, text.getvalue())
+
+
+class _Watcher(Observer):
+    def __init__(self, stage: TrainingStage, run: StageRun, folder: Path, stack: ExitStack) -> None:
+        self.stage, self.run, self.folder, self.stack = stage, run, folder, stack
+        self.losses: dict[str, float] = {}
+
+    def started(self, step: int, total_steps: int) -> None:
+        self.progress = self.stack.enter_context(Progress(self.stage.name, total_steps, step))
+
+    def measured(self, step: int, metrics: Mapping[str, float]) -> None:
+        self.run.log_metrics(metrics, step)
+        self.losses |= {
+            n: metrics[f"{n}_loss"] for n in ("train", "valid") if f"{n}_loss" in metrics
+        }
+        self.progress.note = ", ".join(f"{n} loss {loss:.4g}" for n, loss in self.losses.items())
+
+    def stepped(self, step: int, model: nn.Module) -> None:
+        preview = self.stage.preview
+        if preview and (step % preview.every_steps == 0 or step == self.progress.total):
+            path = self.folder / "previews" / f"step-{step:09d}.png"
+            path.parent.mkdir(exist_ok=True)
+            preview.draw(model).save(path)
+            self.run.log_file(path, "previews")
+        self.progress.update(step)
