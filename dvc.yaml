@@ -107,7 +107,7 @@ stages:
         - unets.${key}
       outs:
         - models/unets/${key}
-        - reports/plots/${key}.csv
+        - reports/plots/${key}
       deps:
         - data/prepared
         - data/encoded
@@ -266,5 +266,5 @@ stages:
 plots:
   - reports/plots:
       x: step
-      y: train_loss
+      y: loss
   - reports/figures

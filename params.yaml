@@ -38,20 +38,20 @@ unets:
       prediction: x  # epsilon, v or x; with patches, use x
       schedule: normal  # cosine, linear or normal
       shift: -2.0  # added to the log signal-to-noise ratio; lower means more noise
-      loss: l2  # l2, l1 or huber
+      loss: huber  # l2, l1 or huber
       weighting: capped_v  # none, min_snr or capped_v
       caption_drop: 0.1  # share of examples trained without a caption, which guidance needs
     train:
-      steps: 6000  # optimiser updates
+      steps: 4500  # optimiser updates
       epochs: null  # if set, this decides the number of steps instead
-      batch_size: 96  # examples in one update
+      batch_size: 128  # examples in one update
       accumulation: 1  # parts to split a batch into; saves memory and changes only rounding
       optimizer: muon  # adamw, muon or adafactor
-      learning_rate: 0.007  # at its peak
+      learning_rate: 0.008  # at its peak
       weight_decay: 0.0  # on weight matrices only
       warmup_steps: 30  # of linear rise
       decay: linear  # linear or cosine
-      decay_share: 0.4  # the last share of the steps, over which the rate falls
+      decay_share: 0.6  # the last share of the steps, over which the rate falls
       clip_norm: 1.0  # of the gradient; null for no clipping
       averaging_power: 16  # higher forgets old weights sooner; null for no averaging
       mixed_precision: true  # bfloat16 on GPUs that have it; never on a CPU
@@ -92,16 +92,16 @@ unets:
       weighting: capped_v
       caption_drop: 0.1
     train:
-      steps: 5000
+      steps: 4500
       epochs: null
-      batch_size: 16
+      batch_size: 24
       accumulation: 1
       optimizer: muon
       learning_rate: 0.004
       weight_decay: 0.0
       warmup_steps: 30
       decay: linear
-      decay_share: 0.4
+      decay_share: 0.6
       clip_norm: 1.0
       averaging_power: 16
       mixed_precision: true

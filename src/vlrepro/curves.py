@@ -11,14 +11,14 @@ from vlrepro.files import atomic_write
 Curves = dict[str, dict[int, float]]  # by column, then by step
 
 
-def read_curves(path: Path) -> Curves:
+def read_curves(folder: Path) -> Curves:
+    """The `loss` of `train.csv` becomes `train_loss`, and so on."""
     curves: Curves = {}
-    with path.open(newline="", encoding="utf-8") as file:
-        for row in csv.DictReader(file):
+    for path in sorted(folder.glob("*.csv")):
+        for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines()):
             step = int(row.pop("step"))
             for name, value in row.items():
-                if value:
-                    curves.setdefault(name, {})[step] = float(value)
+                curves.setdefault(f"{path.stem}_{name}", {})[step] = float(value)
     return curves
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -25,9 +25,7 @@ class Card:
 
 def _font(points: int) -> _Font:
     """Matplotlib's DejaVu: it covers far more scripts than Pillow's font, on every machine."""
-    spec = find_spec("matplotlib")
-    assert spec is not None and spec.origin is not None
-    path = Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
+    path = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
     return ImageFont.truetype(path, points, layout_engine=ImageFont.Layout.BASIC)
 
 

@@ -71,7 +71,7 @@ def _explain(kind: type, values: Any, errors: Sequence[Any]) -> tuple[list[Any],
         return [*keys, *cause.key.split(".")], cause.problem
     wanted = error["msg"].replace("Input should", "it should").replace("an object", "a mapping")
     wanted = wanted.replace("a valid array", "a list").replace("Tuple should", "it should")
-    if error["type"] == "string_type" and isinstance(error["input"], int | float):
+    if error["type"] == "string_type" and isinstance(error["input"], int | float | dict):
         wanted = "it should be text: put quotes around it"
     return keys, f"is {json.dumps(error['input'], ensure_ascii=False)[:80]}, but {wanted}."
 

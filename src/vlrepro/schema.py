@@ -5,17 +5,28 @@ Settings are plain frozen dataclasses, so the engine and the networks need no se
 """
 
 from collections.abc import Mapping
-from dataclasses import field
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 
 class Settings:
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
 
 
-def limited(**limits: float) -> Any:
-    """A required field with pydantic's limits: `ge`, `gt`, `le`, `lt` or `min_length`."""
-    return field(metadata=limits)
+class Limits:
+    """For `Annotated`, in pydantic's words: `ge`, `gt`, `le`, `lt` or `min_length`."""
+
+    def __init__(self, **limits: float) -> None:
+        self._limits = limits
+
+    def __get_pydantic_core_schema__(self, kind: type, handler: Any) -> dict[str, Any]:
+        return handler(kind) | self._limits
+
+
+Count = Annotated[int, Limits(ge=1)]
+Positive = Annotated[float, Limits(gt=0)]
+NonNegative = Annotated[float, Limits(ge=0)]
+Share = Annotated[float, Limits(ge=0, le=1)]
+Name = Annotated[str, Limits(min_length=1)]
 
 
 class SettingError(ValueError):

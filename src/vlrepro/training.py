@@ -38,7 +38,7 @@ class TrainingStage:
     data: Mapping[str, str]  # hashes of what it trains on
     config: Mapping[str, Any]  # what it takes to rebuild the network
     model_folder: Path
-    curve_file: Path
+    curve_folder: Path
     preview: Preview | None
 
 
@@ -67,7 +67,7 @@ def train(stage: TrainingStage, job: Job, device: torch.device) -> None:
         with ExitStack() as stack:
             outcome = fit(job, folder, device, _Watcher(stage, run, folder, stack))
         save_network(stage.model_folder, outcome.model, {**stage.config, "step": outcome.step})
-        _write_curves(stage.curve_file, outcome.history)
+        _write_curves(stage.curve_folder, outcome.history)
         if job.settings.log_checkpoints:
             checkpoints = Checkpoints(folder, job.settings.keep_checkpoints)
             for path in filter(Path.exists, [*checkpoints.kept(), checkpoints.best]):
@@ -84,21 +84,28 @@ def _start_from_weights(stage: TrainingStage, job: Job) -> str | None:
     if folder is None:
         raise UserError(
             f"params.yaml: {key} is {given}, but neither it nor {in_whole_model} holds {WEIGHTS}. "
-            "Name a copy of a trained models/ folder: DVC clears this project's own before training."
+            "Name a copy of a trained models/ folder: DVC clears the project's own first."
         )
     load_weights(job.model, folder, f"{key} needs a network of the same shape.")
     say(f"Starting from the weights in {folder}.")
     return hash_file(folder / WEIGHTS)[:16]
 
 
-def _write_curves(path: Path, history: list[dict[str, float]]) -> None:
-    always = ["step", "train_loss", "valid_loss"]
-    columns = dict.fromkeys(always + [name for row in history for name in row])
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(history)
-    write_text(path, text.getvalue())
+def _write_curves(folder: Path, history: list[dict[str, float]]) -> None:
+    """`train.csv` and `valid.csv` apart, since DVC would plot an empty cell as a zero."""
+    for split in ("train", "valid"):
+        prefix = f"{split}_"
+        rows = [
+            {n.removeprefix(prefix): v for n, v in row.items() if n.startswith((prefix, "step"))}
+            for row in history
+            if f"{prefix}loss" in row
+        ]
+        if rows:
+            text = io.StringIO()
+            writer = csv.DictWriter(text, rows[0], lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(rows)
+            write_text(folder / f"{split}.csv", text.getvalue())
 
 
 class _Watcher(Observer):
@@ -106,7 +113,8 @@ class _Watcher(Observer):
         self.stage, self.run, self.folder, self.stack = stage, run, folder, stack
         self.losses: dict[str, float] = {}
 
-    def started(self, step: int, total_steps: int) -> None:
+    def started(self, step: int, total_steps: int, history: list[dict[str, float]]) -> None:
+        self.run.fill_in(history)
         self.progress = self.stack.enter_context(Progress(self.stage.name, total_steps, step))
 
     def measured(self, step: int, metrics: Mapping[str, float]) -> None:

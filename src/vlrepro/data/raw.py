@@ -55,15 +55,13 @@ def _distinct_images(
 
 
 def _write_images(folder: Path, images: Iterator[bytes]) -> None:
-    shard = 0
-    for first in images:
+    for shard, first in enumerate(images):
         contents, size = [first], len(first)
         while size < _SHARD_BYTES and (content := next(images, None)) is not None:
             contents.append(content)
             size += len(content)
         table = pa.table({"image": pa.array(contents, pa.binary())})
         pq.write_table(table, folder / f"images-{shard:05d}.parquet", compression="none")
-        shard += 1
 
 
 def write_raw(folder: Path, rows: Sequence[SourceRow], credit: str | None) -> dict[str, Any]:

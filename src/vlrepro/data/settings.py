@@ -1,22 +1,22 @@
 """Settings for captioned images. `params.yaml` explains each key."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from vlrepro.schema import Settings, limited, require
+from vlrepro.schema import Count, Limits, Name, Settings, require
 
 SPLITS = ("train", "valid", "test")
 
 
 @dataclass(frozen=True)
 class DataSettings(Settings):
-    source: str = limited(min_length=1)
-    limit: int | None = limited(ge=1)
-    image_size: int = limited(ge=4, le=4096)
+    source: Name
+    limit: Count | None
+    image_size: Annotated[int, Limits(ge=4, le=4096)]
     fit: Literal["crop", "pad"]
-    split_seed: int = limited(ge=0)
-    valid_share: float = limited(ge=0, lt=1)
-    test_share: float = limited(ge=0, lt=1)
+    split_seed: Annotated[int, Limits(ge=0)]
+    valid_share: Annotated[float, Limits(ge=0, lt=1)]
+    test_share: Annotated[float, Limits(ge=0, lt=1)]
 
     def __post_init__(self) -> None:
         require(
@@ -28,7 +28,7 @@ class DataSettings(Settings):
 
 @dataclass(frozen=True)
 class TextEncoderSettings(Settings):
-    model: str = limited(min_length=1)
-    max_tokens: int = limited(ge=2, le=512)
-    batch_size: int = limited(ge=1)
+    model: Name
+    max_tokens: Annotated[int, Limits(ge=2, le=512)]
+    batch_size: Count
     copy_weights: bool

@@ -27,8 +27,8 @@ from vlrepro.errors import UserError, say
 class Observer:
     """Watches a run. It cannot change its course."""
 
-    def started(self, step: int, total_steps: int) -> None:
-        """`step` is 0, or the step that the run resumes from."""
+    def started(self, step: int, total_steps: int, history: list[dict[str, float]]) -> None:
+        """`step` is 0, or the step that the run resumes from, with the `history` up to it."""
 
     def measured(self, step: int, metrics: Mapping[str, float]) -> None:
         """Losses, scores and speed, at the intervals in the settings."""
@@ -95,7 +95,7 @@ class _Loop:
 
     def run(self) -> Outcome:
         self._resume()
-        self.observer.started(self.step, self.total_steps)
+        self.observer.started(self.step, self.total_steps, self.history)
         self.timed_from = (self.step, time.perf_counter())
         with _termination_notice() as terminating:
             while self.step < self.total_steps:
@@ -163,7 +163,8 @@ class _Loop:
             f"train_{name}": torch.stack([row[name] for row in self.unlogged]).mean().item()
             for name in self.unlogged[0]
         }
-        metrics["learning_rate"] = learning_rate_at(self.step, self.total_steps, self.settings)
+        rate = learning_rate_at(self.step, self.total_steps, self.settings)
+        metrics["train_learning_rate"] = rate
         self.unlogged.clear()
         (step, then), now = self.timed_from, time.perf_counter()
         self.timed_from = (self.step, now)

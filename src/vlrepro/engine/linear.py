@@ -65,14 +65,3 @@ class Linear(nn.Linear):
             return super().forward(input)
         rows = input.reshape(-1, self.in_features)
         return _Product.apply(rows, self.weight, self.bias).view(*input.shape[:-1], -1)
-
-
-def matrices(model: nn.Module) -> list[nn.Parameter]:
-    """The weights of linear and convolutional layers."""
-    return [
-        weight
-        for layer in model.modules()
-        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)
-        for weight in layer.parameters()
-        if weight.ndim > 1 and weight.requires_grad
-    ]

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024): momentum, orthogonalised, for hidden weight matrices.
+"""Muon (Jordan et al. 2024): momentum, orthogonalised, for weight matrices.
 
 `torch.optim.Muon` refuses convolution kernels and iterates in bfloat16, which many CPUs emulate.
 """

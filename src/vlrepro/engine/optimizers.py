@@ -1,20 +1,20 @@
 """Optimisers and the learning-rate schedule."""
 
 import math
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import torch
 from torch import nn
 
-from vlrepro.engine.linear import matrices
 from vlrepro.engine.muon import Muon
 from vlrepro.engine.settings import TrainSettings
 
 
-@runtime_checkable
-class HasHiddenWeights(Protocol):
-    def hidden_weights(self) -> list[nn.Parameter]:
-        """The matrices that suit Muon: not embeddings, and not the input and output layers."""
+def _matrices(model: nn.Module) -> list[nn.Parameter]:
+    """The weights of linear and convolutional layers: not biases, norms or embeddings."""
+    layers = (m for m in model.modules() if isinstance(m, nn.Linear | nn.Conv1d | nn.Conv2d))
+    weights = (weight for layer in layers for weight in layer.parameters())
+    return list(dict.fromkeys(w for w in weights if w.ndim > 1 and w.requires_grad))
 
 
 def learning_rate_at(step: int, total_steps: int, settings: TrainSettings) -> float:
@@ -26,27 +26,24 @@ def learning_rate_at(step: int, total_steps: int, settings: TrainSettings) -> fl
 
 
 class Optimizers:
-    """One optimiser, or Muon beside AdamW. Only matrices decay."""
+    """Only matrices decay. Muon takes only matrices, and leaves the rest to AdamW."""
 
     def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
         rate, decay = settings.learning_rate, settings.weight_decay
-        decaying = matrices(model)
-        hidden: list[nn.Parameter] = []
+        matrices = _matrices(model)
+        taken = set(matrices)
+        rest = [w for w in model.parameters() if w.requires_grad and w not in taken]
+        groups: list[dict[str, Any]] = [{"params": rest, "weight_decay": 0.0}]
+        self._parts: list[torch.optim.Optimizer] = []
         if settings.optimizer == "muon":
-            hidden = model.hidden_weights() if isinstance(model, HasHiddenWeights) else decaying
-        is_hidden, decays = set(hidden), set(decaying)
-        rest = [w for w in model.parameters() if w.requires_grad and w not in is_hidden]
-        groups = [
-            {"params": [weight for weight in rest if weight in decays], "weight_decay": decay},
-            {"params": [weight for weight in rest if weight not in decays], "weight_decay": 0.0},
-        ]
-        self._parts: list[torch.optim.Optimizer] = [
+            self._parts.append(Muon(matrices, rate, decay))
+        else:
+            groups.append({"params": matrices, "weight_decay": decay})
+        self._parts.append(
             torch.optim.Adafactor(groups, rate)
             if settings.optimizer == "adafactor"
             else torch.optim.AdamW(groups, rate, betas=(0.9, 0.99), fused=True)
-        ]
-        if hidden:
-            self._parts.append(Muon(hidden, rate, decay))
+        )
 
     def step(self, learning_rate: float) -> None:
         """Apply the gradients, then clear them."""

@@ -2,34 +2,34 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from vlrepro.schema import Settings, limited, require
+from vlrepro.schema import Count, Limits, Name, NonNegative, Positive, Settings, Share, require
 
 
 @dataclass(frozen=True)
 class TrainSettings(Settings):
-    steps: int = limited(ge=1)
-    epochs: float | None = limited(gt=0)
-    batch_size: int = limited(ge=1)
-    accumulation: int = limited(ge=1)
+    steps: Count
+    epochs: Positive | None
+    batch_size: Count
+    accumulation: Count
     optimizer: Literal["adamw", "muon", "adafactor"]
-    learning_rate: float = limited(gt=0)
-    weight_decay: float = limited(ge=0)
-    warmup_steps: int = limited(ge=0)
+    learning_rate: Positive
+    weight_decay: NonNegative
+    warmup_steps: Annotated[int, Limits(ge=0)]
     decay: Literal["linear", "cosine"]
-    decay_share: float = limited(ge=0, le=1)
-    clip_norm: float | None = limited(gt=0)
-    averaging_power: float | None = limited(ge=0)
+    decay_share: Share
+    clip_norm: Positive | None
+    averaging_power: NonNegative | None
     mixed_precision: bool
-    log_every_steps: int = limited(ge=1)
-    validate_every_steps: int = limited(ge=1)
-    validation_examples: int | None = limited(ge=1)
-    checkpoint_every_steps: int = limited(ge=1)
-    keep_checkpoints: int = limited(ge=1)
+    log_every_steps: Count
+    validate_every_steps: Count
+    validation_examples: Count | None
+    checkpoint_every_steps: Count
+    keep_checkpoints: Count
     log_checkpoints: bool
     final_weights: Literal["last", "best"]
-    init_from: str | None
+    init_from: Name | None
 
     def __post_init__(self) -> None:
         require(

@@ -14,7 +14,7 @@ from vlrepro.text_to_image.settings import DiffusionSettings
 _LOG_SNR_LIMIT = 15.0
 _NORMAL_DEVIATION = 2.6
 # Below this error Huber's loss is quadratic. The usual 1 would make it L2 for nearly every pixel.
-_HUBER_DELTA = 0.1
+_HUBER_DELTA = 0.2
 # The share of training times, at each end, that sampling leaves out as too rarely seen.
 _TAIL = 0.005
 
@@ -73,12 +73,12 @@ def losses(output: Tensor, wanted: Tensor, log_snr: Tensor, settings: DiffusionS
     error = output.float() - wanted
     if settings.weighting != "none":
         alpha, sigma = alpha_sigma(log_snr)
-        to_image_error = {"x": 1.0, "v": sigma, "epsilon": sigma / alpha}[settings.prediction]
+        to_image_error = {"x": torch.ones_like(sigma), "v": sigma, "epsilon": sigma / alpha}
         if settings.weighting == "min_snr":  # Hang et al. 2023
             root_weight = (alpha / sigma).clamp(max=math.sqrt(5))
         else:  # the error in v, until σ falls below 0.2
             root_weight = 1 / sigma.clamp(min=0.2)
-        error = error * (to_image_error * root_weight)
+        error = error * (to_image_error[settings.prediction] * root_weight)
     if settings.loss == "huber":
         each = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=_HUBER_DELTA)
     else:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from vlrepro.data.settings import DataSettings, TextEncoderSettings
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.schema import Settings, limited, require
+from vlrepro.schema import Count, Limits, Name, NonNegative, Settings, Share, require
 from vlrepro.text_to_image.shape import UNetShape
 
 FAMILY = "text-to-image"
@@ -19,24 +19,24 @@ Number = TypeVar("Number", int, float)
 class DiffusionSettings(Settings):
     prediction: Literal["epsilon", "v", "x"]
     schedule: Literal["cosine", "linear", "normal"]
-    shift: float = limited(ge=-8, le=8)
+    shift: Annotated[float, Limits(ge=-8, le=8)]
     loss: Literal["l2", "l1", "huber"]
     weighting: Literal["none", "min_snr", "capped_v"]
-    caption_drop: float = limited(ge=0, lt=1)
+    caption_drop: Annotated[float, Limits(ge=0, lt=1)]
 
 
 @dataclass(frozen=True)
 class LowresSettings(Settings):
-    image_size: int = limited(ge=2)
-    max_noise: float = limited(ge=0, le=1)
-    crop_size: int | None = limited(ge=1)
+    image_size: Annotated[int, Limits(ge=2)]
+    max_noise: Share
+    crop_size: Count | None
 
 
 @dataclass(frozen=True)
 class Denoising(Settings):
     """All that it takes to rebuild a trained U-Net and sample from it."""
 
-    image_size: int = limited(ge=2)
+    image_size: Annotated[int, Limits(ge=2)]
     lowres: LowresSettings | None
     network: UNetShape
     diffusion: DiffusionSettings
@@ -70,10 +70,10 @@ class Denoising(Settings):
 
 @dataclass(frozen=True)
 class PreviewSettings(Settings):
-    every_steps: int | None = limited(ge=1)
-    count: int = limited(ge=1)
-    steps: int = limited(ge=1)
-    guidance: float = limited(ge=0)
+    every_steps: Count | None
+    count: Count
+    steps: Count
+    guidance: NonNegative
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ class SamplingSettings(Settings):
     sampler: Sampler
     steps: int | tuple[int, ...]
     guidance: float | tuple[float, ...]
-    threshold_percentile: float | None = limited(gt=0, le=100)
-    lowres_noise: float = limited(ge=0, le=1)
+    threshold_percentile: Annotated[float, Limits(gt=0, le=100)] | None
+    lowres_noise: Share
 
     def require_fit(self, unets: Mapping[str, Denoising], prefix: str = "") -> None:
         """`unets` are in the cascade's order."""
@@ -115,7 +115,7 @@ class SamplingSettings(Settings):
             require(
                 len(values) == len(unets),
                 prefix + key,
-                f"has {len(values)} values. Give one number, or one for each of: {', '.join(unets)}.",
+                f"has {len(values)} values. Give one, or one for each of: {', '.join(unets)}.",
             )
             require(min(values) >= least, prefix + key, f"must be at least {least}.")
         for index, (name, unet) in enumerate(unets.items()):
@@ -131,15 +131,15 @@ class SamplingSettings(Settings):
 @dataclass(frozen=True)
 class EvaluateSettings(Settings):
     split: Literal["valid", "test"]
-    prompts: int = limited(ge=2)
+    prompts: Annotated[int, Limits(ge=2)]
     match_space: Literal["pixels", "dinov2"]
     prompt_subsets: tuple[str, ...]
-    images: int = limited(ge=2)
-    batch_size: int = limited(ge=1)
-    dinov2: str | None = limited(min_length=1)
-    dinov2_image_size: int = limited(ge=14)
-    inception_weights: str | None = limited(min_length=1)
-    clip: str | None = limited(min_length=1)
+    images: Annotated[int, Limits(ge=2)]
+    batch_size: Count
+    dinov2: Name | None
+    dinov2_image_size: Annotated[int, Limits(ge=14)]
+    inception_weights: Name | None
+    clip: Name | None
 
     def __post_init__(self) -> None:
         require(
@@ -151,16 +151,16 @@ class EvaluateSettings(Settings):
 
 @dataclass(frozen=True)
 class GenerateSettings(Settings):
-    prompts: tuple[str, ...] = limited(min_length=1)
-    count: int = limited(ge=1)
+    prompts: Annotated[tuple[str, ...], Limits(min_length=1)]
+    count: Count
 
 
 @dataclass(frozen=True)
 class Params(Settings):
-    seed: int = limited(ge=0, lt=2**62)
+    seed: Annotated[int, Limits(ge=0, lt=2**62)]
     data: DataSettings
     text_encoder: TextEncoderSettings
-    unets: dict[str, UNetSettings] = limited(min_length=1)
+    unets: Annotated[dict[str, UNetSettings], Limits(min_length=1)]
     sampling: SamplingSettings
     evaluate: EvaluateSettings
     generate: GenerateSettings

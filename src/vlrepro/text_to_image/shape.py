@@ -1,23 +1,23 @@
 """The shape of a U-Net. `params.yaml` explains each key."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from vlrepro.schema import Settings, limited, require
+from vlrepro.schema import Count, Limits, Settings, require
 
 
 @dataclass(frozen=True)
 class UNetShape(Settings):
     """The tuples hold one entry per level, from the finest resolution to the coarsest."""
 
-    patch_size: int = limited(ge=1)
+    patch_size: Count
     efficient: bool
-    widths: tuple[int, ...] = limited(min_length=1)
+    widths: Annotated[tuple[int, ...], Limits(min_length=1)]
     residual_blocks: tuple[int, ...]
     attention_blocks: tuple[int, ...]
     attention: tuple[Literal["self", "cross", "both"], ...]
-    heads: int = limited(ge=1)
-    context_width: int = limited(ge=2)
+    heads: Count
+    context_width: Annotated[int, Limits(ge=2)]
     positions: bool
 
     def __post_init__(self) -> None:

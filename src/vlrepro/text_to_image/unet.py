@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlrepro.engine.linear import Linear, matrices
+from vlrepro.engine.linear import Linear
 from vlrepro.text_to_image.blocks import (
     AttentionBlock,
     Context,
@@ -138,12 +138,7 @@ class UNet(nn.Module):
         self.stem = Conv(images * patch_width, width)
         self.modulate = Modulation(width, shape.context_width)
         self.head = zeroed(Conv(width, patch_width))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def hidden_weights(self) -> list[nn.Parameter]:
-        modulations = (layer for layer in self.modules() if isinstance(layer, Modulation))
-        modulating = {layer.scale_shift.weight for layer in modulations}
-        return [weight for weight in matrices(self.body) if weight not in modulating]
+        self.to(memory_format=torch.channels_last)
 
     def forward(
         self,

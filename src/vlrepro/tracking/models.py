@@ -1,6 +1,7 @@
 """Logs a model folder so that `mlflow.pyfunc.load_model` opens it."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +17,10 @@ from vlrepro.schema import flatten
 from vlrepro.tracking import pyfunc_model
 from vlrepro.tracking.runs import StageRun, tolerant
 
-_NEEDED_TO_PREDICT = ["einops", "mlflow", "numpy", "pandas", "pillow", "pydantic", "resize-right", "ruamel.yaml", "safetensors", "torch", "transformers"]
+_NEEDED_TO_PREDICT = (
+    *("torch", "einops", "safetensors", "transformers", "numpy", "pillow", "resize-right"),
+    *("mlflow", "pandas", "pydantic", "ruamel.yaml"),
+)
 
 
 def _schema(columns: Mapping[str, str]) -> Schema:
@@ -41,7 +45,8 @@ def log_model(
     os.environ.pop("MLFLOW_RUN_ID", None)
     mlflow.set_tracking_uri(run.client.tracking_uri)
     mlflow.set_experiment(experiment_id=run.experiment_id)
-    with mlflow.start_run(run.run_id):
+    # It warns that there is no input example, with which it would load and run the model again.
+    with mlflow.start_run(run.run_id), warnings.catch_warnings(action="ignore"):
         logged = mlflow.pyfunc.log_model(
             name=run.family,
             python_model=pyfunc_model.__file__,

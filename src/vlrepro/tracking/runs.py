@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import wraps
@@ -16,7 +16,7 @@ from vlrepro.errors import first_line, say
 from vlrepro.files import hash_file, hash_value
 from vlrepro.provenance import git_commit, hash_package
 from vlrepro.schema import flatten
-from vlrepro.tracking.store import open_store
+from vlrepro.tracking.store import open_store, store_lock
 
 P = ParamSpec("P")
 _SECONDS_BETWEEN_FLUSHES = 5
@@ -54,6 +54,11 @@ class StageRun:
     @tolerant
     def start(self, own_params: Mapping[str, Any], resume_key: str | None) -> None:
         self.client, self.experiment_id = open_store(self.family)
+        # Or two stages that start together would each make a parent.
+        with store_lock():
+            self._join_pipeline_run(own_params, resume_key)
+
+    def _join_pipeline_run(self, own_params: Mapping[str, Any], resume_key: str | None) -> None:
         tags = {"mlflow.source.name": "dvc.yaml", "mlflow.source.git.commit": git_commit()}
         tags["dvc.experiment"] = os.environ.get("DVC_EXP_NAME")
         self._tags = {name: value for name, value in tags.items() if value}
@@ -101,6 +106,15 @@ class StageRun:
         self._buffer += _as_metrics(metrics, step)
         if time.monotonic() - self._flushed >= _SECONDS_BETWEEN_FLUSHES:
             self._flush()
+
+    @tolerant
+    def fill_in(self, history: Sequence[Mapping[str, float]]) -> None:
+        """Log the points of a resumed run that a kill took before they were sent."""
+        for name in {name for row in history for name in row} - {"step"}:
+            logged = {point.step for point in self.client.get_metric_history(self.run_id, name)}
+            for row in history:
+                if name in row and row["step"] not in logged:
+                    self._buffer += _as_metrics({name: row[name]}, int(row["step"]))
 
     def _flush(self) -> None:
         self.client.log_batch(self.run_id, metrics=self._buffer)

@@ -17,15 +17,18 @@ _STORED_LOCATIONS = {
 }
 
 
+def store_lock() -> FileLock:
+    return FileLock(lasting_root() / "work" / ".mlflow.lock")
+
+
 def open_store(family: str) -> tuple[MlflowClient, str]:
     """A client, and the id of the experiment that this family's runs go to."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or family
     root = lasting_root()
     own_uri = f"sqlite:///{root / 'mlflow.db'}"
     uri = os.environ.get("MLFLOW_TRACKING_URI") or own_uri
-    (root / "work").mkdir(exist_ok=True)
     # Two processes that create the database together corrupt its schema.
-    with FileLock(root / "work" / ".mlflow.lock"):
+    with store_lock():
         client = MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)
         if uri == own_uri:

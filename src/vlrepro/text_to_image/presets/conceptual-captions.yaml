@@ -12,7 +12,7 @@ unets:
       attention: [both, both, both]
       heads: 8
       context_width: 512
-    diffusion: {prediction: v, schedule: cosine, shift: 0.0, weighting: none}
+    diffusion: {prediction: v, schedule: cosine, shift: 0.0, loss: l2, weighting: none}
     train: &train
       steps: 300000
       batch_size: 256

@@ -7,8 +7,8 @@ unets:
     network:
       patch_size: 1
       widths: [512, 1024, 1536, 2048]
-      residual_blocks: [3, 3, 3, 6]
-      attention_blocks: [0, 3, 3, 6]
+      residual_blocks: [3, 3, 3, 7]
+      attention_blocks: [0, 3, 3, 8]
       attention: [both, both, both, both]
       heads: 8
       context_width: 2048

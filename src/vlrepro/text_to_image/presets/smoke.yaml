@@ -19,6 +19,6 @@ unets:
     network: {widths: [32, 32], heads: 2, context_width: 32}
     train: *train
     preview: *preview
-sampling: {steps: 4}
+sampling: {steps: 4, guidance: 2.0}
 evaluate: {dinov2_image_size: 28}
 generate: {count: 1}

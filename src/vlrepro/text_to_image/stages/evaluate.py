@@ -82,7 +82,7 @@ def main() -> None:
         write_json(REPORTS / "metrics.json", metrics)
         for name, value in flatten(metrics).items():
             print(f"{name:48} {value}")
-        curves = {name: read_curves(REPORTS / "plots" / f"{name}.csv") for name in params.cascade}
+        curves = {name: read_curves(REPORTS / "plots" / name) for name in params.cascade}
         draw_losses(curves, FIGURES / "losses.png")
 
         sampling = asdict(params.sampling)

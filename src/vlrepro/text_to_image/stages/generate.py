@@ -37,8 +37,9 @@ def main() -> None:
         say(f"Wrote {SHEET}.")
         # When only the prompts changed, this stage is alone in its pipeline run, whose row should
         # still show the model's results.
-        metrics = json.loads((REPORTS / "metrics.json").read_bytes())
-        curves = {name: read_curves(REPORTS / "plots" / f"{name}.csv") for name in params.cascade}
+        scores = REPORTS / "metrics.json"
+        metrics = json.loads(scores.read_bytes()) if scores.is_file() else {}
+        curves = {name: read_curves(REPORTS / "plots" / name) for name in params.cascade}
         run.summarise(metrics, curves, [SHEET])
 
 

@@ -80,7 +80,7 @@ def main(arguments: list[str]) -> None:
         data={folder.name: hash_file(folder / "manifest.json") for folder in (PREPARED, ENCODED)},
         config={"design": design, "text_width": text_width},
         model_folder=MODELS / "unets" / name,
-        curve_file=REPORTS / "plots" / f"{name}.csv",
+        curve_folder=REPORTS / "plots" / name,
         preview=preview,
     )
     job = Job(model, DenoisingTask(unet), training, validation, unet.train, params.seed)

@@ -1,0 +1,66 @@
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from support import CPU
+from vlrepro.data.hub import find_pretrained
+from vlrepro.data.text_encoder import TextEncoder
+from vlrepro.errors import UserError
+
+
+def encoder_in(folder):
+    return TextEncoder(find_pretrained(str(folder), "key"), 12, CPU)
+
+
+def test_a_caption_is_encoded_alike_alone_and_in_a_batch(tiny_t5):
+    encoder = encoder_in(tiny_t5)
+    together, mask = encoder.encode(["", "cat", "far too long a caption"])
+    assert mask.sum(1).tolist() == [1, 5, 12]
+    torch.testing.assert_close(
+        together[1, :5], encoder.encode(["  cat\n"])[0][0], atol=2e-3, rtol=0
+    )
+
+
+def test_an_over_long_prompt_is_refused_with_its_place(tiny_t5):
+    with pytest.raises(
+        UserError, match=r"line 2: .* has 13 tokens, and the model reads at most 12"
+    ):
+        encoder_in(tiny_t5).require_fit(["a" * 10, "a" * 11], ["line 1", "line 2"])
+
+
+def test_a_saved_encoder_stands_alone(tiny_t5, tmp_path):
+    original = encoder_in(shutil.copytree(tiny_t5, tmp_path / "source"))
+    original.save(tmp_path / "saved", copy_weights=False)
+    shutil.rmtree(tmp_path / "source")
+    moved = (tmp_path / "saved").rename(tmp_path / "moved")
+    assert torch.equal(TextEncoder.load(moved, CPU).encode(["cat"])[0], original.encode(["cat"])[0])
+    assert not any(str(tmp_path) in file.read_text() for file in moved.rglob("*.json"))
+
+
+@pytest.mark.parametrize("reference", ["./gone", "/no/such/folder", "a/b/c", "~/no-such-t5"])
+def test_a_missing_folder_is_not_mistaken_for_a_hub_name(reference):
+    with pytest.raises(UserError, match="that folder does not exist"):
+        find_pretrained(reference, "key")
+
+
+@pytest.mark.parametrize(
+    ("lost", "message"),
+    [
+        ("config.json", "no config.json"),
+        ("model.*", "cannot be loaded"),
+        ("tokenizer*", "tokenizer"),
+    ],
+)
+def test_an_incomplete_folder_is_explained(tiny_t5, tmp_path, lost, message):
+    folder = shutil.copytree(tiny_t5, tmp_path / "t5", ignore=shutil.ignore_patterns(lost))
+    with pytest.raises(UserError, match=message):
+        encoder_in(folder)
+
+
+def test_missing_weights_are_not_replaced_by_random_ones(tiny_t5, tmp_path):
+    path = shutil.copytree(tiny_t5, tmp_path / "t5") / "model.safetensors"
+    save_file({name: w.clone() for name, w in load_file(path).items() if ".q." not in name}, path)
+    with pytest.raises(UserError, match="lacks 1 weights"):
+        encoder_in(path.parent)

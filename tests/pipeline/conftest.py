@@ -1,0 +1,20 @@
+import pytest
+
+from support import commit, run
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "pipeline":
+            item.add_marker("pipeline")
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """The smoke preset, run and committed. Tests that change it take a copy."""
+    folder = tmp_path_factory.mktemp("smoke") / "my project"
+    run(folder.parent, "vlrepro", "init", folder, "--preset", "smoke")
+    # An inherited run id must not capture the stages' runs.
+    run(folder, "dvc", "repro", MLFLOW_RUN_ID="0" * 32)
+    commit(folder)
+    return folder

@@ -1,0 +1,158 @@
+"""The commands and the Python interface, on the smoke model."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import vlrepro
+from support import dead_address, environment, run, the_error
+
+AWKWARD = ["red heart", '../"quoted" $(x) 猫 $\\frac$', "007"]
+
+
+@pytest.fixture(scope="module")
+def model(smoke):
+    return vlrepro.load(smoke / "models")
+
+
+def json_rows(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def test_generate_works_from_a_moved_model_without_the_hub(smoke, model, tmp_path):
+    shutil.copytree(smoke / "models", tmp_path / "moved")
+    (tmp_path / "prompts.txt").write_text("\r\n\r\n".join(AWKWARD[1:]), encoding="utf-16")
+    flags = ["--model", "moved", "--out", "out", "--seed", 7, "--count", 2, "--guidance", "3,1"]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
+    result = run(
+        tmp_path, "vlrepro", "generate", AWKWARD[0], "--prompts", "prompts.txt", *flags, **offline
+    )
+    rows = json_rows((tmp_path / "out/metadata.jsonl").read_text())
+    assert [(row["prompt"], row["seed"]) for row in rows] == [
+        (p, s) for p in AWKWARD for s in (7, 8)
+    ]
+    assert result.stdout.split() == [f"out/{row['file_name']}" for row in rows]
+    for row in rows:
+        (alone,) = model.generate([row["prompt"]], seed=row["seed"], guidance=[3, 1])
+        assert Image.open(tmp_path / "out" / row["file_name"]).tobytes() == alone.tobytes()
+
+
+def test_predict_gives_a_line_for_each_line(smoke, model, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"prompt": "cat", "seed": 4}\n{"prompt": ""}\n')
+    result = run(smoke, "vlrepro", "predict", tmp_path / "in.jsonl", "--out", tmp_path / "out")
+    expected = model.predict([{"prompt": "cat", "seed": 4}, {"prompt": ""}])
+    for row, wanted in zip(json_rows(result.stdout), expected, strict=True):
+        assert Path(row["image"]).parent == tmp_path / "out"
+        assert Image.open(row["image"]).tobytes() == wanted["image"].tobytes()
+
+
+def test_earlier_pictures_are_never_overwritten(model, tmp_path):
+    paths = {model.predict([{"prompt": "cat"}], tmp_path)[0]["image"] for _ in range(2)}
+    assert len(paths) == len(json_rows((tmp_path / "metadata.jsonl").read_text())) == 2
+
+
+def test_prompt_seed_and_each_setting_change_the_image(model):
+    changes = [{}, {"seed": 1}, {"steps": 7}, {"guidance": 6}, {"sampler": "ancestral"}]
+    images = [model.generate("red heart", **change)[0] for change in changes] + model.generate(
+        "man"
+    )
+    assert len({image.tobytes() for image in images}) == 6
+    assert {(image.mode, image.size) for image in images} == {("RGB", (16, 16))}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"steps": 0}, "steps must be at least 1"),
+        ({"guidance": [1, 2, 3]}, "one for each of: base, sr"),
+        ({"guidance": float("nan")}, "finite"),
+        ({"sampler": "euler"}, "'ddim'"),
+        ({"seed": -1}, "seed is -1"),
+        ({"count": 0}, "at least 1"),
+    ],
+)
+def test_bad_options_are_explained(model, options, message):
+    with pytest.raises(vlrepro.UserError, match=message):
+        model.generate("cat", **options)
+
+
+def test_a_bad_row_is_refused_before_anything_is_drawn(model, tmp_path):
+    with pytest.raises(vlrepro.UserError, match='row 2: "prompt" must be text'):
+        model.predict([{"prompt": "cat"}, {"promt": "dog"}], tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_over_long_prompt_gives_one_message(smoke, tmp_path):
+    (tmp_path / "prompts.txt").write_text("cat\n" + "very " * 700)
+    arguments = ["--prompts", "prompts.txt", "--out", "out", "--model", smoke]
+    result = run(tmp_path, "vlrepro", "generate", *arguments, check=False)
+    assert "prompts.txt, line 2" in the_error(result)
+    assert "701 tokens, and the model reads at most 64" in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_missing_model_folder_gives_one_message(tmp_path):
+    result = run(
+        tmp_path, "vlrepro", "generate", "cat", "--out", "out", "--model", "gone", check=False
+    )
+    assert "The model folder gone does not exist" in the_error(result)
+
+
+def test_an_unreachable_hub_gives_one_message(smoke, tmp_path):
+    shutil.copy(smoke / "params.yaml", tmp_path)
+    with dead_address() as hub:
+        variables = {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path / "empty")}
+        result = run(tmp_path, "vlrepro.text_to_image.stages.encode", check=False, **variables)
+    assert f"could not be fetched from the hub at {hub}" in the_error(result)
+    assert len(result.stderr.splitlines()) == 1
+
+
+def test_export_writes_every_prepared_pair(smoke, tmp_path):
+    run(smoke, "vlrepro", "export", tmp_path / "out")
+    tables = sorted((tmp_path / "out").glob("*/metadata.jsonl"))
+    assert [table.parent.name for table in tables] == ["test", "train", "valid"]
+    files = [
+        table.parent / row["file_name"] for table in tables for row in json_rows(table.read_text())
+    ]
+    assert len(files) == 320
+    assert {Image.open(file).size for file in files} == {(16, 16)}
+    assert "OpenMoji" in (tmp_path / "out/CREDIT.md").read_text()
+
+
+def test_init_never_overwrites_and_leaves_nothing_when_refused(tmp_path):
+    (tmp_path / "params.yaml").write_text("mine")
+    assert "never overwrites" in the_error(run(tmp_path, "vlrepro", "init", ".", check=False))
+    for flags, message in [
+        (["--preset", "smok"], "Did you mean 'smoke'"),
+        (["--family", "audio"], "no family 'audio'"),
+        (["--data", "gone"], "gone is not a folder"),
+        (["--set", "unets.base.image_size=30"], "multiple of 8"),
+    ]:
+        assert message in the_error(run(tmp_path, "vlrepro", "init", "new", *flags, check=False))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_preset_shows_the_difference_and_keeps_the_old_file(tmp_path):
+    assert "not a vlrepro project" in the_error(
+        run(tmp_path, "vlrepro", "preset", "gpu", check=False)
+    )
+    run(tmp_path, "vlrepro", "init", ".", "--set", "seed=5")
+    difference = run(tmp_path, "vlrepro", "preset", "gpu").stdout
+    assert "\n-seed: 5" in difference
+    assert "\n+  image_size: 256" in difference
+    assert "\n  image_size: 256" in (tmp_path / "params.yaml").read_text()
+    assert ["seed: 5" in old.read_text() for old in tmp_path.glob("work/params-*")] == [True]
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "vlrepro", "generate", "--help"]
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
+    modules = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in modules
+    assert not modules & {"torch", "mlflow", "numpy", "pydantic", "transformers"}

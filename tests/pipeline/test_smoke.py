@@ -1,0 +1,145 @@
+"""The smoke preset through real DVC and real MLflow."""
+
+import base64
+import io
+import json
+import shutil
+import subprocess
+
+import pytest
+from PIL import Image
+
+import vlrepro
+from support import run, set_param, stages_run, tracked_runs
+from vlrepro.files import hash_file
+from vlrepro.schema import flatten
+
+STAGES = ["download", "preprocess", "encode", "train@base", "train@sr", "evaluate", "generate"]
+OUTPUTS = ("data", "models", "reports")
+
+
+@pytest.fixture
+def copy(smoke, tmp_path):
+    return shutil.copytree(smoke, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns"))
+
+
+def metrics_of(folder):
+    return json.loads((folder / "reports/metrics.json").read_text())
+
+
+def test_a_second_run_does_nothing_even_without_bytecode(smoke):
+    caches = list((smoke / "src").rglob("__pycache__"))
+    assert caches  # so the project's own copy of the source ran
+    for cache in caches:
+        shutil.rmtree(cache)
+    assert stages_run(run(smoke, "dvc", "repro")) == []
+    assert json.loads(run(smoke, "dvc", "status", "--json").stdout) == {}
+    tracked = subprocess.check_output(["git", "ls-files", *OUTPUTS], cwd=smoke, text=True)
+    assert tracked.split() == ["data/.gitignore"]
+
+
+def test_every_score_stands_beside_a_baseline(smoke):
+    metrics = metrics_of(smoke)
+    match = metrics["prompt_match"]
+    assert match["copy_baseline"] > match["chance"] > 0
+    assert 0 <= match["with_skin_tone"]["model"] <= 1
+    model, floor = metrics["dinov2"]["model"], metrics["dinov2"]["real_floor"]
+    assert floor["kid_low"] < 0 < floor["kid_high"] < model["kid_low"] < model["kid"]
+    assert floor["frechet_distance"] < model["frechet_distance"]
+    enlarged = metrics["super_resolution"]["sr"]
+    assert min(enlarged["psnr"], enlarged["bicubic_psnr"]) > 14
+    figures = {path.name for path in (smoke / "reports/figures").rglob("*.png")}
+    assert figures == {"samples.png", "held_out.png", "memorisation.png", "losses.png"}
+
+
+def test_outputs_hold_no_absolute_path_or_run_id(smoke):
+    _, [(parent, stages)] = tracked_runs(smoke)
+    banned = [str(smoke), "/.cache/", parent.info.run_id, *(r.info.run_id for _, r in stages)]
+    for path in (path for name in OUTPUTS for path in (smoke / name).rglob("*.json*")):
+        assert not any(text in path.read_text() for text in banned), path
+
+
+def test_one_row_holds_the_whole_run(smoke):
+    client, [(parent, stages)] = tracked_runs(smoke)
+    assert [name for name, _ in stages] == STAGES
+    assert {each.info.status for each in [parent, *dict(stages).values()]} == {"FINISHED"}
+    assert parent.data.params["unets.sr.train.steps"] == "120"
+    assert parent.data.params["data.source"] == "openmoji"
+    scores = {k: v for k, v in flatten(metrics_of(smoke)).items() if not isinstance(v, str)}
+    assert scores.items() <= parent.data.metrics.items()
+    assert len(client.get_metric_history(parent.info.run_id, "base.train_loss")) == 12
+    commits = subprocess.check_output(["git", "rev-list", "HEAD"], cwd=smoke, text=True).split()
+    assert parent.data.tags["mlflow.source.git.commit"] == commits[-1]
+    assert parent.data.tags["data.prepared.sha256"] == hash_file(
+        smoke / "data/prepared/manifest.json"
+    )
+
+
+@pytest.mark.parametrize("stage", ["train@base", "train@sr"])
+def test_training_logs_curves_speed_previews_and_checkpoints(smoke, stage):
+    client, [(_, stages)] = tracked_runs(smoke)
+    trained = dict(stages)[stage]
+    losses = client.get_metric_history(trained.info.run_id, "valid_loss")
+    assert [point.step for point in losses] == [30, 60, 90, 120]
+    assert losses[-1].value < losses[0].value
+    assert trained.data.metrics["examples_per_second"] > 0
+    assert len(client.list_artifacts(trained.info.run_id, "previews")) == 2
+    assert len(client.list_artifacts(trained.info.run_id, "checkpoints")) == 4
+
+
+def test_the_logged_model_draws_what_the_python_interface_draws(smoke, monkeypatch):
+    import mlflow
+    import pandas as pd
+
+    client, [(parent, _)] = tracked_runs(smoke)
+    (logged,) = client.search_logged_models([parent.info.experiment_id])
+    assert (logged.name, logged.params["sampling.steps"]) == ("text-to-image", "4")
+    assert [output.model_id for output in parent.outputs.model_outputs] == [logged.model_id]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    model, ours = mlflow.pyfunc.load_model(logged.model_uri), vlrepro.load(smoke / "models")
+    for table, seed in [
+        ({"prompt": ["red heart"]}, 0),
+        ({"prompt": ["red heart"], "seed": [3]}, 3),
+    ]:
+        (encoded,) = model.predict(pd.DataFrame(table))["image"]
+        (expected,) = ours.generate("red heart", seed=seed)
+        assert Image.open(io.BytesIO(base64.b64decode(encoded))).tobytes() == expected.tobytes()
+
+
+def test_guidance_reruns_only_scoring_and_dvcs_tools_work(copy):
+    result = run(copy, "dvc", "exp", "run", "--name", "guided", "-S", "sampling.guidance=5")
+    assert stages_run(result) == ["evaluate", "generate"]
+    difference = json.loads(run(copy, "dvc", "metrics", "diff", "--json").stdout)
+    assert difference["reports/metrics.json"]["dinov2.model.kid"]["diff"] != 0
+    run(copy, "dvc", "plots", "show")
+    page = (copy / "dvc_plots/index.html").read_text()
+    assert all(name in page for name in ("base/train.csv", "sr/valid.csv", "samples.png"))
+    assert json.loads((copy / "models/config.json").read_text())["sampling"]["guidance"] == 5
+    _, [_, (parent, stages)] = tracked_runs(copy)
+    assert (parent.info.run_name, parent.data.params["sampling.guidance"]) == ("guided", "5.0")
+    assert {"prompt_match.model", "sr.valid_loss"} <= parent.data.metrics.keys()
+    assert [name for name, _ in stages] == ["evaluate", "generate"]
+
+
+def changed_stages(folder):
+    return set(json.loads(run(folder, "dvc", "status", "--json").stdout))
+
+
+def test_a_change_reaches_only_the_stages_that_use_it(copy):
+    with (copy / "src/vlrepro/metrics/distribution.py").open("a") as source:
+        source.write("# edited\n")
+    assert changed_stages(copy) == {"evaluate"}
+    set_param(copy, "unets.sr.train.learning_rate", 0.001)
+    assert changed_stages(copy) == {"train@sr", "evaluate"}
+    set_param(copy, "text_encoder.max_tokens", 40)
+    assert changed_stages(copy) == {"encode", "train@sr", "evaluate"}
+
+
+def test_a_misspelt_key_stops_dvc_with_one_message(copy):
+    set_param(copy, "sampling.guidence", 3)
+    result = run(copy, "dvc", "repro", check=False)
+    assert result.returncode != 0
+    assert (
+        result.stderr.count("sampling.guidence is not a known key. Did you mean 'guidance'?") == 1
+    )
+    assert "Traceback" not in result.stderr

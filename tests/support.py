@@ -1,0 +1,193 @@
+"""Builders that several test files share. They need only torch, so that GPU tests run anywhere."""
+
+import io
+import os
+import re
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from vlrepro.engine.settings import TrainSettings
+from vlrepro.text_to_image.settings import (
+    Denoising,
+    DiffusionSettings,
+    LowresSettings,
+    SamplingSettings,
+)
+from vlrepro.text_to_image.shape import UNetShape
+from vlrepro.text_to_image.unet import UNet
+
+ROOT = Path(__file__).resolve().parent.parent
+CPU = torch.device("cpu")
+TEXT_WIDTH = 8
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the reference data {name} is not beside the checkout")
+    return path
+
+
+def train_settings(**changes):
+    plain = TrainSettings(
+        steps=6,
+        epochs=None,
+        batch_size=8,
+        accumulation=1,
+        optimizer="adamw",
+        learning_rate=0.01,
+        weight_decay=0.0,
+        warmup_steps=0,
+        decay="linear",
+        decay_share=0.4,
+        clip_norm=1.0,
+        averaging_power=4,
+        mixed_precision=True,
+        log_every_steps=3,
+        validate_every_steps=1000,
+        validation_examples=None,
+        checkpoint_every_steps=1000,
+        keep_checkpoints=2,
+        log_checkpoints=False,
+        final_weights="last",
+        init_from=None,
+    )
+    return replace(plain, **changes)
+
+
+def shape(**changes):
+    return replace(
+        UNetShape(2, False, (16, 32), (1, 0), (0, 1), ("both",) * 2, 2, 16, True), **changes
+    )
+
+
+def diffusion_settings(**changes):
+    return replace(DiffusionSettings("x", "normal", -1.0, "l2", "capped_v", 0.1), **changes)
+
+
+def design(enlarges=False, **diffusion):
+    if enlarges:
+        lowres = LowresSettings(8, 0.5, None)
+        network = shape(patch_size=1, efficient=True)
+        return Denoising(16, lowres, network, diffusion_settings(**diffusion))
+    return Denoising(8, None, shape(), diffusion_settings(**diffusion))
+
+
+def sampling(**changes):
+    return replace(SamplingSettings("dpmpp", 8, 2.0, None, 0.1), **changes)
+
+
+def new_unet(design, *, scrambled=False):
+    """A new U-Net outputs zero. A scrambled one has no zero weights, so every path shows."""
+    torch.manual_seed(0)
+    unet = UNet(design.network, design.image_size, TEXT_WIDTH, bool(design.lowres))
+    if scrambled:
+        for weight in unet.parameters():
+            weight.data += 0.05 * torch.randn(weight.shape)
+    return unet
+
+
+class Pictures:
+    """In-memory examples. Each picture has a random caption of three tokens."""
+
+    def __init__(self, pixels):
+        self.pixels = torch.as_tensor(np.asarray(pixels), dtype=torch.uint8)
+        generator = torch.Generator().manual_seed(1)
+        self.text = torch.randn(len(pixels), 3, TEXT_WIDTH, generator=generator)
+        self.mask = torch.ones(len(pixels), 3, dtype=torch.bool)
+
+    def __len__(self):
+        return len(self.pixels)
+
+    def batch(self, rows, rng):
+        return {"pixels": self.pixels[rows], "text": self.text[rows], "mask": self.mask[rows]}
+
+
+def flat(colour, height=16, width=None):
+    return np.full((height, width or height, 3), colour, dtype=np.uint8)
+
+
+def image_bytes(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def environment(**changes):
+    """As in an activated environment, with bytecode on, which is how users run."""
+    values = {**os.environ, "PYTHONPATH": str(ROOT / "src"), **changes}
+    values["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{values['PATH']}"
+    values.pop("PYTHONDONTWRITEBYTECODE", None)
+    return values
+
+
+def run(folder, module, *arguments, check=True, **variables):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    result = subprocess.run(
+        command, cwd=folder, env=environment(**variables), capture_output=True, text=True
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def the_error(result):
+    """The one message of a failed command."""
+    assert result.returncode != 0
+    assert "Traceback" not in result.stderr, result.stderr
+    (message,) = [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
+    return message
+
+
+def commit(folder):
+    author = ["-c", "user.name=Test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=no"]
+    subprocess.run(["git", "add", "--all"], cwd=folder, check=True)
+    subprocess.run(["git", *author, "commit", "--quiet", "-m", "Run"], cwd=folder, check=True)
+
+
+def set_param(folder, dotted, value):
+    from ruamel.yaml import YAML
+
+    yaml, path = YAML(), folder / "params.yaml"
+    params = section = yaml.load(path)
+    *parents, key = dotted.split(".")
+    for parent in parents:
+        section = section[parent]
+    section[key] = value
+    yaml.dump(params, path)
+
+
+def stages_run(result):
+    return re.findall(r"Running stage '(.+?)'", result.stdout + result.stderr)
+
+
+def tracked_runs(folder):
+    """The client, and each pipeline run with its stages' runs by name, oldest first."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{folder / 'mlflow.db'}")
+    experiment = client.get_experiment_by_name("text-to-image")
+    runs = client.search_runs([experiment.experiment_id], order_by=["start_time"])
+
+    def children(parent_id):
+        return [run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent_id]
+
+    return client, [
+        (parent, [(run.info.run_name, run) for run in children(parent.info.run_id)])
+        for parent in children(None)
+    ]
+
+
+@contextmanager
+def dead_address():
+    """A loopback port that this process holds and that refuses connections."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{holder.getsockname()[1]}"

@@ -1,0 +1,40 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlrepro.errors import UserError
+from vlrepro.textfiles import read_json_lines, read_lines
+
+LINE = st.text(st.characters(categories=["L", "N", "P", "So"]), min_size=1)
+
+
+@given(
+    st.lists(LINE, min_size=1, max_size=4),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.booleans(),
+)
+def test_lines_read_alike_however_they_were_saved(tmp_path_factory, lines, encoding, end, closed):
+    path = tmp_path_factory.mktemp("text") / "file.txt"
+    path.write_bytes((end.join(lines) + end * closed).encode(encoding))
+    assert list(read_lines(path)) == list(enumerate(lines, start=1))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+def test_files_without_a_mark(tmp_path, encoding):
+    (tmp_path / "file").write_bytes("piñata\r\n\r\n woman’s hat ".encode(encoding))
+    assert list(read_lines(tmp_path / "file")) == [(1, "piñata"), (3, "woman’s hat")]
+
+
+@pytest.mark.parametrize("content", [b"\x89PNG\0\0\0\0\xff", "é ".encode() + b"\xe9"])
+def test_what_is_not_text_is_refused(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        list(read_lines(tmp_path / "file"))
+
+
+@pytest.mark.parametrize("line", ["{'a': 1}", "[1]", '{"a": 1},'])
+def test_a_bad_json_line_is_named(tmp_path, line):
+    (tmp_path / "rows.jsonl").write_text(f"{{}}\n\n{line}\n")
+    with pytest.raises(UserError, match=r"rows\.jsonl, line 3"):
+        list(read_json_lines(tmp_path / "rows.jsonl"))

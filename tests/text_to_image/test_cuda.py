@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from support import Pictures, design, new_unet, sampling, train_settings
+from vlrepro.engine.device import claim_device
+from vlrepro.engine.fit import Job, Observer, fit
+from vlrepro.text_to_image.drawing import Request, draw
+from vlrepro.text_to_image.task import DenoisingTask
+
+pytestmark = pytest.mark.cuda
+PICTURES = Pictures(np.random.default_rng(0).integers(0, 256, (10, 16, 16, 3)))
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    monkeypatch.delenv("VLREPRO_DEVICE", raising=False)
+    yield claim_device()
+    torch.use_deterministic_algorithms(False)
+
+
+def job():
+    enlarging = design(enlarges=True)
+    settings = train_settings(optimizer="muon", accumulation=2, checkpoint_every_steps=2)
+    return Job(new_unet(enlarging), DenoisingTask(enlarging), PICTURES, PICTURES, settings, 0)
+
+
+def test_cuda_is_the_default(cuda):
+    assert cuda.type == "cuda"
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_mixed_precision_is_bfloat16_with_float32_weights(cuda, tmp_path, mixed):
+    work, kinds = job(), []
+    work.model.head.register_forward_hook(lambda _, __, output: kinds.append(output.dtype))
+    work = replace(work, settings=replace(work.settings, mixed_precision=mixed))
+    model = fit(work, tmp_path, cuda).model
+    halved = mixed and torch.cuda.is_bf16_supported(False)
+    assert kinds[0] == (torch.bfloat16 if halved else torch.float32)
+    assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+
+
+def test_resumed_run_matches_uninterrupted_run(cuda, tmp_path):
+    class Crash(Observer):
+        def stepped(self, step, model):
+            if step == 5:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(job(), tmp_path / "paused", cuda, Crash())
+    resumed, straight = (fit(job(), tmp_path / name, cuda).model for name in ("paused", "straight"))
+    torch.testing.assert_close(resumed.state_dict(), straight.state_dict(), rtol=0, atol=0)
+
+
+def test_a_seed_draws_the_same_picture_as_on_the_cpu(cuda):
+    unet, request = (
+        new_unet(design(), scrambled=True),
+        Request(PICTURES.text, PICTURES.mask, range(10)),
+    )
+    on_cpu = draw(unet, design(), request, sampling())
+    assert (draw(unet.to(cuda), design(), request, sampling()).cpu() - on_cpu).abs().mean() < 0.01

@@ -1,0 +1,84 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support import diffusion_settings
+from vlrepro.text_to_image import diffusion
+
+PREDICTIONS = ["epsilon", "v", "x"]
+
+
+def images_and_noise():
+    generator = torch.Generator().manual_seed(0)
+    return torch.randn(2, 1, 3, 4, 4, generator=generator, dtype=torch.float64)
+
+
+@pytest.mark.parametrize(("schedule", "expected"), [("linear", 0.59), ("cosine", 0.32)])
+def test_noise_at_a_fifth_of_the_schedule(schedule, expected):
+    _, sigma = diffusion.alpha_sigma(diffusion.log_snr_at(torch.tensor([0.2]), schedule))
+    assert sigma.item() == pytest.approx(expected, abs=0.006)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "theirs"), [("linear", "linear"), ("cosine", "squaredcos_cap_v2")]
+)
+def test_schedules_agree_with_diffusers(schedule, theirs):
+    from diffusers import DDPMScheduler
+
+    ours = diffusion.log_snr_at(torch.arange(1, 1001) / 1000, schedule).sigmoid()
+    reference = DDPMScheduler(1000, beta_schedule=theirs).alphas_cumprod
+    torch.testing.assert_close(ours, reference, atol=2e-3, rtol=0)
+
+
+def test_the_normal_schedule_draws_log_ratios_from_a_normal():
+    log_snr = diffusion.log_snr_at(torch.linspace(0, 1, 10001)[1:-1], "normal", shift=-2)
+    assert (log_snr.mean(), log_snr.std()) == pytest.approx((-2, 2.6), abs=0.01)
+
+
+@given(st.sampled_from(["cosine", "linear", "normal"]), st.floats(-8, 8), st.integers(1, 2000))
+def test_any_step_count_gives_finite_rising_levels(schedule, shift, steps):
+    ends = diffusion.log_snr_at(torch.tensor([0.0, 1.0]), schedule, shift)
+    settings = diffusion_settings(schedule=schedule, shift=shift)
+    levels = torch.tensor(diffusion.sampling_levels(steps, settings))
+    assert len(levels) == steps
+    assert (levels.diff() > 0).all()
+    assert -15 <= ends[1] <= levels[0] <= levels[-1] <= ends[0] <= 15
+
+
+@given(st.sampled_from(PREDICTIONS), st.floats(-15, 15))
+def test_a_perfect_prediction_recovers_the_image(prediction, level):
+    (images, noise), log_snr = images_and_noise(), torch.tensor([level], dtype=torch.float64)
+    output = diffusion.target(images, noise, log_snr, prediction)
+    noisy = diffusion.add_noise(images, noise, log_snr)
+    torch.testing.assert_close(
+        diffusion.estimate_images(output, noisy, log_snr, prediction), images
+    )
+
+
+@pytest.mark.parametrize("level", [-15.0, -2.0, 1.0, 15.0])
+@pytest.mark.parametrize("weighting", ["min_snr", "capped_v"])
+@pytest.mark.parametrize("prediction", PREDICTIONS)
+def test_weighted_losses_agree_for_one_estimate(prediction, weighting, level):
+    (images, noise), log_snr = images_and_noise(), torch.tensor([level], dtype=torch.float64)
+    alpha, sigma = diffusion.alpha_sigma(log_snr)
+    estimate = images + 0.3
+    implied_noise = (diffusion.add_noise(images, noise, log_snr) - alpha * estimate) / sigma
+    output = diffusion.target(estimate, implied_noise, log_snr, prediction)
+    wanted = diffusion.target(images, noise, log_snr, prediction)
+    settings = diffusion_settings(prediction=prediction, weighting=weighting)
+    weight = min(math.exp(level), 5) if weighting == "min_snr" else min(math.exp(level) + 1, 25)
+    loss = diffusion.losses(output, wanted, log_snr, settings).item()
+    assert loss == pytest.approx(0.09 * weight, rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"), [("l2", [0.0025, 4]), ("l1", [0.05, 2]), ("huber", [0.00625, 1.9])]
+)
+def test_known_losses(loss, expected):
+    errors = torch.tensor([0.05, -2]).view(2, 1, 1, 1)
+    settings = diffusion_settings(loss=loss, weighting="none")
+    losses = diffusion.losses(errors, 0 * errors, torch.zeros(2), settings)
+    assert losses.tolist() == pytest.approx(expected)

@@ -1,0 +1,82 @@
+"""Small U-Nets, trained by the real engine, draw what they are asked for."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from support import CPU, Pictures, design, flat, new_unet, sampling, train_settings
+from vlrepro.data.resize import resize, to_pixels, to_unit
+from vlrepro.engine.fit import Job, fit
+from vlrepro.text_to_image.drawing import Request, draw
+from vlrepro.text_to_image.task import DenoisingTask
+
+RED, BLUE = (220, 30, 30), (30, 30, 220)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def trained(design, pictures, folder, device=CPU, steps=250):
+    settings = train_settings(steps=steps, batch_size=16, optimizer="muon", warmup_steps=10)
+    job = Job(new_unet(design), DenoisingTask(design), pictures, pictures, settings, seed=0)
+    return fit(job, folder, device).model
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("prediction", "schedule", "loss", "weighting"),
+    [
+        ("x", "normal", "huber", "capped_v"),
+        ("v", "cosine", "l1", "none"),
+        ("epsilon", "linear", "l2", "none"),
+    ],
+)
+def test_a_model_of_red_and_blue_draws_the_colour_asked_for(
+    tmp_path, device, prediction, schedule, loss, weighting
+):
+    base = design(prediction=prediction, schedule=schedule, loss=loss, weighting=weighting)
+    if prediction == "epsilon":  # a narrow network cannot carry a whole patch's noise through
+        base = replace(base, network=replace(base.network, patch_size=1))
+    pictures = Pictures([flat(RED, 8), flat(BLUE, 8)])
+    unet = trained(base, pictures, tmp_path, torch.device(device))
+    rows = [0, 1] * 4
+    request = Request(pictures.text[rows], pictures.mask[rows], range(8))
+    for sampler in ("ancestral", "ddim", "dpmpp"):
+        drawn = to_pixels(draw(unet, base, request, sampling(sampler=sampler, steps=20)))
+        errors = np.abs(drawn.astype(int) - pictures.pixels[rows].numpy()).mean((1, 2, 3))
+        assert errors.max() < 30, sampler  # the other colour is 127 away
+
+
+@pytest.fixture(scope="module")
+def enlarge(tmp_path_factory):
+    """Trained on smooth random pictures whose captions say nothing, so it must use its input."""
+    generator = torch.Generator().manual_seed(0)
+    tints = 2 * torch.rand(400, 3, 1, 1, generator=generator) - 1
+    contrast = torch.rand(400, 1, 1, 1, generator=generator)
+    coarse = tints + contrast * torch.randn(400, 3, 4, 4, generator=generator)
+    pictures = Pictures(to_pixels(resize(coarse, 16)))
+    pictures.text.zero_()
+    enlarging = design(enlarges=True, shift=0.0)
+    unet = trained(enlarging, pictures, tmp_path_factory.mktemp("sr"), steps=300)
+
+    def enlarge(small, level):
+        request = Request(
+            pictures.text[: len(small)], pictures.mask[: len(small)], range(len(small))
+        )
+        return draw(
+            unet, enlarging, request, sampling(lowres_noise=level, guidance=1.0), small=small
+        )
+
+    return enlarge
+
+
+def test_super_resolution_keeps_flat_colours(enlarge):
+    small = to_unit(torch.tensor(np.stack([flat(grey, 8) for grey in (30, 128, 225)])))
+    assert (enlarge(small, 0.1).mean((2, 3)) - small.mean((2, 3))).abs().max() < 0.08
+
+
+@pytest.mark.parametrize("level", [0.0, 0.1, 0.3])
+def test_super_resolution_follows_its_input(enlarge, level):
+    small = resize(torch.rand(8, 3, 4, 4, generator=torch.Generator().manual_seed(9)) * 2 - 1, 8)
+    shrunk = resize(enlarge(small, level), 8)
+    assert (shrunk - small).abs().mean() < (shrunk - small.roll(1, 0)).abs().mean() / 2

@@ -1,0 +1,138 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from support import TEXT_WIDTH, Pictures, design, flat, new_unet, sampling, shape
+from vlrepro.data.resize import to_unit
+from vlrepro.engine.randomness import Randomness
+from vlrepro.text_to_image.drawing import Request, draw
+from vlrepro.text_to_image.settings import LowresSettings
+from vlrepro.text_to_image.task import DenoisingTask
+
+
+@pytest.fixture
+def inputs():
+    torch.manual_seed(0)
+    mask = torch.tensor([[True, True, True], [True, False, False]])
+    return torch.randn(2, 3, 8, 8), torch.tensor([-1.0, 2.0]), torch.randn(2, 3, TEXT_WIDTH), mask
+
+
+@pytest.mark.parametrize("attention", ["self", "cross", "both"])
+@pytest.mark.parametrize("efficient", [False, True])
+def test_padding_changes_nothing_and_every_weight_is_used(inputs, attention, efficient):
+    network = shape(
+        attention=(attention,) * 2, attention_blocks=(1, 1), efficient=efficient, patch_size=1
+    )
+    unet = new_unet(replace(design(), network=network), scrambled=True)
+    noisy, log_snr, text, mask = inputs
+    output = unet(*inputs)
+    garbage = F.pad(text.masked_fill(~mask[..., None], 9), (0, 0, 0, 5), value=-7)
+    torch.testing.assert_close(unet(noisy, log_snr, garbage, F.pad(mask, (0, 5))), output)
+    output.square().sum().backward()
+    assert [name for name, weight in unet.named_parameters() if not weight.grad.any()] == []
+
+
+def test_a_dropped_caption_is_the_empty_caption_that_guidance_uses(inputs):
+    unet, (noisy, log_snr, text, mask) = new_unet(design(), scrambled=True), inputs
+    empty = unet(noisy, log_snr, text[:, :0], mask[:, :0])
+    torch.testing.assert_close(unet(noisy, log_snr, text, mask & False), empty)
+    assert not torch.allclose(unet(*inputs), empty, atol=1e-3)
+
+
+def test_the_caption_enters_both_pooled_and_by_attention(inputs):
+    noisy, log_snr, text, mask = inputs
+
+    def hears_caption(unet):
+        return not torch.allclose(unet(*inputs), unet(noisy, log_snr, -text, mask), atol=1e-4)
+
+    pooled_only = new_unet(
+        replace(design(), network=shape(attention=("self",) * 2)), scrambled=True
+    )
+    attended_only = new_unet(design(), scrambled=True)
+    attended_only.condition.pool[-1].weight.data.zero_()
+    assert hears_caption(pooled_only)
+    assert hears_caption(attended_only)
+
+
+@pytest.mark.parametrize("sampler", ["ancestral", "ddim", "dpmpp"])
+def test_an_image_depends_on_its_prompt_and_seed_not_on_its_batch(inputs, sampler):
+    enlarging, (small, _, text, mask) = design(enlarges=True), inputs
+    unet, settings = (
+        new_unet(enlarging, scrambled=True),
+        sampling(sampler=sampler, threshold_percentile=90),
+    )
+    together = draw(unet, enlarging, Request(text, mask, [5, 6]), settings, small=small)
+
+    def alone(seed):
+        request = Request(text[1:, :1], mask[1:, :1], [seed])
+        return draw(unet, enlarging, request, settings, small=small[1:])[0]
+
+    torch.testing.assert_close(alone(6), together[1], atol=1e-4, rtol=0)
+    assert (alone(7) - together[1]).abs().mean() > 0.01
+
+
+class Spy(nn.Module):
+    """Predicts 0.1 with a caption and 0.02 without, and remembers its inputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.unused, self.calls = nn.Parameter(torch.zeros(1)), []
+
+    def forward(self, noisy, log_snr, text, mask, *lowres):
+        self.calls.append((noisy, log_snr, mask, *lowres))
+        return torch.where(mask.any(1), 0.1, 0.02).view(-1, 1, 1, 1).expand_as(noisy)
+
+
+@pytest.mark.parametrize(("guidance", "value", "passes"), [(1.0, 0.1, 4), ((9.0, 3.0), 0.26, 8)])
+def test_guidance_extrapolates_and_is_skipped_at_one(inputs, guidance, value, passes):
+    spy, request = Spy(), Request(*inputs[2:], [0, 1])
+    images = draw(spy, design(), request, sampling(guidance=guidance, steps=4), index=1)
+    torch.testing.assert_close(images, torch.full_like(images, value))
+    assert len(spy.calls) == passes
+
+
+def training_call(design, pixels):
+    spy, rng, rows = Spy(), Randomness.of(range(len(pixels))), np.arange(len(pixels))
+    DenoisingTask(design).loss(spy, Pictures(pixels).batch(rows, rng), rng)
+    return spy.calls[0]
+
+
+def test_each_example_gets_its_own_time_level_and_caption_drop():
+    _, log_snr, mask, _, lowres_log_snr = training_call(design(enlarges=True), [flat(9)] * 1000)
+    assert (~mask.any(1)).float().mean() == pytest.approx(0.1, abs=0.03)
+    assert torch.equal(mask.any(1), mask.all(1))
+    assert min(len(log_snr.unique()), len(lowres_log_snr.unique())) > 990
+
+
+def test_training_and_sampling_build_the_same_condition():
+    enlarging, grey = design(enlarges=True), Pictures([flat(64)])
+    *_, trained_on, trained_level = training_call(enlarging, [flat(64)])
+    level = 0.5 * Randomness.of([0]).uniform("level").item()
+    spy, settings = Spy(), sampling(lowres_noise=level, steps=2, guidance=1.0)
+    small = to_unit(torch.tensor(flat(64, 8)))[None]
+    draw(spy, enlarging, Request(grey.text, grey.mask, [0]), settings, small=small)
+    (*_, first, sampled_level), (*_, second, _) = spy.calls
+    assert torch.equal(first, second)  # its noise is drawn once for all steps
+    torch.testing.assert_close(sampled_level, trained_level)
+    alpha, sigma = trained_level.sigmoid().sqrt().item(), (-trained_level).sigmoid().sqrt().item()
+    for condition in (trained_on, first):
+        assert condition.mean() == pytest.approx(alpha * (64 / 127.5 - 1), abs=0.12 * sigma)
+        assert condition.std() == pytest.approx(sigma, rel=0.1)
+
+
+def test_crops_show_the_same_window_of_image_and_condition():
+    cropping = replace(
+        design(enlarges=True, shift=8.0),
+        lowres=LowresSettings(8, 0.0, crop_size=4),
+        network=shape(patch_size=1, positions=False),
+    )
+    ramp = (np.add.outer(np.arange(16), np.arange(16)) * 8)[..., None].repeat(3, -1)
+    noisy, log_snr, _, condition, _ = training_call(cropping, [ramp] * 50)
+    assert noisy.shape == condition.shape == (50, 3, 4, 4)
+    means, clean = condition.mean((1, 2, 3)), log_snr > 6
+    assert means.std() > 0.2
+    torch.testing.assert_close(noisy.mean((1, 2, 3))[clean], means[clean], atol=0.03, rtol=0)
