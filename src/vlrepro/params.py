@@ -48,6 +48,8 @@ def validate(kind: type[T], values: Any, origin: str, *, lines: bool = True) -> 
 
 
 def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # from NumPy
+        value = value.tolist()
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

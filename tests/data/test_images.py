@@ -82,9 +82,10 @@ def test_scaling_is_fixed_and_loses_nothing():
     assert (to_pixels(to_unit(pixels)) == pixels.numpy()).all()
 
 
+@pytest.mark.parametrize("scale", [1, 9])
 @pytest.mark.parametrize(("fit", "side"), [("crop", 16), ("pad", 8)])
-def test_a_square_stays_square(fit, side):
+def test_a_square_stays_square(fit, side, scale):
     wide = flat(255, 64, 128)
     wide[16:48, 48:80] = 0
-    dark = to_square(wide, 32, fit)[..., 0] < 128
+    dark = to_square(wide.repeat(scale, 0).repeat(scale, 1), 32, fit)[..., 0] < 128
     assert dark.any(0).sum() == dark.any(1).sum() == side

@@ -101,14 +101,23 @@ def test_every_dropped_row_is_listed_with_its_reason(tmp_path):
     add(source / "__MACOSX" / "._good.png", 4, "litter")
     add(source / "page.png", 5, "a web page")
     (source / "page.png").write_text("<html>")
-    (source / "metadata.jsonl").write_text('\n{"file_name": "gone.png", "caption": "gone"}')
+    (source / "phone.HEIC").write_text("ftypheic")
+    Image.new("F", (4, 4), 0.5).save(source / "depth.tif")
+    for name in ("phone", "depth"):
+        (source / f"{name}.txt").write_text(name)
+    rows = [("good.bmp", "cut \ud83d"), ("gone.png", "gone")]
+    table = json_lines({"file_name": name, "caption": caption} for name, caption in rows)
+    (source / "metadata.jsonl").write_text(table)
     assert prepared(source) == {"one": ("train", 1), "two": ("train", 1)}
     lines = (tmp_path / "s-data/raw/rejected.jsonl").read_text().splitlines()
     assert {row["place"]: row["reason"] for row in map(json.loads, lines)} == {
         "metadata.jsonl, line 2": "missing image",
         "bare.png": "no caption",
         "blank.png": "no caption",
-        "page.png": "not an image",
+        "page.png": "not an image in a supported format",
+        "phone.HEIC": "not an image in a supported format",
+        "depth.tif": "floating-point pixels of unknown range",
+        "metadata.jsonl, line 1": "caption with half a character",
     }
 
 

@@ -3,6 +3,7 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from sentencepiece import SentencePieceTrainer
 
 from support import CPU
 from vlrepro.data.hub import find_pretrained
@@ -27,7 +28,25 @@ def test_an_over_long_prompt_is_refused_with_its_place(tiny_t5):
     with pytest.raises(
         UserError, match=r"line 2: .* has 13 tokens, and the model reads at most 12"
     ):
-        encoder_in(tiny_t5).require_fit(["a" * 10, "a" * 11], ["line 1", "line 2"])
+        encoder_in(tiny_t5).check_prompts([("a" * 10, "line 1"), ("a" * 11, "line 2")])
+
+
+def test_text_that_the_encoder_cannot_read_is_reported(tiny_t5, capsys):
+    encoder = encoder_in(tiny_t5)
+    losses = encoder.count_losses(["cat", "猫", "犬 dog", "a" * 11])
+    assert losses == {"too_long": 1, "unknown_characters": 2}
+    encoder.check_prompts([("cat", "line 1"), ("猫", "line 2")])
+    assert capsys.readouterr().err.startswith("Warning: line 2: the text encoder cannot read")
+
+
+def test_a_t5_with_only_a_sentencepiece_model_loads(tiny_t5, tmp_path):
+    folder = shutil.copytree(tiny_t5, tmp_path / "t5", ignore=shutil.ignore_patterns("tokenizer*"))
+    with (folder / "spiece.model").open("wb") as file:
+        ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(["a cat"]), model_writer=file, vocab_size=7, **ids
+        )
+    assert encoder_in(folder).encode(["cat"])[1].sum() == 5
 
 
 def test_a_saved_encoder_stands_alone(tiny_t5, tmp_path):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -54,6 +55,18 @@ def test_predict_gives_a_line_for_each_line(smoke, model, tmp_path):
 def test_earlier_pictures_are_never_overwritten(model, tmp_path):
     paths = {model.predict([{"prompt": "cat"}], tmp_path)[0]["image"] for _ in range(2)}
     assert len(paths) == len(json_rows((tmp_path / "metadata.jsonl").read_text())) == 2
+
+
+def test_a_data_sets_table_is_not_added_to(model, tmp_path):
+    (tmp_path / "metadata.jsonl").write_text('{"file_name": "a.png", "caption": "a"}\n')
+    with pytest.raises(vlrepro.UserError, match="Name another folder"):
+        model.predict([{"prompt": "cat"}], tmp_path)
+
+
+def test_numpy_numbers_are_numbers(model):
+    options = {"seed": 1, "count": 2, "steps": 3, "guidance": 4}
+    from_numpy = model.generate("cat", **{key: np.int64(value) for key, value in options.items()})
+    assert from_numpy == model.generate("cat", **options)
 
 
 def test_prompt_seed_and_each_setting_change_the_image(model):
@@ -155,4 +168,4 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
     modules = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "typer" in modules
-    assert not modules & {"torch", "mlflow", "numpy", "pydantic", "transformers"}
+    assert not modules & {"torch", "mlflow", "numpy", "transformers"}

@@ -89,6 +89,19 @@ def test_training_starts_from_another_models_weights(project, copy):
     )
 
 
+def test_pictures_put_in_a_stages_folder_are_not_deleted(project, copy):
+    mine = shutil.copytree(project.parent / "pictures", copy / "data/raw/mine")
+    set_param(copy, "data.source", "data/raw/mine")
+    assert "Move your files" in the_error(run(copy, "dvc", "repro", check=False))
+    assert len(list(mine.iterdir())) == 16
+
+
+def test_a_missing_feature_model_is_reported_before_training(copy):
+    set_param(copy, "evaluate.dinov2", "./gone")
+    result = run(copy, "vlrepro.text_to_image.stages.encode", check=False)
+    assert "evaluate.dinov2 is ./gone, but that folder does not exist" in the_error(result)
+
+
 def test_divergence_fails_the_stage_and_its_run(copy):
     shutil.rmtree(copy / "models/unets/base")
     set_param(copy, "unets.base.train.learning_rate", 1e30)

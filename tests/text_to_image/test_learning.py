@@ -13,32 +13,33 @@ from vlrepro.text_to_image.drawing import Request, draw
 from vlrepro.text_to_image.task import DenoisingTask
 
 RED, BLUE = (220, 30, 30), (30, 30, 220)
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+NO_MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda), pytest.param("mps", marks=NO_MPS)]
 
 
-def trained(design, pictures, folder, device=CPU, steps=250):
-    settings = train_settings(steps=steps, batch_size=16, optimizer="muon", warmup_steps=10)
+def trained(design, pictures, folder, device=CPU, steps=250, optimizer="muon"):
+    settings = train_settings(steps=steps, batch_size=16, optimizer=optimizer, warmup_steps=10)
     job = Job(new_unet(design), DenoisingTask(design), pictures, pictures, settings, seed=0)
     return fit(job, folder, device).model
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    ("prediction", "schedule", "loss", "weighting"),
+    ("prediction", "schedule", "loss", "weighting", "optimizer"),
     [
-        ("x", "normal", "huber", "capped_v"),
-        ("v", "cosine", "l1", "none"),
-        ("epsilon", "linear", "l2", "none"),
+        ("x", "normal", "huber", "capped_v", "adamw"),
+        ("v", "cosine", "l1", "none", "adafactor"),
+        ("epsilon", "linear", "l2", "capped_v", "muon"),
     ],
 )
 def test_a_model_of_red_and_blue_draws_the_colour_asked_for(
-    tmp_path, device, prediction, schedule, loss, weighting
+    tmp_path, device, prediction, schedule, loss, weighting, optimizer
 ):
     base = design(prediction=prediction, schedule=schedule, loss=loss, weighting=weighting)
     if prediction == "epsilon":  # a narrow network cannot carry a whole patch's noise through
         base = replace(base, network=replace(base.network, patch_size=1))
     pictures = Pictures([flat(RED, 8), flat(BLUE, 8)])
-    unet = trained(base, pictures, tmp_path, torch.device(device))
+    unet = trained(base, pictures, tmp_path, torch.device(device), optimizer=optimizer)
     rows = [0, 1] * 4
     request = Request(pictures.text[rows], pictures.mask[rows], range(8))
     for sampler in ("ancestral", "ddim", "dpmpp"):

@@ -1,5 +1,6 @@
 """A local folder of images, captioned by `.txt` files beside them or by `metadata.jsonl`."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +10,8 @@ from vlrepro.data.source import Rejected, SourceRow
 from vlrepro.errors import UserError
 from vlrepro.textfiles import read_json_lines, read_lines
 
-_IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+# With some that cannot be decoded, so that they are reported and not passed over.
+_IMAGE_NAME = re.compile(r".*\.(avif|bmp|gif|hei[cf]|jfif|jp2|jpe?g|jxl|png|svg|tiff?|webp)", re.I)
 _SPLIT_FOLDERS = {"train": "train", "test": "test"} | dict.fromkeys(
     ["valid", "validation", "val", "dev"], "valid"
 )
@@ -27,7 +29,7 @@ def folder_rows(root: Path) -> list[SourceRow]:
             place = f"{table.relative_to(root).as_posix()}, line {number}"
             rows.append(SourceRow(place, captions, partial(_read, image), _split(image, root)))
     for image in files.values():
-        if image.suffix.lower() in _IMAGE_SUFFIXES and image not in listed:
+        if _IMAGE_NAME.fullmatch(image.name) and image not in listed:
             beside = (_key(image.with_suffix(suffix)) for suffix in (".txt", ".TXT"))
             text = next((files[key] for key in beside if key in files), None)
             captions = tuple(line for _, line in read_lines(text)) if text else ()

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from vlrepro.data.source import Rejected
 
-_FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"]
+_FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]
 
 
 def decode(content: bytes) -> np.ndarray:
@@ -20,9 +20,11 @@ def decode(content: bytes) -> np.ndarray:
     except Image.DecompressionBombError:
         raise Rejected("too many pixels") from None
     except Image.UnidentifiedImageError:
-        raise Rejected("not an image") from None
+        raise Rejected("not an image in a supported format") from None
     except (OSError, SyntaxError, ValueError):
         raise Rejected("damaged image") from None
+    if image.mode == "F":
+        raise Rejected("floating-point pixels of unknown range")
     if image.mode.startswith("I"):
         image = _from_16_bits(image)
     if image.has_transparency_data:

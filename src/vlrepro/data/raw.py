@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,9 @@ from vlrepro.files import json_lines, seal, write_text
 from vlrepro.progress import in_batches
 
 _SHARD_BYTES = 64 * 2**20
+_OWN_FILE = re.compile(
+    r"(images-\d+|index)\.parquet|manifest\.json|rejected\.jsonl|\..*\.partial|\.DS_Store"
+)
 _INDEX = pa.schema(
     [("image_id", pa.string()), ("split", pa.string()), ("captions", pa.list_(pa.string()))]
 )
@@ -32,6 +36,8 @@ def _fetch(row: SourceRow) -> tuple[str, bytes] | Rejected:
     try:
         if not row.captions:
             raise Rejected("no caption")
+        if re.search("[\ud800-\udfff]", "".join(row.captions)):
+            raise Rejected("caption with half a character")
         content = row.read()
         pixels = decode(content)
     except Rejected as reason:
@@ -64,9 +70,23 @@ def _write_images(folder: Path, images: Iterator[bytes]) -> None:
         pq.write_table(table, folder / f"images-{shard:05d}.parquet", compression="none")
 
 
+def _clear(folder: Path) -> None:
+    """Remove what this stage wrote before, and refuse to touch anything else."""
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = sorted(folder.iterdir())
+    for entry in entries:
+        if not _OWN_FILE.fullmatch(entry.name):
+            raise UserError(
+                f"{entry} lies in {folder}, which the download stage writes. Move your files to "
+                "another folder, such as data/pictures, and name that in data.source."
+            )
+    for entry in entries:
+        entry.unlink()
+
+
 def write_raw(folder: Path, rows: Sequence[SourceRow], credit: str | None) -> dict[str, Any]:
     """Returns the counts of images, captions and rejections by reason."""
-    folder.mkdir(parents=True, exist_ok=True)
+    _clear(folder)
     entries: dict[str, _Entry] = {}
     rejected: list[dict[str, str]] = []
     _write_images(folder, _distinct_images(rows, entries, rejected))

@@ -4,8 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+from PIL import Image
 from resize_right import resize as resize_right
 from torch import Tensor
+
+_MOST_SHRINKING = 4
 
 
 @lru_cache(maxsize=64)
@@ -51,6 +54,10 @@ def to_square(pixels: np.ndarray, side: int, fit: str) -> np.ndarray:
     longest = max(pixels.shape[:2])
     height, width = (max(1, round(side * length / longest)) for length in pixels.shape[:2])
     top, left = (side - height) // 2, (side - width) // 2
+    if longest > _MOST_SHRINKING * side:
+        # Averaging areas first keeps a 50-megapixel photograph from taking gigabytes.
+        size = _MOST_SHRINKING * width, _MOST_SHRINKING * height
+        pixels = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))
     square = np.full((side, side, 3), 255, dtype=np.uint8)
     resized = resize(to_unit(torch.tensor(pixels)), height, width)
     square[top : top + height, left : left + width] = to_pixels(resized)

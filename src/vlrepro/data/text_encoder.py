@@ -1,7 +1,8 @@
 """A frozen T5. Captions and prompts are tokenised and encoded here and nowhere else."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModelForTextEncoding, AutoTokenizer
 
 from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, loading
-from vlrepro.errors import UserError
+from vlrepro.errors import UserError, say
 from vlrepro.files import read_manifest, write_manifest
 
 _KEY = "text_encoder.model"
@@ -52,20 +53,29 @@ class TextEncoder:
         config = {"source": self.source.pinned, "copied": copied, "max_tokens": self.max_tokens}
         write_manifest(folder / "config.json", config)
 
-    def count_tokens(self, texts: Sequence[str]) -> list[int]:
-        if not texts:
-            return []
-        return [len(ids) for ids in self.tokenizer(_clean(texts), verbose=False).input_ids]
+    def _token_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.tokenizer(_clean(texts), verbose=False).input_ids if texts else []
 
-    def require_fit(self, prompts: Sequence[str], places: Sequence[str]) -> None:
-        """Cutting a prompt short would silently draw something else."""
-        for prompt, place, count in zip(prompts, places, self.count_tokens(prompts), strict=True):
-            if count > self.max_tokens:
+    def count_losses(self, captions: Sequence[str]) -> Counter[str]:
+        """How many captions the encoder does not read in full, by cause."""
+        ids = self._token_ids(captions)
+        return Counter(
+            too_long=sum(len(tokens) > self.max_tokens for tokens in ids),
+            unknown_characters=sum(self.tokenizer.unk_token_id in tokens for tokens in ids),
+        )
+
+    def check_prompts(self, prompts: Iterable[tuple[str, str]]) -> None:
+        """`prompts` come with their places. Cutting one short would draw something else."""
+        for prompt, place in dict.fromkeys(prompts):
+            (tokens,) = self._token_ids([prompt])
+            if len(tokens) > self.max_tokens:
                 raise UserError(
-                    f"{place}: the prompt {prompt[:40] + '...'!r} has {count} tokens, and the "
-                    f"model reads at most {self.max_tokens}. Shorten it, or train with a higher "
-                    "text_encoder.max_tokens."
+                    f"{place}: the prompt {prompt[:40] + '...'!r} has {len(tokens)} tokens, and "
+                    f"the model reads at most {self.max_tokens}. Shorten it, or train with a "
+                    "higher text_encoder.max_tokens."
                 )
+            if self.tokenizer.unk_token_id in tokens:
+                say(f"Warning: {place}: the text encoder cannot read all characters of {prompt!r}.")
 
     @torch.no_grad()
     def encode(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:

@@ -40,7 +40,8 @@ class Optimizers:
         else:
             groups.append({"params": matrices, "weight_decay": decay})
         self._parts.append(
-            torch.optim.Adafactor(groups, rate)
+            # Its default scales steps by the size of the weights, and some layers start at zero.
+            torch.optim.Adafactor(groups, rate, eps=(None, 1.0))
             if settings.optimizer == "adafactor"
             else torch.optim.AdamW(groups, rate, betas=(0.9, 0.99), fused=True)
         )

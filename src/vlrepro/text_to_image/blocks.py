@@ -43,7 +43,9 @@ def normalise(features: Tensor) -> Tensor:
 
 def sinusoids(values: Tensor, count: int) -> Tensor:
     """Features (B, count) of log signal-to-noise ratios (B,), which lie within ±15."""
-    frequencies = torch.logspace(math.log10(0.05), math.log10(4), count // 2, device=values.device)
+    frequencies = torch.linspace(
+        math.log(0.05), math.log(4), count // 2, device=values.device
+    ).exp()
     angles = values[:, None] * frequencies
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 

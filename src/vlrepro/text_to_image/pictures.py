@@ -6,7 +6,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from vlrepro.errors import UserError
 from vlrepro.files import json_lines
+from vlrepro.textfiles import read_json_lines
 
 
 class PictureFolder:
@@ -14,7 +16,13 @@ class PictureFolder:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder = folder
+        self.folder, self._table = folder, folder / "metadata.jsonl"
+        if self._table.exists() and any(
+            "seed" not in row for _, row in read_json_lines(self._table)
+        ):
+            raise UserError(
+                f"{self._table} lists something other than samples. Name another folder."
+            )
         numbers = (re.match(r"\d+", path.name) for path in folder.glob("*.png"))
         self._next = max((int(number[0]) + 1 for number in numbers if number), default=0)
 
@@ -25,6 +33,6 @@ class PictureFolder:
         self._next += 1
         with path.open("xb") as file:
             image.save(file, "PNG")
-        with (self.folder / "metadata.jsonl").open("a", encoding="utf-8") as table:
+        with self._table.open("a", encoding="utf-8") as table:
             table.write(json_lines([{"file_name": path.name, "prompt": prompt, "seed": seed}]))
         return path

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from numbers import Real
+from difflib import get_close_matches
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from vlrepro.data.resize import to_pixels
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import choose_device
 from vlrepro.engine.weights import read_config
-from vlrepro.errors import UserError
+from vlrepro.errors import UserError, say
 from vlrepro.params import validate
 from vlrepro.schema import SettingError
 from vlrepro.text_to_image.cascade import Cascade
@@ -38,7 +39,6 @@ def order(prompt: object, seed: Any, place: str) -> Order:
         prompt.encode()
     except UnicodeEncodeError:
         raise UserError(f"{place}: the prompt is not valid Unicode. Give it as UTF-8.") from None
-    # A table with some empty seeds turns the others into floats.
     whole = isinstance(seed, Real) and not isinstance(seed, bool) and seed % 1 == 0
     if not (whole and 0 <= seed < 2**63):
         raise UserError(f"{place}: the seed is {seed!r}. Use a whole number from 0 to 2^63 - 1.")
@@ -62,7 +62,7 @@ class Painter:
             sampling.require_fit(self.cascade.designs)
         except SettingError as error:
             raise UserError(f"sampling: {error}") from None
-        self.encoder.require_fit([one.prompt for one in orders], [one.place for one in orders])
+        self.encoder.check_prompts((one.prompt, one.place) for one in orders)
         return (self._paint_one(one, sampling) for one in orders)
 
     def _paint_one(self, one: Order, sampling: SamplingSettings) -> list[Image.Image]:
@@ -122,7 +122,7 @@ class Predictor:
 
 def repeated_orders(prompts: Iterable[tuple[str, str]], seed: int, count: int) -> list[Order]:
     """`prompts` come with their places."""
-    if not isinstance(count, int) or count < 1:
+    if not isinstance(count, Integral) or count < 1:
         raise UserError(f"The count is {count!r}. Ask for at least 1 image of each prompt.")
     firsts = [order(prompt, seed, place) for prompt, place in prompts]
     return [order(one.prompt, one.seed + n, one.place) for one in firsts for n in range(count)]
@@ -131,4 +131,6 @@ def repeated_orders(prompts: Iterable[tuple[str, str]], seed: int, count: int) -
 def _order_of_row(row: Mapping[str, Any], place: str) -> Order:
     if not isinstance(row, Mapping):
         raise UserError(f'{place}: a row must be a mapping, such as {{"prompt": "red apple"}}.')
+    if "seed" not in row and (near := get_close_matches("seed", map(str, row), cutoff=0.7)):
+        say(f'Warning: {place}: "{near[0]}" is ignored. Did you mean "seed"?')
     return order(row.get("prompt"), 0 if row.get("seed") is None else row["seed"], place)

@@ -19,7 +19,7 @@ from vlrepro.tracking.runs import StageRun, tolerant
 
 _NEEDED_TO_PREDICT = (
     *("torch", "einops", "safetensors", "transformers", "numpy", "pillow", "resize-right"),
-    *("mlflow", "pandas", "pydantic", "ruamel.yaml"),
+    *("mlflow", "pandas", "pydantic", "ruamel.yaml", "sentencepiece"),
 )
 
 

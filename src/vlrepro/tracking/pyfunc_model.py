@@ -26,11 +26,7 @@ class LoggedModel(PythonModel):
         self.predictor = vlrepro.load(context.artifacts["model"])
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        rows = [
-            {name: value for name, value in row.items() if pd.isna(value) is not True}
-            for row in model_input.to_dict("records")
-        ]
-        results = self.predictor.predict(rows)
+        results = self.predictor.predict(model_input.to_dict("records"))
         return pd.DataFrame(results, index=model_input.index).map(_for_json)
 
 

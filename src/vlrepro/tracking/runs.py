@@ -20,6 +20,7 @@ from vlrepro.tracking.store import open_store, store_lock
 
 P = ParamSpec("P")
 _SECONDS_BETWEEN_FLUSHES = 5
+_STAGES = ("download", "preprocess", "encode", "train", "evaluate", "generate")
 _DATA_FOLDERS = ("raw", "prepared", "encoded")
 
 
@@ -87,13 +88,14 @@ class StageRun:
         return next(iter(self.client.search_runs([self.experiment_id], query, max_results=1)), None)
 
     def _find_or_create_parent(self) -> str:
-        """Stages share a parent while params and code are equal and no stage comes twice."""
+        """Stages share a parent while params and code are equal and they come in order."""
         identity = {"vlrepro.pipeline": hash_value([self._params, hash_package()])[:16]}
         if parent := self._newest(identity):
-            parent_id = parent.info.run_id
-            same = self._newest({"mlflow.parentRunId": parent_id, "vlrepro.stage": self.stage})
-            if same is None or same.info.status != "FINISHED":
-                return parent_id
+            query = f"tags.`mlflow.parentRunId` = '{parent.info.run_id}' AND status = 'FINISHED'"
+            siblings = self.client.search_runs([self.experiment_id], query)
+            finished = [run.data.tags["vlrepro.stage"] for run in siblings]
+            if all(done != self.stage and _rank(done) <= _rank(self.stage) for done in finished):
+                return parent.info.run_id
         return self._create(self._tags.get("dvc.experiment"), identity, self._params)
 
     def _create(self, name: str | None, tags: dict[str, str], params: Mapping[str, Any]) -> str:
@@ -148,11 +150,11 @@ class StageRun:
                 self.client.log_artifact(self.parent_id, str(file))
 
     @tolerant
-    def finish(self, status: str, data_folders: int) -> None:
+    def finish(self, status: str) -> None:
         self._flush()
-        manifests = {
-            name: Path("data", name, "manifest.json") for name in _DATA_FOLDERS[:data_folders]
-        }
+        # The folders of later stages may be left over from another run.
+        folders = _DATA_FOLDERS[: _rank(self.stage) + 1]
+        manifests = {name: Path("data", name, "manifest.json") for name in folders}
         hashes = [
             RunTag(f"data.{name}.sha256", hash_file(manifest))
             for name, manifest in manifests.items()
@@ -161,6 +163,10 @@ class StageRun:
         for run_id in (self.run_id, self.parent_id):
             self.client.log_batch(run_id, tags=hashes)
             self.client.set_terminated(run_id, status)
+
+
+def _rank(stage: str) -> int:
+    return _STAGES.index(stage.partition("@")[0])
 
 
 def _as_text(params: Mapping[str, Any]) -> dict[str, str]:
@@ -203,5 +209,4 @@ def track(
         status = "FAILED"
         raise
     finally:
-        # The folders of later stages may be left over from another run.
-        run.finish(status, {"download": 1, "preprocess": 2}.get(stage, len(_DATA_FOLDERS)))
+        run.finish(status)

@@ -1,12 +1,15 @@
 """Runs the frozen T5 over every caption, once, and puts it in the model folder."""
 
+from collections import Counter
+from pathlib import Path
+
 from vlrepro.data.encoded import write_encoded
 from vlrepro.data.hub import find_pretrained
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.settings import SPLITS
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import claim_device
-from vlrepro.errors import exit_on_error, say
+from vlrepro.errors import UserError, exit_on_error, say
 from vlrepro.files import seal
 from vlrepro.params import read_params
 from vlrepro.progress import in_batches
@@ -15,26 +18,40 @@ from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED
 from vlrepro.tracking.runs import track
 
 
+def _check_later_stages(params: Params, encoder: TextEncoder) -> None:
+    """Better to hear of these now than after training. They do not change this stage's outputs."""
+    place = "params.yaml: generate.prompts"
+    encoder.check_prompts((prompt, place) for prompt in params.generate.prompts)
+    for key in ("dinov2", "clip"):
+        if reference := getattr(params.evaluate, key):
+            find_pretrained(reference, f"params.yaml: evaluate.{key}")
+    if (weights := params.evaluate.inception_weights) and not Path(weights).expanduser().is_file():
+        raise UserError(f"params.yaml: evaluate.inception_weights is {weights}, which is no file.")
+
+
 def main() -> None:
     params = read_params(Params)
     settings = params.text_encoder
     source = find_pretrained(settings.model, "params.yaml: text_encoder.model")
     with track(FAMILY, "encode", params, "text_encoder") as run:
         encoder = TextEncoder(source, settings.max_tokens, claim_device())
-        # Better to hear of it now than after training.
-        prompts = params.generate.prompts
-        encoder.require_fit(prompts, ["params.yaml: generate.prompts"] * len(prompts))
-        cut = 0
+        _check_later_stages(params, encoder)
+        losses: Counter[str] = Counter()
         for split in SPLITS:
             captions = PreparedSplit(PREPARED, split).captions()
             batches = in_batches(captions, settings.batch_size, f"Encoding {split} captions")
             write_encoded(ENCODED, split, map(encoder.encode, batches))
-            cut += sum(count > settings.max_tokens for count in encoder.count_tokens(captions))
-        if cut:
-            say(f"{cut} captions were cut to text_encoder.max_tokens, {settings.max_tokens}.")
-        seal(ENCODED, {"encoder": source.label, "cut_captions": cut})
+            losses.update(encoder.count_losses(captions))
+        if count := losses["too_long"]:
+            say(f"{count} captions were cut to text_encoder.max_tokens, {settings.max_tokens}.")
+        if count := losses["unknown_characters"]:
+            say(
+                f"{count} captions have characters that this encoder cannot read. "
+                "If they matter, choose a multilingual one, such as google/mt5-small."
+            )
+        seal(ENCODED, {"encoder": source.label, "captions": losses})
         encoder.save(MODELS / "text_encoder", settings.copy_weights)
-        run.log_metrics({"cut_captions": cut})
+        run.log_metrics({"captions": losses})
 
 
 if __name__ == "__main__":

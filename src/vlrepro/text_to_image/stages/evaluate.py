@@ -71,6 +71,11 @@ def main() -> None:
     with track(FAMILY, "evaluate", params, "seed", "sampling", "evaluate") as run:
         cascade = Cascade.load(MODELS, params.cascade, device)
         train, held_out = Pairs(PREPARED, ENCODED, "train"), Pairs(PREPARED, ENCODED, split)
+        # First, so that the model can be used even if scoring fails.
+        sampling = asdict(params.sampling)
+        config = {"family": FAMILY, "unets": list(params.cascade), "sampling": sampling}
+        write_manifest(MODELS / "config.json", {**config, "data_credit": train.prepared.credit})
+
         metrics: dict[str, Any] = {"data": {"split": split, "images": len(held_out)}}
         if len(held_out):
             scores, figures = _score(Evaluation(params, cascade, train, held_out), device)
@@ -85,9 +90,6 @@ def main() -> None:
         curves = {name: read_curves(REPORTS / "plots" / name) for name in params.cascade}
         draw_losses(curves, FIGURES / "losses.png")
 
-        sampling = asdict(params.sampling)
-        config = {"family": FAMILY, "unets": list(params.cascade), "sampling": sampling}
-        write_manifest(MODELS / "config.json", {**config, "data_credit": train.prepared.credit})
         run.log_metrics(metrics)
         run.summarise(metrics, curves, [FIGURES, REPORTS / "metrics.json"])
         columns = {"prompt": "string", "seed": "long?"}

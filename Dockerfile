@@ -1,0 +1,28 @@
+# The image holds the environment. The project, with its source, is mounted at /project.
+# PyTorch's wheels carry CUDA, so a CUDA base image would only duplicate it.
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+FROM ${BASE_IMAGE}
+
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends git \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH
+
+# Behind a private certificate authority, build with --secret id=ca,src=FILE.
+COPY requirements.txt /opt/vlrepro/
+RUN --mount=type=secret,id=ca \
+    if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
+    && pip install --no-cache-dir --requirement /opt/vlrepro/requirements.txt
+
+COPY pyproject.toml README.md LICENSE /opt/vlrepro/
+COPY src /opt/vlrepro/src
+RUN --mount=type=secret,id=ca \
+    if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
+    && pip install --no-cache-dir --no-deps /opt/vlrepro
+
+# DVC needs a user name and a writable home, also under a uid that the image does not know.
+ENV USER=vlrepro HOME=/tmp HF_HOME=/project/work/huggingface DVC_NO_ANALYTICS=1
+USER 1000:1000
+WORKDIR /project
+CMD ["dvc", "repro"]
