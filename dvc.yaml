@@ -4,7 +4,9 @@ stages:
   download:
     cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.download
     params: [data.source, data.limit]
-    outs: [data/raw]
+    outs:
+      # Or DVC would delete, unasked, any pictures that a user has put there.
+      - data/raw: {persist: true}
     deps:
       - src/vlrepro/__init__.py
       - src/vlrepro/data/__init__.py

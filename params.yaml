@@ -4,7 +4,7 @@
 seed: 0  # initial weights, data order and all noise
 
 data:
-  source: openmoji  # or a folder of captioned images
+  source: openmoji  # or a folder of captioned images, such as data/pictures
   limit: null  # use only this many rows
   image_size: 64  # stored side in pixels; at least the largest U-Net's
   fit: crop  # crop the middle square, or pad with white
@@ -42,7 +42,7 @@ unets:
       weighting: capped_v  # none, min_snr or capped_v
       caption_drop: 0.1  # share of examples trained without a caption, which guidance needs
     train:
-      steps: 4500  # optimiser updates
+      steps: 4200  # optimiser updates
       epochs: null  # if set, this decides the number of steps instead
       batch_size: 128  # examples in one update
       accumulation: 1  # parts to split a batch into; saves memory and changes only rounding
@@ -67,34 +67,34 @@ unets:
       every_steps: 1000  # a sheet of validation samples in MLflow; null for none
       count: 12  # captions on it
       steps: 10  # of DPM-Solver++
-      guidance: 2.0
+      guidance: 1.5
   sr:
     image_size: 64  # the other keys are as for the first U-Net
     lowres:
       image_size: 32  # of the U-Net before it
-      max_noise: 0.4  # its input is noised to a level between 0 and this
+      max_noise: 0.25  # its input is noised to a level between 0 and this
       crop_size: null  # train on windows of this side
     network:
       patch_size: 2
       efficient: true
-      widths: [64, 96]
-      residual_blocks: [1, 0]
-      attention_blocks: [0, 1]
-      attention: [both, both]
-      heads: 4
-      context_width: 128
+      widths: [64]
+      residual_blocks: [3]
+      attention_blocks: [1]
+      attention: [cross]
+      heads: 2
+      context_width: 64
       positions: true
     diffusion:
       prediction: x
       schedule: normal
-      shift: 0.6
-      loss: huber
+      shift: -0.6
+      loss: l1
       weighting: capped_v
       caption_drop: 0.1
     train:
-      steps: 4500
+      steps: 5000
       epochs: null
-      batch_size: 24
+      batch_size: 16
       accumulation: 1
       optimizer: muon
       learning_rate: 0.004
@@ -121,11 +121,11 @@ unets:
 
 # Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
 sampling:
-  sampler: dpmpp  # dpmpp (DPM-Solver++), ddim or ancestral
-  steps: [16, 6]  # one number, or one per U-Net
-  guidance: [2.0, 1.0]  # one number, or one per U-Net; 1 is none
+  sampler: ancestral  # ancestral, ddim or dpmpp (DPM-Solver++)
+  steps: [24, 10]  # one number, or one per U-Net
+  guidance: 1.5  # one number, or a list with one per U-Net; 1 is none
   threshold_percentile: null  # dynamic thresholding, such as 99.5; null clips instead
-  lowres_noise: 0.2  # the level to which each enlarging U-Net's input is noised
+  lowres_noise: 0.1  # the level to which each enlarging U-Net's input is noised
 
 evaluate:
   split: test  # valid while you choose settings, test to report

@@ -70,7 +70,7 @@ def test_numpy_numbers_are_numbers(model):
 
 
 def test_prompt_seed_and_each_setting_change_the_image(model):
-    changes = [{}, {"seed": 1}, {"steps": 7}, {"guidance": 6}, {"sampler": "ancestral"}]
+    changes = [{}, {"seed": 1}, {"steps": 7}, {"guidance": 6}, {"sampler": "dpmpp"}]
     images = [model.generate("red heart", **change)[0] for change in changes] + model.generate(
         "man"
     )

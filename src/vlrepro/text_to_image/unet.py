@@ -118,7 +118,7 @@ class UNet(nn.Module):
     """Pixels are folded into patches first, which keeps all work off the full-resolution grid.
 
     An efficient U-Net (Saharia et al. 2022) halves the resolution before its first blocks too,
-    and restores it after its last, so that only two convolutions see the finest grid.
+    and restores it after its last, so that only the stem and the head see the finest grid.
     """
 
     def __init__(self, shape: UNetShape, image_size: int, text_width: int, upscales: bool) -> None:
@@ -136,6 +136,10 @@ class UNet(nn.Module):
         else:
             self.body = Level(shape, 0, side)
         self.stem = Conv(images * patch_width, width)
+        # A linear head alone cannot snap flat areas to one colour, and leaves them mottled.
+        self.refine = nn.Sequential(
+            Linear(width, 2 * width), nn.SiLU(), zeroed(Linear(2 * width, width))
+        )
         self.modulate = Modulation(width, shape.context_width)
         self.head = zeroed(Conv(width, patch_width))
         self.to(memory_format=torch.channels_last)
@@ -156,5 +160,6 @@ class UNet(nn.Module):
             log_snrs.append(lowres_log_snr)
         context = self.condition(text, mask, log_snrs)
         features = self.stem(fold(noisy.permute(0, 2, 3, 1), self.patch_size))
-        features = self.modulate(self.body(features, context), context.summary)
+        features = self.body(features, context)
+        features = self.modulate(features + self.refine(normalise(features)), context.summary)
         return unfold(self.head(features), self.patch_size).permute(0, 3, 1, 2)

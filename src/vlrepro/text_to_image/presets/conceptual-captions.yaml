@@ -39,7 +39,8 @@ unets:
     diffusion: {prediction: v, schedule: cosine, shift: 0.0, loss: l2, weighting: none}
     train: {<<: *train, steps: 150000, batch_size: 128}
     preview: {every_steps: 10000, steps: 12}
-sampling: {steps: [30, 16], guidance: 3.0, threshold_percentile: 99.5}
+sampling:
+  {sampler: dpmpp, steps: [30, 16], guidance: 3.0, threshold_percentile: 99.5, lowres_noise: 0.2}
 evaluate: {match_space: dinov2, prompt_subsets: [], images: 10000, dinov2_image_size: 224}
 generate:
   prompts:

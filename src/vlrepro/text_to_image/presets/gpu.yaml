@@ -28,8 +28,10 @@ unets:
       widths: [192, 256]
       residual_blocks: [2, 2]
       attention_blocks: [0, 2]
+      attention: [both, both]
+      heads: 4
       context_width: 256
-    diffusion: {shift: -1.0}
+    diffusion: {shift: -2.0}
     train: {<<: *train, batch_size: 32}
     preview: {every_steps: 4000, count: 4, steps: 10}
 sampling: {steps: [24, 12]}
