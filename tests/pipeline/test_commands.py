@@ -1,9 +1,14 @@
 """The commands and the Python interface, on the smoke model."""
 
+import contextlib
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -169,3 +174,23 @@ def test_help_imports_nothing_heavy():
     modules = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "typer" in modules
     assert not modules & {"torch", "mlflow", "numpy", "transformers"}
+
+
+def test_ui_serves_this_projects_runs(smoke):
+    with dead_address() as address:
+        pass  # now a free port
+    command = [sys.executable, "-m", "vlrepro", "ui", "--port", address.rpartition(":")[2]]
+    url = f"{address}/api/2.0/mlflow/experiments/get-by-name?experiment_name=text-to-image"
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with subprocess.Popen(command, cwd=smoke, env=environment(), start_new_session=True) as server:
+        try:
+            for _ in range(240):
+                with contextlib.suppress(OSError), opener.open(url, timeout=5) as response:
+                    experiment = json.load(response)["experiment"]
+                    break
+                time.sleep(0.5)
+            else:
+                pytest.fail("the server did not answer")
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+    assert experiment["artifact_location"].startswith(str(smoke))

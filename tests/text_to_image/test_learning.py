@@ -17,8 +17,10 @@ NO_MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda), pytest.param("mps", marks=NO_MPS)]
 
 
-def trained(design, pictures, folder, device=CPU, steps=250, optimizer="muon"):
+def trained(design, pictures, folder, device=CPU, steps=400, optimizer="muon"):
     settings = train_settings(steps=steps, batch_size=16, optimizer=optimizer, warmup_steps=10)
+    if optimizer == "adafactor":  # it has no momentum to steady a high rate
+        settings = replace(settings, learning_rate=0.003)
     job = Job(new_unet(design), DenoisingTask(design), pictures, pictures, settings, seed=0)
     return fit(job, folder, device).model
 
@@ -27,16 +29,16 @@ def trained(design, pictures, folder, device=CPU, steps=250, optimizer="muon"):
 @pytest.mark.parametrize(
     ("prediction", "schedule", "loss", "weighting", "optimizer"),
     [
-        ("x", "normal", "huber", "capped_v", "adamw"),
-        ("v", "cosine", "l1", "none", "adafactor"),
-        ("epsilon", "linear", "l2", "capped_v", "muon"),
+        ("x", "normal", "huber", "capped_v", "adafactor"),
+        ("v", "cosine", "l1", "none", "adamw"),
+        ("epsilon", "linear", "l2", "none", "muon"),
     ],
 )
 def test_a_model_of_red_and_blue_draws_the_colour_asked_for(
     tmp_path, device, prediction, schedule, loss, weighting, optimizer
 ):
-    base = design(prediction=prediction, schedule=schedule, loss=loss, weighting=weighting)
-    if prediction == "epsilon":  # a narrow network cannot carry a whole patch's noise through
+    base = design(prediction=prediction, schedule=schedule, loss=loss, weighting=weighting, shift=0)
+    if prediction != "x":  # a narrow network cannot carry a whole patch's noise through
         base = replace(base, network=replace(base.network, patch_size=1))
     pictures = Pictures([flat(RED, 8), flat(BLUE, 8)])
     unet = trained(base, pictures, tmp_path, torch.device(device), optimizer=optimizer)

@@ -18,7 +18,7 @@ def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
     from vlrepro.tracking.store import open_store
 
     client, experiment = open_store(family)
-    say(f"Open http://127.0.0.1:{port}/#/experiments/{experiment}/runs. Ctrl-C stops the server.")
+    say(f"Open http://127.0.0.1:{port}/#/experiments/{experiment}/runs (Ctrl-C stops the server)")
     # MLflow's defaults start 16 processes and take 2.5 GB.
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     options = ["--backend-store-uri", client.tracking_uri, "--port", str(port), "--workers", "1"]
