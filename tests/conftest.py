@@ -33,3 +33,23 @@ def tiny_t5(tmp_path_factory):
     )
     T5EncoderModel(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory, tiny_t5):
+    """A folder with a random CLIP for 16 px images."""
+    from transformers import AutoTokenizer, CLIPConfig, CLIPModel
+
+    folder = tmp_path_factory.mktemp("tiny-clip")
+    size = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+    }
+    text = {**size, "vocab_size": 99, "eos_token_id": 1, "bos_token_id": 0}
+    vision = {**size, "image_size": 16, "patch_size": 8}
+    torch.manual_seed(0)
+    CLIPModel(CLIPConfig(text_config=text, vision_config=vision)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(tiny_t5).save_pretrained(folder)
+    return folder

@@ -87,29 +87,20 @@ def test_dinov2_sees_what_its_own_processor_would_give_it(tmp_path, tiny_t5):
         Dinov2(str(tiny_t5), "key", 16, CPU)
 
 
-def test_clip_score_is_the_models_own_similarity(tmp_path, tiny_t5):
-    from transformers import AutoTokenizer, CLIPConfig, CLIPImageProcessor, CLIPModel
+def test_clip_score_is_the_models_own_similarity(tiny_clip):
+    from transformers import AutoTokenizer, CLIPImageProcessor, CLIPModel
 
-    size = {
-        "hidden_size": 8,
-        "intermediate_size": 8,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 1,
-    }
-    text = {**size, "vocab_size": 99, "eos_token_id": 1, "bos_token_id": 0}
-    torch.manual_seed(0)
-    model = CLIPModel(
-        CLIPConfig(text_config=text, vision_config={**size, "image_size": 16, "patch_size": 8})
+    model, tokenizer = (
+        CLIPModel.from_pretrained(tiny_clip),
+        AutoTokenizer.from_pretrained(tiny_clip),
     )
-    model.save_pretrained(tmp_path)
-    tokenizer, captions = AutoTokenizer.from_pretrained(tiny_t5), ["a cat", "dog", "two birds"]
-    tokenizer.save_pretrained(tmp_path)
+    captions = ["a cat", "dog", "two birds"]
     images = CLIPImageProcessor(do_resize=False, do_center_crop=False)(
         list(PIXELS), return_tensors="pt"
     )
     output = model.eval()(**images, **tokenizer(captions, padding=True, return_tensors="pt"))
     cosines = (output.logits_per_image / model.logit_scale.exp()).diagonal().detach()
-    clip = Clip(str(tmp_path), "key", CPU)
+    clip = Clip(str(tiny_clip), "key", CPU)
     ours, texts = clip.images(PIXELS), clip.texts(captions)
     for sign in (1, -1):
         expected = 100 * (sign * cosines).clamp(min=0).mean().item()

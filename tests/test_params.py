@@ -93,7 +93,7 @@ def test_the_imagen_preset_has_the_papers_sizes():
         ("steps: [", "steps: [many, ", "sampling.steps"),
         ("- red heart", "- 100", "put quotes around it"),
         ("- red heart", "- kiss: man, woman", "put quotes around it"),
-        ("  fit: crop", "\tfit: crop", "Indent with spaces"),
+        ("  fit: crop", "\tfit: crop", "plain spaces, not tabs"),
         ("  fit: crop", "  source: twice", "give each key once"),
     ],
 )

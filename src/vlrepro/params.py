@@ -25,7 +25,7 @@ def parse_yaml(text: str, origin: str) -> Any:
         place = f"{origin}, line {mark.line + 1}" if mark else origin
         problem = getattr(error, "problem", None) or first_line(error)
         raise UserError(
-            f"{place}: {problem}. Indent with spaces, give each key once, "
+            f"{place}: {problem}. Use only plain spaces, not tabs, give each key once, "
             "and put quotes around text that holds a colon."
         ) from None
 

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from PIL import Image
+from ruamel.yaml import YAML
 
 import vlrepro
 from support import run, set_param, stages_run, tracked_runs
@@ -119,6 +120,18 @@ def test_guidance_reruns_only_scoring_and_dvcs_tools_work(copy):
     assert (parent.info.run_name, parent.data.params["sampling.guidance"]) == ("guided", "5.0")
     assert {"prompt_match.model", "sr.valid_loss"} <= parent.data.metrics.keys()
     assert [name for name, _ in stages] == ["evaluate", "generate"]
+
+
+def test_one_u_net_scored_as_photographs_on_validation_data(copy, tiny_clip):
+    set_param(copy, "unets", {"base": YAML().load(copy / "params.yaml")["unets"]["base"]})
+    for key, value in {"split": "valid", "match_space": "dinov2", "clip": str(tiny_clip)}.items():
+        set_param(copy, f"evaluate.{key}", value)
+    assert stages_run(run(copy, "dvc", "repro", "evaluate")) == ["evaluate"]
+    metrics = metrics_of(copy)
+    assert list(metrics) == ["data", "dinov2_prompt_match", "dinov2", "clip_score", "memorisation"]
+    assert metrics["data"] == {"split": "valid", "images": 14}
+    assert metrics["clip_score"]["features"] == tiny_clip.name
+    assert vlrepro.load(copy).generate("cat")[0].size == (8, 8)
 
 
 def changed_stages(folder):
