@@ -7,14 +7,14 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from vlrepro.engine.randomness import Randomness, derive_seed
+from vlrepro.engine.randomness import Randomness, derive_seed, permutation
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.task import Batch, Examples
 
 
 @lru_cache(maxsize=4)
 def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
-    return np.argsort(Randomness.of(range(count), "order", seed, epoch).keys)
+    return permutation(count, "order", seed, epoch)
 
 
 def rows_at(positions: Sequence[int], seed: int, count: int) -> np.ndarray:

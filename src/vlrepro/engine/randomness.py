@@ -26,6 +26,11 @@ def _mix(keys: np.ndarray) -> np.ndarray:
     return keys ^ (keys >> np.uint64(31))
 
 
+def permutation(count: int, *stream: int | str) -> np.ndarray:
+    """The numbers below `count`, in an order that the other arguments decide."""
+    return np.argsort(Randomness.of(range(count), *stream).keys)
+
+
 @dataclass(frozen=True)
 class Randomness:
     keys: np.ndarray  # (B,) uint64

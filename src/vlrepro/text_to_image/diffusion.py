@@ -73,12 +73,13 @@ def losses(output: Tensor, wanted: Tensor, log_snr: Tensor, settings: DiffusionS
     error = output.float() - wanted
     if settings.weighting != "none":
         alpha, sigma = alpha_sigma(log_snr)
-        to_image_error = {"x": torch.ones_like(sigma), "v": sigma, "epsilon": sigma / alpha}
         if settings.weighting == "min_snr":  # Hang et al. 2023
             root_weight = (alpha / sigma).clamp(max=math.sqrt(5))
         else:  # the error in v, until σ falls below 0.2
             root_weight = 1 / sigma.clamp(min=0.2)
-        error = error * (to_image_error[settings.prediction] * root_weight)
+        if settings.prediction != "x":  # from the error in v or ε to the error in the image
+            root_weight = root_weight * (sigma if settings.prediction == "v" else sigma / alpha)
+        error = error * root_weight
     if settings.loss == "huber":
         each = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=_HUBER_DELTA)
     else:

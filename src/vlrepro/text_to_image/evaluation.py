@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vlrepro.data.pairs import Pairs
 from vlrepro.data.resize import resize, to_pixels, to_unit
-from vlrepro.engine.randomness import Randomness, derive_seed
+from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.errors import say
 from vlrepro.figures import Card, contact_sheet
 from vlrepro.metrics.distribution import FEWEST_SAMPLES, compare
@@ -31,7 +31,7 @@ _ENLARGED = 100
 
 
 def _subset(count: int, limit: int, *stream: int | str) -> np.ndarray:
-    return np.argsort(Randomness.of(range(count), *stream).keys)[:limit]
+    return permutation(count, *stream)[:limit]
 
 
 @dataclass

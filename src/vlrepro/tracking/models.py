@@ -18,8 +18,18 @@ from vlrepro.tracking import pyfunc_model
 from vlrepro.tracking.runs import StageRun, tolerant
 
 _NEEDED_TO_PREDICT = (
-    *("torch", "einops", "safetensors", "transformers", "numpy", "pillow", "resize-right"),
-    *("mlflow", "pandas", "pydantic", "ruamel.yaml", "sentencepiece"),
+    "torch",
+    "einops",
+    "safetensors",
+    "transformers",
+    "numpy",
+    "pillow",
+    "resize-right",
+    "mlflow",
+    "pandas",
+    "pydantic",
+    "ruamel.yaml",
+    "sentencepiece",
 )
 
 
