@@ -4,19 +4,41 @@
 seed: 0  # initial weights, data order and all noise
 
 data:
-  source: openmoji  # or a folder of captioned images, such as data/pictures
-  limit: null  # use only this many rows
+  source: openmoji  # or a folder, a table, a tar or hf:NAME; `vlrepro inspect` shows how it is read
+  # The next six are worked out from the source. Set one if `inspect` asks for it or is wrong.
+  format: auto  # folder (only .txt files), csv, json, parquet or webdataset
+  image_column: null  # a name, or a number counted from 1
+  caption_column: null  # likewise
+  separator: null  # tab, or one character such as ";"
+  encoding: null  # of files that are not Unicode or Windows-1252, such as cp1251
+  image_folder: null  # where a table's paths start, if not beside it
+  limit: null  # use only this many images
+  min_side: 1  # smaller images are rejected
+  shrink_to: null  # in data/raw, keep larger images as JPEGs with this shorter side
+  background: white  # behind transparency and padding: white, black or "#rrggbb"
+  max_rejected_share: 0.5  # of the rows; more fails the download stage
   image_size: 64  # stored side in pixels; at least the largest U-Net's
-  fit: crop  # crop the middle square, or pad with white
+  fit: crop  # crop the middle square, or pad with the background
+  storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
   split_seed: 0  # apart from `seed`, so that a new seed keeps the same test set
   valid_share: 0.05  # used only if the source has no validation split
   test_share: 0.1  # used only if the source has no test split
+
+# For sources that hold URLs.
+download:
+  connections: 128  # at once
+  connections_per_host: 8
+  timeout_s: 20  # for each URL, with all its redirects and retries
+  retries: 2  # after a broken connection, a rate limit or a server's error
+  max_megabytes: 100  # for each image
+  allow_private_hosts: false  # true lets URLs reach this machine and its local network
 
 text_encoder:
   # Any T5: a folder, a hub name, or name@revision.
   model: google-t5/t5-small@df1b051c49625cf57a3d0d8d3863ed4d13564fe4
   max_tokens: 64  # longer captions are cut and counted; longer prompts are refused
   batch_size: 128  # captions encoded at once
+  precompute: true  # store every caption's vectors; false encodes during training instead
   copy_weights: true  # into models/; if false, a hub model is fetched again when needed
 
 # One training stage for each entry, chained from the smallest image_size to the largest.

@@ -1,9 +1,11 @@
+import gzip
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from vlrepro.errors import UserError
-from vlrepro.textfiles import read_json_lines, read_lines
+from vlrepro.textfiles import is_damaged, read_json_lines, read_lines, stream_lines
 
 LINE = st.text(st.characters(categories=["L", "N", "P", "So"]), min_size=1)
 
@@ -31,6 +33,38 @@ def test_what_is_not_text_is_refused(tmp_path, content):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(UserError, match="Save it as UTF-8"):
         list(read_lines(tmp_path / "file"))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("рыжий кот", "cp1251"),
+        ("一只黄色的猫", "gbk"),
+        ("茶色の猫", "shift_jis"),
+        ("un café", "mac_roman"),
+    ],
+)
+def test_another_legacy_encoding_is_never_guessed(tmp_path, text, encoding):
+    (tmp_path / "file").write_bytes(text.encode(encoding))
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        list(read_lines(tmp_path / "file"))
+    assert list(read_lines(tmp_path / "file", encoding)) == [(1, text)]
+    (tmp_path / "file").write_bytes(text.encode())
+    assert list(read_lines(tmp_path / "file", encoding)) == [(1, text)]
+
+
+def test_a_damaged_byte_spoils_only_its_line(tmp_path):
+    (tmp_path / "file").write_bytes("é\n".encode() + b"\xe9\n" + "ü\n".encode())
+    assert [is_damaged(line) for line in stream_lines(tmp_path / "file")] == [False, True, False]
+
+
+def test_gzip_is_read_and_a_cut_one_is_named(tmp_path):
+    content = gzip.compress("é\n".encode() * 999)
+    (tmp_path / "file").write_bytes(content)
+    assert list(stream_lines(tmp_path / "file")) == ["é"] * 999
+    (tmp_path / "file").write_bytes(content[:-9])
+    with pytest.raises(UserError, match="incomplete gzip"):
+        list(stream_lines(tmp_path / "file"))
 
 
 @pytest.mark.parametrize("line", ["{'a': 1}", "[1]", '{"a": 1},'])

@@ -3,6 +3,7 @@
 import copy
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
@@ -11,6 +12,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from vlrepro.errors import UserError, suggest
 from vlrepro.families import package_folder, params_type
 from vlrepro.params import parse_yaml, validate
+from vlrepro.textfiles import read_text
 
 
 def preset_names(family: str) -> list[str]:
@@ -29,6 +31,18 @@ def render_preset(family: str, name: str, changes: Sequence[tuple[str, Any]] = (
         _change(params, key, value)
     validate(params_type(family), params, f"preset {name}, with your changes", lines=False)
     return _dump(params)
+
+
+def changed_params(family: str, path: Path | None, changes: Sequence[tuple[str, Any]]) -> Any:
+    """The settings of a params file, or else of the default preset, with `changes` made."""
+    origin = str(path or "the default params")
+    file = path or package_folder(family) / "presets" / "default.yaml"
+    params = parse_yaml(read_text(file), origin)
+    for key, value in changes:
+        _change(params, key, value)
+    if changes:
+        return validate(params_type(family), params, f"{origin}, with your changes", lines=False)
+    return validate(params_type(family), params, origin)
 
 
 def parse_change(text: str) -> tuple[str, Any]:

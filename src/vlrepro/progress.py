@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 class Progress:
-    def __init__(self, title: str, total: int, done: int = 0) -> None:
+    def __init__(self, title: str, total: int | None, done: int = 0) -> None:
         self.title, self.total, self.note = title, total, ""
         self._done_at_start = done
         self._started = self._last_line = time.monotonic()
@@ -44,10 +44,13 @@ class Progress:
     def update(self, done: int) -> None:
         now = time.monotonic()
         elapsed = now - self._started
-        left = elapsed / max(done - self._done_at_start, 1) * (self.total - done)
         finished = done == self.total
-        clock = f"took {_clock(elapsed)}" if finished else f"{_clock(left)} left"
-        status = ", ".join(filter(None, [f"{done}/{self.total}", self.note, clock]))
+        count, clock = str(done), ""
+        if self.total is not None:
+            left = elapsed / max(done - self._done_at_start, 1) * (self.total - done)
+            count = f"{done}/{self.total}"
+            clock = f"took {_clock(elapsed)}" if finished else f"{_clock(left)} left"
+        status = ", ".join(filter(None, [count, self.note, clock]))
         if self._bar:
             self._bar.update(self._task, completed=done, status=status)
         elif finished or now - self._last_line >= _SECONDS_BETWEEN_LINES:

@@ -4,8 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+from vlrepro.data.links import OUTPUTS
+from vlrepro.data.sources.hub import PREFIX, HubName
+from vlrepro.data.sources.recognise import local_path
 from vlrepro.errors import UserError, say
 from vlrepro.families import package_folder
 from vlrepro.files import write_text
@@ -16,17 +20,18 @@ _FIXED_FILES = {
     ".gitignore": "__pycache__/\n/.venv/\n/models/\n/reports/\n/work/\n/dvc_plots/\n"
     "/mlflow.db*\n/mlruns/\n",
     ".dvcignore": "# Bytecode would make unchanged source look changed.\n__pycache__\n",
-    "data/.gitignore": "*\n!.gitignore\n",
+    "data/.gitignore": "/*\n!/.gitignore\n!/links\n",
 }
 
 
 def source_for_params(source: str, project: Path) -> str:
     """Stages run in the project, so a path given elsewhere must be restated."""
-    if source == "openmoji":
+    path, project = local_path(source, "--data"), project.resolve()
+    if source.startswith(PREFIX):
+        name = HubName.parse(source)
+        return str(replace(name, name=str(path)) if path else name.pinned())
+    if path is None:
         return source
-    path, project = Path(source).expanduser().resolve(), project.resolve()
-    if not path.is_dir():
-        raise UserError(f"--data {source} is not a folder. Name a folder of captioned images.")
     if project.is_relative_to(path):
         raise UserError(f"{project} would lie among its own data. Put it outside {source}.")
     return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
@@ -36,8 +41,7 @@ def create_project(folder: Path, family: str, params: str) -> None:
     pipeline = (package_folder(family) / "pipeline.yaml").read_text(encoding="utf-8")
     files = {"dvc.yaml": pipeline, "params.yaml": params, **_FIXED_FILES}
     # DVC deletes whatever it finds where a stage's outputs go.
-    outputs = ["models", "reports", "data/raw", "data/prepared", "data/encoded"]
-    for name in [*files, _SOURCE, ".dvc", ".git", *outputs]:
+    for name in [*files, _SOURCE, ".dvc", ".git", *OUTPUTS]:
         if os.path.lexists(folder / name):
             raise UserError(
                 f"{folder / name} exists, and init never overwrites. Name a new folder."

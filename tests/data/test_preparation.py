@@ -9,23 +9,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from support import flat
+from sources import DOWNLOAD, settings
+from support import CPU, flat
 from vlrepro.data import raw, shards
-from vlrepro.data.encoded import EncodedSplit, write_encoded
+from vlrepro.data.collection import collect
+from vlrepro.data.encoded import Encodings, write_encoded
 from vlrepro.data.export import export_pairs
-from vlrepro.data.folder import folder_rows
+from vlrepro.data.hub import find_pretrained
 from vlrepro.data.images import decode
-from vlrepro.data.openmoji import openmoji_rows
 from vlrepro.data.pairs import Pairs
 from vlrepro.data.preparation import prepare
 from vlrepro.data.prepared import PreparedSplit
-from vlrepro.data.settings import SPLITS, DataSettings
+from vlrepro.data.settings import SPLITS, TextEncoderSettings
+from vlrepro.data.sources.openmoji import read_openmoji
 from vlrepro.data.splits import assign_split
+from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
-from vlrepro.files import json_lines, seal
+from vlrepro.files import json_lines
 
-DATA = DataSettings("", None, 8, "crop", 0, 0.05, 0.1)
+DATA = settings(image_size=8, max_rejected_share=1)
 ALL_TRAIN = replace(DATA, valid_share=0, test_share=0)
 
 
@@ -39,7 +42,7 @@ def add(path, grey, caption=None):
 def prepared(source, data=ALL_TRAIN):
     """Caption to (split, grey), after both stages."""
     out = source.with_name(source.name + "-data")
-    raw.write_raw(out / "raw", folder_rows(source), None)
+    collect(replace(data, source=str(source)), DOWNLOAD, out / "raw", out / "work", len)
     prepare(out / "raw", out / "prepared", data)
     result = {}
     for name in SPLITS:
@@ -50,10 +53,10 @@ def prepared(source, data=ALL_TRAIN):
 
 
 def test_openmoji_has_3953_named_pictures_on_white():
-    rows = {row.captions[0]: row for row in openmoji_rows()}
+    rows = {row.captions[0]: row for row in read_openmoji().rows()}
     assert len(rows) == 3953
     assert "woman technologist medium-dark skin tone" in rows
-    heart = decode(rows["red heart"].read())
+    heart = np.asarray(decode(rows["red heart"].image()))
     assert heart[0, 0].tolist() == [255, 255, 255]
     assert heart[128, 128, 0] > 2 * int(heart[128, 128, 2])
 
@@ -105,25 +108,28 @@ def test_every_dropped_row_is_listed_with_its_reason(tmp_path):
     Image.new("F", (4, 4), 0.5).save(source / "depth.tif")
     for name in ("phone", "depth"):
         (source / f"{name}.txt").write_text(name)
-    rows = [("good.bmp", "cut \ud83d"), ("gone.png", "gone")]
+    rows = [("cut.png", "cut \ud83d"), ("gone.png", "gone"), ("long.png", "a" * 100_001)]
+    add(source / "cut.png", 6)
+    add(source / "long.png", 7)
     table = json_lines({"file_name": name, "caption": caption} for name, caption in rows)
     (source / "metadata.jsonl").write_text(table)
     assert prepared(source) == {"one": ("train", 1), "two": ("train", 1)}
     lines = (tmp_path / "s-data/raw/rejected.jsonl").read_text().splitlines()
     assert {row["place"]: row["reason"] for row in map(json.loads, lines)} == {
         "metadata.jsonl, line 2": "missing image",
+        "metadata.jsonl, line 3": "caption too long",
         "bare.png": "no caption",
         "blank.png": "no caption",
-        "page.png": "not an image in a supported format",
+        "page.png": "a web page and not an image",
         "phone.HEIC": "not an image in a supported format",
         "depth.tif": "floating-point pixels of unknown range",
-        "metadata.jsonl, line 1": "caption with half a character",
+        "metadata.jsonl, line 1": "caption with a damaged character",
     }
 
 
 def test_a_folder_without_captions_is_explained(tmp_path):
     add(tmp_path / "s" / "bare.png", 2)
-    with pytest.raises(UserError, match=r"needs a \.txt file beside it"):
+    with pytest.raises(UserError, match=r"Put a \.txt file beside each image"):
         prepared(tmp_path / "s")
 
 
@@ -145,7 +151,8 @@ def test_awkward_captions_survive_and_an_export_reads_back(tmp_path):
 
 def test_file_count_follows_shards_not_samples(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "_SHARD_BYTES", 25 * 8 * 8 * 3)
-    monkeypatch.setattr(raw, "_SHARD_BYTES", 2000)
+    monkeypatch.setattr(raw, "_GROUP_BYTES", 500)
+    monkeypatch.setattr(raw, "_SHARD_GROUPS", 4)
     for grey in range(60):
         add(tmp_path / "s" / f"{grey}.png", grey, str(grey))
     assert prepared(tmp_path / "s") == {str(grey): ("train", grey) for grey in range(60)}
@@ -153,28 +160,90 @@ def test_file_count_follows_shards_not_samples(tmp_path, monkeypatch):
     assert 1 < len(list(tmp_path.glob("s-data/raw/images-*"))) < 5
 
 
-@given(st.lists(st.integers(1, 6), min_size=1, max_size=8))
-def test_encodings_come_back_as_stored(tmp_path_factory, lengths):
-    folder = tmp_path_factory.mktemp("encoded")
-    vectors = torch.randn(len(lengths), max(lengths), 4).half()
-    mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
-    write_encoded(folder, "train", zip(vectors.split(3), mask.split(3), strict=True))
-    seal(folder, {})
-    split, order = EncodedSplit(folder, "train"), np.arange(len(lengths))[::-1].copy()
-    text, text_mask = split.take(order)
-    assert torch.equal(text_mask, mask[order])
-    assert torch.equal(text[text_mask], vectors[order][text_mask])
-    torch.testing.assert_close(split.mean, vectors[mask].float().mean(0))
+def test_too_many_rejections_fail_and_leave_the_list(tmp_path):
+    for grey in range(4):
+        add(tmp_path / "s" / f"{grey}.png", grey, str(grey) if grey else None)
+    assert len(prepared(tmp_path / "s", replace(ALL_TRAIN, max_rejected_share=0.25))) == 3
+    with pytest.raises(UserError, match=r"1 of 4 rows .* data.max_rejected_share allows 0.2 "):
+        prepared(tmp_path / "s", replace(ALL_TRAIN, max_rejected_share=0.2))
+    assert "0.png" in (tmp_path / "s-data/raw/rejected.jsonl").read_text()
+    assert not (tmp_path / "s-data/raw/manifest.json").exists()
 
 
-def test_training_draws_among_an_images_own_captions(tmp_path):
-    add(tmp_path / "s" / "a.png", 10, "0")
-    add(tmp_path / "s" / "b.png", 20, "1\n2\n3")
+def test_a_limit_takes_whole_images_and_a_higher_one_adds_to_them(tmp_path):
+    for grey in range(30):
+        add(tmp_path / "s" / f"{grey}.png", grey)
+    rows = [f"{grey}.png,{word} {grey}\n" for word in ("a", "b") for grey in range(30)]
+    (tmp_path / "s" / "captions.txt").write_text("".join(rows))
+    few, more = (prepared(tmp_path / "s", replace(ALL_TRAIN, limit=n)) for n in (5, 12))
+    assert (len(few), len(more)) == (10, 24)
+    assert few.items() <= more.items()
+    assert {grey for _, grey in few.values()} != set(range(5))
+
+
+def test_a_source_with_only_a_held_out_split_is_split_anew(tmp_path):
+    for grey in range(40):
+        add(tmp_path / "s" / "val2017" / f"{grey}.png", grey, str(grey))
+    result = prepared(tmp_path / "s", replace(DATA, valid_share=0.3, test_share=0.3))
+    assert {split for split, _ in result.values()} == set(SPLITS)
+
+
+@pytest.mark.parametrize("storage", ["png", "jpeg"])
+def test_compressed_shards_give_the_same_images(tmp_path, monkeypatch, storage):
+    monkeypatch.setattr(shards, "_SHARD_BYTES", 2000)
+    for grey in range(60):
+        add(tmp_path / "s" / f"{grey}.png", 4 * grey, str(grey))
+    result = prepared(tmp_path / "s", replace(ALL_TRAIN, storage=storage, image_size=64))
+    assert result == {str(grey): ("train", 4 * grey) for grey in range(60)}
+    files = list(tmp_path.glob("s-data/prepared/train-0*.npy"))
+    assert len(files) > 1
+    assert sum(file.stat().st_size for file in files) < 60 * 64 * 64 * 3 / 10
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=12))
+def test_shards_give_back_what_was_appended(tmp_path_factory, lengths):
+    folder, whole = tmp_path_factory.mktemp("shards"), np.arange(2 * sum(lengths)).reshape(-1, 2)
+    starts = np.cumsum(lengths) - lengths
+    writer = shards.ShardWriter(folder, "x")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shards, "_SHARD_BYTES", 400)
+        for part in np.split(whole, starts[1:]):
+            writer.append(part)
+    writer.flush()
+    stored = shards.ShardedArray(folder, "x")
+    assert (stored.take(np.arange(len(whole))[::-1]) == whole[::-1]).all()
+    for start, length in zip(starts, lengths, strict=True):
+        assert np.array_equal(stored.appended(start, length), whole[start : start + length])
+
+
+def test_training_reads_shards_through_memory_maps(tmp_path):
+    add(tmp_path / "s" / "a.png", 10, "a")
     prepared(tmp_path / "s")
-    numbers = torch.arange(4.0).view(4, 1, 1)
-    write_encoded(tmp_path / "e", "train", [(numbers, torch.ones(4, 1, dtype=torch.bool))])
-    seal(tmp_path / "e", {})
-    pairs = Pairs(tmp_path / "s-data" / "prepared", tmp_path / "e", "train")
-    batch = pairs.batch(np.arange(60) % 2, Randomness.of(range(60)))
-    seen = zip(batch["pixels"][:, 0, 0, 0].tolist(), batch["text"].flatten().tolist(), strict=True)
+    split = PreparedSplit(tmp_path / "s-data/prepared", "train")
+    # A copy in memory would not see this.
+    np.load(tmp_path / "s-data/prepared/train-00000.npy", mmap_mode="r+")[:] = 77
+    assert (split.pixels.take(np.array([0])) == 77).all()
+
+
+@pytest.mark.parametrize("precompute", [True, False])
+def test_training_draws_among_an_images_own_encoded_captions(tmp_path, tiny_t5, precompute):
+    captions = ["a", "bb", "ccc", "dddd"]
+    add(tmp_path / "s" / "a.png", 10, captions[0])
+    add(tmp_path / "s" / "b.png", 20, "\n".join(captions[1:]))
+    prepared(tmp_path / "s")
+    encoder = TextEncoder(find_pretrained(str(tiny_t5), "key"), 12, CPU)
+    encoder.save(tmp_path / "t5", copy_weights=True)
+    chosen = TextEncoderSettings("", 12, 3, precompute, True)
+    write_encoded(tmp_path / "s-data/prepared", tmp_path / "e", encoder, chosen)
+    assert (tmp_path / "e/train-00000.npy").exists() == precompute
+    encodings = Encodings(tmp_path / "e", tmp_path / "t5", CPU)
+    batch = Pairs(tmp_path / "s-data/prepared", encodings, "train").batch(
+        np.arange(60) % 2, Randomness.of(range(60))
+    )
+    drawn = batch["mask"].sum(1) - 3  # a token for each letter, and one at each end
+    seen = zip(batch["pixels"][:, 0, 0, 0].tolist(), drawn.tolist(), strict=True)
     assert set(seen) == {(10, 0), (20, 1), (20, 2), (20, 3)}
+    vectors, mask = encoder.encode(captions)
+    close = {"atol": 3e-3, "rtol": 0}
+    torch.testing.assert_close(batch["text"][batch["mask"]], vectors[drawn][mask[drawn]], **close)
+    torch.testing.assert_close(encodings.mean, vectors[mask].float().mean(0), **close)

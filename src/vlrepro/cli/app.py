@@ -1,10 +1,14 @@
 """The `vlrepro` command."""
 
+import io
+import sys
+
 import typer
 
 from vlrepro.cli.export import export
 from vlrepro.cli.generate import generate
 from vlrepro.cli.init import init
+from vlrepro.cli.inspect import inspect
 from vlrepro.cli.predict import predict
 from vlrepro.cli.preset import preset
 from vlrepro.cli.ui import ui
@@ -17,10 +21,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, preset, export, generate, predict, ui):
+for command in (init, preset, inspect, export, generate, predict, ui):
     app.command()(command)
 
 
 def main() -> None:
+    # Captions and file names need not fit the terminal's encoding.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with exit_on_error():
         app(prog_name="vlrepro")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from vlrepro.cli.inspect import SOURCE_HELP
 from vlrepro.errors import say
 from vlrepro.families import DEFAULT_FAMILY
 
@@ -12,9 +13,7 @@ def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to make the project.")],
     family: Annotated[str, Option(help="The kind of model.")] = DEFAULT_FAMILY,
     preset: Annotated[str, Option(help="The params to start from.")] = "default",
-    data: Annotated[
-        str | None, Option(metavar="SOURCE", help="A folder of captioned images.")
-    ] = None,
+    data: Annotated[str | None, Option(metavar="SOURCE", help=SOURCE_HELP)] = None,
     set_: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a param. Repeatable.")
     ] = None,

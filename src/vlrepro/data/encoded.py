@@ -1,43 +1,80 @@
 """`data/encoded`: each caption's token vectors, end to end without padding, in float16."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vlrepro.data.prepared import PreparedSplit
+from vlrepro.data.settings import SPLITS, TextEncoderSettings
 from vlrepro.data.shards import ShardedArray, ShardWriter
-from vlrepro.files import read_manifest
+from vlrepro.data.text_encoder import TextEncoder
+from vlrepro.engine.randomness import permutation
+from vlrepro.files import read_manifest, seal
+from vlrepro.progress import in_batches
+
+_CAPTIONS_FOR_STATISTICS = 4096  # if they are not all encoded anyway
 
 
-def write_encoded(folder: Path, split: str, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
-    """Store batches of vectors (B, L, D) and masks (B, L), and their per-feature statistics."""
-    folder.mkdir(parents=True, exist_ok=True)
-    writer = ShardWriter(folder, split)
+def _batches(
+    split: PreparedSplit, numbers: Sequence[int], batch_size: int, title: str
+) -> Iterator[list[str]]:
+    for part in in_batches(numbers, batch_size, title):
+        yield [split.caption(number) for number in part]
+
+
+def _encode(
+    encoder: TextEncoder, batches: Iterator[list[str]], folder: Path | None, name: str
+) -> np.ndarray:
+    """Stores the vectors if given a folder. Returns each feature's mean and deviation, (2, D)."""
+    writer = ShardWriter(folder, name) if folder else None
     lengths: list[int] = []
-    sums = np.zeros(1)
-    for vectors, mask in batches:
+    sums = np.zeros((2, 1))
+    for vectors, mask in map(encoder.encode, batches):
         tokens = vectors[mask].cpu().numpy().astype(np.float64)
-        writer.append(tokens.astype(np.float16))
         lengths += mask.sum(1).tolist()
         sums = sums + np.stack([tokens.sum(0), np.square(tokens).sum(0)])
-    writer.flush()
-    np.save(folder / f"{split}-lengths.npy", np.array(lengths, dtype=np.int32))
-    if split == "train":
-        mean, mean_square = sums / sum(lengths)
-        deviation = np.sqrt((mean_square - mean**2).clip(min=1e-8))
-        np.save(folder / "statistics.npy", np.stack([mean, deviation]).astype(np.float32))
+        if writer:
+            writer.append(tokens.astype(np.float16))
+    if folder and writer:
+        writer.flush()
+        np.save(folder / f"{name}-lengths.npy", np.array(lengths, dtype=np.int32))
+    mean, mean_square = sums / max(sum(lengths), 1)
+    return np.stack([mean, np.sqrt((mean_square - mean**2).clip(min=1e-8))]).astype(np.float32)
 
 
-class EncodedSplit:
+def write_encoded(
+    prepared: Path, folder: Path, encoder: TextEncoder, settings: TextEncoderSettings
+) -> Counter[str]:
+    """Returns how many captions the encoder does not read in full, by cause."""
+    folder.mkdir(parents=True, exist_ok=True)
+    losses: Counter[str] = Counter()
+    for name in SPLITS:
+        split = PreparedSplit(prepared, name)
+        numbers: Sequence[int] = range(split.caption_total)
+        for captions in _batches(split, numbers, 1024, f"Checking {name} captions"):
+            losses.update(encoder.count_losses(captions))
+        if not settings.precompute:
+            if name != "train":
+                continue
+            numbers = permutation(len(numbers), "statistics")[:_CAPTIONS_FOR_STATISTICS].tolist()
+        batches = _batches(split, numbers, settings.batch_size, f"Encoding {name} captions")
+        statistics = _encode(encoder, batches, folder if settings.precompute else None, name)
+        if name == "train":
+            np.save(folder / "statistics.npy", statistics)
+    about = {"encoder": encoder.source.label, "max_tokens": settings.max_tokens}
+    seal(folder, {**about, "precomputed": settings.precompute, "captions": losses})
+    return losses
+
+
+class _Stored:
     def __init__(self, folder: Path, split: str) -> None:
-        read_manifest(folder / "manifest.json", "Run `dvc repro encode` first.")
         self._tokens = ShardedArray(folder, split)
         self._lengths = np.load(folder / f"{split}-lengths.npy").astype(np.int64)
         self._starts = np.cumsum(self._lengths) - self._lengths
-        # Of the training tokens: (D,) each.
-        self.mean, self.deviation = torch.from_numpy(np.load(folder / "statistics.npy"))
 
     def take(self, captions: np.ndarray) -> tuple[Tensor, Tensor]:
         """Vectors (B, L, D) and mask (B, L), as long as the longest of these captions."""
@@ -46,3 +83,28 @@ class EncodedSplit:
         # Padding repeats the last token; the mask hides it.
         rows = self._starts[captions, None] + np.minimum(positions, lengths - 1)
         return torch.from_numpy(self._tokens.take(rows)), torch.from_numpy(positions < lengths)
+
+
+class _OnTheFly:
+    def __init__(self, encoder: TextEncoder, split: PreparedSplit) -> None:
+        self._encoder, self._split = encoder, split
+
+    def take(self, captions: np.ndarray) -> tuple[Tensor, Tensor]:
+        vectors, mask = self._encoder.encode([self._split.caption(number) for number in captions])
+        return vectors.cpu(), mask.cpu()
+
+
+class Encodings:
+    """Captions' vectors, from `folder` if they were stored and otherwise from the encoder."""
+
+    def __init__(self, folder: Path, encoder_folder: Path, device: torch.device) -> None:
+        manifest = read_manifest(folder / "manifest.json", "Run `dvc repro encode` first.")
+        self._folder = folder
+        self._encoder = (
+            None if manifest["precomputed"] else TextEncoder.load(encoder_folder, device)
+        )
+        # Of the training tokens: (D,) each.
+        self.mean, self.deviation = torch.from_numpy(np.load(folder / "statistics.npy"))
+
+    def of(self, name: str, split: PreparedSplit) -> _Stored | _OnTheFly:
+        return _OnTheFly(self._encoder, split) if self._encoder else _Stored(self._folder, name)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from huggingface_hub import HfApi, constants, errors, snapshot_download, try_to_load_from_cache
 from safetensors import SafetensorError
 
@@ -102,7 +101,8 @@ def _explain(error: Exception, reference: str, key: str) -> UserError:
 @contextmanager
 def loading(model: Pretrained, key: str) -> Iterator[None]:
     """Keeps transformers quiet inside, and gives its complaints about a folder as one message."""
-    logging = transformers.utils.logging
+    from transformers.utils import logging
+
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlrepro.data.encoded import EncodedSplit
+from vlrepro.data.encoded import Encodings
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.randomness import Randomness
 
@@ -14,9 +14,9 @@ from vlrepro.engine.randomness import Randomness
 class Pairs:
     """An example is an image. If it has several captions, each visit draws one."""
 
-    def __init__(self, prepared: Path, encoded: Path, split: str) -> None:
+    def __init__(self, prepared: Path, encodings: Encodings, split: str) -> None:
         self.prepared = PreparedSplit(prepared, split)
-        self.encoded = EncodedSplit(encoded, split)
+        self.encoded = encodings.of(split, self.prepared)
 
     def __len__(self) -> int:
         return len(self.prepared)

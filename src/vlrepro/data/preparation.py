@@ -1,51 +1,96 @@
-"""Turns `data/raw` into `data/prepared`: square pixels of one size, split three ways."""
+"""Turns `data/raw` into `data/prepared`: square images of one size, split three ways."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
-from vlrepro.data.images import decode
-from vlrepro.data.resize import to_square
+from vlrepro.data.images import compress, decode
+from vlrepro.data.resize import MOST_SHRINKING, to_square
 from vlrepro.data.settings import SPLITS, DataSettings
 from vlrepro.data.shards import ShardWriter
 from vlrepro.data.splits import assign_split
-from vlrepro.errors import UserError
+from vlrepro.errors import UserError, say
 from vlrepro.files import read_manifest, seal
+from vlrepro.parallel import ordered_map
 from vlrepro.progress import Progress
 
 
 def _raw_images(raw: Path) -> Iterator[bytes]:
     for shard in sorted(raw.glob("images-*.parquet")):
-        for batch in pq.ParquetFile(shard).iter_batches(64):
-            yield from batch.column("image").to_pylist()
+        file = pq.ParquetFile(shard)
+        for group in range(file.num_row_groups):
+            yield from file.read_row_group(group, use_threads=False)["image"].to_pylist()
+
+
+def _write_splits(
+    raw: Path, folder: Path, manifest: Mapping[str, Any], data: DataSettings
+) -> list[str]:
+    """Writes each split's ids and captions, and returns each image's split."""
+    own_splits = manifest["own_splits"]
+    if manifest["images"] in (own_splits.get("valid"), own_splits.get("test")):
+        say(f"The source has only a {next(iter(own_splits))} split, so it is split anew.")
+        own_splits = {}
+    index, splits = pq.ParquetFile(raw / "index.parquet"), []
+    schema = pa.schema([index.schema_arrow.field(name) for name in ("image_id", "captions")])
+    with ExitStack() as stack:
+        writers = {
+            split: stack.enter_context(pq.ParquetWriter(folder / f"{split}.parquet", schema))
+            for split in SPLITS
+        }
+        for batch in index.iter_batches(4096, columns=[*schema.names, "split"]):
+            pairs = zip(batch["image_id"].to_pylist(), batch["split"].to_pylist(), strict=True)
+            assigned = [
+                assign_split(image_id, own if own_splits else None, own_splits, data)
+                for image_id, own in pairs
+            ]
+            for split, writer in writers.items():
+                writer.write_batch(
+                    batch.select(schema.names).filter([s == split for s in assigned])
+                )
+            splits += assigned
+    return splits
+
+
+def _stored(content: bytes, data: DataSettings, background: tuple[int, ...]) -> np.ndarray:
+    """One image as rows of a shard: (1, H, W, 3) pixels, or a file's bytes."""
+    image = decode(content, background, enough=MOST_SHRINKING * data.image_size)
+    square = to_square(image, data.image_size, data.fit, background)
+    if data.storage == "pixels":
+        return square[None]
+    return np.frombuffer(compress(Image.fromarray(square), data.storage), np.uint8)
 
 
 def prepare(raw: Path, folder: Path, data: DataSettings) -> dict[str, int]:
     """Returns the number of images in each split."""
     manifest = read_manifest(raw / "manifest.json", "Run `dvc repro download` first.")
-    index = pq.read_table(raw / "index.parquet")
-    own_splits = index["split"].to_pylist()
-    source_splits = set(own_splits)
-    splits = [
-        assign_split(image_id, own_split, source_splits, data)
-        for image_id, own_split in zip(index["image_id"].to_pylist(), own_splits, strict=True)
-    ]
+    folder.mkdir(parents=True, exist_ok=True)
+    splits = _write_splits(raw, folder, manifest, data)
     if "train" not in splits:
         raise UserError(
             f"None of the {len(splits)} images fell in the training split. Add images, "
             "or lower data.valid_share and data.test_share in params.yaml."
         )
-    folder.mkdir(parents=True, exist_ok=True)
     writers = {split: ShardWriter(folder, split) for split in SPLITS}
+    lengths: dict[str, list[int]] = {split: [] for split in SPLITS}
+    convert = partial(_stored, data=data, background=tuple(manifest["background"]))
     with Progress("Resizing", len(splits)) as progress:
-        for done, (split, content) in enumerate(zip(splits, _raw_images(raw), strict=True), 1):
-            writers[split].append(to_square(decode(content), data.image_size, data.fit)[None])
+        images = zip(splits, ordered_map(convert, _raw_images(raw)), strict=True)
+        for done, (split, rows) in enumerate(images, 1):
+            writers[split].append(rows)
+            lengths[split].append(len(rows))
             progress.update(done)
     for split, writer in writers.items():
         writer.flush()
-        rows = index.filter([assigned == split for assigned in splits])
-        pq.write_table(rows.drop_columns("split"), folder / f"{split}.parquet")
-    counts = {split: splits.count(split) for split in SPLITS}
-    seal(folder, {"credit": manifest["credit"], "image_size": data.image_size, "images": counts})
+        if data.storage != "pixels":
+            np.save(folder / f"{split}-lengths.npy", np.array(lengths[split], dtype=np.int32))
+    counts = {split: len(lengths[split]) for split in SPLITS}
+    about = {"credit": manifest["credit"], "image_size": data.image_size, "storage": data.storage}
+    seal(folder, {**about, "images": counts})
     return counts

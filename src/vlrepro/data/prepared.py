@@ -1,12 +1,31 @@
 """Reads one split of `data/prepared`."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+from PIL import Image
 
 from vlrepro.data.shards import ShardedArray
 from vlrepro.files import read_manifest
+from vlrepro.parallel import ordered_map
+
+
+class _CompressedImages:
+    """Image files end to end, decoded when they are taken."""
+
+    def __init__(self, folder: Path, split: str) -> None:
+        self._bytes = ShardedArray(folder, split)
+        self._lengths = np.load(folder / f"{split}-lengths.npy").astype(np.int64)
+        self._starts = np.cumsum(self._lengths) - self._lengths
+
+    def _decode(self, row: int) -> np.ndarray:
+        content = self._bytes.appended(self._starts[row], self._lengths[row]).tobytes()
+        return np.asarray(Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]))
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return np.stack(list(ordered_map(self._decode, rows)))
 
 
 class PreparedSplit:
@@ -15,9 +34,12 @@ class PreparedSplit:
     def __init__(self, folder: Path, split: str) -> None:
         manifest = read_manifest(folder / "manifest.json", "Run `dvc repro preprocess` first.")
         self.credit: str | None = manifest["credit"]
-        self.pixels = ShardedArray(folder, split)  # (N, H, W, 3) uint8
-        captions = pq.read_table(folder / f"{split}.parquet")["captions"].combine_chunks()
+        reader = ShardedArray if manifest["storage"] == "pixels" else _CompressedImages
+        self.pixels = reader(folder, split)  # `take` gives (B, H, W, 3) uint8
+        table = pq.read_table(folder / f"{split}.parquet", columns=["captions"])
+        captions = table["captions"].combine_chunks()
         self._captions = captions.flatten()
+        self.caption_total = len(self._captions)
         self.caption_counts = captions.value_lengths().to_numpy().astype(np.int64)
         self.first_caption = np.cumsum(self.caption_counts) - self.caption_counts
 

@@ -8,7 +8,7 @@ from PIL import Image
 from resize_right import resize as resize_right
 from torch import Tensor
 
-_MOST_SHRINKING = 4
+MOST_SHRINKING = 4
 
 
 @lru_cache(maxsize=64)
@@ -44,21 +44,21 @@ def to_pixels(images: Tensor) -> np.ndarray:
     return scaled.movedim(-3, -1).contiguous().cpu().numpy()
 
 
-def to_square(pixels: np.ndarray, side: int, fit: str) -> np.ndarray:
-    """(H, W, 3) to (side, side, 3) with the aspect kept: its middle, or all of it on white."""
-    height, width, _ = pixels.shape
+def to_square(image: Image.Image, side: int, fit: str, background: tuple[int, ...]) -> np.ndarray:
+    """(side, side, 3) with the aspect kept: the image's middle, or all of it on the background."""
     if fit == "crop":
-        kept = min(height, width)
-        top, left = (height - kept) // 2, (width - kept) // 2
-        pixels = pixels[top : top + kept, left : left + kept]
-    longest = max(pixels.shape[:2])
-    height, width = (max(1, round(side * length / longest)) for length in pixels.shape[:2])
+        kept = min(image.size)
+        left, top = ((length - kept) // 2 for length in image.size)
+        image = image.crop((left, top, left + kept, top + kept))
+    longest = max(image.size)
+    width, height = (max(1, round(side * length / longest)) for length in image.size)
     top, left = (side - height) // 2, (side - width) // 2
-    if longest > _MOST_SHRINKING * side:
+    if longest > MOST_SHRINKING * side:
         # Averaging areas first keeps a 50-megapixel photograph from taking gigabytes.
-        size = _MOST_SHRINKING * width, _MOST_SHRINKING * height
-        pixels = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))
-    square = np.full((side, side, 3), 255, dtype=np.uint8)
-    resized = resize(to_unit(torch.tensor(pixels)), height, width)
+        image = image.resize(
+            (MOST_SHRINKING * width, MOST_SHRINKING * height), Image.Resampling.BOX
+        )
+    square = np.full((side, side, 3), background, dtype=np.uint8)
+    resized = resize(to_unit(torch.from_numpy(np.array(image))), height, width)
     square[top : top + height, left : left + width] = to_pixels(resized)
     return square

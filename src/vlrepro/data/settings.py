@@ -1,22 +1,40 @@
 """Settings for captioned images. `params.yaml` explains each key."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from vlrepro.schema import Count, Limits, Name, Settings, require
+from vlrepro.schema import Count, Limits, Name, Positive, Settings, Share, require
 
 SPLITS = ("train", "valid", "test")
+Format = Literal["auto", "folder", "csv", "json", "parquet", "webdataset"]
 
 
 @dataclass(frozen=True)
 class DataSettings(Settings):
     source: Name
+    format: Format
+    image_column: Name | Count | None
+    caption_column: Name | Count | None
+    separator: Name | None
+    encoding: Name | None
+    image_folder: Name | None
     limit: Count | None
+    min_side: Count
+    shrink_to: Count | None
+    background: Name
+    max_rejected_share: Share
     image_size: Annotated[int, Limits(ge=4, le=4096)]
     fit: Literal["crop", "pad"]
+    storage: Literal["pixels", "png", "jpeg"]
     split_seed: Annotated[int, Limits(ge=0)]
     valid_share: Annotated[float, Limits(ge=0, lt=1)]
     test_share: Annotated[float, Limits(ge=0, lt=1)]
+
+    @property
+    def background_rgb(self) -> tuple[int, ...]:
+        digits = {"white": "ffffff", "black": "000000"}.get(self.background, self.background[1:])
+        return tuple(bytes.fromhex(digits))
 
     def __post_init__(self) -> None:
         require(
@@ -24,6 +42,44 @@ class DataSettings(Settings):
             "test_share",
             "and valid_share leave nothing to train on. They must add up to less than 1.",
         )
+        require(
+            re.fullmatch("white|black|#[0-9a-fA-F]{6}", self.background),
+            "background",
+            'must be white, black, or a colour in quotes such as "#808080".',
+        )
+        require(
+            self.separator is None or re.fullmatch(r'tab|[^"\r\n]', self.separator),
+            "separator",
+            'must be tab, or one character in quotes such as ";".',
+        )
+        require(
+            self.encoding is None or _is_encoding(self.encoding),
+            "encoding",
+            f"is {self.encoding}, which Python does not know. Use a name such as cp1251 or gbk.",
+        )
+        require(
+            self.shrink_to is None or self.shrink_to >= self.image_size,
+            "shrink_to",
+            f"must be at least image_size, {self.image_size}, or null.",
+        )
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class DownloadSettings(Settings):
+    connections: Annotated[int, Limits(ge=1, le=4096)]
+    connections_per_host: Count
+    timeout_s: Positive
+    retries: Annotated[int, Limits(ge=0, le=10)]
+    max_megabytes: Positive
+    allow_private_hosts: bool
 
 
 @dataclass(frozen=True)
@@ -31,4 +87,5 @@ class TextEncoderSettings(Settings):
     model: Name
     max_tokens: Annotated[int, Limits(ge=2, le=512)]
     batch_size: Count
+    precompute: bool
     copy_weights: bool

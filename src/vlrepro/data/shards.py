@@ -1,6 +1,7 @@
-"""One long array as a few `.npy` files, which are read without loading them whole."""
+"""One long array as a few `.npy` files, which are written and read without holding them whole."""
 
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
@@ -8,22 +9,30 @@ _SHARD_BYTES = 128 * 2**20
 
 
 class ShardWriter:
+    """What one `append` brings stays in one shard."""
+
     def __init__(self, folder: Path, name: str) -> None:
         self._folder, self._name = folder, name
-        self._parts: list[np.ndarray] = []
-        self._bytes = self._shards = 0
+        self._file: IO[bytes] | None = None
+        self._header: dict[str, Any] = {}
+        self._shards = 0
 
     def append(self, rows: np.ndarray) -> None:
-        self._parts.append(rows)
-        self._bytes += rows.nbytes
-        if self._bytes >= _SHARD_BYTES:
+        if self._file is None:
+            self._file = (self._folder / f"{self._name}-{self._shards:05d}.npy").open("wb")
+            self._header = np.lib.format.header_data_from_array_1_0(np.ascontiguousarray(rows[:0]))
+            np.lib.format.write_array_header_1_0(self._file, self._header)
+        self._file.write(rows.tobytes())
+        self._header["shape"] = (self._header["shape"][0] + len(rows), *rows.shape[1:])
+        if self._file.tell() >= _SHARD_BYTES:
             self.flush()
 
     def flush(self) -> None:
-        if self._parts:
-            path = self._folder / f"{self._name}-{self._shards:05d}.npy"
-            np.save(path, np.concatenate(self._parts))
-            self._parts, self._bytes, self._shards = [], 0, self._shards + 1
+        if self._file is not None:
+            self._file.seek(0)  # the format leaves room in the header for the length to grow
+            np.lib.format.write_array_header_1_0(self._file, self._header)
+            self._file.close()
+            self._file, self._shards = None, self._shards + 1
 
 
 class ShardedArray:
@@ -35,11 +44,19 @@ class ShardedArray:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
+    def _owners(self, rows: Any) -> Any:
+        return np.searchsorted(self._starts, rows, side="right") - 1
+
+    def appended(self, start: int, length: int) -> np.ndarray:
+        """A view of rows that were appended together."""
+        owner = self._owners(start)
+        return self._shards[owner][start - self._starts[owner] :][:length]
+
     def take(self, rows: np.ndarray) -> np.ndarray:
         """A copy of the given rows. `rows` may have any shape."""
         first = self._shards[0]
         taken = np.empty((*rows.shape, *first.shape[1:]), dtype=first.dtype)
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        owners = self._owners(rows)
         for owner in np.unique(owners):
             owned = owners == owner
             taken[owned] = self._shards[owner][rows[owned] - self._starts[owner]]

@@ -8,7 +8,6 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForTextEncoding, AutoTokenizer
 
 from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, loading
 from vlrepro.errors import UserError, say
@@ -20,6 +19,9 @@ _COPY = "t5"
 
 class TextEncoder:
     def __init__(self, source: Pretrained, max_tokens: int, device: torch.device) -> None:
+        # It takes seconds, and a stage that reads stored vectors never needs it.
+        from transformers import AutoConfig, AutoModelForTextEncoding, AutoTokenizer
+
         self.source, self.max_tokens, self.device = source, max_tokens, device
         with loading(source, _KEY):
             kind = AutoConfig.from_pretrained(source.folder).model_type

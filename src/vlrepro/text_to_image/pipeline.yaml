@@ -1,25 +1,113 @@
 # Text-to-image. Each stage lists the params, data and source files that it uses, and no others.
 # Stages run the source under src/, so a queued experiment runs the code that was queued.
 stages:
-  download:
-    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.download
-    params: [data.source, data.limit]
+  # DVC can watch only fixed paths, so this makes links to a local source. It copies nothing.
+  link:
+    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.link
+    params:
+      - data.source
+      - data.format
+      - data.image_column
+      - data.caption_column
+      - data.separator
+      - data.encoding
+      - data.image_folder
     outs:
-      # Or DVC would delete, unasked, any pictures that a user has put there.
-      - data/raw: {persist: true}
+      - data/links: {cache: false}
     deps:
       - src/vlrepro/__init__.py
       - src/vlrepro/data/__init__.py
-      - src/vlrepro/data/folder.py
-      - src/vlrepro/data/images.py
-      - src/vlrepro/data/openmoji.py
-      - src/vlrepro/data/raw.py
+      - src/vlrepro/data/links.py
+      - src/vlrepro/data/rows.py
       - src/vlrepro/data/settings.py
-      - src/vlrepro/data/source.py
+      - src/vlrepro/data/sources/__init__.py
+      - src/vlrepro/data/sources/columns.py
+      - src/vlrepro/data/sources/delimited.py
+      - src/vlrepro/data/sources/fields.py
+      - src/vlrepro/data/sources/files.py
+      - src/vlrepro/data/sources/finder.py
+      - src/vlrepro/data/sources/folder.py
+      - src/vlrepro/data/sources/hub.py
+      - src/vlrepro/data/sources/jsonfiles.py
+      - src/vlrepro/data/sources/names.py
+      - src/vlrepro/data/sources/openmoji.py
+      - src/vlrepro/data/sources/ownsplits.py
+      - src/vlrepro/data/sources/parquet.py
+      - src/vlrepro/data/sources/recognise.py
+      - src/vlrepro/data/sources/table.py
+      - src/vlrepro/data/sources/webdataset.py
       - src/vlrepro/engine/__init__.py
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/params.py
+      - src/vlrepro/schema.py
+      - src/vlrepro/text_to_image/__init__.py
+      - src/vlrepro/text_to_image/settings.py
+      - src/vlrepro/text_to_image/shape.py
+      - src/vlrepro/text_to_image/stages/__init__.py
+      - src/vlrepro/text_to_image/stages/link.py
+      - src/vlrepro/textfiles.py
+
+  download:
+    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.download
+    params:
+      - data.source
+      - data.format
+      - data.image_column
+      - data.caption_column
+      - data.separator
+      - data.encoding
+      - data.image_folder
+      - data.limit
+      - data.min_side
+      - data.shrink_to
+      - data.background
+      - data.max_rejected_share
+      - download
+    outs:
+      # Or DVC would delete, unasked, any pictures that a user has put there.
+      - data/raw: {persist: true}
+    deps:
+      - data/links/source
+      - data/links/images
+      - src/vlrepro/__init__.py
+      - src/vlrepro/data/__init__.py
+      - src/vlrepro/data/catalogue.py
+      - src/vlrepro/data/collection.py
+      - src/vlrepro/data/database.py
+      - src/vlrepro/data/images.py
+      - src/vlrepro/data/intake.py
+      - src/vlrepro/data/raw.py
+      - src/vlrepro/data/rows.py
+      - src/vlrepro/data/settings.py
+      - src/vlrepro/data/sources/__init__.py
+      - src/vlrepro/data/sources/columns.py
+      - src/vlrepro/data/sources/delimited.py
+      - src/vlrepro/data/sources/fields.py
+      - src/vlrepro/data/sources/files.py
+      - src/vlrepro/data/sources/finder.py
+      - src/vlrepro/data/sources/folder.py
+      - src/vlrepro/data/sources/hub.py
+      - src/vlrepro/data/sources/jsonfiles.py
+      - src/vlrepro/data/sources/names.py
+      - src/vlrepro/data/sources/openmoji.py
+      - src/vlrepro/data/sources/ownsplits.py
+      - src/vlrepro/data/sources/parquet.py
+      - src/vlrepro/data/sources/recognise.py
+      - src/vlrepro/data/sources/table.py
+      - src/vlrepro/data/sources/webdataset.py
+      - src/vlrepro/data/subset.py
+      - src/vlrepro/data/urls/__init__.py
+      - src/vlrepro/data/urls/addresses.py
+      - src/vlrepro/data/urls/downloader.py
+      - src/vlrepro/data/urls/fetch.py
+      - src/vlrepro/data/urls/hosts.py
+      - src/vlrepro/engine/__init__.py
+      - src/vlrepro/engine/settings.py
+      - src/vlrepro/errors.py
+      - src/vlrepro/files.py
+      - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
@@ -36,7 +124,13 @@ stages:
 
   preprocess:
     cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.preprocess
-    params: [data]
+    params:
+      - data.image_size
+      - data.fit
+      - data.storage
+      - data.split_seed
+      - data.valid_share
+      - data.test_share
     outs: [data/prepared]
     deps:
       - data/raw
@@ -45,14 +139,15 @@ stages:
       - src/vlrepro/data/images.py
       - src/vlrepro/data/preparation.py
       - src/vlrepro/data/resize.py
+      - src/vlrepro/data/rows.py
       - src/vlrepro/data/settings.py
       - src/vlrepro/data/shards.py
-      - src/vlrepro/data/source.py
       - src/vlrepro/data/splits.py
       - src/vlrepro/engine/__init__.py
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
@@ -83,9 +178,11 @@ stages:
       - src/vlrepro/data/text_encoder.py
       - src/vlrepro/engine/__init__.py
       - src/vlrepro/engine/device.py
+      - src/vlrepro/engine/randomness.py
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
@@ -113,14 +210,17 @@ stages:
       deps:
         - data/prepared
         - data/encoded
+        - models/text_encoder
         - src/vlrepro/__init__.py
         - src/vlrepro/data/__init__.py
         - src/vlrepro/data/encoded.py
+        - src/vlrepro/data/hub.py
         - src/vlrepro/data/pairs.py
         - src/vlrepro/data/prepared.py
         - src/vlrepro/data/resize.py
         - src/vlrepro/data/settings.py
         - src/vlrepro/data/shards.py
+        - src/vlrepro/data/text_encoder.py
         - src/vlrepro/engine/__init__.py
         - src/vlrepro/engine/averaging.py
         - src/vlrepro/engine/batches.py
@@ -138,6 +238,7 @@ stages:
         - src/vlrepro/errors.py
         - src/vlrepro/figures.py
         - src/vlrepro/files.py
+        - src/vlrepro/parallel.py
         - src/vlrepro/params.py
         - src/vlrepro/progress.py
         - src/vlrepro/provenance.py
@@ -181,6 +282,7 @@ stages:
       - src/vlrepro/data/resize.py
       - src/vlrepro/data/settings.py
       - src/vlrepro/data/shards.py
+      - src/vlrepro/data/text_encoder.py
       - src/vlrepro/engine/__init__.py
       - src/vlrepro/engine/device.py
       - src/vlrepro/engine/linear.py
@@ -195,6 +297,7 @@ stages:
       - src/vlrepro/metrics/distribution.py
       - src/vlrepro/metrics/features.py
       - src/vlrepro/metrics/pixels.py
+      - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py

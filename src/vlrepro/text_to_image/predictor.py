@@ -21,6 +21,7 @@ from vlrepro.text_to_image.cascade import Cascade
 from vlrepro.text_to_image.drawing import Request
 from vlrepro.text_to_image.pictures import PictureFolder
 from vlrepro.text_to_image.settings import SamplingSettings
+from vlrepro.textfiles import is_damaged
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,8 @@ class Order:
 def order(prompt: object, seed: Any, place: str) -> Order:
     if not isinstance(prompt, str):
         raise UserError(f'{place}: "prompt" must be text, as in {{"prompt": "red apple"}}.')
-    try:
-        prompt.encode()
-    except UnicodeEncodeError:
-        raise UserError(f"{place}: the prompt is not valid Unicode. Give it as UTF-8.") from None
+    if is_damaged(prompt):
+        raise UserError(f"{place}: the prompt is not valid Unicode. Give it as UTF-8.")
     whole = isinstance(seed, Real) and not isinstance(seed, bool) and seed % 1 == 0
     if not (whole and 0 <= seed < 2**63):
         raise UserError(f"{place}: the seed is {seed!r}. Use a whole number from 0 to 2^63 - 1.")

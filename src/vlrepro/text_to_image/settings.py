@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeVar
 
-from vlrepro.data.settings import DataSettings, TextEncoderSettings
+from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSettings
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.schema import Count, Limits, Name, NonNegative, Settings, Share, require
 from vlrepro.text_to_image.shape import UNetShape
@@ -159,6 +159,7 @@ class GenerateSettings(Settings):
 class Params(Settings):
     seed: Annotated[int, Limits(ge=0, lt=2**62)]
     data: DataSettings
+    download: DownloadSettings
     text_encoder: TextEncoderSettings
     unets: Annotated[dict[str, UNetSettings], Limits(min_length=1)]
     sampling: SamplingSettings

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -180,7 +181,7 @@ def _as_text(params: Mapping[str, Any]) -> dict[str, str]:
 def _as_metrics(metrics: Mapping[str, Any], step: int) -> list[Metric]:
     now = int(time.time() * 1000)
     return [
-        Metric(name, float(value), now, step)
+        Metric(re.sub(r"[^\w. /-]", "_", name), float(value), now, step)
         for name, value in flatten(metrics).items()
         if isinstance(value, int | float)
     ]

@@ -1,6 +1,15 @@
 # MinImagen's task: photographs at 64 and 128 px with t5-base, for one GPU. The settings are untuned.
-data: {source: data/conceptual-captions, image_size: 128, valid_share: 0.002, test_share: 0.004}
-text_encoder: {model: google-t5/t5-base@a9723ea7f1b39c1eae772870f3b547bf6ef7e6c1, batch_size: 512}
+data:
+  source: hf:google-research-datasets/conceptual_captions:unlabeled@0bb028f274446e0b102c1253d087a98eeb4519a3
+  min_side: 64
+  shrink_to: 256
+  image_size: 128
+  storage: jpeg
+  test_share: 0.004
+text_encoder:
+  model: google-t5/t5-base@a9723ea7f1b39c1eae772870f3b547bf6ef7e6c1
+  batch_size: 512
+  precompute: false
 unets:
   base:
     image_size: 64

@@ -5,7 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 RAW, PREPARED, ENCODED = Path("data/raw"), Path("data/prepared"), Path("data/encoded")
-MODELS, REPORTS = Path("models"), Path("reports")
+LINKS, MODELS, REPORTS = Path("data/links"), Path("models"), Path("reports")
+TEXT_ENCODER = MODELS / "text_encoder"
 
 # DVC runs whichever `python` is on the PATH, even when DVC itself was called by its full path.
 if _missing := [name for name in ("torch", "mlflow", "pydantic") if find_spec(name) is None]:

@@ -1,20 +1,15 @@
 """Runs the frozen T5 over every caption, once, and puts it in the model folder."""
 
-from collections import Counter
 from pathlib import Path
 
 from vlrepro.data.encoded import write_encoded
 from vlrepro.data.hub import find_pretrained
-from vlrepro.data.prepared import PreparedSplit
-from vlrepro.data.settings import SPLITS
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import claim_device
 from vlrepro.errors import UserError, exit_on_error, say
-from vlrepro.files import seal
 from vlrepro.params import read_params
-from vlrepro.progress import in_batches
 from vlrepro.text_to_image.settings import FAMILY, Params
-from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED
+from vlrepro.text_to_image.stages import ENCODED, PREPARED, TEXT_ENCODER
 from vlrepro.tracking.runs import track
 
 
@@ -36,12 +31,7 @@ def main() -> None:
     with track(FAMILY, "encode", params, "text_encoder") as run:
         encoder = TextEncoder(source, settings.max_tokens, claim_device())
         _check_later_stages(params, encoder)
-        losses: Counter[str] = Counter()
-        for split in SPLITS:
-            captions = PreparedSplit(PREPARED, split).captions()
-            batches = in_batches(captions, settings.batch_size, f"Encoding {split} captions")
-            write_encoded(ENCODED, split, map(encoder.encode, batches))
-            losses.update(encoder.count_losses(captions))
+        losses = write_encoded(PREPARED, ENCODED, encoder, settings)
         if count := losses["too_long"]:
             say(f"{count} captions were cut to text_encoder.max_tokens, {settings.max_tokens}.")
         if count := losses["unknown_characters"]:
@@ -49,8 +39,7 @@ def main() -> None:
                 f"{count} captions have characters that this encoder cannot read. "
                 "If they matter, choose a multilingual one, such as google/mt5-small."
             )
-        seal(ENCODED, {"encoder": source.label, "captions": losses})
-        encoder.save(MODELS / "text_encoder", settings.copy_weights)
+        encoder.save(TEXT_ENCODER, settings.copy_weights)
         run.log_metrics({"captions": losses})
 
 

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from vlrepro.curves import draw_losses, read_curves
+from vlrepro.data.encoded import Encodings
 from vlrepro.data.pairs import Pairs
 from vlrepro.engine.device import claim_device
 from vlrepro.errors import exit_on_error, say
@@ -20,7 +21,7 @@ from vlrepro.schema import flatten
 from vlrepro.text_to_image.cascade import Cascade
 from vlrepro.text_to_image.evaluation import Describe, Evaluation
 from vlrepro.text_to_image.settings import FAMILY, Params
-from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED, REPORTS
+from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED, REPORTS, TEXT_ENCODER
 from vlrepro.tracking.models import log_model
 from vlrepro.tracking.runs import track
 
@@ -70,7 +71,8 @@ def main() -> None:
     split = params.evaluate.split
     with track(FAMILY, "evaluate", params, "seed", "sampling", "evaluate") as run:
         cascade = Cascade.load(MODELS, params.cascade, device)
-        train, held_out = Pairs(PREPARED, ENCODED, "train"), Pairs(PREPARED, ENCODED, split)
+        encodings = Encodings(ENCODED, TEXT_ENCODER, device)
+        train, held_out = Pairs(PREPARED, encodings, "train"), Pairs(PREPARED, encodings, split)
         # First, so that the model can be used even if scoring fails.
         sampling = asdict(params.sampling)
         config = {"family": FAMILY, "unets": list(params.cascade), "sampling": sampling}

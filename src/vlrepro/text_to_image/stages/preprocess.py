@@ -1,5 +1,7 @@
 """Resizes and splits `data/raw` into `data/prepared`."""
 
+import torch
+
 from vlrepro.data.preparation import prepare
 from vlrepro.errors import exit_on_error, say
 from vlrepro.params import read_params
@@ -10,6 +12,7 @@ from vlrepro.tracking.runs import track
 
 def main() -> None:
     params = read_params(Params)
+    torch.set_num_threads(1)  # each image has a thread of its own
     with track(FAMILY, "preprocess", params, "data") as run:
         counts = prepare(RAW, PREPARED, params.data)
         say("Images: " + ", ".join(f"{count} {split}" for split, count in counts.items()) + ".")

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from vlrepro.data.encoded import Encodings
 from vlrepro.data.pairs import Pairs
 from vlrepro.data.resize import to_pixels
 from vlrepro.engine.device import claim_device
@@ -26,7 +27,7 @@ from vlrepro.text_to_image.settings import (
     SamplingSettings,
     UNetSettings,
 )
-from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED, REPORTS
+from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED, REPORTS, TEXT_ENCODER
 from vlrepro.text_to_image.task import DenoisingTask, real_images
 from vlrepro.text_to_image.unet import UNet
 from vlrepro.training import Preview, TrainingStage, train
@@ -61,12 +62,13 @@ def main(arguments: list[str]) -> None:
     if len(arguments) != 1 or (name := arguments[0]) not in params.unets:
         raise UserError(f"Name one U-Net of params.yaml to train: {', '.join(params.unets)}.")
     unet, device = params.unets[name], claim_device()
-    training, validation = Pairs(PREPARED, ENCODED, "train"), Pairs(PREPARED, ENCODED, "valid")
-    text_width = len(training.encoded.mean)
+    encodings = Encodings(ENCODED, TEXT_ENCODER, device)
+    training, validation = (Pairs(PREPARED, encodings, split) for split in ("train", "valid"))
+    text_width = len(encodings.mean)
     torch.manual_seed(derive_seed("weights", params.seed))
     model = UNet(unet.network, unet.image_size, text_width, upscales=bool(unet.lowres))
-    model.condition.text_mean.copy_(training.encoded.mean)
-    model.condition.text_deviation.copy_(training.encoded.deviation)
+    model.condition.text_mean.copy_(encodings.mean)
+    model.condition.text_deviation.copy_(encodings.deviation)
     preview = None
     if unet.preview.every_steps:
         shown = validation if len(validation) else training

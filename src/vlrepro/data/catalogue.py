@@ -1,0 +1,133 @@
+"""What became of each row of a source, and the distinct images among them."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from vlrepro.data.database import database
+from vlrepro.data.images import Accepted
+from vlrepro.data.rows import Rejected, Row
+from vlrepro.data.settings import SPLITS
+
+# `held_out` ranks the splits, from none to test.
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+PRAGMA synchronous = OFF;
+CREATE TABLE images (number INTEGER PRIMARY KEY, id TEXT UNIQUE, name, sha256, held_out INTEGER);
+CREATE TABLE links (name TEXT PRIMARY KEY, image INTEGER, reason) WITHOUT ROWID;
+CREATE TABLE rows (place, name, captions, held_out INTEGER, image INTEGER, reason);
+CREATE INDEX rows_by_image ON rows (image);
+BEGIN;
+"""
+_RANKED = (None, *SPLITS)
+
+
+class Catalogue:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def _link(self, name: str) -> tuple[int | None, str | None] | None:
+        return self._db.execute("SELECT image, reason FROM links WHERE name = ?", [name]).fetchone()
+
+    def knows(self, row: Row) -> bool:
+        return row.is_link and self._link(row.name) is not None
+
+    def reject(self, row: Row, reason: Rejected) -> None:
+        """For a fault of the row. Another row may still use its image."""
+        self._add_row(row, None, str(reason))
+
+    def repeat(self, row: Row) -> None:
+        """A further row for a path or URL that it `knows`."""
+        link = self._link(row.name)
+        assert link is not None
+        self._add_row(row, *link)
+
+    def add(self, row: Row, outcome: Accepted | Rejected) -> bool:
+        """Whether the row brings an image that is new."""
+        image, reason, is_new = None, None, False
+        if isinstance(outcome, Rejected):
+            reason = str(outcome)
+        else:
+            values = [outcome.image_id, row.name, outcome.sha256]
+            insert = "INSERT OR IGNORE INTO images VALUES (NULL, ?, ?, ?, 0)"
+            is_new = self._db.execute(insert, values).rowcount > 0
+            (image,) = self._db.execute(
+                "SELECT number FROM images WHERE id = ?", values[:1]
+            ).fetchone()
+        if row.is_link:
+            self._db.execute("INSERT INTO links VALUES (?, ?, ?)", [row.name, image, reason])
+        self._add_row(row, image, reason)
+        return is_new
+
+    def _add_row(self, row: Row, image: int | None, reason: str | None) -> None:
+        captions = None if reason else json.dumps(row.captions)
+        values = [row.place, row.name, captions, _RANKED.index(row.split), image, reason]
+        self._db.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", values)
+
+    def settle_splits(self) -> None:
+        """An image that the source put in two splits stays in the one that is more held out."""
+        self._db.execute(
+            "UPDATE images SET held_out = (SELECT max(held_out) FROM rows WHERE image = number)"
+        )
+        for split in ("valid", "test"):
+            self._db.execute(
+                "UPDATE rows SET reason = ?1 WHERE held_out < ?2"
+                " AND image IN (SELECT number FROM images WHERE held_out = ?2)",
+                [f"same image as in the {split} split", _RANKED.index(split)],
+            )
+
+    def images(self) -> Iterator[dict[str, Any]]:
+        """In the order in which they first came, each with the captions of all its rows."""
+        rows = self._db.execute(
+            "SELECT id, images.name, sha256, images.held_out, captions FROM images"
+            " JOIN rows ON image = number WHERE reason IS NULL ORDER BY number, rows.rowid"
+        )
+        for (image_id, name, sha256, held_out), group in groupby(rows, lambda row: row[:4]):
+            captions = dict.fromkeys(text for row in group for text in json.loads(row[4]))
+            yield {
+                "image_id": image_id,
+                "name": name,
+                "sha256": sha256,
+                "split": _RANKED[held_out],
+                "captions": list(captions),
+            }
+
+    def pairs(self) -> Iterator[dict[str, str]]:
+        query = "SELECT name, captions FROM rows WHERE reason IS NULL ORDER BY rowid"
+        for name, captions in self._db.execute(query):
+            for caption in json.loads(captions):
+                yield {"image": name, "caption": caption}
+
+    def rejections(self) -> Iterator[dict[str, str]]:
+        query = "SELECT place, name, reason FROM rows WHERE reason NOT NULL ORDER BY rowid"
+        for place, name, reason in self._db.execute(query):
+            yield {"place": place, "image": name, "reason": reason}
+
+    def counts(self) -> dict[str, Any]:
+        splits, captions = dict.fromkeys(_RANKED, 0), 0
+        for image in self.images():
+            splits[image["split"]] += 1
+            captions += len(image["captions"])
+        reasons = "SELECT reason, count(*) FROM rows WHERE reason NOT NULL GROUP BY 1 ORDER BY 1"
+        return {
+            "rows": self._db.execute("SELECT count(*) FROM rows").fetchone()[0],
+            "images": sum(splits.values()),
+            "captions": captions,
+            "own_splits": {split: splits[split] for split in SPLITS if splits[split]},
+            "rejected": dict(self._db.execute(reasons)),
+        }
+
+
+@contextmanager
+def new_catalogue(folder: Path) -> Iterator[Catalogue]:
+    path = folder / "catalogue.sqlite"
+    path.unlink(missing_ok=True)
+    try:
+        with database(path, _SCHEMA) as db:
+            yield Catalogue(db)
+    finally:
+        path.unlink(missing_ok=True)

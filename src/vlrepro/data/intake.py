@@ -1,0 +1,184 @@
+"""Checks a source's rows on all cores, and enters them in the catalogue in the source's order."""
+
+import unicodedata
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from vlrepro.data.catalogue import Catalogue
+from vlrepro.data.images import Accepted, accept
+from vlrepro.data.rows import MOST_CAPTION_CHARACTERS, MOST_IMAGE_BYTES, Rejected, Row, Url
+from vlrepro.data.settings import DataSettings
+from vlrepro.parallel import worker_count
+from vlrepro.progress import Progress
+from vlrepro.textfiles import is_damaged, printable
+
+# Downloads go on behind a slow URL, up to this many rows ahead of it.
+_MOST_WAITING = 100_000
+_LONGEST_NAME = 8192
+
+
+class Downloads(Protocol):
+    def start(self, url: str) -> Future[None]:
+        """May block while many others are under way."""
+
+    def outcome(self, url: str) -> Accepted | Rejected: ...
+
+
+def _tidy(row: Row) -> tuple[Row, Rejected | None]:
+    """Also gives the row's fault, if that shows without its image."""
+    texts = (text.replace("\0", "").replace("\xa0", " ").strip() for text in row.captions)
+    captions = tuple(unicodedata.normalize("NFC", text) for text in texts if text)
+    name = printable(row.name[:_LONGEST_NAME])
+    row = replace(row, place=printable(row.place), name=name, captions=captions)
+    if isinstance(row.image, Rejected):
+        return row, row.image
+    if not captions:
+        return row, Rejected("no caption")
+    if max(map(len, captions)) > MOST_CAPTION_CHARACTERS:
+        return row, Rejected("caption too long")
+    if any(map(is_damaged, captions)):
+        return row, Rejected("caption with a damaged character")
+    return row, None
+
+
+def _read(image: Path) -> bytes:
+    try:
+        if not image.is_file():
+            raise Rejected("missing image")
+        if image.stat().st_size > MOST_IMAGE_BYTES:
+            raise Rejected("file too large")
+        return image.read_bytes()
+    except OSError:
+        raise Rejected("unreadable image") from None
+
+
+def _check(image: Any, data: DataSettings) -> Accepted | Rejected:
+    try:
+        if isinstance(image, Path):
+            return accept(_read(image), data)
+        return accept(image() if callable(image) else image, data)
+    except Rejected as reason:
+        return reason
+
+
+class _Intake:
+    def __init__(self, catalogue: Catalogue, data: DataSettings, downloads: Downloads) -> None:
+        self.catalogue, self.data, self.downloads = catalogue, data, downloads
+        self.pool = ThreadPoolExecutor(worker_count())
+        # Each row with its fault, or its work, or None if an earlier row has the same image.
+        self.waiting: deque[tuple[Row, Rejected | Future[Any] | None]] = deque()
+        self.started: set[str] = set()
+        self.in_memory, self.most_in_memory = 0, 8 * worker_count()
+
+    def start(self, row: Row) -> None:
+        row, fault = _tidy(row)
+        work: Rejected | Future[Any] | None = fault
+        if fault:
+            row = replace(row, image=fault)
+        elif not (row.is_link and (row.name in self.started or self.catalogue.knows(row))):
+            if row.is_link:
+                self.started.add(row.name)
+            if isinstance(row.image, Url):
+                work = self.downloads.start(row.name)
+            else:
+                work = self.pool.submit(_check, row.image, self.data)
+                self.in_memory += 1
+        self.waiting.append((row, work))
+
+    def must_finish_one(self) -> bool:
+        if not self.waiting:
+            return False
+        _, work = self.waiting[0]
+        is_full = self.in_memory > self.most_in_memory or len(self.waiting) > _MOST_WAITING
+        return is_full or not isinstance(work, Future) or work.done()
+
+    def finish_one(self) -> bytes | None:
+        row, work = self.waiting.popleft()
+        if work is None:
+            self.catalogue.repeat(row)
+        elif isinstance(work, Rejected):
+            self.catalogue.reject(row, work)
+        else:
+            outcome = work.result()
+            if isinstance(row.image, Url):
+                outcome = self.downloads.outcome(row.name)
+            else:
+                self.in_memory -= 1
+            if row.is_link:
+                self.started.remove(row.name)
+            if self.catalogue.add(row, outcome):
+                return outcome.content
+        return None
+
+    def finish_all(self, rows: Iterable[Row]) -> Iterator[bytes | None]:
+        try:
+            for row in rows:
+                self.start(row)
+                while self.must_finish_one():
+                    yield self.finish_one()
+            while self.waiting:
+                yield self.finish_one()
+        finally:
+            self.pool.shutdown(cancel_futures=True)
+
+
+def take_in(
+    rows: Iterable[Row],
+    total: int | None,
+    catalogue: Catalogue,
+    data: DataSettings,
+    downloads: Downloads,
+) -> Iterator[bytes]:
+    """Yields the file of each distinct image. When it ends, the catalogue is complete."""
+    with Progress("Reading rows", total) as progress:
+        for done, content in enumerate(_Intake(catalogue, data, downloads).finish_all(rows), 1):
+            progress.update(done)
+            if content is not None:
+                yield content
+    catalogue.settle_splits()
+
+
+def summary(counts: Mapping[str, Any]) -> list[str]:
+    lines = [
+        f"{counts['rows']} rows give {counts['images']} distinct images "
+        f"with {counts['captions']} captions."
+    ]
+    if splits := counts["own_splits"]:
+        lines.append(
+            f"The source's own splits: {', '.join(f'{n} {s}' for s, n in splits.items())}."
+        )
+    return lines + [f"Rejected {count}: {reason}." for reason, count in counts["rejected"].items()]
+
+
+_FIXES = {
+    "no caption": "Put a .txt file beside each image, or check data.caption_column.",
+    "no image": "Check data.image_column.",
+    "missing image": "Check data.image_column, or name the images' folder in data.image_folder.",
+    "several images have this name": "Name the right folder in data.image_folder.",
+    "more fields than columns": "Put quotes around captions, or check data.separator.",
+    "caption with a damaged character": "Save the captions as UTF-8, or set data.encoding.",
+    "private address": "If these servers are yours, set download.allow_private_hosts to true.",
+    "timed out": "Raise download.timeout_s, or lower download.connections.",
+    "no connection": "Check the network; images that did arrive are kept.",
+}
+
+
+def shortfall(counts: Mapping[str, Any], most_share: float) -> str | None:
+    """Why too little is left to go on with, if so."""
+    if not counts["rows"]:
+        return "data.source has no rows. Add some, or name another source."
+    rejected = sum(counts["rejected"].values())
+    if counts["images"] and rejected / counts["rows"] <= most_share:
+        return None
+    reason = max(counts["rejected"], key=counts["rejected"].get)
+    fix = _FIXES.get(reason, "Mend or remove those rows.")
+    if not counts["images"]:
+        return f"No row of data.source can be used; the commonest reason is: {reason}. {fix}"
+    return (
+        f"{rejected} of {counts['rows']} rows are rejected, and data.max_rejected_share allows "
+        f"{most_share:g} of them. The commonest reason is: {reason}. {fix} Or raise that share."
+    )

@@ -1,0 +1,65 @@
+"""Links to a local source, at fixed paths that `dvc.yaml` can list as dependencies.
+
+It cannot list `${data.source}`, since DVC refuses a dependency that is no file, such as `hf:NAME`.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from vlrepro.data.rows import Source
+from vlrepro.data.settings import DataSettings
+from vlrepro.data.sources.hub import PREFIX
+from vlrepro.data.sources.recognise import local_path, open_source
+from vlrepro.errors import UserError, say
+from vlrepro.files import write_text
+
+_NOTHING = "nothing"
+OUTPUTS = ("data/raw", "data/prepared", "data/encoded", "data/links", "models", "reports")
+
+
+def _image_folders(source: Source) -> Iterator[Path]:
+    for row in source.rows():
+        if isinstance(row.image, Path):
+            yield row.image.parent
+        elif isinstance(row.image, bytes):
+            return  # such a source holds all its images, and is slow to go through
+
+
+def _images_outside(path: Path, data: DataSettings) -> Path | None:
+    """The smallest folder with all the images that lie outside the source, or behind a link."""
+    if data.image_folder:
+        return Path(data.image_folder).expanduser().resolve()
+    folders = {folder.resolve() for folder in set(_image_folders(open_source(data)))}
+    outside = [folder for folder in folders if not folder.is_relative_to(path)]
+    return Path(os.path.commonpath(outside)) if outside else None
+
+
+def link_source(data: DataSettings, folder: Path) -> None:
+    project = Path.cwd().resolve()
+    source = local_path(data.source)
+    if source and any(source.is_relative_to(project / name) for name in OUTPUTS):
+        raise UserError(
+            f"params.yaml: data.source is {data.source}, where a stage writes. Move your files to "
+            "another folder, such as data/pictures, and name that."
+        )
+    if source and any((project / name).is_relative_to(source) for name in OUTPUTS):
+        raise UserError(
+            f"params.yaml: data.source is {data.source}, which also holds what the stages write. "
+            "Name the table, or a folder with only your files, such as data/pictures."
+        )
+    images = None
+    if source and not data.source.startswith(PREFIX):
+        images = _images_outside(source, data)
+    if images and any((project / name).is_relative_to(images) for name in OUTPUTS):
+        say(
+            f"Warning: DVC watches {data.source} but not its images, because their folder, "
+            f"{images}, also holds this project's outputs. Give them a folder of their own."
+        )
+        images = None
+    write_text(folder / _NOTHING, "A link leads here when there is nothing local to watch.\n")
+    for name, target in {"source": source, "images": images}.items():
+        if target and target.is_relative_to(project):  # so that the project can move
+            target = Path(os.path.relpath(target, folder.resolve()))
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(target or _NOTHING)

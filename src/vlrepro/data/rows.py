@@ -1,0 +1,42 @@
+"""What every source of captioned images yields."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+MOST_IMAGE_BYTES = 2**29
+MOST_CAPTION_CHARACTERS = 100_000
+
+
+class Rejected(Exception):
+    """A row that cannot be used. The message is a reason short enough to count rows by."""
+
+
+class Url(str):
+    __slots__ = ()
+
+
+# A function is called only if its row is wanted.
+ImageRef = Path | Url | bytes | Callable[[], bytes] | Rejected
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    place: str  # where it is in the source
+    name: str  # the image's path in the source, its URL, or whatever else the source calls it
+    image: ImageRef
+    captions: tuple[str, ...]
+    split: str | None = None  # the source's own, if it has any
+
+    @property
+    def is_link(self) -> bool:
+        """If so, other rows of the same name have the same image."""
+        return isinstance(self.image, Path | Url)
+
+
+@dataclass(frozen=True)
+class Source:
+    reading: Sequence[str]  # what was recognised, in sentences for the user
+    rows: Callable[[], Iterator[Row]]  # from the start, at each call
+    credit: str | None = None
+    remote: bool = False  # too costly to go through twice, so it applies data.limit itself

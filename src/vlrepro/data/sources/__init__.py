@@ -1,0 +1,1 @@
+"""Readers that turn `data.source` into rows. `recognise.open_source` picks one."""

@@ -1,0 +1,183 @@
+"""Decides which columns of a table hold the image, the captions and the split."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vlrepro.data.settings import DataSettings
+from vlrepro.data.sources.names import is_url, looks_like_image, split_named
+from vlrepro.errors import UserError
+
+Record = Mapping[str, Any]
+
+# Headers, compared by letters and digits alone. An earlier line wins over a later one.
+_IMAGE_HEADERS = [
+    "(image|img|photo|picture|pic|jpg|jpeg|png|webp)s?(file|filename|name|path|url|link|bytes)?",
+    "filename|filepath",
+    "file|path|url|uri|link|src|bytes",
+    "(image|img|photo|picture)?id|name|key",
+]
+_CAPTION_HEADERS = [
+    r"(image)?captions?(text)?\d*",
+    r"((image|photo)?description|text|txt|prompt|sentence|alt|alttext|desc|comment|annotation)s?\d*",
+    "title|label",
+]
+_SPLIT_HEADERS = ["split|subset|set|partition"]
+
+
+class NoCaptionTable(UserError):
+    """The file has no column of images or none of captions."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    image: str
+    captions: tuple[str, ...]
+    name: str | None  # of an image that is stored in the table
+    split: str | None
+
+    @property
+    def used(self) -> list[str]:
+        return list(
+            dict.fromkeys(filter(None, [self.image, *self.captions, self.name, self.split]))
+        )
+
+    def __str__(self) -> str:
+        split = f", splits from {_listed([self.split])}" if self.split else ""
+        return f"images from {_listed([self.image])}, captions from {_listed(self.captions)}{split}"
+
+
+def _plain(header: object) -> str:
+    return re.sub(r"[\W_]", "", str(header).casefold())
+
+
+def _rank(header: str, patterns: Sequence[str]) -> int:
+    """Higher is better, and 0 is no match."""
+    fits = [bool(re.fullmatch(pattern, _plain(header))) for pattern in patterns]
+    return len(fits) - fits.index(True) if any(fits) else 0
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(name if name.isdigit() else repr(name[:40]) for name in names[:20])
+    return f"column{'s' * (len(names) > 1)} {shown}"
+
+
+def is_header(cells: Sequence[str], data: DataSettings) -> bool:
+    def names(chosen: str | int | None, patterns: Sequence[str]) -> bool:
+        given = _plain(chosen) if isinstance(chosen, str) else None
+        return any(_rank(cell, patterns) or _plain(cell) == given for cell in cells)
+
+    return (
+        names(data.image_column, _IMAGE_HEADERS)
+        and names(data.caption_column, _CAPTION_HEADERS)
+        and not any(map(looks_like_image, cells))
+    )
+
+
+def stored_bytes(value: object) -> bytes | None:
+    """`datasets` stores an image as a mapping of `bytes` and `path`."""
+    content = value.get("bytes") if isinstance(value, Mapping) else value
+    return content if isinstance(content, bytes) else None
+
+
+def written_name(value: object) -> str:
+    name = value.get("path") or value.get("url") if isinstance(value, Mapping) else value
+    return str(name).strip(" \t\n\0\xa0") if isinstance(name, str | int) else ""
+
+
+@dataclass(frozen=True)
+class ColumnChoice:
+    origin: str  # the file, for messages
+    names: Sequence[str]  # a table without a header has "1", "2" and so on
+    sample: Sequence[Record]
+    data: DataSettings
+    locate: Callable[[str], object]  # the local file of that name, or None
+
+    def choose(self) -> Columns:
+        caption = self._given("caption_column")
+        image = self._given("image_column") or self._image(caption)
+        others = [name for name in self.names if name != image]
+        splits = [name for name in others if _rank(name, _SPLIT_HEADERS)]
+        split = next((n for n in splits if any(split_named(str(v)) for v in self._values(n))), None)
+        others = [name for name in others if name != split]
+        name = None
+        if any(map(stored_bytes, self._values(image))):
+            labels = [name for name in others if any(map(written_name, self._values(name)))]
+            name = next(iter(_best(labels, _IMAGE_HEADERS)), None)
+        return Columns(image, (caption,) if caption else self._captions(others), name, split)
+
+    def _values(self, name: str) -> list[Any]:
+        return [record[name] for record in self.sample if record.get(name) not in (None, "")]
+
+    def _given(self, key: str) -> str | None:
+        chosen = getattr(self.data, key)
+        if chosen is None or chosen in self.names:
+            return chosen
+        if isinstance(chosen, int) and chosen <= len(self.names):
+            return self.names[chosen - 1]
+        for name in self.names:
+            if _plain(name) == _plain(chosen):
+                return name
+        raise NoCaptionTable(
+            f"{self.origin}: data.{key} is {chosen!r}, but there is no such column among "
+            f"{_listed(self.names)}. Give one of these, or its number counted from 1."
+        )
+
+    def _image(self, caption: str | None) -> str:
+        scores = {}
+        for name in self.names:
+            rank, values = _rank(name, _IMAGE_HEADERS), self._values(name)
+            if name == caption or _rank(name, _CAPTION_HEADERS):
+                continue
+            alike = sum(bool(stored_bytes(v)) or looks_like_image(written_name(v)) for v in values)
+            if rank or alike > len(values) / 2:
+                reach = max(map(self._reach, values), default=0)
+                if reach or rank > 1 or alike:
+                    scores[name] = reach, rank
+        best = [name for name, score in scores.items() if score == max(scores.values())]
+        pictures = {tuple(map(self._picture, self._values(name))) for name in best}
+        if len(pictures) != 1:
+            raise self._unclear("image", best)
+        return best[0]
+
+    def _reach(self, value: object) -> int:
+        """The nearer at hand, the higher: an image in the table, on disk, on the web, nowhere."""
+        if stored_bytes(value):
+            return 3
+        name = written_name(value)
+        return 1 if is_url(name) else 2 if self.locate(name) else 0
+
+    def _picture(self, value: object) -> object:
+        name = written_name(value)
+        return stored_bytes(value) or (not is_url(name) and self.locate(name)) or name
+
+    def _captions(self, others: Sequence[str]) -> tuple[str, ...]:
+        def has_words(name: str) -> bool:
+            return any(re.search(r"[^\d\s.+-]", str(value)) for value in self._values(name))
+
+        if all(name.isdigit() for name in self.names):
+            best = [name for name in others if has_words(name)] or list(others)
+            if len(best) != 1:
+                raise self._unclear("caption", best)
+        else:
+            # A `label` of numbers is a class, but a `caption` is text whatever it looks like.
+            usable = [n for n in others if _rank(n, _CAPTION_HEADERS) > 1 or has_words(n)]
+            best = _best(usable, _CAPTION_HEADERS)
+            # caption_1, caption_2 and so on are all captions.
+            if len({_plain(name).rstrip("0123456789") for name in best}) != 1:
+                raise self._unclear("caption", best)
+        return tuple(best)
+
+    def _unclear(self, what: str, candidates: Sequence[str]) -> UserError:
+        fix = f"Set data.{what}_column to the right one's name, or its number counted from 1."
+        if candidates:
+            return UserError(
+                f"{self.origin}: {_listed(candidates)} could each be the {what}. {fix}"
+            )
+        return NoCaptionTable(f"{self.origin}: no {what} among {_listed(self.names)}. {fix}")
+
+
+def _best(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    ranks = {name: _rank(name, patterns) for name in names}
+    return [name for name, rank in ranks.items() if rank and rank == max(ranks.values())]

@@ -1,0 +1,161 @@
+"""CSV, TSV and their kin, with or without a header: Flickr's token files, Conceptual Captions."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, islice
+
+from vlrepro.data.rows import Rejected, Row, Source
+from vlrepro.data.sources.columns import Columns, NoCaptionTable, is_header
+from vlrepro.data.sources.fields import Records, unquote
+from vlrepro.data.sources.names import is_url, looks_like_image
+from vlrepro.data.sources.table import SAMPLE_ROWS, Table, TableFile
+
+_SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
+_Record = tuple[int, list[str]]
+
+
+def _records(lines: Iterable[tuple[int, str]], separator: str) -> Iterator[_Record]:
+    """Without blank rows, the empty fields that end a row, and Markdown's fences."""
+    for number, fields in Records(lines, separator):
+        while fields and fields[-1].strip() in ("", '""'):
+            fields.pop()
+        if len(fields) > 1 or (fields and not fields[0].startswith("```")):
+            yield number, fields
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    header: list[str] | None
+    first_line: int  # of the header, or else of the first row
+    sample: list[list[str]]
+    evidence: tuple[bool, int]  # a known header, and how many rows name an image
+
+
+def _names_an_image(fields: Sequence[str], separator: str) -> bool:
+    def is_whole(cell: str) -> bool:  # and not the end of a field that another separator splits
+        return looks_like_image(cell) and not re.search("\t" if is_url(cell) else "[\t,;|]", cell)
+
+    cells = fields[:1] if separator == " " else fields
+    return len(fields) > 1 and any(is_whole(unquote(cell)) for cell in cells)
+
+
+def _layout(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _Layout:
+    records = list(_records(lines, separator))
+    cells = [list(map(unquote, fields)) for _, fields in records]
+    with_image = [_names_an_image(fields, separator) for _, fields in records]
+    known = [at for at, row in enumerate(cells) if is_header(row, table.data)]
+    start, has_header = with_image.index(True) if any(with_image) else 0, False
+    # A header further down is that of a second file, joined to this one.
+    if known and sum(with_image[: known[0]]) <= 2:
+        start, has_header = known[0], True
+        while start + 1 in known:  # group names above the column names
+            start += 1
+    elif start and len(cells[start - 1]) >= len(cells[start]):
+        start, has_header = start - 1, True
+    return _Layout(
+        separator,
+        header=cells[start] if has_header else None,
+        first_line=records[start][0] if records else 1,
+        sample=[fields for _, fields in records[start + has_header :]],
+        evidence=(start in known and separator != " ", sum(with_image)),
+    )
+
+
+def _recognise(table: TableFile) -> _Layout:
+    lines = list(islice(table.lines(), 5 * SAMPLE_ROWS))
+    chosen = table.data.separator
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?[\t,;]*', lines[0][1], re.I)):  # for Excel
+        chosen, lines = chosen or hint[1], lines[1:]
+    separators = ["\t" if chosen == "tab" else chosen] if chosen else _SEPARATORS
+    layouts = [_layout(table, lines, separator) for separator in separators]
+    best = max(layouts, key=lambda layout: layout.evidence)
+    if any(best.evidence):
+        return best
+    # Neither a known header nor an image's extension: only the params can say which is which.
+    for layout in layouts:
+        if layout.sample and len(layout.sample[0]) > 1 and (chosen or layout.separator != " "):
+            if isinstance(table.data.image_column, int):
+                return layout
+            header, *sample = layout.sample
+            header = list(map(unquote, header))
+            return _Layout(layout.separator, header, layout.first_line, sample, layout.evidence)
+    if not best.sample:
+        raise NoCaptionTable(f"{table.path} is empty. Export it again.")
+    raise NoCaptionTable(
+        f"{table.path} has only one column. It needs one of images and one of captions; "
+        "if it has both, set data.separator to the character between them."
+    )
+
+
+def _column_names(layout: _Layout) -> list[str]:
+    if layout.header is None:
+        width = min(len(fields) for fields in layout.sample if len(fields) > 1)
+        return [str(number) for number in range(1, width + 1)]
+    header = layout.header
+    # R leaves the index column out of the header.
+    if layout.sample and all(
+        len(fields) > len(header) and unquote(fields[0]).isdigit() and "." in fields[1]
+        for fields in layout.sample
+    ):
+        header = ["", *header]
+    return [
+        name if name and name not in header[:at] else f"{name} {at + 1}".strip()
+        for at, name in enumerate(header)
+    ]
+
+
+class _Reader:
+    def __init__(self, table: TableFile) -> None:
+        self.table, self.layout = table, _recognise(table)
+        self.names = _column_names(self.layout)
+        sample = self.layout.sample[:SAMPLE_ROWS]
+        # Conceptual Captions and Flickr quote nothing, so their quotes belong to the caption.
+        self.keeps_quotes = (
+            self.layout.header is None
+            and self.layout.separator in "\t "
+            and any(looks_like_image(field) for fields in sample for field in fields)
+        )
+        fitting = [fields for fields in sample if len(fields) <= len(self.names)]
+        records = [self._record(fields) for fields in fitting or sample]
+        self.columns: Columns = table.choose_columns(str(table.path), self.names, records)
+
+    def _text(self, field: str) -> str:
+        if '"' not in field or (self.keeps_quotes and not re.search('""|[\t\n]', field)):
+            return field.strip()
+        return unquote(field)
+
+    def _record(self, fields: Sequence[str]) -> dict[str, str]:
+        return dict(zip(self.names, map(self._text, fields), strict=False))
+
+    def _rejoined(self, fields: list[str]) -> list[str] | None:
+        """Surplus fields are an unquoted caption's, if no other column can have had them."""
+        start = self.names.index(self.columns.captions[0])
+        end = start + len(fields) - len(self.names) + 1
+        fields = [*fields[:start], self.layout.separator.join(fields[start:end]), *fields[end:]]
+        fixed = {self.columns.image, self.columns.captions[0], self.columns.split}
+        others = [text for name, text in self._record(fields).items() if name not in fixed]
+        return None if any(re.search(r"[^\d.+-]", text) for text in others) else fields
+
+    def rows(self) -> Iterator[Row]:
+        lines = dropwhile(lambda line: line[0] < self.layout.first_line, self.table.lines())
+        header = self.layout.header
+        for number, fields in _records(lines, self.layout.separator):
+            if header and len(fields) == len(header) and list(map(unquote, fields)) == header:
+                continue
+            place = f"{self.table.label}, line {number}"
+            fitted = fields if len(fields) <= len(self.names) else self._rejoined(fields)
+            if fitted is None:
+                yield Row(place, "", Rejected("more fields than columns"), ())
+            else:
+                yield self.table.row(place, self._record(fitted), self.columns)
+
+
+def read_delimited(table: TableFile) -> Source:
+    reader = _Reader(table)
+    layout = reader.layout
+    separator = _SEPARATORS.get(layout.separator, repr(layout.separator))
+    start = "its header" if layout.header else "no header and its first row"
+    reading = f"Separated by {separator}, with {start} in line {layout.first_line}"
+    return Source([f"{reading}: {reader.columns}."], reader.rows)

@@ -1,0 +1,161 @@
+"""A folder: images with `.txt` files beside them, caption tables, or shards."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from vlrepro.data.rows import MOST_CAPTION_CHARACTERS, Rejected, Row, Source
+from vlrepro.data.settings import DataSettings
+from vlrepro.data.sources.columns import NoCaptionTable
+from vlrepro.data.sources.files import format_by_name, read_file
+from vlrepro.data.sources.finder import is_image_file, walk
+from vlrepro.data.sources.names import comparable, name_under, split_of_file
+from vlrepro.errors import UserError
+from vlrepro.textfiles import read_lines
+
+_USUAL_TABLE = re.compile(r"metadata\.|(.*[_.-])?captions?[_.-]|.*\.token", re.I)
+_NEVER_TABLE = re.compile(r"readme|licen[cs]e|.*\.lemma\.token|.*_stats\.json", re.I)
+
+
+class _Folder:
+    def __init__(self, root: Path, data: DataSettings) -> None:
+        self.root, self.data = root, data
+        self.images: list[Path] = []
+        self.others: dict[str, Path] = {}
+        for path in walk(root):
+            if is_image_file(path):
+                self.images.append(path)
+            else:
+                self.others[comparable(str(path))] = path
+
+    def _beside(self, image: Path, *extensions: str) -> Path | None:
+        name = comparable(str(image))
+        stem = name.removesuffix(comparable(image.suffix))
+        keys = (start + extension for extension in extensions for start in (name, stem))
+        return next((self.others[key] for key in keys if key in self.others), None)
+
+    def sidecar(self, image: Path) -> Path | None:
+        return self._beside(image, ".txt", ".caption")
+
+    def _is_img2dataset(self, shard: Path) -> bool:
+        return comparable(f"{shard.parent / shard.stem}_stats.json") in self.others
+
+    def _is_log(self, path: Path) -> bool:
+        """Beside each tar or folder, img2dataset lists in Parquet the URLs that it tried."""
+        shards = (path.with_suffix(".tar"), path.with_suffix(""))
+        return (
+            path.suffix == ".parquet"
+            and any(map(Path.exists, shards))
+            and self._is_img2dataset(path)
+        )
+
+    def tables(self, has_sidecars: bool) -> dict[Path, Source]:
+        if self.data.format == "folder":
+            return {}
+        owned = {self._beside(image, end) for image in self.images for end in (".txt", ".json")}
+        files = [
+            path
+            for path in self.others.values()
+            if path not in owned
+            and (kind := format_by_name(path))
+            and self.data.format in ("auto", kind)
+            and not (_NEVER_TABLE.match(path.name) or self._is_log(path))
+        ]
+        usual = [path for path in files if _USUAL_TABLE.match(path.name)]
+        shards = [path for path in files if format_by_name(path) in ("parquet", "webdataset")]
+        # Beside images, a tar is more likely the archive that they came in.
+        guesses = [usual] if self.images else [shards, usual]
+        if not has_sidecars:
+            guesses.append([path for path in files if format_by_name(path) != "webdataset"])
+        refusals: list[NoCaptionTable] = []
+        for paths in guesses:
+            tables = {}
+            for path in paths:
+                try:
+                    tables[path] = read_file(path, self.root, self.data)
+                except NoCaptionTable as refusal:
+                    refusals.append(refusal)
+            if tables:
+                _require_one_set(list(tables), paths, refusals)
+                return tables
+        if refusals and not has_sidecars:
+            raise refusals[0]
+        return {}
+
+    def row(self, image: Path) -> Row:
+        name, text = name_under(self.root, image), self.sidecar(image)
+        try:
+            if text and text.stat().st_size > 100 * MOST_CAPTION_CHARACTERS:
+                return Row(name, name, Rejected("caption too long"), ())
+            lines = [line for _, line in read_lines(text, self.data.encoding)] if text else []
+        except UserError:
+            return Row(name, name, Rejected("caption file needs data.encoding"), ())
+        except OSError:
+            return Row(name, name, Rejected("unreadable caption file"), ())
+        if lines and self._is_img2dataset(image.parent):
+            lines = ["\n".join(lines)]
+        return Row(name, name, image, tuple(lines))
+
+
+def _series(path: Path) -> str:
+    """What the shards of one table have in common."""
+    return re.sub(r"[0-9a-f]{8,}|\d+", "", str(path))
+
+
+def _require_one_set(
+    tables: Sequence[Path], tried: Sequence[Path], refusals: Sequence[NoCaptionTable]
+) -> None:
+    """Tables add up only if they are shards, splits, or in different folders."""
+    series = set(map(_series, tables))
+    for path in tried:
+        if path not in tables and _series(path) in series:
+            raise next(refusal for refusal in refusals if str(path) in str(refusal))
+    rivals: dict[tuple[Path, str | None], dict[str, Path]] = defaultdict(dict)
+    for path in tables:
+        rivals[path.parent, split_of_file(Path(path.name))][_series(path)] = path
+    for (folder, _), paths in rivals.items():
+        is_shard = [format_by_name(path) in ("parquet", "webdataset") for path in paths.values()]
+        if len(paths) > 1 and not all(is_shard):
+            names = ", ".join(path.name for path in paths.values())
+            raise UserError(
+                f"{folder} has several caption tables: {names}. Set data.source to the one to use."
+            )
+
+
+def _summary(root: Path, tables: dict[Path, Source]) -> list[str]:
+    alike = defaultdict(list)
+    for path, table in tables.items():
+        alike[" ".join(table.reading)].append(name_under(root, path))
+    lines = []
+    for reading, names in alike.items():
+        shown = ", ".join(names) if len(names) < 5 else f"{names[0]} and {len(names) - 1} more"
+        lines.append(f"{shown}. {reading}")
+    return lines
+
+
+def read_folder(root: Path, data: DataSettings) -> Source:
+    folder = _Folder(root, data)
+    sidecars = sum(folder.sidecar(image) is not None for image in folder.images)
+    tables = folder.tables(has_sidecars=sidecars > 0)
+    if not tables and not folder.images:
+        raise UserError(
+            f"{root} holds no images, caption table or shards. Name another source; "
+            "`vlrepro inspect --help` lists the kinds."
+        )
+    reading = _summary(root, tables)
+    if sidecars or not tables:
+        reading.append(f"{len(folder.images)} image files, {sidecars} with a .txt beside them.")
+
+    def rows() -> Iterator[Row]:
+        unlisted = {comparable(str(image)) for image in folder.images}
+        for table in tables.values():
+            for row in table.rows():
+                if isinstance(row.image, Path):
+                    unlisted.discard(comparable(str(row.image)))
+                yield row
+        for image in folder.images:
+            if comparable(str(image)) in unlisted:
+                yield folder.row(image)
+
+    return Source(reading, rows)

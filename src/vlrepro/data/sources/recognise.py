@@ -1,0 +1,50 @@
+"""Tells what kind of source `data.source` is, and opens it."""
+
+from pathlib import Path
+
+from vlrepro.data.rows import Source
+from vlrepro.data.settings import DataSettings
+from vlrepro.data.sources.files import read_file
+from vlrepro.data.sources.folder import read_folder
+from vlrepro.data.sources.hub import PREFIX, HubName, read_hub
+from vlrepro.data.sources.names import is_url
+from vlrepro.data.sources.openmoji import read_openmoji
+from vlrepro.data.sources.ownsplits import with_own_splits
+from vlrepro.errors import UserError
+
+_DEFAULT = "openmoji"
+
+
+def local_path(source: str, key: str = "params.yaml: data.source") -> Path | None:
+    """The file or folder, if the source is on this machine. `key` says where it was written."""
+    if source.startswith(PREFIX):
+        folder = HubName.parse(source).folder
+        return folder and folder.resolve()
+    if source == _DEFAULT:
+        return None
+    path = Path(source).expanduser()
+    if not (path.is_file() or path.is_dir()):
+        fix = "Download it first" if is_url(source) else "Correct the path"
+        raise UserError(
+            f"{key} is {source}, which is no file or folder. {fix}, or write {_DEFAULT}, "
+            "or hf:NAME for a data set on the hub."
+        )
+    # A file's own link is kept: its name and its neighbours are those that the user sees.
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def open_source(data: DataSettings) -> Source:
+    if data.source.startswith(PREFIX):
+        return read_hub(data.source, data)
+    if (path := local_path(data.source)) is None:
+        return read_openmoji()
+    if data.image_folder and not Path(data.image_folder).expanduser().is_dir():
+        raise UserError(
+            f"params.yaml: data.image_folder is {data.image_folder}, which is not a folder. "
+            "Correct it, or write null to look beside the table."
+        )
+    if path.is_dir():
+        return with_own_splits(read_folder(path, data), path, path)
+    # COCO keeps its tables in annotations/, and its images beside that.
+    root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
+    return with_own_splits(read_file(path, root, data), root, path.parent)

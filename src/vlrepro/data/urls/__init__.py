@@ -1,0 +1,1 @@
+"""Downloading images from lists of URLs, of which many are dead."""

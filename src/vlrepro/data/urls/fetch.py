@@ -1,0 +1,188 @@
+"""Fetches one URL within limits of time, size, redirects and retries."""
+
+import asyncio
+import re
+import time
+import urllib.request
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from email.utils import mktime_tz, parsedate_tz
+from typing import TypeVar
+
+import aiohttp
+from yarl import URL
+
+from vlrepro.data.rows import Rejected
+from vlrepro.data.settings import DownloadSettings
+from vlrepro.data.urls.addresses import PrivateAddress, public_socket, require_public_name
+from vlrepro.data.urls.hosts import Host
+
+T = TypeVar("T")
+_AGENT = "vlrepro"
+_HEADERS = {"User-Agent": f"Mozilla/5.0 (compatible; {_AGENT})", "Accept": "image/*,*/*;q=0.5"}
+_REDIRECTS = {301, 302, 303, 307, 308}
+_WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
+_OPT_OUTS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
+_RULES_WITH_VALUES = ("unavailable_after", "max-")
+_MOST_REDIRECTS = 10
+_FIRST_BACKOFF_S, _LONGEST_WAIT_S = 0.5, 60.0
+
+
+class _Moved(Exception):
+    def __init__(self, url: URL) -> None:
+        self.url = url
+
+
+class _Later(Exception):
+    def __init__(self, reason: str, asked_s: float | None = None) -> None:
+        self.reason, self.asked_s = reason, asked_s
+
+
+def opts_out(robots_tags: Iterable[str]) -> bool:
+    """`otherbot: noindex, nofollow` speaks to that robot alone."""
+    for tag in robots_tags:
+        applies = True
+        for rule in tag.lower().split(","):
+            agent = re.match(r"\s*([a-z*][\w*-]*)\s*:", rule)
+            if agent and agent[1].startswith(_RULES_WITH_VALUES):
+                continue
+            if agent:
+                applies, rule = agent[1] in (_AGENT, "*"), rule[agent.end() :]
+            if applies and _OPT_OUTS.intersection(rule.split()):
+                return True
+    return False
+
+
+def retry_after(header: str) -> float | None:
+    """Seconds to wait. The header gives them, or a date."""
+    if re.fullmatch(r"\s*\d+(\.\d*)?\s*", header):
+        return float(header)
+    date = parsedate_tz(header)
+    return max(mktime_tz(date) - time.time(), 0) if date else None
+
+
+class Fetcher:
+    """Lives in one event loop."""
+
+    def __init__(self, settings: DownloadSettings) -> None:
+        self._settings = settings
+        self._slots = asyncio.Semaphore(settings.connections)
+        self._hosts: dict[str, Host] = {}
+        self._proxies = urllib.request.getproxies_environment()
+        self._direct = self._session(guarded=not settings.allow_private_hosts)
+        self._proxied = self._session(guarded=False)
+
+    def _session(self, guarded: bool) -> aiohttp.ClientSession:
+        factory = public_socket if guarded else None
+        return aiohttp.ClientSession(
+            # Most hosts come only once, and their idle connections would use up the descriptors.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2, socket_factory=factory),
+            timeout=aiohttp.ClientTimeout(sock_connect=self._settings.timeout_s / 2),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers=_HEADERS,
+        )
+
+    async def close(self) -> None:
+        await self._direct.close()
+        await self._proxied.close()
+
+    @asynccontextmanager
+    async def _turn(self, name: str) -> AsyncIterator[Host]:
+        if name not in self._hosts:
+            self._hosts[name] = Host(self._settings.connections_per_host)
+        host = self._hosts[name]
+        try:
+            async with host.turn(), self._slots:
+                yield host
+        finally:
+            if host.is_forgettable:
+                self._hosts.pop(name, None)
+
+    async def fetch(self, address: str, use: Callable[[bytes], Awaitable[T]]) -> T:
+        """`use` runs before the connection's slot is freed, so bodies cannot pile up in memory.
+
+        The deadline covers all redirects and retries, but not waiting for a turn or backing off.
+        """
+        left, redirects, retries = self._settings.timeout_s, 0, 0
+        url = _parse(address)
+        while True:
+            async with self._turn(url.raw_host or "") as host:
+                started, wait = time.monotonic(), 0.0
+                try:
+                    body = await self._attempt(url, host, left)
+                except _Moved as moved:
+                    url, redirects = moved.url, redirects + 1
+                    if redirects > _MOST_REDIRECTS:
+                        raise Rejected("too many redirects") from None
+                except _Later as later:
+                    wait = max(later.asked_s or 0, min(_FIRST_BACKOFF_S * 2**retries, 30))
+                    retries += 1
+                    if retries > self._settings.retries or wait > _LONGEST_WAIT_S:
+                        raise Rejected(later.reason) from None
+                    host.pause(later.asked_s or 0)
+                else:
+                    host.served()
+                    return await use(body)
+                left -= time.monotonic() - started
+            await asyncio.sleep(wait)
+
+    async def _attempt(self, url: URL, host: Host, seconds: float) -> bytes:
+        try:
+            async with asyncio.timeout(seconds), await self._get(url) as response:
+                host.answered()
+                return await self._read(response)
+        except aiohttp.ConnectionTimeoutError:
+            host.stayed_silent()
+            raise Rejected("no connection") from None
+        except TimeoutError:
+            raise Rejected("timed out") from None
+        except aiohttp.ClientSSLError:
+            raise Rejected("failed TLS check") from None
+        except (aiohttp.ClientConnectorError, PrivateAddress) as error:
+            if isinstance(getattr(error, "os_error", error), PrivateAddress):
+                raise Rejected("private address") from None
+            raise _Later("no connection") from None
+        except ValueError:
+            raise Rejected("malformed URL") from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            raise _Later("broken response") from None
+
+    async def _get(self, url: URL) -> aiohttp.ClientResponse:
+        name, proxy = url.raw_host or "", self._proxies.get(url.scheme)
+        if not proxy or urllib.request.proxy_bypass_environment(name, self._proxies):  # type: ignore[attr-defined]
+            return await self._direct.get(url, allow_redirects=False)
+        if not self._settings.allow_private_hosts:
+            await asyncio.to_thread(require_public_name, name)
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
+        return await self._proxied.get(url, allow_redirects=False, proxy=proxy)
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        status, headers = response.status, response.headers
+        if status in _REDIRECTS and "Location" in headers:
+            raise _Moved(_parse(headers["Location"], response.url))
+        if status in _WORTH_RETRYING:
+            raise _Later(f"HTTP {status}", retry_after(headers.get("Retry-After", "")))
+        if status != 200:
+            raise Rejected(f"HTTP {status}")
+        if opts_out(headers.getall("X-Robots-Tag", [])):
+            raise Rejected("opted out by X-Robots-Tag")
+        most, size, parts = self._settings.max_megabytes * 1e6, 0, []
+        if (response.content_length or 0) <= most:
+            while size <= most and (part := await response.content.readany()):
+                parts.append(part)
+                size += len(part)
+            if size <= most:
+                return b"".join(parts)
+        raise Rejected("larger than download.max_megabytes")
+
+
+def _parse(address: str, base: URL | None = None) -> URL:
+    try:
+        url = base.join(URL(address)) if base else URL(address)
+    except ValueError:
+        raise Rejected("malformed URL") from None
+    if url.scheme not in ("http", "https"):
+        raise Rejected("not an http or https URL")
+    if not url.raw_host:
+        raise Rejected("malformed URL")
+    return url
