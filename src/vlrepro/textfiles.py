@@ -22,7 +22,7 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 # Western text has no long runs of accents, and no Ž or ‡ inside words, as Mac Roman's é and á give.
-_NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{4}|[a-z][\x83\x87-\x8e\x9f]")
+_NOT_WESTERN = re.compile(rb"[\0\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{4}|[a-z][\x83\x87-\x8e\x9f]")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _BLOCK_BYTES = 2**20
 

@@ -11,6 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from resize_right import resize as resize_right
 
+from sources import settings
+from support import flat, image_bytes, shared
+from vlrepro.data import images
+from vlrepro.data.resize import resize, to_pixels, to_square, to_unit
 from vlrepro.data.rows import Rejected
 
 WHITE = (255, 255, 255)
@@ -22,12 +26,6 @@ def decode(content, *options):
 
 def square(pixels, side, fit, background=WHITE):
     return to_square(Image.fromarray(pixels), side, fit, background)
-
-
-from sources import settings
-from support import flat, image_bytes, shared
-from vlrepro.data import images
-from vlrepro.data.resize import resize, to_pixels, to_square, to_unit
 
 
 @pytest.mark.parametrize(

@@ -54,9 +54,16 @@ def _layout(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _
             start += 1
     elif start and len(cells[start - 1]) >= len(cells[start]):
         start, has_header = start - 1, True
+    header = cells[start] if has_header else None
+    if header:
+        # If every row has the header's width, its last columns are real even without names.
+        numbers = {number for number, _ in records[start:]}
+        widths = {len(fields) for number, fields in Records(lines, separator) if number in numbers}
+        if len(widths) == 1:
+            header += [""] * (max(map(len, cells[start:])) - len(header))
     return _Layout(
         separator,
-        header=cells[start] if has_header else None,
+        header=header,
         first_line=records[start][0] if records else 1,
         sample=[fields for _, fields in records[start + has_header :]],
         evidence=(start in known and separator != " ", sum(with_image)),
@@ -140,8 +147,10 @@ class _Reader:
 
     def rows(self) -> Iterator[Row]:
         lines = dropwhile(lambda line: line[0] < self.layout.first_line, self.table.lines())
-        header = self.layout.header
+        header: list[str] | None = None  # it comes again where files were joined
         for number, fields in _records(lines, self.layout.separator):
+            if self.layout.header and not header:
+                header = list(map(unquote, fields))
             if header and len(fields) == len(header) and list(map(unquote, fields)) == header:
                 continue
             place = f"{self.table.label}, line {number}"

@@ -93,7 +93,8 @@ class _Split(Table):
     def locate(self, name: str, split: str | None) -> tuple[str, ImageRef]:
         """Only the data set's own files: a stranger's table must not name those of this machine."""
         folder, path = self.name.folder, name.rpartition("::")[2]
-        home = f"{folder.resolve()}/" if folder else f"hf://datasets/{self.name.name}@"
+        on_hub = f"hf://datasets/{self.name.name}@{self.name.revision}"
+        home = f"{folder.resolve() if folder else on_hub}/"
         if path.startswith(home) and "/../" not in path and name.count("::") <= 1:
             return name.replace(home, ""), partial(self._read, name)
         return name, as_url(name) if is_url(name) else Rejected("missing image")

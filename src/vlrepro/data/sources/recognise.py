@@ -20,9 +20,9 @@ def local_path(source: str, key: str = "params.yaml: data.source") -> Path | Non
     if source.startswith(PREFIX):
         folder = HubName.parse(source).folder
         return folder and folder.resolve()
-    if source == _DEFAULT:
-        return None
     path = Path(source).expanduser()
+    if source == _DEFAULT or (source.lower() == _DEFAULT and not path.exists()):
+        return None
     if not (path.is_file() or path.is_dir()):
         fix = "Download it first" if is_url(source) else "Correct the path"
         raise UserError(
