@@ -50,7 +50,7 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="a folder of captioned photographs to cut from")
     parser.add_argument("img2dataset", type=Path, help="its program, in an environment of its own")
-    parser.add_argument("--count", type=int, default=30000)
+    parser.add_argument("--count", type=int, default=10000)
     parser.add_argument("--threads", type=int, nargs="+", default=[4, 32], help="img2dataset's")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--photos", type=Path, default=Path("work/benchmarks/photos"))

@@ -21,6 +21,7 @@ class Server(ThreadingHTTPServer):
         super().__init__((host, 0), handler)
         self.address = f"http://{host}:{self.server_port}"
         self.hits = defaultdict(list)  # times, by path
+        self.requests = []
         self.released = threading.Event()  # ends stalls
         self.active = self.most_active = 0
         self.lock = threading.Lock()
@@ -64,6 +65,7 @@ class Web(Handler):
         url = urlsplit(self.path)
         _, habit, grey = url.path.split("/")
         self.server.hits[url.path].append(time.monotonic())
+        self.server.requests.append(self.path)
         self.is_first = len(self.server.hits[url.path]) == 1
         self.image, self.extra = grey_png(int(grey)), dict(parse_qsl(url.query))
         getattr(self, habit)(int(grey))

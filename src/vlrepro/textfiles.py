@@ -72,6 +72,16 @@ def _encoding(file: IO[bytes], legacy: str | None) -> str:
     raise UnicodeError
 
 
+def _unzipped(stored: io.BufferedReader) -> Any:
+    return gzip.open(stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
+
+
+def is_guessed_western(path: Path) -> bool:
+    """Whether a file that `stream_lines` can read is taken for Windows-1252, which is a guess."""
+    with path.open("rb") as stored:
+        return _encoding(_unzipped(stored), None) == "cp1252"
+
+
 def stream_lines(path: Path, legacy: str | None = None, longest: int = -1) -> Iterator[str]:
     """Lines without their ends. One damaged line does not stop the rest: see `is_damaged`.
 
@@ -79,7 +89,7 @@ def stream_lines(path: Path, legacy: str | None = None, longest: int = -1) -> It
     """
     try:
         with path.open("rb") as stored:
-            file: Any = gzip.open(stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored  # noqa: SIM115
+            file = _unzipped(stored)
             encoding = _encoding(file, legacy)
             file.seek(0)
             text = io.TextIOWrapper(file, encoding, errors="surrogateescape")

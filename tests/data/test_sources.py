@@ -171,8 +171,8 @@ def test_a_name_never_leads_to_another_folders_image(tmp_path):
         "cats/1.png": "missing image",
         "2.png": "several images have this name",
         "4.png": "missing image",
-        "dogs/2.png": "no caption",
-        "test/4.png": "no caption",
+        "dogs/2.png": "in no caption table",
+        "test/4.png": "in no caption table",
     }
 
 
@@ -236,3 +236,62 @@ def test_flickr8k_keeps_its_official_splits(name, captions, splits):
     manifest = Collected(shared(name)).manifest
     assert (manifest["captions"], manifest["own_splits"]) == (captions, splits)
     assert manifest["rejected"] == {}
+
+
+def test_a_missing_image_is_not_replaced_by_its_namesake(tmp_path):
+    images = {"train/1.png": 1, "test/1.png": 2, "test/2.png": 3}
+    write(tmp_path, images | {"train.csv": "image,caption\n1.png,one\n2.png,two"})
+    write(tmp_path, {"t.csv": "folder,image,caption\ntrain,1.png,one\ntrain,2.png,two"})
+    for table in ("train.csv", "t.csv"):
+        result = Collected(tmp_path / table)
+        assert (result.captions, [*result.reasons.values()]) == ({1: ["one"]}, ["missing image"])
+
+
+def test_equal_copies_of_an_image_are_not_ambiguous(tmp_path):
+    write(tmp_path, {"x/a.png": 1, "x/x/a.png": 1, "t.csv": "a.png,one"})
+    assert Collected(tmp_path / "t.csv").captions == {1: ["one"]}
+
+
+def test_names_that_differ_only_in_case_stay_apart(tmp_path):
+    write(tmp_path, {"aB.png": 1, "aB.txt": "one", "Ab.png": 2, "Ab.txt": "two", "AB.png": 3})
+    if len(list(tmp_path.iterdir())) < 5:
+        pytest.skip("this file system ignores case")
+    result = Collected(tmp_path)
+    assert (result.captions, result.reasons) == ({1: ["one"], 2: ["two"]}, {"AB.png": "no caption"})
+
+
+def test_images_in_no_table_are_listed_but_count_for_no_limit(tmp_path):
+    strays = {f"test2017/{grey}.png": grey for grey in range(2, 9)}
+    write(tmp_path, {"a.png": 1, "captions.csv": "a.png,one", **strays})
+    result = Collected(tmp_path, max_rejected_share=0)
+    assert result.reasons == dict.fromkeys(strays, "in no caption table")
+    assert Collected(tmp_path, limit=1).captions == {1: ["one"]}
+
+
+def test_a_splits_table_is_read_beside_one_with_a_usual_name(tmp_path):
+    tables = {"captions_train.csv": "a.png,one", "eval.csv": "b.png,two"}
+    assert Collected(write(tmp_path, {"a.png": 1, "b.png": 2, **tables})).splits[2] == "valid"
+
+
+@pytest.mark.parametrize(
+    "listing", [{"test.txt": "x/b"}, {"test.txt": "b.png 7"}, {"test.csv": "image\nb.png"}]
+)
+def test_lists_of_a_split_in_their_usual_forms(tmp_path, listing):
+    write(tmp_path, {"x/a.png": 1, "x/b.png": 2, "captions.csv": "a.png,1\nb.png,2", **listing})
+    assert Collected(tmp_path).splits == {1: None, 2: "test"}
+
+
+def test_a_tar_may_hold_its_files_in_any_order(tmp_path):
+    files = {"a.txt": "one", "b.png": 2, "c.txt": "lost", "a.png": 1, "b.txt": "two"}
+    write(tmp_path, files)
+    with tarfile.open(tmp_path / "t.tar", "w") as tar:
+        for name in files:
+            tar.add(tmp_path / name, name)
+    result = Collected(tmp_path / "t.tar")
+    assert (result.captions, result.reasons) == ({1: ["one"], 2: ["two"]}, {"c": "no image"})
+
+
+def test_an_impossible_time_in_a_parquet_file_is_not_looked_at(tmp_path):
+    taken = pa.array([10**15], pa.timestamp("ms"))
+    pq.write_table(pa.table({"image": [grey_png(1)], "text": ["one"], "at": taken}), tmp_path / "t")
+    assert Collected(tmp_path / "t").captions == {1: ["one"]}

@@ -33,7 +33,10 @@ def pairs(path, content):
 
 @examples(max_examples=300)
 @given(
-    captions=st.lists(CAPTION, min_size=1, max_size=5),
+    # A file name among several lines is taken for a row that a stray quote swallowed.
+    captions=st.lists(
+        CAPTION.filter(lambda t: not ("x.png" in t and "\n" in t)), min_size=1, max_size=5
+    ),
     separator=st.sampled_from(",;\t|"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     line_end=st.sampled_from(["\n", "\r\n"]),
@@ -103,6 +106,7 @@ def test_any_text_gives_rows_or_a_message_that_names_the_file(tmp_path_factory, 
         ',image,caption,\n0,a.png,"a café, at night",\n1,b.png,2024,\n',
         'image,caption\n1,a.png,"a café, at night"\n2,b.png,2024\n',
         "image_name| comment_number| comment\na.png| 0| a café, at night\nb.png| 0| 2024\n",
+        'file,title,blip_caption\na.png,IMG,"a café, at night"\nb.png,IMG,2024\n',
         "a.png#0\ta café, at night\nb.png#0\t2024\n",
         "a.png#0 a café, at night\nb.png#0 2024\n",
         "a café, at night,a.png\n2024,b.png\n",
@@ -131,6 +135,12 @@ def test_a_table_as_people_save_it(tmp_path, content):
             {"file": "a.png", "captions": ["a café, at night"]},
             {"file": "b.png", "captions": [2024]},
         ],
+        {"columns": ["image", "text"], "data": [["a.png", "a café, at night"], ["b.png", 2024]]},
+        {
+            "0": {"image": "a.png", "text": "a café, at night"},
+            "1": {"image": "b.png", "text": 2024},
+        },
+        {"a": {"caption": "a café, at night"}, "b": {"caption": 2024}},
         {"a.png": "a café, at night", "b.png": ["2024"]},
         {"a.png": {"caption": "a café, at night"}, "b.png": {"caption": 2024}},
         {"image": {"0": "a.png", "1": "b.png"}, "text": {"0": "a café, at night", "1": "2024"}},
@@ -176,6 +186,39 @@ def test_a_stray_quote_costs_no_row(tmp_path):
     assert read(tmp_path, content).captions == {1: ['"open'], 2: ['"Hi" she said', "one, two"]}
 
 
+def test_two_stray_quotes_do_not_join_rows(tmp_path):
+    content = 'image,caption\na.png,"Stop\nb.png,a pizza of 12"\n'
+    assert read(tmp_path, content).captions == {1: ['"Stop'], 2: ['a pizza of 12"']}
+
+
+@pytest.mark.parametrize("separator", ", ")
+def test_without_a_header_the_rest_of_the_line_is_the_caption(tmp_path, separator):
+    one, two = separator.join("xyz"), separator.join("xy")
+    content = f"a.png{separator}{one}\nb.png{separator}{two}\n"
+    assert read(tmp_path, content).captions == {1: [one], 2: [two]}
+
+
+@pytest.mark.parametrize(
+    "content", ["x, y.png\tone\nb.png\ttwo", "x.png,one\nimage,caption\nb.png,two"]
+)
+def test_a_first_row_is_not_taken_for_a_title_or_header(tmp_path, content):
+    assert read(tmp_path, content).rejected[0]["place"] == "table.csv, line 1"
+
+
+def test_the_reading_tells_what_was_skipped_or_guessed(tmp_path):
+    content = "Café\nfile_name,url,caption\ngone.png,http://images.invalid/a,x".encode("cp1252")
+    source = open_source(settings(source=str(write(tmp_path, {"t.csv": content}) / "t.csv")))
+    for part in ("'file_name' were not found", "title: 'Café'", "Windows-1252"):
+        assert part in " ".join(source.reading)
+
+
+def test_an_id_that_matches_a_file_by_chance_does_not_replace_the_urls(tmp_path):
+    rows = "".join(f"{n},http://images.invalid/{n},x\n" for n in range(3))
+    write(tmp_path, {"other/1.png": 1, "t.csv": f"id,image_url,caption\n{rows}"})
+    rows = open_source(settings(source=str(tmp_path / "t.csv"))).rows()
+    assert [type(row.image) for row in rows] == [Url] * 3
+
+
 def test_numbered_columns_are_all_captions(tmp_path):
     content = "image,caption_1,caption_2\na.png,one,two\nb.png,three\n"
     assert read(tmp_path, content).captions == {1: ["one", "two"], 2: ["three"]}
@@ -187,8 +230,10 @@ def test_a_row_that_cannot_be_divided_is_rejected_with_its_line(tmp_path):
 
 
 def test_a_split_column_stands(tmp_path):
-    content = "image,caption,Split\na.png,one,VAL\nb.png,two,restval\n"
-    assert read(tmp_path, content).splits == {1: "valid", 2: "train"}
+    content = "image,caption,Split\na.png,one,VAL\nb.png,two,restval\nb.png,three,secret\n"
+    result = read(tmp_path, content)
+    assert result.splits == {1: "valid", 2: "train"}
+    assert result.reasons == {"b.png": "unknown split name"}
 
 
 def test_urls_serve_when_the_named_files_are_not_here(tmp_path):

@@ -72,7 +72,7 @@ def test_bad_urls_cost_only_their_own_rows(tmp_path, web):
 
 def test_retry_after_pauses_the_whole_host(tmp_path, web):
     source = table(tmp_path, web, ["/once/1?Retry-After=2", "/ok/2"])
-    result = Collected(source, replace(LOCAL, connections_per_host=1, timeout_s=1.5))
+    result = Collected(source, replace(LOCAL, connections_per_host=1, timeout_s=4))
     (refused, retried), (other,) = web.hits["/once/1"], web.hits["/ok/2"]
     assert min(retried, other) - refused >= 2
     assert list(result.captions) == [1, 2]
@@ -87,6 +87,11 @@ def test_connections_are_limited_and_do_not_change_the_bytes(tmp_path, web):
         assert list(result.captions) == list(range(24))
         manifests.append(result.manifest)
     assert manifests[0] == manifests[1]
+
+
+def test_a_url_is_sent_as_it_was_written(tmp_path, web):
+    Collected(table(tmp_path, web, ["/ok/1?a=b%3A%2Fc&d=é f", "/ok/2", "/ok/3"]), LOCAL)
+    assert "/ok/1?a=b%3A%2Fc&d=%C3%A9%20f" in web.requests
 
 
 def test_a_url_with_several_captions_is_fetched_once(tmp_path, web):

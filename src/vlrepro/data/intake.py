@@ -10,7 +10,14 @@ from typing import Any, Protocol
 
 from vlrepro.data.catalogue import Catalogue
 from vlrepro.data.images import Accepted, accept
-from vlrepro.data.rows import MOST_CAPTION_CHARACTERS, MOST_IMAGE_BYTES, Rejected, Row, Url
+from vlrepro.data.rows import (
+    MOST_CAPTION_CHARACTERS,
+    MOST_IMAGE_BYTES,
+    UNLISTED,
+    Rejected,
+    Row,
+    Url,
+)
 from vlrepro.data.settings import DataSettings
 from vlrepro.parallel import worker_count
 from vlrepro.progress import Progress
@@ -161,6 +168,7 @@ _FIXES = {
     "several images have this name": "Name the right folder in data.image_folder.",
     "more fields than columns": "Put quotes around captions, or check data.separator.",
     "caption with a damaged character": "Save the captions as UTF-8, or set data.encoding.",
+    "unknown split name": "Write train, valid or test in the split column, or rename the column.",
     "private address": "If these servers are yours, set download.allow_private_hosts to true.",
     "timed out": "Raise download.timeout_s, or lower download.connections.",
     "no connection": "Check the network; images that did arrive are kept.",
@@ -171,14 +179,16 @@ def shortfall(counts: Mapping[str, Any], most_share: float) -> str | None:
     """Why too little is left to go on with, if so."""
     if not counts["rows"]:
         return "data.source has no rows. Add some, or name another source."
-    rejected = sum(counts["rejected"].values())
-    if counts["images"] and rejected / counts["rows"] <= most_share:
+    reasons = dict(counts["rejected"])
+    rows = counts["rows"] - (reasons.pop(UNLISTED, 0) if counts["images"] else 0)
+    rejected = sum(reasons.values())
+    if counts["images"] and rejected / rows <= most_share:
         return None
-    reason = max(counts["rejected"], key=counts["rejected"].get)
+    reason = max(reasons, key=lambda reason: (reason != UNLISTED, reasons[reason]))
     fix = _FIXES.get(reason, "Mend or remove those rows.")
     if not counts["images"]:
         return f"No row of data.source can be used; the commonest reason is: {reason}. {fix}"
     return (
-        f"{rejected} of {counts['rows']} rows are rejected, and data.max_rejected_share allows "
+        f"{rejected} of {rows} rows are rejected, and data.max_rejected_share allows "
         f"{most_share:g} of them. The commonest reason is: {reason}. {fix} Or raise that share."
     )

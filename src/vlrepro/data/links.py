@@ -10,6 +10,7 @@ from pathlib import Path
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.hub import PREFIX
+from vlrepro.data.sources.ownsplits import split_lists
 from vlrepro.data.sources.recognise import local_path, open_source
 from vlrepro.errors import UserError, say
 from vlrepro.files import write_text
@@ -35,6 +36,10 @@ def _images_outside(path: Path, data: DataSettings) -> Path | None:
     return Path(os.path.commonpath(outside)) if outside else None
 
 
+def _holds_outputs(folder: Path) -> bool:
+    return any((Path.cwd().resolve() / name).is_relative_to(folder) for name in OUTPUTS)
+
+
 def link_source(data: DataSettings, folder: Path) -> None:
     project = Path.cwd().resolve()
     source = local_path(data.source)
@@ -43,15 +48,18 @@ def link_source(data: DataSettings, folder: Path) -> None:
             f"params.yaml: data.source is {data.source}, where a stage writes. Move your files to "
             "another folder, such as data/pictures, and name that."
         )
-    if source and any((project / name).is_relative_to(source) for name in OUTPUTS):
+    if source and _holds_outputs(source):
         raise UserError(
             f"params.yaml: data.source is {data.source}, which also holds what the stages write. "
             "Name the table, or a folder with only your files, such as data/pictures."
         )
     images = None
     if source and not data.source.startswith(PREFIX):
+        has_lists = source.is_file() and any(split_lists(source.parent, source.parent))
+        if has_lists and not _holds_outputs(source.parent):
+            source = source.parent
         images = _images_outside(source, data)
-    if images and any((project / name).is_relative_to(images) for name in OUTPUTS):
+    if images and _holds_outputs(images):
         say(
             f"Warning: DVC watches {data.source} but not its images, because their folder, "
             f"{images}, also holds this project's outputs. Give them a folder of their own."

@@ -6,6 +6,8 @@ from pathlib import Path
 
 MOST_IMAGE_BYTES = 2**29
 MOST_CAPTION_CHARACTERS = 100_000
+# Such as COCO's test images. They are listed, but count for no limit.
+UNLISTED = "in no caption table"
 
 
 class Rejected(Exception):

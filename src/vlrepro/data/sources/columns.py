@@ -21,8 +21,10 @@ _IMAGE_HEADERS = [
 _CAPTION_HEADERS = [
     r"(image)?captions?(text)?\d*",
     r"((image|photo)?description|text|txt|prompt|sentence|alt|alttext|desc|comment|annotation)s?\d*",
+    ".*caption.*",
     "title|label",
 ]
+_FOLDER_HEADERS = ["(image|img|sub)?(folder|dir|directory)(name|path)?|filepath"]
 _SPLIT_HEADERS = ["split|subset|set|partition"]
 
 
@@ -36,16 +38,23 @@ class Columns:
     captions: tuple[str, ...]
     name: str | None  # of an image that is stored in the table
     split: str | None
+    folder: str | None  # of each image's file
+    not_here: str | None  # names files that were not found, so that URLs serve instead
 
     @property
     def used(self) -> list[str]:
-        return list(
-            dict.fromkeys(filter(None, [self.image, *self.captions, self.name, self.split]))
-        )
+        names = [self.image, *self.captions, self.name, self.split, self.folder]
+        return list(dict.fromkeys(filter(None, names)))
 
     def __str__(self) -> str:
-        split = f", splits from {_listed([self.split])}" if self.split else ""
-        return f"images from {_listed([self.image])}, captions from {_listed(self.captions)}{split}"
+        text = f"images from {_listed([self.image])}, captions from {_listed(self.captions)}"
+        text += f", splits from {_listed([self.split])}" if self.split else ""
+        if self.not_here:
+            text += (
+                f". The files in {_listed([self.not_here])} were not found; "
+                "if you have them, set data.image_folder"
+            )
+        return text
 
 
 def _plain(header: object) -> str:
@@ -86,6 +95,10 @@ def written_name(value: object) -> str:
     return str(name).strip(" \t\n\0\xa0") if isinstance(name, str | int) else ""
 
 
+def in_folder(folder: object, name: str) -> str:
+    return f"{written_name(folder)}/{name}" if written_name(folder) and not is_url(name) else name
+
+
 @dataclass(frozen=True)
 class ColumnChoice:
     origin: str  # the file, for messages
@@ -105,7 +118,25 @@ class ColumnChoice:
         if any(map(stored_bytes, self._values(image))):
             labels = [name for name in others if any(map(written_name, self._values(name)))]
             name = next(iter(_best(labels, _IMAGE_HEADERS)), None)
-        return Columns(image, (caption,) if caption else self._captions(others), name, split)
+        captions = (caption,) if caption else self._captions(others)
+        folder, not_here = self._folder(image, others), self._not_here(image, others)
+        return Columns(image, captions, name, split, folder, not_here)
+
+    def _folder(self, image: str, others: Sequence[str]) -> str | None:
+        for name in _best(others, _FOLDER_HEADERS):
+            paths = (in_folder(row.get(name), written_name(row.get(image))) for row in self.sample)
+            if any(not is_url(path) and self.locate(path) for path in paths):
+                return name
+        return None
+
+    def _not_here(self, image: str, others: Sequence[str]) -> str | None:
+        if self.data.image_column or self.data.image_folder:
+            return None
+        if any(is_url(written_name(value)) for value in self._values(image)):
+            for name in _best(others, _IMAGE_HEADERS[:2]):
+                if any(looks_like_image(v) and not is_url(v) for v in self._values(name)):
+                    return name
+        return None
 
     def _values(self, name: str) -> list[Any]:
         return [record[name] for record in self.sample if record.get(name) not in (None, "")]
@@ -132,7 +163,9 @@ class ColumnChoice:
                 continue
             alike = sum(bool(stored_bytes(v)) or looks_like_image(written_name(v)) for v in values)
             if rank or alike > len(values) / 2:
-                reach = max(map(self._reach, values), default=0)
+                reaches = sorted(map(self._reach, values)) or [0]
+                # A file may share its name with an id by chance, so there most rows must agree.
+                reach = reaches[-1 if rank > 1 or alike else (len(reaches) - 1) // 2]
                 if reach or rank > 1 or alike:
                     scores[name] = reach, rank
         best = [name for name, score in scores.items() if score == max(scores.values())]
@@ -162,7 +195,7 @@ class ColumnChoice:
                 raise self._unclear("caption", best)
         else:
             # A `label` of numbers is a class, but a `caption` is text whatever it looks like.
-            usable = [n for n in others if _rank(n, _CAPTION_HEADERS) > 1 or has_words(n)]
+            usable = [n for n in others if _rank(n, _CAPTION_HEADERS) > 2 or has_words(n)]
             best = _best(usable, _CAPTION_HEADERS)
             # caption_1, caption_2 and so on are all captions.
             if len({_plain(name).rstrip("0123456789") for name in best}) != 1:

@@ -8,7 +8,7 @@ from itertools import dropwhile, islice
 from vlrepro.data.rows import Rejected, Row, Source
 from vlrepro.data.sources.columns import Columns, NoCaptionTable, is_header
 from vlrepro.data.sources.fields import Records, unquote
-from vlrepro.data.sources.names import is_url, looks_like_image
+from vlrepro.data.sources.names import is_image_name, is_url, looks_like_image
 from vlrepro.data.sources.table import SAMPLE_ROWS, Table, TableFile
 
 _SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
@@ -41,6 +41,10 @@ def _names_an_image(fields: Sequence[str], separator: str) -> bool:
     return len(fields) > 1 and any(is_whole(unquote(cell)) for cell in cells)
 
 
+def _has_image_name(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and any(map(is_image_name, cells))
+
+
 def _layout(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _Layout:
     records = list(_records(lines, separator))
     cells = [list(map(unquote, fields)) for _, fields in records]
@@ -48,12 +52,16 @@ def _layout(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _
     known = [at for at, row in enumerate(cells) if is_header(row, table.data)]
     start, has_header = with_image.index(True) if any(with_image) else 0, False
     # A header further down is that of a second file, joined to this one.
-    if known and sum(with_image[: known[0]]) <= 2:
+    above = cells[: known[0]] if known else []
+    if known and sum(with_image[: known[0]]) <= 2 and not any(map(_has_image_name, above)):
         start, has_header = known[0], True
         while start + 1 in known:  # group names above the column names
             start += 1
-    elif start and len(cells[start - 1]) >= len(cells[start]):
-        start, has_header = start - 1, True
+    else:
+        while start and (_has_image_name(cells[start - 1]) or any(map(is_url, cells[start - 1]))):
+            start -= 1
+        if start and len(cells[start - 1]) >= len(cells[start]):
+            start, has_header = start - 1, True
     header = cells[start] if has_header else None
     if header:
         # If every row has the header's width, its last columns are real even without names.
@@ -98,7 +106,12 @@ def _recognise(table: TableFile) -> _Layout:
 
 def _column_names(layout: _Layout) -> list[str]:
     if layout.header is None:
-        width = min(len(fields) for fields in layout.sample if len(fields) > 1)
+        rows = [fields for fields in layout.sample if len(fields) > 1]
+        width = min(map(len, rows))
+        is_ragged = layout.separator == "," and max(map(len, rows)) > width
+        if (is_ragged or layout.separator == " ") and not all(row[1].isdigit() for row in rows):
+            # After the image's name comes a caption without quotes.
+            width = 2 if all(looks_like_image(unquote(row[0])) for row in rows) else width
         return [str(number) for number in range(1, width + 1)]
     header = layout.header
     # R leaves the index column out of the header.
@@ -167,4 +180,7 @@ def read_delimited(table: TableFile) -> Source:
     separator = _SEPARATORS.get(layout.separator, repr(layout.separator))
     start = "its header" if layout.header else "no header and its first row"
     reading = f"Separated by {separator}, with {start} in line {layout.first_line}"
-    return Source([f"{reading}: {reader.columns}."], reader.rows)
+    sentences = [f"{reading}: {reader.columns}."]
+    if title := [text for _, text in islice(table.lines(), layout.first_line - 1) if text.strip()]:
+        sentences.append(f"Skipped as a title: {' / '.join(title)[:200]!r}.")
+    return Source(sentences, reader.rows)

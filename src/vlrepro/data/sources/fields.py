@@ -8,7 +8,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from vlrepro.data.sources.names import looks_like_image
+from vlrepro.data.sources.names import is_image_name, looks_like_image
 
 _INSIDE = r'(?:[^"]++|"")*+'
 _STILL_INSIDE = re.compile(_INSIDE)
@@ -66,7 +66,11 @@ class Records:
         return more
 
     def _swallows_a_row(self, inside: str) -> bool:
-        """Tab-separated files are often unquoted, and two captions' quotes can happen to pair."""
-        if self._separator != "\t" or "\t" not in inside or "\n" not in inside:
+        """In an unquoted file, two captions' stray quotes can happen to pair."""
+        if self._separator not in inside or "\n" not in inside:
             return False
-        return any(map(looks_like_image, re.split("[\t\n]", inside)))
+        cells = re.split(f"[\n{re.escape(self._separator)}]", inside)
+        if self._separator == "\t":
+            return any(map(looks_like_image, cells))
+        # A real caption of several lines may well hold a web address.
+        return any(is_image_name(cell) and " " not in cell for cell in cells)

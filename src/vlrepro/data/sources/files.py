@@ -1,6 +1,7 @@
 """Reads one file of rows, in the format that its content shows."""
 
 import re
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from vlrepro.data.sources.parquet import read_parquet
 from vlrepro.data.sources.table import TableFile
 from vlrepro.data.sources.webdataset import read_webdataset
 from vlrepro.errors import UserError
-from vlrepro.textfiles import UnknownEncoding
+from vlrepro.textfiles import UnknownEncoding, is_guessed_western
 
 _READERS = {
     "csv": read_delimited,
@@ -58,6 +59,11 @@ def _format(table: TableFile) -> str:
 def read_file(path: Path, root: Path, data: DataSettings) -> Source:
     table = TableFile(path, root, data)
     try:
-        return _READERS[data.format if data.format in _READERS else _format(table)](table)
+        kind = data.format if data.format in _READERS else _format(table)
+        source = _READERS[kind](table)
     except UnknownEncoding as error:
         raise UserError(f"{error} Or set data.encoding, such as to cp1251 or gbk.") from None
+    if kind in ("csv", "json") and not data.encoding and is_guessed_western(path):
+        guess = "Read as Windows-1252. If that garbles it, set data.encoding, such as to macroman."
+        return replace(source, reading=[*source.reading, guess])
+    return source

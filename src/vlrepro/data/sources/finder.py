@@ -1,5 +1,6 @@
 """Finds the files that a table names, also if it was written on another machine."""
 
+import filecmp
 import os
 import re
 from collections import defaultdict
@@ -60,9 +61,10 @@ class Finder:
             if os.path.isfile(path):  # noqa: PTH113  (pathlib's raises on a name that is too long)
                 return Path(path)
         found = self._search(without_caption_number(name))
-        if len(found) > 1:
-            found = [path for path in found if self._split(path) == split] or found
-        if len(found) > 1:
+        if split and self._names_repeat:  # or a missing train/1.jpg would become test/1.jpg
+            found = [path for path in found if self._split(path) in (split, None)]
+            found = [path for path in found if self._split(path)] or found
+        if not all(filecmp.cmp(found[0], other, shallow=False) for other in found[1:]):
             return Rejected("several images have this name")
         return found[0] if found else Rejected("missing image")
 
@@ -82,6 +84,12 @@ class Finder:
             if by_name:
                 break
         return by_name, all_folders
+
+    @cached_property
+    def _names_repeat(self) -> bool:
+        """If not, a row may name an image of any folder, as Karpathy's splits of COCO do."""
+        alike = (images for images in self._images[0].values() if len(images) > 1)
+        return any(len({self._split(path) for path, _ in images}) > 1 for images in alike)
 
     def _search(self, name: str) -> list[Path]:
         """One path must end in the other, so that `cats/1.jpg` never stands for `dogs/1.jpg`."""

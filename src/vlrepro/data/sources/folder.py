@@ -1,11 +1,14 @@
 """A folder: images with `.txt` files beside them, caption tables, or shards."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, product
 from pathlib import Path
 
-from vlrepro.data.rows import MOST_CAPTION_CHARACTERS, Rejected, Row, Source
+from vlrepro.data.rows import MOST_CAPTION_CHARACTERS, UNLISTED, Rejected, Row, Source
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.columns import NoCaptionTable
 from vlrepro.data.sources.files import format_by_name, read_file
@@ -22,21 +25,29 @@ class _Folder:
     def __init__(self, root: Path, data: DataSettings) -> None:
         self.root, self.data = root, data
         self.images: list[Path] = []
-        self.others: dict[str, Path] = {}
+        self.others: dict[str, list[Path]] = defaultdict(list)  # by comparable name
         for path in walk(root):
             if is_image_file(path):
                 self.images.append(path)
             else:
-                self.others[comparable(str(path))] = path
+                self.others[comparable(str(path))].append(path)
+        self._stems = {os.path.splitext(image)[0] for image in self.images}  # noqa: PTH122
 
     def _beside(self, image: Path, *extensions: str) -> Path | None:
-        name = comparable(str(image))
-        stem = name.removesuffix(comparable(image.suffix))
-        keys = (start + extension for extension in extensions for start in (name, stem))
-        return next((self.others[key] for key in keys if key in self.others), None)
+        """In any case of letters, unless another image has exactly that name."""
+        own = [str(image), str(image).removesuffix(image.suffix)]
+        for extension, start in product(extensions, own):
+            for path in self.others.get(comparable(start + extension), []):
+                stem = str(path)[: -len(extension)]
+                if stem == start or stem not in self._stems:
+                    return path
+        return None
 
     def sidecar(self, image: Path) -> Path | None:
-        return self._beside(image, ".txt", ".caption")
+        extensions = [".txt", ".caption"]
+        if (chosen := f".{self.data.caption_column}") in extensions:
+            extensions = [chosen]
+        return self._beside(image, *extensions)
 
     def _is_img2dataset(self, shard: Path) -> bool:
         return comparable(f"{shard.parent / shard.stem}_stats.json") in self.others
@@ -56,13 +67,15 @@ class _Folder:
         owned = {self._beside(image, end) for image in self.images for end in (".txt", ".json")}
         files = [
             path
-            for path in self.others.values()
+            for path in chain.from_iterable(self.others.values())
             if path not in owned
             and (kind := format_by_name(path))
             and self.data.format in ("auto", kind)
             and not (_NEVER_TABLE.match(path.name) or self._is_log(path))
         ]
         usual = [path for path in files if _USUAL_TABLE.match(path.name)]
+        if any(splits := {split_of_file(Path(path.name)) for path in usual}):
+            usual += [p for p in files if split_of_file(Path(p.name)) not in {*splits, None}]
         shards = [path for path in files if format_by_name(path) in ("parquet", "webdataset")]
         # Beside images, a tar is more likely the archive that they came in.
         guesses = [usual] if self.images else [shards, usual]
@@ -148,14 +161,17 @@ def read_folder(root: Path, data: DataSettings) -> Source:
         reading.append(f"{len(folder.images)} image files, {sidecars} with a .txt beside them.")
 
     def rows() -> Iterator[Row]:
-        unlisted = {comparable(str(image)) for image in folder.images}
+        images, listed = set(folder.images), set()
         for table in tables.values():
             for row in table.rows():
                 if isinstance(row.image, Path):
-                    unlisted.discard(comparable(str(row.image)))
+                    # On macOS, a table's path opens a file whatever its case.
+                    listed.add(row.image if row.image in images else comparable(str(row.image)))
                 yield row
         for image in folder.images:
-            if comparable(str(image)) in unlisted:
-                yield folder.row(image)
+            if image not in listed and comparable(str(image)) not in listed:
+                row = folder.row(image)
+                is_stray = tables and not folder.sidecar(image)
+                yield replace(row, image=Rejected(UNLISTED)) if is_stray else row
 
     return Source(reading, rows)

@@ -55,6 +55,14 @@ def _objects(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(v, Mapping) for v in value)
 
 
+def _is_grid(document: Mapping[str, Any]) -> bool:
+    """What pandas calls "split"."""
+    rows = document.get("data")
+    return isinstance(rows, list) and all(
+        isinstance(row, list) for row in [document.get("columns"), *rows]
+    )
+
+
 def _id(value: Any) -> str:
     """12, 12.0 and "12" are one id."""
     return re.sub(r"\.0+\Z", "", str(value).strip())
@@ -88,6 +96,14 @@ def _shape(document: Any, table: TableFile) -> tuple[str, Callable[[], _Placed]]
                     "or set data.caption_column to the annotations' key."
                 )
             return "COCO captions", lambda: _coco(document, key)
+        if _is_grid(document):
+            names = list(map(str, document["columns"]))
+            return _shape([dict(zip(names, row, strict=False)) for row in document["data"]], table)
+        if _objects(list(document.values())):
+            if all(any(map(looks_like_image, row.values())) for row in document.values()):
+                return _shape(list(document.values()), table)
+            if all("caption" in row for row in document.values()):
+                return "JSON, keyed by image", lambda: _keyed(document)
         if any(map(looks_like_image, document)):
             return "JSON, keyed by image", lambda: _keyed(document)
         if any(looks_like_image(value) or is_url(str(value)) for value in document.values()) and (

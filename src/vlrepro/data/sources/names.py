@@ -14,8 +14,8 @@ _CAPTION_NUMBER = re.compile(r"#\d+\Z")
 _LITTER = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"}
 _SPLITS = {
     **dict.fromkeys(["train", "training", "restval"], "train"),
-    **dict.fromkeys(["valid", "validation", "val", "dev"], "valid"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["valid", "validation", "val", "dev", "eval", "evaluation"], "valid"),
+    **dict.fromkeys(["test", "testing", "holdout", "heldout"], "test"),
 }
 
 

@@ -1,5 +1,6 @@
 """A local source's own splits, where no table gives them: by list of names, or by folder."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -24,21 +25,25 @@ def _listed_names(path: Path) -> list[str]:
     """Nothing, unless the file is a list of images, as Flickr's `trainImages.txt`."""
     names = []
     for line in filter(None, map(str.strip, stream_lines(path, "latin-1"))):
-        if not is_image_name(line) and not line.replace("_", "").replace("-", "").isalnum():
+        name = re.sub(r" \d+\Z", "", line)  # a class may follow
+        if not re.fullmatch(r"[^,;|\t]+" if is_image_name(name) else r"[\w/\\-]+", name):
             return []
-        names.append(line)
+        names.append(name)
     return names
 
 
-def with_own_splits(source: Source, root: Path, folder: Path) -> Source:
+def split_lists(root: Path, folder: Path) -> Iterator[tuple[Path, str, list[str]]]:
     """Lists are looked for in `folder` and, if that is all of the source, one level down."""
-    listed: dict[PurePosixPath, str] = {}
-    lists = []
-    for path in sorted([*folder.glob("*.txt"), *(root.glob("*/*.txt") if folder == root else [])]):
+    patterns = ["*.txt", "*.csv", *(["*/*.txt"] if folder == root else [])]
+    for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
         split = None if is_litter(path.name) else split_of_file(Path(path.name))
         if split and (names := _listed_names(path)):
-            listed |= dict.fromkeys(map(_key, names), split)
-            lists.append(path.name)
+            yield path, split, names
+
+
+def with_own_splits(source: Source, root: Path, folder: Path) -> Source:
+    lists = list(split_lists(root, folder))
+    listed = {_key(name): split for _, split, names in lists for name in names}
 
     def split_of(row: Row) -> str | None:
         if listed:
@@ -54,5 +59,5 @@ def with_own_splits(source: Source, root: Path, folder: Path) -> Source:
             split = None if row.split else split_of(row)
             yield replace(row, split=split) if split else row
 
-    reading = [f"Splits from {', '.join(lists)}."] if lists else []
+    reading = [f"Splits from {', '.join(path.name for path, *_ in lists)}."] if lists else []
     return Source([*source.reading, *reading], rows)

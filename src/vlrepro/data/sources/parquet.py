@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.types import is_temporal
 
 from vlrepro.data.rows import Row, Source
 from vlrepro.data.sources.columns import Record
@@ -18,9 +19,11 @@ def stream_records(path: Path, columns: Sequence[str] | None = None) -> Iterator
     with path.open("rb") as stored:
         try:
             file = pq.ParquetFile(stored, buffer_size=2**20, pre_buffer=False)
+            # A time can be beyond what Python holds, and is never wanted.
+            columns = columns or [f.name for f in file.schema_arrow if not is_temporal(f.type)]
             for batch in file.iter_batches(64, columns=columns, use_threads=False):
                 yield from batch.to_pylist()
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        except (pa.ArrowException, OSError, OverflowError, UnicodeDecodeError) as error:
             raise UserError(
                 f"{path} is not a whole Parquet file ({first_line(error)}). Copy it again."
             ) from None

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from vlrepro.data.rows import ImageRef, Rejected, Row, Url
 from vlrepro.data.settings import DataSettings
-from vlrepro.data.sources.columns import ColumnChoice, Columns, Record, stored_bytes, written_name
+from vlrepro.data.sources.columns import (
+    ColumnChoice,
+    Columns,
+    Record,
+    in_folder,
+    stored_bytes,
+    written_name,
+)
 from vlrepro.data.sources.finder import Finder
 from vlrepro.data.sources.names import is_url, name_under, split_named, split_of_file
 from vlrepro.textfiles import stream_lines
@@ -62,11 +69,15 @@ class Table:
         named = split_named(str(record.get(columns.split))) if columns.split else None
         split, value = named or self.split, record.get(columns.image)
         name, image = written_name(value), stored_bytes(value)
+        if columns.split and not named and written_name(record.get(columns.split)):
+            return Row(place, name, Rejected("unknown split name"), captions)
         if image is not None:
             name = name or (written_name(record.get(columns.name)) if columns.name else "")
             return Row(place, name or place, image, captions, split)
         if not name:
             return Row(place, "", Rejected("no image"), captions, split)
+        if columns.folder:
+            name = in_folder(record.get(columns.folder), name)
         return Row(place, *self.locate(name, split), captions, split)
 
 

@@ -1,9 +1,12 @@
 """WebDataset tars, as img2dataset writes them: `KEY.jpg` with `KEY.txt` or `KEY.json`."""
 
 import json
+import re
 import tarfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 
@@ -53,14 +56,26 @@ def _captions(parts: _Parts, stem: str, column: object) -> tuple[str, ...]:
 def read_webdataset(table: TableFile) -> Source:
     data = table.data
 
+    @cache
+    def without_images() -> dict[str, dict[str, bytes | Rejected]]:
+        """Only for a tar in which a sample's parts lie apart, as `tar` itself leaves them."""
+        samples: dict[str, dict[str, bytes | Rejected]] = defaultdict(dict)
+        for key, extension, content in _members(table.path):
+            is_text = re.search(r"(txt|text|caption|json)\Z", extension)
+            samples[key][extension] = content if is_text else b""
+        return samples
+
+    def images_in(parts: _Parts) -> list[str]:
+        if data.image_column:
+            return [extension for extension in parts if extension == data.image_column]
+        return [extension for extension in parts if is_image_name(f".{extension}")]
+
     def rows() -> Iterator[Row]:
         for key, members in groupby(_members(table.path), lambda member: member[0]):
             parts = {extension: content for _, extension, content in members}
             split = table.split or split_of_folders(PurePosixPath(key).parent)
-            images = [extension for extension in parts if is_image_name(f".{extension}")]
-            if data.image_column:
-                images = [extension for extension in parts if extension == data.image_column]
-            if not images and "txt" in parts:
+            images = images_in(parts)
+            if not images and "txt" in parts and not images_in(without_images()[key]):
                 yield Row(f"{table.label}, {key}", key, Rejected("no image"), (), split)
             for extension in images:
                 # In `photo.v2.jpg`, the dot belongs to the name.
@@ -68,6 +83,7 @@ def read_webdataset(table: TableFile) -> Source:
                 name = f"{key}.{extension}"
                 image: ImageRef = parts[extension]
                 captions = _captions(parts, stem, data.caption_column)
+                captions = captions or _captions(without_images()[key], stem, data.caption_column)
                 yield Row(f"{table.label}, {name}", name, image, captions, split)
 
     return Source(["WebDataset: each image with the .txt or .json next to it."], rows)

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from email.utils import mktime_tz, parsedate_tz
 from typing import TypeVar
+from urllib.parse import quote, urljoin, urlsplit
 
 import aiohttp
 from yarl import URL
@@ -25,7 +26,7 @@ _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
 _OPT_OUTS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
 _RULES_WITH_VALUES = ("unavailable_after", "max-")
 _MOST_REDIRECTS = 10
-_FIRST_BACKOFF_S, _LONGEST_WAIT_S = 0.5, 60.0
+_FIRST_BACKOFF_S = 0.5
 
 
 class _Moved(Exception):
@@ -101,7 +102,7 @@ class Fetcher:
     async def fetch(self, address: str, use: Callable[[bytes], Awaitable[T]]) -> T:
         """`use` runs before the connection's slot is freed, so bodies cannot pile up in memory.
 
-        The deadline covers all redirects and retries, but not waiting for a turn or backing off.
+        The deadline covers all redirects, retries and backing off, but not waiting for a turn.
         """
         left, redirects, retries = self._settings.timeout_s, 0, 0
         url = _parse(address)
@@ -117,13 +118,13 @@ class Fetcher:
                 except _Later as later:
                     wait = max(later.asked_s or 0, min(_FIRST_BACKOFF_S * 2**retries, 30))
                     retries += 1
-                    if retries > self._settings.retries or wait > _LONGEST_WAIT_S:
-                        raise Rejected(later.reason) from None
                     host.pause(later.asked_s or 0)
+                    if retries > self._settings.retries or wait >= left:
+                        raise Rejected(later.reason) from None
                 else:
                     host.served()
                     return await use(body)
-                left -= time.monotonic() - started
+                left -= time.monotonic() - started + wait
             await asyncio.sleep(wait)
 
     async def _attempt(self, url: URL, host: Host, seconds: float) -> bytes:
@@ -178,7 +179,17 @@ class Fetcher:
 
 def _parse(address: str, base: URL | None = None) -> URL:
     try:
-        url = base.join(URL(address)) if base else URL(address)
+        address = urljoin(str(base), address) if base else address
+        url, written = URL(address), urlsplit(address)
+        # yarl would rewrite escapes, which breaks a URL that is signed over its exact text.
+        path, query = (quote(part, "%/:?@!$&'()*+,;=[]") for part in (written.path, written.query))
+        url = URL.build(
+            scheme=url.scheme,
+            authority=url.raw_authority,
+            path=path if url.raw_host else "",
+            query_string=query,
+            encoded=True,
+        )
     except ValueError:
         raise Rejected("malformed URL") from None
     if url.scheme not in ("http", "https"):
