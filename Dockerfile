@@ -1,4 +1,4 @@
-# The image holds the environment. The project, with its source, is mounted at /project.
+# The image holds the environment. The project, with its source, is mounted as the working folder.
 # PyTorch's wheels carry CUDA, so a CUDA base image would only duplicate it.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 FROM ${BASE_IMAGE}
@@ -21,8 +21,9 @@ RUN --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
     && pip install --no-cache-dir --no-deps /opt/vlrepro
 
+COPY docker/entrypoint.py /opt/vlrepro/
 # DVC needs a user name and a writable home, also under a uid that the image does not know.
-ENV USER=vlrepro HOME=/tmp HF_HOME=/project/work/huggingface DVC_NO_ANALYTICS=1
-USER 1000:1000
+ENV USER=vlrepro HOME=/tmp DVC_NO_ANALYTICS=1
 WORKDIR /project
+ENTRYPOINT ["python", "/opt/vlrepro/entrypoint.py"]
 CMD ["dvc", "repro"]

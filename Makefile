@@ -7,17 +7,23 @@ export DVC_NO_ANALYTICS := 1
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: repro test test-quick lint install ui lock
+.PHONY: repro docker-repro test test-quick lint install ui lock
 
 repro: $(INSTALLED)
 	@$(BIN)/python -m vlrepro.check
 	$(BIN)/dvc repro
 
+# Needs only Docker with Compose. It leaves the MLflow UI running; `docker compose down` ends it.
+GPUS ?= $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
+docker-repro:
+	docker compose --file compose.yaml $(if $(filter yes,$(GPUS)),--file docker/gpus.yaml) \
+		run --build --rm pipeline
+
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 test-quick: $(INSTALLED)
-	$(BIN)/python -m pytest -m "not pipeline"
+	$(BIN)/python -m pytest --numprocesses 2 -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

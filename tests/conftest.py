@@ -2,7 +2,6 @@ import os
 import string
 
 import pytest
-import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -12,9 +11,25 @@ settings.load_profile("seeded")
 for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_RUN_ID", "DVC_ROOT"):
     os.environ.pop(name, None)
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DVC_NO_ANALYTICS="1")
+# Tests run side by side, and threads that spin while they wait would slow them many times over.
+os.environ.update(OMP_WAIT_POLICY="passive", VLREPRO_PROCESSES="1")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "pipeline":
+            item.add_marker("slow")
+        # So that each costly fixture is made by one worker only.
+        group = "smoke" if "smoke" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_runtest_setup(item):
+    import torch
+
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
 
@@ -22,6 +37,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def tiny_t5(tmp_path_factory):
     """A folder with a random T5 whose tokens are letters."""
+    import torch
     from transformers import T5Config, T5EncoderModel, T5Tokenizer
 
     folder = tmp_path_factory.mktemp("tiny-t5")
@@ -38,6 +54,7 @@ def tiny_t5(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory, tiny_t5):
     """A folder with a random CLIP for 16 px images."""
+    import torch
     from transformers import AutoTokenizer, CLIPConfig, CLIPModel
 
     folder = tmp_path_factory.mktemp("tiny-clip")

@@ -51,6 +51,8 @@ def train_settings(**changes):
         clip_norm=1.0,
         averaging_power=4,
         mixed_precision=True,
+        deterministic=True,
+        gradient_checkpointing=False,
         log_every_steps=3,
         validate_every_steps=1000,
         validation_examples=None,

@@ -1,4 +1,4 @@
-"""Work on every core, with results in order. Threads do, as Pillow and torch release the GIL."""
+"""Work on every core, with results in order. In threads, so for work that releases the GIL."""
 
 import os
 from collections import deque
@@ -10,10 +10,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def core_count() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return usable or 1
+
+
 def worker_count() -> int:
     """Beyond 16, the interpreter's lock is the limit."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, 16)
+    return min(core_count(), 16)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -25,19 +25,19 @@ def work_folder() -> Path:
     return lasting_root() / Path.cwd().relative_to(_nearest_dvc_root()) / "work"
 
 
-def _hash_code(files: Iterable[Path]) -> str:
-    return hash_value({file.relative_to(PACKAGE).as_posix(): hash_file(file) for file in files})
+def _hashes(files: Iterable[Path]) -> dict[str, str]:
+    return {file.relative_to(PACKAGE).as_posix(): hash_file(file)[:16] for file in files}
 
 
 def hash_package() -> str:
-    return _hash_code(PACKAGE.rglob("*.py"))
+    return hash_value(_hashes(PACKAGE.rglob("*.py")))
 
 
-def hash_imported_code() -> str:
-    """Only the modules that this process uses, so that editing a sampler keeps a checkpoint."""
+def imported_code() -> dict[str, str]:
+    """A hash of each module that this process uses, so that editing another keeps a checkpoint."""
     modules = [m for name, m in sys.modules.items() if name.startswith(("vlrepro", "__main__"))]
     files = (Path(getattr(module, "__file__", None) or "").resolve() for module in modules)
-    return _hash_code(file for file in files if file.is_relative_to(PACKAGE) and file.is_file())
+    return _hashes(file for file in files if file.is_relative_to(PACKAGE) and file.is_file())
 
 
 def git_commit() -> str | None:

@@ -13,13 +13,15 @@ from PIL import Image
 from torch import nn
 
 from vlrepro.engine.checkpoints import Checkpoints
+from vlrepro.engine.device import describe_hardware
 from vlrepro.engine.fit import Job, Observer, fit
+from vlrepro.engine.processes import from_all, is_leader, process_count
 from vlrepro.engine.weights import WEIGHTS, load_weights, save_network
-from vlrepro.engine.workspace import workspace
+from vlrepro.engine.workspace import fingerprint, workspace
 from vlrepro.errors import UserError, say
 from vlrepro.files import hash_file, write_text
 from vlrepro.progress import Progress
-from vlrepro.provenance import hash_imported_code, work_folder
+from vlrepro.provenance import imported_code, work_folder
 from vlrepro.tracking.runs import StageRun, track
 
 
@@ -50,19 +52,38 @@ def train(stage: TrainingStage, job: Job, device: torch.device) -> None:
         stage.section: section,
         "seed": stage.params.seed,
         "data": {name: digest[:16] for name, digest in stage.data.items()},
-        "code": hash_imported_code()[:16],
+        "code": imported_code(),
         "initial_weights": _start_from_weights(stage, job),
     }
+    parent, name = work_folder() / stage.name, fingerprint(inputs)
+    if len(set(from_all(name))) > 1:
+        raise UserError(
+            f"The machines differ in the stage, params, data or source of {stage.name}. Start "
+            "the same stage on each, in one project on a shared file system."
+        )
+    if is_leader():
+        _lead(stage, job, device, parent, inputs)
+    else:
+        fit(job, parent / name, device)
+
+
+def _lead(
+    stage: TrainingStage, job: Job, device: torch.device, parent: Path, inputs: Mapping[str, Any]
+) -> None:
     weights = sum(weight.numel() for weight in job.model.parameters())
-    say(f"{stage.name}: {weights / 1e6:.2f}M weights, {len(job.train)} examples, on {device}.")
+    count = process_count()
+    hardware = f"{count} process{'es' * (count > 1)} on {describe_hardware(device)}"
+    say(f"{stage.name}: {weights / 1e6:.2f}M weights, {len(job.train)} examples, {hardware}.")
     if not len(job.valid):
         say("There is no validation data, so nothing is validated and the last weights are kept.")
     with (
-        workspace(work_folder() / stage.name, inputs) as folder,
+        workspace(parent, inputs) as work,
         track(
-            stage.family, stage.name, stage.params, "seed", stage.section, resume_key=folder.name
+            stage.family, stage.name, stage.params, "seed", stage.section, key=work.run_key
         ) as run,
     ):
+        folder = work.folder
+        run.add_to_tag("hardware", hardware)
         run.log_metrics({"weights": weights})
         with ExitStack() as stack:
             outcome = fit(job, folder, device, _Watcher(stage, run, folder, stack))
@@ -87,7 +108,8 @@ def _start_from_weights(stage: TrainingStage, job: Job) -> str | None:
             "Name a copy of a trained models/ folder: DVC clears the project's own first."
         )
     load_weights(job.model, folder, f"{key} needs a network of the same shape.")
-    say(f"Starting from the weights in {folder}.")
+    if is_leader():
+        say(f"Starting from the weights in {folder}.")
     return hash_file(folder / WEIGHTS)[:16]
 
 
@@ -114,7 +136,8 @@ class _Watcher(Observer):
         self.losses: dict[str, float] = {}
 
     def started(self, step: int, total_steps: int, history: list[dict[str, float]]) -> None:
-        self.run.fill_in(history)
+        for row in history:  # a kill may have come before these were sent
+            self.run.log_metrics({n: v for n, v in row.items() if n != "step"}, int(row["step"]))
         self.progress = self.stack.enter_context(Progress(self.stage.name, total_steps, step))
 
     def measured(self, step: int, metrics: Mapping[str, float]) -> None:

@@ -1,5 +1,7 @@
 import copy
 import os
+import random
+import resource
 import signal
 
 import pytest
@@ -8,6 +10,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from support import CPU, train_settings
+from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.task import Loss
 from vlrepro.errors import UserError
@@ -30,10 +33,12 @@ class Regression:
         errors = model(batch["x"] + 0.1 * rng.normal("jitter", (4,))) - batch["y"]
         return Loss(errors.square().sum(), len(errors), {"absolute": errors.abs().sum()})
 
-    def validate(self, model, batches):
+    def assess(self, model, batch, rng):
         assert not model.training
         assert not torch.is_grad_enabled()
-        losses = [Regression.loss(self, model, batch, rng) for batch, rng in batches]
+        return Regression.loss(self, model, batch, rng)
+
+    def score(self, losses):
         count = sum(loss.count for loss in losses)
         return {"loss": float(sum(loss.total for loss in losses) / count), "count": count}
 
@@ -89,10 +94,11 @@ def test_resumed_run_matches_uninterrupted_run(train, optimizer, capsys):
     assert resumed.history == straight.history
 
 
-def test_sigterm_saves_the_current_step(train, capsys):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_the_current_step(train, capsys, number):
     with pytest.raises(SystemExit) as stop:
-        train("run", Watcher(4, lambda: os.kill(os.getpid(), signal.SIGTERM)))
-    assert stop.value.code == 143
+        train("run", Watcher(4, lambda: os.kill(os.getpid(), number)))
+    assert stop.value.code == 128 + number
     assert_same(train("run"), train("straight"))
     assert "Resuming from step 4" in capsys.readouterr().err
 
@@ -179,11 +185,43 @@ def test_non_finite_loss_stops_the_run_with_the_last_checkpoint_whole(train, tmp
     assert all(weight.isfinite().all() for weight in state["model"].values())
 
 
-def test_out_of_memory_names_the_param_to_change(train):
-    def exhaust():
-        raise torch.OutOfMemoryError
+def test_a_second_ctrl_c_stops_at_once(train):
+    with pytest.raises(KeyboardInterrupt):
+        train("run", Watcher(4, lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)]))
 
-    with pytest.raises(UserError, match=r"Raise train.accumulation"):
+
+def test_no_damaged_byte_goes_unnoticed(train, tmp_path):
+    train("run", checkpoint_every_steps=3)
+    checkpoints, chance = Checkpoints(tmp_path / "run", 2), random.Random(0)
+    _, newest = checkpoints.kept()
+    content = newest.read_bytes()
+    for _ in range(150):
+        damaged = bytearray(content)
+        damaged[chance.randrange(len(content))] ^= 1 << chance.randrange(8)
+        newest.write_bytes(damaged)
+        assert checkpoints.latest()["step"] == 3
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(train, tmp_path, capsys):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    fill = Watcher(3, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1])))
+    try:
+        with pytest.raises(UserError, match="free some disk space"):
+            train("run", fill, checkpoint_every_steps=2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["step-000000002.pt"]
+    assert_same(train("run", checkpoint_every_steps=2), train("straight"))
+    assert "Resuming from step 2" in capsys.readouterr().err
+
+
+def fill_the_gpu():
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize("exhaust", [fill_the_gpu, lambda: torch.empty(2**60, dtype=torch.uint8)])
+def test_out_of_memory_names_the_params_to_change(train, exhaust):
+    with pytest.raises(UserError, match=r"train.accumulation.*train.gradient_checkpointing"):
         train("run", Watcher(1, exhaust))
 
 

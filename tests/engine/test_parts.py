@@ -13,7 +13,6 @@ from vlrepro.engine.muon import Muon, orthogonalise
 from vlrepro.engine.optimizers import learning_rate_at
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.weights import load_weights, read_config, save_network
-from vlrepro.engine.workspace import workspace
 from vlrepro.errors import UserError
 from vlrepro.files import atomic_write
 
@@ -116,30 +115,6 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"format_version": 99}')
     with pytest.raises(UserError, match="Upgrade vlrepro"):
         read_config(tmp_path)
-
-
-def interrupted(parent, inputs):
-    with pytest.raises(KeyboardInterrupt), workspace(parent, inputs) as folder:  # noqa: PT012
-        (folder / "checkpoint").touch()
-        raise KeyboardInterrupt
-
-
-def test_work_is_kept_only_for_an_unfinished_run_with_equal_inputs(tmp_path, capsys):
-    interrupted(tmp_path, {"train": {"rate": 1}})
-    with workspace(tmp_path, {"train": {"rate": 2}}) as folder:
-        assert not (folder / "checkpoint").exists()
-    assert "differs in train.rate (1 -> 2)" in capsys.readouterr().err
-    with workspace(tmp_path, {"train": {"rate": 1}}) as folder:
-        assert (folder / "checkpoint").exists()
-    assert (tmp_path / "finished" / "checkpoint").exists()
-    with workspace(tmp_path, {"train": {"rate": 1}}) as folder:
-        assert not (folder / "checkpoint").exists()
-
-
-def test_two_runs_cannot_share_a_folder(tmp_path):
-    refused = pytest.raises(UserError, match="already training")
-    with workspace(tmp_path, {}), refused, workspace(tmp_path, {}):
-        pass
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -3,12 +3,6 @@ import pytest
 from support import commit, run
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.parent.name == "pipeline":
-            item.add_marker("pipeline")
-
-
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
     """The smoke preset, run and committed. Tests that change it take a copy."""

@@ -47,7 +47,9 @@ def project(tmp_path_factory, tiny_t5):
 
 @pytest.fixture
 def copy(project, tmp_path):
-    return shutil.copytree(project, tmp_path / "copy", ignore=shutil.ignore_patterns("ml*", "work"))
+    return shutil.copytree(
+        project, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("ml*", "work")
+    )
 
 
 def test_it_draws_the_colour_asked_for(project):

@@ -16,12 +16,15 @@ from vlrepro.files import hash_file
 from vlrepro.schema import flatten
 
 STAGES = ["download", "preprocess", "encode", "train@base", "train@sr", "evaluate", "generate"]
+LINKS = ("images", "nothing", "source")
 OUTPUTS = ("data", "models", "reports")
 
 
 @pytest.fixture
 def copy(smoke, tmp_path):
-    return shutil.copytree(smoke, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns"))
+    return shutil.copytree(
+        smoke, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("mlruns")
+    )
 
 
 def metrics_of(folder):
@@ -36,7 +39,7 @@ def test_a_second_run_does_nothing_even_without_bytecode(smoke):
     assert stages_run(run(smoke, "dvc", "repro")) == []
     assert json.loads(run(smoke, "dvc", "status", "--json").stdout) == {}
     tracked = subprocess.check_output(["git", "ls-files", *OUTPUTS], cwd=smoke, text=True)
-    assert tracked.split() == ["data/.gitignore"]
+    assert tracked.split() == ["data/.gitignore", *(f"data/links/{n}" for n in LINKS)]
 
 
 def test_every_score_stands_beside_a_baseline(smoke):

@@ -1,9 +1,15 @@
+import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import urlopen
 
+import runs
 from support import dead_address, environment, tracked_runs
 from vlrepro.tracking.runs import track
 
@@ -51,6 +57,46 @@ def test_a_dead_server_costs_one_warning(tmp_path):
     assert (tmp_path / "result.txt").read_text() == "train@one"
 
 
+@contextmanager
+def mlflow_server(folder, port):
+    store = ["--backend-store-uri", f"sqlite:///{folder / 'mlflow.db'}"]
+    command = [sys.executable, "-m", "mlflow", "server", *store, "--workers=1", f"--port={port}"]
+    variables = environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+    with subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True) as server:
+        try:
+            while True:
+                assert server.poll() is None
+                with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
+                    break
+                time.sleep(0.1)
+            yield server
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+
+
+def test_a_server_that_stops_mid_run_costs_nothing(tmp_path):
+    with dead_address() as address:
+        port = address.rpartition(":")[2]
+
+    def paused(name):
+        process = runs.start(tmp_path / name, FAULT="0 20 wait", MLFLOW_TRACKING_URI=address)
+        runs.await_file(tmp_path / name / "waiting", process)
+        return process
+
+    with mlflow_server(tmp_path, port) as server:
+        frozen, killed = paused("frozen"), paused("killed")
+        os.killpg(server.pid, signal.SIGSTOP)  # it accepts connections, and never answers
+        (tmp_path / "frozen/go").touch()
+        assert runs.finish(frozen).count("Warning: MLflow failed") == 1
+    (tmp_path / "killed/go").touch()
+    assert runs.finish(killed).count("Warning: MLflow failed") == 1
+    assert runs.outputs(tmp_path / "frozen") == runs.outputs(tmp_path / "killed")
+    assert len(runs.curve(tmp_path / "killed", "train")) == 20
+    _, [(_, stages)] = tracked_runs(tmp_path)
+    assert len(stages) == 2
+
+
 def test_a_moved_project_keeps_its_artifacts(tmp_path):
     (tmp_path / "old").mkdir()
     finish(start(tmp_path / "old", "download"))
@@ -74,5 +120,5 @@ def test_new_params_or_an_earlier_stage_start_a_new_pipeline_run(tmp_path, monke
         for stage in stages:
             with track("text-to-image", stage, Params(int(rate))):
                 pass
-    _, runs = tracked_runs(tmp_path)
-    assert [(run.data.params["rate"], [name for name, _ in ran]) for run, ran in runs] == expected
+    _, found = tracked_runs(tmp_path)
+    assert [(run.data.params["rate"], [name for name, _ in ran]) for run, ran in found] == expected

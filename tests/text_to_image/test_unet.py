@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from support import TEXT_WIDTH, Pictures, design, flat, new_unet, sampling, shape
 from vlrepro.data.resize import to_unit
 from vlrepro.engine.randomness import Randomness
+from vlrepro.engine.recompute import set_recomputing
 from vlrepro.text_to_image.drawing import Request, draw
 from vlrepro.text_to_image.settings import LowresSettings
 from vlrepro.text_to_image.task import DenoisingTask
@@ -136,3 +137,19 @@ def test_crops_show_the_same_window_of_image_and_condition():
     means, clean = condition.mean((1, 2, 3)), log_snr > 6
     assert means.std() > 0.2
     torch.testing.assert_close(noisy.mean((1, 2, 3))[clean], means[clean], atol=0.03, rtol=0)
+
+
+def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients():
+    pictures = Pictures(np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3)))
+    rng, results = Randomness.of(range(4)), []
+    for enabled in (False, True):
+        unet, kept = new_unet(design(), scrambled=True), []
+        set_recomputing(unet, enabled)
+        hooks = (lambda tensor, kept=kept: kept.append(tensor.numel()) or tensor), lambda t: t
+        with torch.autograd.graph.saved_tensors_hooks(*hooks):
+            loss = DenoisingTask(design()).loss(unet, pictures.batch(np.arange(4), rng), rng)
+        loss.total.backward()
+        results.append((sum(kept), [weight.grad for weight in unet.parameters()]))
+    (plain_size, plain), (small_size, recomputed) = results
+    assert small_size < plain_size / 2
+    torch.testing.assert_close(recomputed, plain, rtol=0, atol=0)

@@ -1,11 +1,8 @@
 """The download stage's work, for any family: from `data.source` to `data/raw`."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from vlrepro.data.catalogue import new_catalogue
 from vlrepro.data.intake import shortfall, summary, take_in
@@ -16,20 +13,7 @@ from vlrepro.data.subset import wanted_rows
 from vlrepro.data.urls.downloader import open_downloader
 from vlrepro.errors import UserError, say
 from vlrepro.files import seal
-
-
-@contextmanager
-def _alone(work: Path) -> Iterator[None]:
-    """It waits and does not fail, as experiments that run side by side share the downloads."""
-    work.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(work / ".lock")
-    try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        say(f"Waiting for the other download in {work}. Killing `dvc` leaves its stage running.")
-        held = lock.acquire()
-    with held:
-        yield
+from vlrepro.locks import taking_turns
 
 
 def collect(
@@ -45,7 +29,7 @@ def collect(
     say("\n".join(source.reading))
     rows, total = wanted_rows(source, data.limit)
     with (
-        _alone(work),
+        taking_turns(work / ".lock", "downloading"),
         new_catalogue(work) as catalogue,
         open_downloader(work, data, download) as downloads,
     ):

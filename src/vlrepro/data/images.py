@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import threading
 import warnings
 from contextlib import nullcontext
@@ -54,9 +55,12 @@ def accept(content: bytes, data: DataSettings) -> Accepted:
 
 
 def compress(image: Image.Image, kind: str) -> bytes:
-    file = io.BytesIO()
-    image.save(file, kind, quality=95)
-    return file.getvalue()
+    # Pillow lets other threads run meanwhile only if the file has a descriptor.
+    in_memory = getattr(os, "memfd_create", None)
+    with os.fdopen(in_memory("image"), "w+b") if in_memory else io.BytesIO() as file:
+        image.save(file, kind, quality=95)
+        file.seek(0)
+        return file.read()
 
 
 def decode(

@@ -1,19 +1,24 @@
-"""Resumable checkpoints: the last few and the best, each whole or absent."""
+"""Resumable checkpoints: the last few and the best, each whole or absent.
 
-import pickle
-import zipfile
+A file is what `torch.save` writes, followed by its SHA-256, which `torch.load` passes over.
+"""
+
+import hashlib
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from vlrepro.engine.processes import from_leader, is_leader
 from vlrepro.errors import UserError, first_line, say
 from vlrepro.files import FORMAT_VERSION, atomic_write, check_version
 
-_DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError)
+_BLOCK_BYTES, _DIGEST_BYTES = 2**22, 64
 
 
 class Checkpoints:
+    """Only the leader writes. Every process reads, so several machines must share the folder."""
+
     def __init__(self, folder: Path, keep: int) -> None:
         self.folder, self.keep = folder, keep
         self.best = folder / "best.pt"
@@ -23,37 +28,43 @@ class Checkpoints:
         return sorted(self.folder.glob("step-*.pt"))
 
     def save(self, step: int, state: dict[str, Any]) -> None:
+        if not is_leader():
+            return
         _write(self.folder / f"step-{step:09d}.pt", state)
         for old in self.kept()[: -self.keep]:
             old.unlink()
 
     def save_best(self, state: dict[str, Any]) -> None:
-        _write(self.best, state)
+        if is_leader():
+            _write(self.best, state)
 
     def latest(self) -> dict[str, Any] | None:
         """The newest checkpoint that is whole."""
+        name = from_leader(self._newest_whole() if is_leader() else None)
+        return _read(self.folder / name) if name else None
+
+    def _newest_whole(self) -> str | None:
         for path in reversed(self.kept()):
-            try:
-                return _read(path)
-            except _DAMAGE as error:
-                say(f"{path} is damaged ({first_line(error)}); trying the checkpoint before it.")
-                path.replace(path.with_suffix(".damaged"))
+            if _is_whole(path):
+                return path.name
+            say(f"{path} is damaged; trying the checkpoint before it.")
+            path.replace(path.with_suffix(".damaged"))
         return None
 
     def load_best(self) -> dict[str, Any]:
-        try:
-            return _read(self.best)
-        except (*_DAMAGE, FileNotFoundError) as error:
+        if not (self.best.exists() and _is_whole(self.best)):
             raise UserError(
-                f"{self.best} cannot be read ({first_line(error)}). "
-                f"Delete {self.folder} to train afresh."
-            ) from None
+                f"{self.best} is missing or damaged. Delete {self.folder} to train afresh."
+            )
+        return _read(self.best)
 
 
 def _write(path: Path, state: dict[str, Any]) -> None:
     try:
         with atomic_write(path) as file:
             torch.save({"format_version": FORMAT_VERSION, **state}, file)
+            file.flush()
+            file.write(_digest(Path(file.name), file.tell()))
     except (OSError, RuntimeError) as error:  # torch reports a full disk as either
         raise UserError(
             f"{path} could not be written ({first_line(error)}). Earlier checkpoints are whole: "
@@ -61,11 +72,25 @@ def _write(path: Path, state: dict[str, Any]) -> None:
         ) from None
 
 
+def _digest(path: Path, length: int) -> bytes:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for start in range(0, length, _BLOCK_BYTES):
+            digest.update(file.read(min(_BLOCK_BYTES, length - start)))
+    return digest.hexdigest().encode()
+
+
+def _is_whole(path: Path) -> bool:
+    """torch loads many a damaged file without complaint, and with wrong weights."""
+    length = max(path.stat().st_size - _DIGEST_BYTES, 0)
+    with path.open("rb") as file:
+        file.seek(length)
+        return file.read() == _digest(path, length)
+
+
 def _read(path: Path) -> dict[str, Any]:
-    # torch writes a checksum for each tensor but does not look at it when loading.
-    with zipfile.ZipFile(path) as archive:
-        if damaged := archive.testzip():
-            raise zipfile.BadZipFile(f"wrong checksum for {damaged}")
+    if not path.exists():
+        raise UserError(f"{path} is not on this machine. Put the project on a shared file system.")
     state = torch.load(path, map_location="cpu", weights_only=True)
     check_version(state.get("format_version"), path)
     return state

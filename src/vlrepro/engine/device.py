@@ -1,13 +1,14 @@
 """Chooses the hardware and sets it up for repeatable, fast arithmetic."""
 
-import ctypes
 import os
-import platform
-from contextlib import AbstractContextManager, nullcontext
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
+from vlrepro.allocator import keep_freed_memory
 from vlrepro.errors import UserError, first_line
 
 
@@ -27,23 +28,36 @@ def choose_device() -> torch.device:
         ) from None
 
 
-def claim_device() -> torch.device:
+def claim_device(deterministic: bool = True) -> torch.device:
     """`choose_device`, plus settings for the whole process. For stages, never for library code."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     device = choose_device()
     if device.type == "cuda":
-        torch.use_deterministic_algorithms(True)
-    _keep_freed_memory()
+        torch.use_deterministic_algorithms(deterministic)
+        torch.backends.cudnn.benchmark = not deterministic
+    keep_freed_memory()
     return device
 
 
-def _keep_freed_memory() -> None:
-    """By default glibc hands large blocks back, and each step pays to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 * 2**20)
-        libc.mallopt(trim_threshold, 2**30)
+def describe_hardware(device: torch.device) -> str:
+    """What, beside code, params and data, decides how numbers are rounded."""
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
+    kind = torch.backends.cpu.get_cpu_capability()
+    threads = f" ({kind}, threads: {torch.get_num_threads()})" if device.type == "cpu" else ""
+    return f"{device.type}{threads}, torch {torch.__version__}"
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # Only CUDA has a class for it.
+        says_so = re.search("out of memory|can't allocate memory|bad_alloc", str(error))
+        if not (says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise
+        raise UserError(f"Out of memory. {advice}") from None
 
 
 def autocast(device: torch.device, enabled: bool) -> AbstractContextManager[Any]:

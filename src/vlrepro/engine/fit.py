@@ -1,27 +1,26 @@
 """The training loop."""
 
 import math
-import signal
-import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from vlrepro.engine import processes
 from vlrepro.engine.averaging import Average
 from vlrepro.engine.batches import microbatches, validation_batches
 from vlrepro.engine.checkpoints import Checkpoints
-from vlrepro.engine.device import autocast
+from vlrepro.engine.device import memory_advice
+from vlrepro.engine.gradients import Gradients
 from vlrepro.engine.optimizers import Optimizers, learning_rate_at
+from vlrepro.engine.recompute import set_recomputing
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.task import Examples, Task
 from vlrepro.errors import UserError, say
+from vlrepro.stopping import deferred_stop
 
 
 class Observer:
@@ -55,35 +54,34 @@ class Outcome:
 
 
 def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None = None) -> Outcome:
-    """Train `job.model`, continuing from the checkpoints in `folder` if it has any."""
-    try:
-        return _Loop(job, folder, device, observer or Observer()).run()
-    except torch.OutOfMemoryError:
+    """Train `job.model`, continuing from the checkpoints in `folder` if it has any.
+
+    Every process calls this. The outcome is the leader's.
+    """
+    settings, count = job.settings, processes.process_count()
+    if settings.batch_size < count:
         raise UserError(
-            f"The device ran out of memory. Raise train.accumulation (now "
-            f"{job.settings.accumulation}): it splits each batch and leaves the result the same."
-        ) from None
+            f"params.yaml: train.batch_size is {settings.batch_size}, too few for {count} "
+            "processes to share. Raise it, or lower VLREPRO_PROCESSES."
+        )
+    advice = f"Raise train.accumulation (now {settings.accumulation})"
+    if not settings.gradient_checkpointing:
+        advice += ", or set train.gradient_checkpointing to true"
+    with memory_advice(f"{advice}. The result stays the same, up to rounding."):
+        return _Loop(job, folder, device, observer or Observer()).run()
 
 
-@contextmanager
-def _termination_notice() -> Iterator[threading.Event]:
-    """A scheduler's SIGTERM becomes a request to save and stop after the current step."""
-    notice = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield notice
-        return
-    previous = signal.signal(signal.SIGTERM, lambda *_: notice.set())
-    try:
-        yield notice
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def _announce(message: str) -> None:
+    if processes.is_leader():
+        say(message)
 
 
 class _Loop:
     def __init__(self, job: Job, folder: Path, device: torch.device, observer: Observer) -> None:
         self.job, self.settings, self.device, self.observer = job, job.settings, device, observer
         self.model = job.model.to(device)
-        self.parameters = [weight for weight in self.model.parameters() if weight.requires_grad]
+        set_recomputing(self.model, self.settings.gradient_checkpointing)
+        self.gradients = Gradients(self.model, job.task, self.settings, device)
         self.optimizers = Optimizers(self.model, self.settings)
         self.average = Average(self.model, self.settings.averaging_power)
         self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints)
@@ -97,17 +95,15 @@ class _Loop:
         self._resume()
         self.observer.started(self.step, self.total_steps, self.history)
         self.timed_from = (self.step, time.perf_counter())
-        with _termination_notice() as terminating:
+        with deferred_stop() as stop:
             while self.step < self.total_steps:
                 self.step += 1
                 self._update()
                 self._after_update()
-                if terminating.is_set():
-                    self._save()
-                    say(f"Asked to stop: saved step {self.step}. `dvc repro` resumes from there.")
-                    raise SystemExit(128 + signal.SIGTERM)
+                if signal := max(processes.from_each(stop.number)):
+                    self._stop(signal)
         step = self.step
-        if self.settings.final_weights == "best" and len(self.job.valid):
+        if self.settings.final_weights == "best" and len(self.job.valid) and processes.is_leader():
             best = self.checkpoints.load_best()
             self.average.model.load_state_dict(best["average"])
             step = best["step"]
@@ -116,25 +112,16 @@ class _Loop:
     def _update(self) -> None:
         if not self.model.training:
             self.model.train()
-        sums: dict[str, Any] = defaultdict(float)
-        count = 0
         parts = microbatches(self.job.train, self.settings, self.job.seed, self.step, self.device)
-        for batch, rng in parts:
-            with autocast(self.device, self.settings.mixed_precision):
-                loss = self.job.task.loss(self.model, batch, rng)
-            loss.total.backward()
-            count += loss.count
-            for name, value in {"loss": loss.total, **loss.parts}.items():
-                sums[name] += value.detach().float()
-        gradients = [weight.grad for weight in self.parameters if weight.grad is not None]
-        norm = nn.utils.get_total_norm(gradients) / count
-        limit = self.settings.clip_norm or math.inf
-        # One pass both averages over the examples and clips.
-        torch._foreach_mul_(gradients, (limit / norm).clamp(max=1) / count)
+        self.unlogged.append(self.gradients.compute(parts))
         self.optimizers.step(learning_rate_at(self.step, self.total_steps, self.settings))
         self.average.update(self.step)
-        means = {name: total / count for name, total in sums.items()}
-        self.unlogged.append({**means, "gradient_norm": norm})
+
+    def _stop(self, signal: int) -> None:
+        self._save()
+        _announce(f"Asked to stop: saved step {self.step}. `dvc repro` resumes from there.")
+        processes.from_each(0)  # the first to leave would have the leader killed while it saves
+        raise SystemExit(128 + signal)
 
     def _due(self, interval: int) -> bool:
         return self.step % interval == 0 or self.step == self.total_steps
@@ -174,7 +161,10 @@ class _Loop:
     def _validate(self) -> None:
         self._require_finite_steps()
         batches = validation_batches(self.job.valid, self.settings, self.device)
-        scores = self.job.task.validate(self.average.model, batches)
+        processes.copy_from_leader(self.average.model.buffers())
+        dealt = processes.from_all([self.job.task.assess(self.average.model, *b) for b in batches])
+        in_order = [own[turn] for turn in range(len(dealt[0])) for own in dealt if turn < len(own)]
+        scores = self.job.task.score(in_order)
         if not math.isfinite(scores["loss"]):
             raise self._diverged("validation loss", self.step)
         if all(scores["loss"] < row.get("valid_loss", math.inf) for row in self.history):
@@ -198,7 +188,7 @@ class _Loop:
 
     def _save(self) -> None:
         self._require_finite_steps()
-        if not all(weight.isfinite().all() for weight in self.parameters):
+        if not all(weight.isfinite().all() for weight in self.model.parameters()):
             raise self._diverged("model", self.step)
         state = {
             "step": self.step,
@@ -221,4 +211,4 @@ class _Loop:
             {name: value.to(self.device) for name, value in row.items()}
             for row in state["unlogged"]
         ]
-        say(f"Resuming from step {self.step} of {self.total_steps}.")
+        _announce(f"Resuming from step {self.step} of {self.total_steps}.")

@@ -22,6 +22,8 @@ class TrainSettings(Settings):
     clip_norm: Positive | None
     averaging_power: NonNegative | None
     mixed_precision: bool
+    deterministic: bool
+    gradient_checkpointing: bool
     log_every_steps: Count
     validate_every_steps: Count
     validation_examples: Count | None

@@ -1,8 +1,8 @@
 """What a family gives the engine."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor, nn
@@ -33,7 +33,8 @@ class Task(Protocol):
 
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss: ...
 
-    def validate(
-        self, model: nn.Module, batches: Iterable[tuple[Batch, Randomness]]
-    ) -> dict[str, float]:
-        """Scores over the whole pass. The best checkpoint has the lowest `loss`."""
+    def assess(self, model: nn.Module, batch: Batch, rng: Randomness) -> Any:
+        """What `score` needs of one validation batch, on the CPU: it goes to every process."""
+
+    def score(self, assessments: Sequence[Any]) -> dict[str, float]:
+        """Over the whole validation pass, in order. The best checkpoint has the lowest `loss`."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vlrepro.engine.linear import Linear
+from vlrepro.engine.recompute import Recomputable
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -72,7 +73,7 @@ class Modulation(nn.Module):
         return torch.addcmul(shift, normalise(features), 1 + scale)
 
 
-class ResidualBlock(nn.Module):
+class ResidualBlock(Recomputable):
     def __init__(self, width: int, context_width: int) -> None:
         super().__init__()
         self.modulate = Modulation(width, context_width)
@@ -84,7 +85,7 @@ class ResidualBlock(nn.Module):
         return features + self.second(F.silu(hidden))
 
 
-class AttentionBlock(nn.Module):
+class AttentionBlock(Recomputable):
     """Attention to the image, the caption or both in one softmax, then a feed-forward layer."""
 
     def __init__(

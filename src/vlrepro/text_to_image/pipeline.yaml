@@ -1,9 +1,10 @@
 # Text-to-image. Each stage lists the params, data and source files that it uses, and no others.
 # Stages run the source under src/, so a queued experiment runs the code that was queued.
+# With `exec`, a stage is DVC's own child, and stops if DVC is killed.
 stages:
   # DVC can watch only fixed paths, so this makes links to a local source. It copies nothing.
   link:
-    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.link
+    cmd: PYTHONPATH=src exec python -m vlrepro.text_to_image.stages.link
     params:
       - data.source
       - data.format
@@ -42,6 +43,7 @@ stages:
       - src/vlrepro/files.py
       - src/vlrepro/params.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
       - src/vlrepro/text_to_image/shape.py
@@ -50,7 +52,7 @@ stages:
       - src/vlrepro/textfiles.py
 
   download:
-    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.download
+    cmd: PYTHONPATH=src exec python -m vlrepro.text_to_image.stages.download
     params:
       - data.source
       - data.format
@@ -72,6 +74,7 @@ stages:
       - data/links/source
       - data/links/images
       - src/vlrepro/__init__.py
+      - src/vlrepro/allocator.py
       - src/vlrepro/data/__init__.py
       - src/vlrepro/data/catalogue.py
       - src/vlrepro/data/collection.py
@@ -107,11 +110,13 @@ stages:
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/locks.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
       - src/vlrepro/text_to_image/shape.py
@@ -119,11 +124,13 @@ stages:
       - src/vlrepro/text_to_image/stages/download.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/courier.py
+      - src/vlrepro/tracking/moves.py
       - src/vlrepro/tracking/runs.py
       - src/vlrepro/tracking/store.py
 
   preprocess:
-    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.preprocess
+    cmd: PYTHONPATH=src exec python -m vlrepro.text_to_image.stages.preprocess
     params:
       - data.image_size
       - data.fit
@@ -135,6 +142,7 @@ stages:
     deps:
       - data/raw
       - src/vlrepro/__init__.py
+      - src/vlrepro/allocator.py
       - src/vlrepro/data/__init__.py
       - src/vlrepro/data/images.py
       - src/vlrepro/data/preparation.py
@@ -152,6 +160,7 @@ stages:
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
       - src/vlrepro/text_to_image/shape.py
@@ -159,16 +168,19 @@ stages:
       - src/vlrepro/text_to_image/stages/preprocess.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/courier.py
+      - src/vlrepro/tracking/moves.py
       - src/vlrepro/tracking/runs.py
       - src/vlrepro/tracking/store.py
 
   encode:
-    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.encode
+    cmd: PYTHONPATH=src exec python -m vlrepro.text_to_image.stages.encode
     params: [text_encoder]
     outs: [data/encoded, models/text_encoder]
     deps:
       - data/prepared
       - src/vlrepro/__init__.py
+      - src/vlrepro/allocator.py
       - src/vlrepro/data/__init__.py
       - src/vlrepro/data/encoded.py
       - src/vlrepro/data/hub.py
@@ -187,6 +199,7 @@ stages:
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
       - src/vlrepro/text_to_image/shape.py
@@ -194,13 +207,15 @@ stages:
       - src/vlrepro/text_to_image/stages/encode.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/courier.py
+      - src/vlrepro/tracking/moves.py
       - src/vlrepro/tracking/runs.py
       - src/vlrepro/tracking/store.py
 
   train:
     foreach: ${unets}
     do:
-      cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.train ${key}
+      cmd: PYTHONPATH=src exec python -m vlrepro.text_to_image.stages.train ${key}
       params:
         - seed
         - unets.${key}
@@ -212,6 +227,7 @@ stages:
         - data/encoded
         - models/text_encoder
         - src/vlrepro/__init__.py
+        - src/vlrepro/allocator.py
         - src/vlrepro/data/__init__.py
         - src/vlrepro/data/encoded.py
         - src/vlrepro/data/hub.py
@@ -225,12 +241,17 @@ stages:
         - src/vlrepro/engine/averaging.py
         - src/vlrepro/engine/batches.py
         - src/vlrepro/engine/checkpoints.py
+        - src/vlrepro/engine/cluster.py
         - src/vlrepro/engine/device.py
         - src/vlrepro/engine/fit.py
+        - src/vlrepro/engine/gradients.py
+        - src/vlrepro/engine/launch.py
         - src/vlrepro/engine/linear.py
         - src/vlrepro/engine/muon.py
         - src/vlrepro/engine/optimizers.py
+        - src/vlrepro/engine/processes.py
         - src/vlrepro/engine/randomness.py
+        - src/vlrepro/engine/recompute.py
         - src/vlrepro/engine/settings.py
         - src/vlrepro/engine/task.py
         - src/vlrepro/engine/weights.py
@@ -238,11 +259,13 @@ stages:
         - src/vlrepro/errors.py
         - src/vlrepro/figures.py
         - src/vlrepro/files.py
+        - src/vlrepro/locks.py
         - src/vlrepro/parallel.py
         - src/vlrepro/params.py
         - src/vlrepro/progress.py
         - src/vlrepro/provenance.py
         - src/vlrepro/schema.py
+        - src/vlrepro/stopping.py
         - src/vlrepro/text_to_image/__init__.py
         - src/vlrepro/text_to_image/blocks.py
         - src/vlrepro/text_to_image/diffusion.py
@@ -257,12 +280,14 @@ stages:
         - src/vlrepro/text_to_image/unet.py
         - src/vlrepro/textfiles.py
         - src/vlrepro/tracking/__init__.py
+        - src/vlrepro/tracking/courier.py
+        - src/vlrepro/tracking/moves.py
         - src/vlrepro/tracking/runs.py
         - src/vlrepro/tracking/store.py
         - src/vlrepro/training.py
 
   evaluate:
-    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.evaluate
+    cmd: PYTHONPATH=src exec python -m vlrepro.text_to_image.stages.evaluate
     params: [seed, unets, sampling, evaluate]
     metrics: [reports/metrics.json]
     outs: [models/config.json, reports/figures/evaluate]
@@ -273,6 +298,7 @@ stages:
       - models/unets
       - reports/plots
       - src/vlrepro/__init__.py
+      - src/vlrepro/allocator.py
       - src/vlrepro/curves.py
       - src/vlrepro/data/__init__.py
       - src/vlrepro/data/encoded.py
@@ -287,6 +313,7 @@ stages:
       - src/vlrepro/engine/device.py
       - src/vlrepro/engine/linear.py
       - src/vlrepro/engine/randomness.py
+      - src/vlrepro/engine/recompute.py
       - src/vlrepro/engine/settings.py
       - src/vlrepro/engine/task.py
       - src/vlrepro/engine/weights.py
@@ -302,6 +329,7 @@ stages:
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/blocks.py
       - src/vlrepro/text_to_image/cascade.py
@@ -319,18 +347,21 @@ stages:
       - src/vlrepro/text_to_image/unet.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/courier.py
       - src/vlrepro/tracking/models.py
+      - src/vlrepro/tracking/moves.py
       - src/vlrepro/tracking/pyfunc_model.py
       - src/vlrepro/tracking/runs.py
       - src/vlrepro/tracking/store.py
 
   generate:
-    cmd: PYTHONPATH=src python -m vlrepro.text_to_image.stages.generate
+    cmd: PYTHONPATH=src exec python -m vlrepro.text_to_image.stages.generate
     params: [seed, sampling, generate]
     outs: [reports/figures/samples.png]
     deps:
       - models
       - src/vlrepro/__init__.py
+      - src/vlrepro/allocator.py
       - src/vlrepro/curves.py
       - src/vlrepro/data/__init__.py
       - src/vlrepro/data/hub.py
@@ -341,6 +372,7 @@ stages:
       - src/vlrepro/engine/device.py
       - src/vlrepro/engine/linear.py
       - src/vlrepro/engine/randomness.py
+      - src/vlrepro/engine/recompute.py
       - src/vlrepro/engine/settings.py
       - src/vlrepro/engine/weights.py
       - src/vlrepro/errors.py
@@ -349,6 +381,7 @@ stages:
       - src/vlrepro/params.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/blocks.py
       - src/vlrepro/text_to_image/cascade.py
@@ -365,6 +398,8 @@ stages:
       - src/vlrepro/text_to_image/unet.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
+      - src/vlrepro/tracking/courier.py
+      - src/vlrepro/tracking/moves.py
       - src/vlrepro/tracking/runs.py
       - src/vlrepro/tracking/store.py
 

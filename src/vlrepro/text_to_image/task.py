@@ -1,6 +1,6 @@
 """The denoising objective of one U-Net."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -39,11 +39,11 @@ class DenoisingTask:
         mask = batch["mask"] & kept[:, None].to(batch["mask"].device)
         return Loss(self._losses(model, {**batch, "mask": mask}, rng).sum(), count=len(mask))
 
-    def validate(
-        self, model: nn.Module, batches: Iterable[tuple[Batch, Randomness]]
-    ) -> dict[str, float]:
-        losses = torch.cat([self._losses(model, batch, rng) for batch, rng in batches])
-        return {"loss": losses.mean().item()}
+    def assess(self, model: nn.Module, batch: Batch, rng: Randomness) -> Tensor:
+        return self._losses(model, batch, rng).cpu()
+
+    def score(self, assessments: Sequence[Tensor]) -> dict[str, float]:
+        return {"loss": torch.cat(list(assessments)).mean().item()}
 
     def _losses(self, model: nn.Module, batch: Batch, rng: Randomness) -> Tensor:
         settings, lowres = self.design.diffusion, self.design.lowres

@@ -15,7 +15,8 @@ from mlflow.types import ColSpec, Schema
 from vlrepro.provenance import PACKAGE
 from vlrepro.schema import flatten
 from vlrepro.tracking import pyfunc_model
-from vlrepro.tracking.runs import StageRun, tolerant
+from vlrepro.tracking.runs import StageRun, in_background
+from vlrepro.tracking.store import time_to_upload
 
 _NEEDED_TO_PREDICT = (
     "torch",
@@ -43,7 +44,7 @@ def _schema(columns: Mapping[str, str]) -> Schema:
     )
 
 
-@tolerant
+@in_background
 def log_model(
     run: StageRun,
     folder: Path,
@@ -56,7 +57,11 @@ def log_model(
     mlflow.set_tracking_uri(run.client.tracking_uri)
     mlflow.set_experiment(experiment_id=run.experiment_id)
     # It warns that there is no input example, with which it would load and run the model again.
-    with mlflow.start_run(run.run_id), warnings.catch_warnings(action="ignore"):
+    with (
+        mlflow.start_run(run.run_id),
+        warnings.catch_warnings(action="ignore"),
+        time_to_upload(folder),
+    ):
         logged = mlflow.pyfunc.log_model(
             name=run.family,
             python_model=pyfunc_model.__file__,

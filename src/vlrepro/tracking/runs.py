@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -13,11 +14,11 @@ from typing import Any, Concatenate, ParamSpec
 
 from mlflow.entities import Metric, Param, RunTag
 
-from vlrepro.errors import first_line, say
 from vlrepro.files import hash_file, hash_value
 from vlrepro.provenance import git_commit, hash_package
 from vlrepro.schema import flatten
-from vlrepro.tracking.store import open_store, store_lock
+from vlrepro.tracking.courier import Courier
+from vlrepro.tracking.store import open_store, store_lock, time_to_upload
 
 P = ParamSpec("P")
 _SECONDS_BETWEEN_FLUSHES = 5
@@ -25,64 +26,59 @@ _STAGES = ("download", "preprocess", "encode", "train", "evaluate", "generate")
 _DATA_FOLDERS = ("raw", "prepared", "encoded")
 
 
-def tolerant(
+def in_background(
     action: "Callable[Concatenate[StageRun, P], None]",
 ) -> "Callable[Concatenate[StageRun, P], None]":
-    """After the first failure, warn once and track no more, so a dead server costs one wait."""
+    """The action may come late, or twice, or never."""
 
     @wraps(action)
-    def attempt(run: "StageRun", /, *args: P.args, **kwargs: P.kwargs) -> None:
-        if run.failed:
-            return
-        try:
-            action(run, *args, **kwargs)
-        except Exception as error:
-            run.failed = True
-            say(
-                f"Warning: MLflow failed ({first_line(error)}). This stage goes on untracked; "
-                "its results still reach models/ and reports/."
-            )
+    def send(run: "StageRun", /, *args: P.args, **kwargs: P.kwargs) -> None:
+        run.courier.send(lambda: action(run, *args, **kwargs))
 
-    return attempt
+    return send
 
 
 class StageRun:
     def __init__(self, family: str, stage: str, params: Any) -> None:
-        self.family, self.stage, self.failed = family, stage, False
+        self.family, self.stage = family, stage
+        self.courier = Courier(probe=lambda: open_store(family))
         self._params = flatten(asdict(params))
         self._buffer: list[Metric] = []
         self._flushed = time.monotonic()
+        self._logged: set[tuple[str, int]] = set()  # before an interruption: name and step
 
-    @tolerant
-    def start(self, own_params: Mapping[str, Any], resume_key: str | None) -> None:
+    @in_background
+    def start(self, own_params: Mapping[str, Any], key: str) -> None:
         self.client, self.experiment_id = open_store(self.family)
         # Or two stages that start together would each make a parent.
         with store_lock():
-            self._join_pipeline_run(own_params, resume_key)
+            self._join_pipeline_run(key)
+        for run_id, params in ((self.run_id, own_params), (self.parent_id, self._params)):
+            self.client.log_batch(run_id, params=[Param(*p) for p in _as_text(params).items()])
+            self.client.update_run(run_id, "RUNNING")
 
-    def _join_pipeline_run(self, own_params: Mapping[str, Any], resume_key: str | None) -> None:
+    def _join_pipeline_run(self, key: str) -> None:
         tags = {"mlflow.source.name": "dvc.yaml", "mlflow.source.git.commit": git_commit()}
         tags["dvc.experiment"] = os.environ.get("DVC_EXP_NAME")
         self._tags = {name: value for name, value in tags.items() if value}
-        earlier = self._newest({"vlrepro.resume_key": resume_key}) if resume_key else None
-        if earlier and earlier.info.status != "FINISHED":
+        if earlier := self._newest({"vlrepro.key": key}):
             self.run_id = earlier.info.run_id
             self.parent_id = earlier.data.tags["mlflow.parentRunId"]
-            if self._parent_params() != _as_text(self._params):
+            self._logged = {
+                (name, point.step)
+                for name in earlier.data.metrics
+                for point in self.client.get_metric_history(self.run_id, name)
+            }
+            parent = self.client.get_run(self.parent_id)
+            is_own = parent.data.params.items() <= _as_text(self._params).items()
+            if not is_own or parent.info.lifecycle_stage != "active":
                 # Params of other stages changed meanwhile, so this is now another pipeline run.
                 self.parent_id = self._find_or_create_parent()
                 self.client.set_tag(self.run_id, "mlflow.parentRunId", self.parent_id)
         else:
             self.parent_id = self._find_or_create_parent()
             own_tags = {"mlflow.parentRunId": self.parent_id, "vlrepro.stage": self.stage}
-            if resume_key:
-                own_tags["vlrepro.resume_key"] = resume_key
-            self.run_id = self._create(self.stage, own_tags, flatten(own_params))
-        for run_id in (self.run_id, self.parent_id):
-            self.client.update_run(run_id, "RUNNING")
-
-    def _parent_params(self) -> dict[str, str]:
-        return self.client.get_run(self.parent_id).data.params
+            self.run_id = self._create(self.stage, {**own_tags, "vlrepro.key": key})
 
     def _newest(self, tags: Mapping[str, str]) -> Any:
         query = " AND ".join(f"tags.`{name}` = '{value}'" for name, value in tags.items())
@@ -97,37 +93,40 @@ class StageRun:
             finished = [run.data.tags["vlrepro.stage"] for run in siblings]
             if all(done != self.stage and _rank(done) <= _rank(self.stage) for done in finished):
                 return parent.info.run_id
-        return self._create(self._tags.get("dvc.experiment"), identity, self._params)
+        return self._create(self._tags.get("dvc.experiment"), identity)
 
-    def _create(self, name: str | None, tags: dict[str, str], params: Mapping[str, Any]) -> str:
+    def _create(self, name: str | None, tags: dict[str, str]) -> str:
         run = self.client.create_run(self.experiment_id, tags=self._tags | tags, run_name=name)
-        self.client.log_batch(run.info.run_id, params=[Param(*p) for p in _as_text(params).items()])
         return run.info.run_id
 
-    @tolerant
     def log_metrics(self, metrics: Mapping[str, Any], step: int = 0) -> None:
+        """A step that a resumed run repeats is not logged again."""
         self._buffer += _as_metrics(metrics, step)
         if time.monotonic() - self._flushed >= _SECONDS_BETWEEN_FLUSHES:
             self._flush()
 
-    @tolerant
-    def fill_in(self, history: Sequence[Mapping[str, float]]) -> None:
-        """Log the points of a resumed run that a kill took before they were sent."""
-        for name in {name for row in history for name in row} - {"step"}:
-            logged = {point.step for point in self.client.get_metric_history(self.run_id, name)}
-            for row in history:
-                if name in row and row["step"] not in logged:
-                    self._buffer += _as_metrics({name: row[name]}, int(row["step"]))
-
     def _flush(self) -> None:
-        self.client.log_batch(self.run_id, metrics=self._buffer)
+        self._log_points(self._buffer)
         self._buffer, self._flushed = [], time.monotonic()
 
-    @tolerant
-    def log_file(self, path: Path, folder: str | None = None) -> None:
-        self.client.log_artifact(self.run_id, str(path), folder)
+    @in_background
+    def _log_points(self, points: Sequence[Metric]) -> None:
+        new = [point for point in points if (point.key, point.step) not in self._logged]
+        self.client.log_batch(self.run_id, metrics=new)
 
-    @tolerant
+    @in_background
+    def add_to_tag(self, name: str, value: str) -> None:
+        """A resumed run keeps the values of its earlier parts."""
+        earlier = self.client.get_run(self.run_id).data.tags.get(name)
+        if not (earlier or "").endswith(value):
+            self.client.set_tag(self.run_id, name, f"{earlier}; then {value}" if earlier else value)
+
+    @in_background
+    def log_file(self, path: Path, folder: str | None = None) -> None:
+        with time_to_upload(path):
+            self.client.log_artifact(self.run_id, str(path), folder)
+
+    @in_background
     def summarise(
         self,
         metrics: Mapping[str, Any],
@@ -150,9 +149,13 @@ class StageRun:
             for file in report.iterdir() if report.is_dir() else [report]:
                 self.client.log_artifact(self.parent_id, str(file))
 
-    @tolerant
     def finish(self, status: str) -> None:
         self._flush()
+        self._end(status)
+        self.courier.close()
+
+    @in_background
+    def _end(self, status: str) -> None:
         # The folders of later stages may be left over from another run.
         folders = _DATA_FOLDERS[: _rank(self.stage) + 1]
         manifests = {name: Path("data", name, "manifest.json") for name in folders}
@@ -189,11 +192,11 @@ def _as_metrics(metrics: Mapping[str, Any], step: int) -> list[Metric]:
 
 @contextmanager
 def track(
-    family: str, stage: str, params: Any, *sections: str, resume_key: str | None = None
+    family: str, stage: str, params: Any, *sections: str, key: str | None = None
 ) -> Iterator[StageRun]:
     """Track a stage that uses the given `sections` of `params`, as dotted keys.
 
-    An unfinished run with the same `resume_key` is continued.
+    An earlier run with the same `key` is continued.
     """
     own_params = {
         name: value
@@ -201,7 +204,8 @@ def track(
         if any(f"{name}.".startswith(f"{section}.") for section in sections)
     }
     run = StageRun(family, stage, params)
-    run.start(own_params, resume_key)
+    run.start(own_params, key or uuid.uuid4().hex)
+    run.courier.wait()  # so that its imports never race with the stage's
     status = "KILLED"
     try:
         yield run

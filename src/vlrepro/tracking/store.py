@@ -1,20 +1,16 @@
 """The MLflow store: the user's server, or a SQLite file at the DVC root."""
 
 import os
-import sqlite3
-from contextlib import closing
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
 
 from vlrepro.provenance import lasting_root
-
-_STORED_LOCATIONS = {
-    "experiments": "artifact_location",
-    "runs": "artifact_uri",
-    "logged_models": "artifact_location",
-}
+from vlrepro.tracking.moves import follow_move
 
 
 def store_lock() -> FileLock:
@@ -25,14 +21,15 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
     """A client, and the id of the experiment that this family's runs go to."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or family
     root = lasting_root()
-    own_uri = f"sqlite:///{root / 'mlflow.db'}"
+    own_uri = _uri(root / "mlflow.db")
     uri = os.environ.get("MLFLOW_TRACKING_URI") or own_uri
     # Two processes that create the database together corrupt its schema.
     with store_lock():
+        if uri == own_uri:
+            _create_whole(root / "mlflow.db")
+            follow_move(root)
         client = MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)
-        if uri == own_uri:
-            _follow_move(root)
         if experiment is None:
             location = str(root / "mlruns" / family) if uri.startswith("sqlite:") else None
             return client, client.create_experiment(name, location)
@@ -41,17 +38,27 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
         return client, experiment.experiment_id
 
 
-def _follow_move(root: Path) -> None:
-    """MLflow stores absolute paths. After the project has moved, point them at its new place."""
-    new = str(root / "mlruns")
-    with closing(sqlite3.connect(root / "mlflow.db", timeout=30)) as database, database:
-        for (location,) in database.execute("SELECT artifact_location FROM experiments").fetchall():
-            old = str(Path(location).parent)
-            if old == new or not (old.startswith("/") and old.endswith("/mlruns")):
-                continue
-            for table, column in _STORED_LOCATIONS.items():
-                database.execute(
-                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                    f"WHERE substr({column}, 1, length(:old)) = :old",
-                    {"old": old + "/", "new": new + "/"},
-                )
+@contextmanager
+def time_to_upload(path: Path) -> Iterator[None]:
+    """A server answers an upload only when it has stored it, so large files get longer."""
+    name = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+    usual, size = os.environ[name], sum(f.stat().st_size for f in [path, *path.rglob("*")])
+    os.environ[name] = str(int(usual) + size // 2**21)
+    try:
+        yield
+    finally:
+        os.environ[name] = usual
+
+
+def _uri(database: Path) -> str:
+    return f"sqlite:///{database}"
+
+
+def _create_whole(database: Path) -> None:
+    """MLflow takes seconds to build its tables, and can never open a half-built database."""
+    if not database.exists():
+        for leftover in database.parent.glob(f"{database.name}.partial*"):
+            leftover.unlink()
+        partial = database.with_name(f"{database.name}.partial{time.time_ns()}")
+        MlflowClient(_uri(partial)).search_experiments()
+        partial.rename(database)

@@ -38,7 +38,7 @@ class Downloader:
         self._db, self._db_turn = db, threading.Lock()
         self._data, self._settings = data, settings
         self._room = threading.Semaphore(max(settings.connections * _QUEUED_PER_CONNECTION, 1024))
-        self._decoders = ThreadPoolExecutor(worker_count())
+        self._decoders = ThreadPoolExecutor(2 * worker_count())  # they also wait for the store
         self._done: Future[None] = Future()
         self._done.set_result(None)
         self._has_said_so = False

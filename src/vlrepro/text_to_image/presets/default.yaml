@@ -1,5 +1,5 @@
 # Text-to-image. Edit a value and run `dvc repro`: only the stages that use it run again.
-# `vlrepro preset NAME` rewrites this file. Hardware is chosen by VLREPRO_DEVICE, not here.
+# `vlrepro preset NAME` rewrites this file. VLREPRO_DEVICE and VLREPRO_PROCESSES choose the hardware.
 
 seed: 0  # initial weights, data order and all noise
 
@@ -66,8 +66,8 @@ unets:
     train:
       steps: 4200  # optimiser updates
       epochs: null  # if set, this decides the number of steps instead
-      batch_size: 128  # examples in one update
-      accumulation: 1  # parts to split a batch into; saves memory and changes only rounding
+      batch_size: 128  # examples in one update, over all processes
+      accumulation: 1  # parts of each process's share; saves memory and changes only rounding
       optimizer: muon  # adamw, muon or adafactor
       learning_rate: 0.008  # at its peak
       weight_decay: 0.0  # on weight matrices only
@@ -77,6 +77,8 @@ unets:
       clip_norm: 1.0  # of the gradient; null for no clipping
       averaging_power: 16  # higher forgets old weights sooner; null for no averaging
       mixed_precision: true  # bfloat16 on GPUs that have it; never on a CPU
+      deterministic: true  # on CUDA, false allows faster kernels whose results vary
+      gradient_checkpointing: false  # true saves memory, and runs each block twice
       log_every_steps: 50  # each interval also fires at the last step
       validate_every_steps: 500
       validation_examples: null  # null for all
@@ -127,6 +129,8 @@ unets:
       clip_norm: 1.0
       averaging_power: 16
       mixed_precision: true
+      deterministic: true
+      gradient_checkpointing: false
       log_every_steps: 50
       validate_every_steps: 500
       validation_examples: null

@@ -16,7 +16,8 @@ unets:
     train: &train
       steps: 2500000
       batch_size: 2048
-      accumulation: 256
+      accumulation: 256  # for one GPU; divide it by the number of processes
+      gradient_checkpointing: true
       optimizer: adafactor
       learning_rate: 0.0001
       warmup_steps: 10000

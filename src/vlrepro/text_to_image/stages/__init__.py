@@ -4,6 +4,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import vlrepro.stopping  # noqa: F401  It notes who started the stage, before the slow imports.
+
 RAW, PREPARED, ENCODED = Path("data/raw"), Path("data/prepared"), Path("data/encoded")
 LINKS, MODELS, REPORTS = Path("data/links"), Path("models"), Path("reports")
 TEXT_ENCODER = MODELS / "text_encoder"

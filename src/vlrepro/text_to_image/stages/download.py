@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from vlrepro.allocator import keep_freed_memory
 from vlrepro.data.collection import collect
-from vlrepro.errors import exit_on_error
 from vlrepro.params import read_params
 from vlrepro.provenance import work_folder
+from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.settings import FAMILY, Params
 from vlrepro.text_to_image.stages import RAW
 from vlrepro.tracking.runs import track
@@ -14,6 +15,7 @@ from vlrepro.tracking.runs import track
 
 def main() -> None:
     params = read_params(Params)
+    keep_freed_memory()
     with track(FAMILY, "download", params, "data", "download") as run:
 
         def log(counts: Mapping[str, Any]) -> None:
@@ -24,5 +26,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with exit_on_error():
-        main()
+    run_stage(main)

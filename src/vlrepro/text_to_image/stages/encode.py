@@ -5,9 +5,10 @@ from pathlib import Path
 from vlrepro.data.encoded import write_encoded
 from vlrepro.data.hub import find_pretrained
 from vlrepro.data.text_encoder import TextEncoder
-from vlrepro.engine.device import claim_device
-from vlrepro.errors import UserError, exit_on_error, say
+from vlrepro.engine.device import claim_device, memory_advice
+from vlrepro.errors import UserError, say
 from vlrepro.params import read_params
+from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.settings import FAMILY, Params
 from vlrepro.text_to_image.stages import ENCODED, PREPARED, TEXT_ENCODER
 from vlrepro.tracking.runs import track
@@ -28,7 +29,8 @@ def main() -> None:
     params = read_params(Params)
     settings = params.text_encoder
     source = find_pretrained(settings.model, "params.yaml: text_encoder.model")
-    with track(FAMILY, "encode", params, "text_encoder") as run:
+    advice = f"Lower text_encoder.batch_size (now {settings.batch_size}), or use a smaller model."
+    with track(FAMILY, "encode", params, "text_encoder") as run, memory_advice(advice):
         encoder = TextEncoder(source, settings.max_tokens, claim_device())
         _check_later_stages(params, encoder)
         losses = write_encoded(PREPARED, ENCODED, encoder, settings)
@@ -44,5 +46,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with exit_on_error():
-        main()
+    run_stage(main)

@@ -10,14 +10,15 @@ from PIL import Image
 from vlrepro.curves import draw_losses, read_curves
 from vlrepro.data.encoded import Encodings
 from vlrepro.data.pairs import Pairs
-from vlrepro.engine.device import claim_device
-from vlrepro.errors import exit_on_error, say
+from vlrepro.engine.device import claim_device, memory_advice
+from vlrepro.errors import say
 from vlrepro.figures import save_figure
 from vlrepro.files import write_json, write_manifest
 from vlrepro.metrics.features import Clip, Dinov2, Inception
 from vlrepro.metrics.pixels import thumbnails
 from vlrepro.params import read_params
 from vlrepro.schema import flatten
+from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.cascade import Cascade
 from vlrepro.text_to_image.evaluation import Describe, Evaluation
 from vlrepro.text_to_image.settings import FAMILY, Params
@@ -80,7 +81,8 @@ def main() -> None:
 
         metrics: dict[str, Any] = {"data": {"split": split, "images": len(held_out)}}
         if len(held_out):
-            scores, figures = _score(Evaluation(params, cascade, train, held_out), device)
+            with memory_advice(f"Lower evaluate.batch_size (now {params.evaluate.batch_size})."):
+                scores, figures = _score(Evaluation(params, cascade, train, held_out), device)
             metrics |= _rounded(scores)
             for name, figure in figures.items():
                 save_figure(figure, FIGURES / f"{name}.png")
@@ -99,5 +101,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with exit_on_error():
-        main()
+    run_stage(main)

@@ -5,9 +5,10 @@ from itertools import islice
 
 from vlrepro.curves import read_curves
 from vlrepro.engine.device import claim_device
-from vlrepro.errors import exit_on_error, say
+from vlrepro.errors import say
 from vlrepro.figures import Card, contact_sheet, save_figure
 from vlrepro.params import read_params
+from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.predictor import Painter, repeated_orders
 from vlrepro.text_to_image.settings import FAMILY, Params
 from vlrepro.text_to_image.stages import MODELS, REPORTS
@@ -44,5 +45,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with exit_on_error():
-        main()
+    run_stage(main)

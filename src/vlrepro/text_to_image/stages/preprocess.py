@@ -2,9 +2,11 @@
 
 import torch
 
+from vlrepro.allocator import keep_freed_memory
 from vlrepro.data.preparation import prepare
-from vlrepro.errors import exit_on_error, say
+from vlrepro.errors import say
 from vlrepro.params import read_params
+from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.settings import FAMILY, Params
 from vlrepro.text_to_image.stages import PREPARED, RAW
 from vlrepro.tracking.runs import track
@@ -12,6 +14,7 @@ from vlrepro.tracking.runs import track
 
 def main() -> None:
     params = read_params(Params)
+    keep_freed_memory()
     torch.set_num_threads(1)  # each image has a thread of its own
     with track(FAMILY, "preprocess", params, "data") as run:
         counts = prepare(RAW, PREPARED, params.data)
@@ -20,5 +23,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with exit_on_error():
-        main()
+    run_stage(main)

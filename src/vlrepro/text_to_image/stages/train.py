@@ -14,11 +14,13 @@ from vlrepro.data.pairs import Pairs
 from vlrepro.data.resize import to_pixels
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job
+from vlrepro.engine.launch import in_each_process
 from vlrepro.engine.randomness import derive_seed
-from vlrepro.errors import UserError, exit_on_error
+from vlrepro.errors import UserError
 from vlrepro.figures import Card, contact_sheet
 from vlrepro.files import hash_file
 from vlrepro.params import read_params
+from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.drawing import Request, draw
 from vlrepro.text_to_image.settings import (
     FAMILY,
@@ -57,11 +59,16 @@ def _preview(unet: UNetSettings, pairs: Pairs, model: nn.Module) -> Image.Image:
     return contact_sheet(cards, f"Averaged weights, {preview.steps} steps.")
 
 
-def main(arguments: list[str]) -> None:
-    params = read_params(Params)
+def main() -> None:
+    params, arguments = read_params(Params), sys.argv[1:]
     if len(arguments) != 1 or (name := arguments[0]) not in params.unets:
         raise UserError(f"Name one U-Net of params.yaml to train: {', '.join(params.unets)}.")
-    unet, device = params.unets[name], claim_device()
+    in_each_process(partial(_train, params, name))
+
+
+def _train(params: Params, name: str) -> None:
+    unet = params.unets[name]
+    device = claim_device(unet.train.deterministic)
     encodings = Encodings(ENCODED, TEXT_ENCODER, device)
     training, validation = (Pairs(PREPARED, encodings, split) for split in ("train", "valid"))
     text_width = len(encodings.mean)
@@ -90,5 +97,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    with exit_on_error():
-        main(sys.argv[1:])
+    run_stage(main)

@@ -1,0 +1,131 @@
+"""Starts this program again as each process of a training run, through torchrun."""
+
+import logging
+import os
+import shlex
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed as dist
+
+from vlrepro.engine.cluster import Cluster, read_cluster
+from vlrepro.engine.device import choose_device
+from vlrepro.errors import UserError, first_line, say
+from vlrepro.parallel import core_count
+
+_REPORTS = "_VLREPRO_REPORTS"  # the folder where processes leave their errors for the launcher
+_RESUME = "`dvc repro` resumes from the last checkpoint."
+_PATIENCE = timedelta(minutes=30)  # the others wait while the leader saves or draws
+_SECONDS_TO_SAVE = 600
+
+
+def in_each_process(work: Callable[[], None]) -> None:
+    """What comes before this call runs in the launcher as well, so keep it light."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return _join(work)
+    cluster = read_cluster()
+    command = [sys.executable, *sys.orig_argv[1:]]
+    if cluster.launcher:
+        del os.environ["VLREPRO_LAUNCHER"]
+        try:
+            os.execvp(cluster.launcher[0], [*cluster.launcher, *command])
+        except OSError as error:
+            raise UserError(
+                f"VLREPRO_LAUNCHER: {cluster.launcher[0]} cannot be run ({error.strerror}). "
+                "Correct it, or unset it and start the other machines by hand."
+            ) from None
+    if cluster.processes * cluster.nodes == 1:
+        return work()
+    if cluster.nodes > 1 and cluster.node_rank == 0:
+        say(f"Waiting for {cluster.nodes} machines to run: PYTHONPATH=src {shlex.join(command)}")
+    return _launch(cluster, command)
+
+
+def _torchrun_options(cluster: Cluster) -> list[str]:
+    options: dict[str, object] = {
+        "nnodes": cluster.nodes,
+        "nproc-per-node": cluster.processes,
+        "shutdown-timeout": _SECONDS_TO_SAVE,
+    }
+    if cluster.nodes == 1:
+        options |= {"rdzv-backend": "c10d", "rdzv-endpoint": f"{cluster.host}:0"}
+        options |= {"local-addr": cluster.host}
+    else:  # with fixed ranks, so that the machine that runs DVC is the one that writes
+        options |= {"master-addr": cluster.host, "master-port": cluster.port}
+        options |= {"node-rank": cluster.node_rank}
+    return [f"--{name}={value}" for name, value in options.items()]
+
+
+def _launch(cluster: Cluster, command: list[str]) -> None:
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(core_count() // cluster.processes, 1)))
+    if "TORCH_DISTRIBUTED_DEBUG" not in os.environ:
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+        logging.disable()
+    if cluster.host in ("127.0.0.1", "localhost"):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    with tempfile.TemporaryDirectory() as reports:
+        os.environ[_REPORTS] = reports
+        options = [*_torchrun_options(cluster), f"--log-dir={reports}", "--no-python"]
+        try:
+            torchrun.run(torchrun.parse_args([*options, *command]))
+        except SignalException as stop:
+            raise SystemExit(128 + stop.sigval) from None
+        except ChildFailedError as error:
+            raise _cause(Path(reports), error.failures) from None
+        except dist.DistError as error:
+            raise UserError(
+                f"The processes did not meet at {cluster.host}:{cluster.port} "
+                f"({first_line(error)}). Check VLREPRO_RENDEZVOUS, and that the port is free "
+                "and open to the other machines."
+            ) from None
+
+
+def _cause(reports: Path, failures: dict[int, Any]) -> BaseException:
+    """One message, though the first failure brings down all the other processes."""
+    codes = {rank: failure.exitcode for rank, failure in failures.items()}
+    if own := sorted(reports.glob("own-*")):
+        return UserError(own[0].read_text())
+    for rank, code in codes.items():
+        if code < 0 and code != -signal.SIGTERM:
+            return UserError(
+                f"Process {rank} died of {signal.Signals(-code).name}, so all have stopped. If "
+                f"the machine ran out of memory, raise train.accumulation; otherwise {_RESUME}"
+            )
+    if lost := sorted(reports.glob("lost-*")):
+        return UserError(lost[0].read_text())
+    return SystemExit(min(code if code > 0 else 128 - code for code in codes.values()))
+
+
+def _join(work: Callable[[], None]) -> None:
+    try:
+        device = choose_device()
+        if device.type == "cuda":
+            torch.cuda.set_device(device.index or int(os.environ["LOCAL_RANK"]))
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=_PATIENCE)
+        work()
+        dist.destroy_process_group()
+    except UserError as error:
+        _report("own", str(error))
+    except RuntimeError as error:
+        if not isinstance(error, dist.DistError) and "gloo" not in str(error):
+            raise
+        lost = f"Process {os.environ['RANK']} lost touch with another, so all have stopped"
+        _report("lost", f"{lost} ({first_line(error)}). {_RESUME}")
+
+
+def _report(kind: str, message: str) -> None:
+    if _REPORTS not in os.environ:  # under the user's own torchrun
+        raise UserError(message)
+    Path(os.environ[_REPORTS], f"{kind}-{os.environ['RANK']}").write_text(message)
+    raise SystemExit(1)

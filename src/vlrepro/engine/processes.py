@@ -1,0 +1,73 @@
+"""What the processes of one training run do together. For a single process, each is trivial.
+
+All of them must make the same calls in the same order.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch import distributed as dist
+
+T = TypeVar("T")
+
+
+def process_count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def own_rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def is_leader() -> bool:
+    """The one process that writes files, tracks and speaks."""
+    return own_rank() == 0
+
+
+def from_leader(value: T) -> T:
+    box = [value]
+    if dist.is_initialized():
+        dist.broadcast_object_list(box, device=torch.device("cpu"))
+    return box[0]
+
+
+def from_all(value: T) -> list[T]:
+    """By rank."""
+    values: list[Any] = [value] * process_count()
+    if dist.is_initialized():
+        dist.all_gather_object(values, value)
+    return values
+
+
+def summed(values: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Scalars of one device."""
+    if not dist.is_initialized():
+        return values
+    together = torch.stack(list(values))
+    dist.all_reduce(together)
+    return together.unbind()
+
+
+def from_each(number: int) -> list[int]:
+    """`from_all`, but quick enough for every step: on the CPU, so that no GPU is waited for."""
+    if not dist.is_initialized():
+        return [number]
+    numbers = torch.zeros(process_count(), dtype=torch.int64)
+    numbers[own_rank()] = number
+    dist.all_reduce(numbers)
+    return numbers.tolist()
+
+
+def copy_from_leader(tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors if dist.is_initialized() else []:
+        dist.broadcast(tensor, 0)
+
+
+def averaging_gradients(module: nn.Module) -> nn.Module:
+    if not dist.is_initialized():
+        return module
+    # Looking for unused weights also keeps the buckets as they are. Rearranged after the first
+    # step, they would sum in another order, and a resumed run would round differently.
+    return nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)

@@ -1,0 +1,79 @@
+"""The smoke project again: in another folder, moved, queued, pushed and pulled."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from ruamel.yaml import YAML
+
+import vlrepro
+from support import run, stages_run, tracked_runs
+
+
+def clone(project, folder):
+    subprocess.run(["git", "clone", "--quiet", project, folder], check=True)
+    return folder
+
+
+def recorded(project):
+    stages = YAML(typ="safe").load(project / "dvc.lock")["stages"]
+    return {out["path"]: out["md5"] for stage in stages.values() for out in stage["outs"]}
+
+
+@pytest.fixture(scope="module")
+def second(smoke, tmp_path_factory):
+    """Run from nothing in a folder with an awkward name, then renamed."""
+    folder = clone(smoke, tmp_path_factory.mktemp("second") / "50% dôme #2")
+    (folder / "dvc.lock").unlink()
+    assert len(stages_run(run(folder, "dvc", "repro", PYTHONHASHSEED="7"))) == 8
+    return folder.rename(folder.with_name("renamed"))
+
+
+def test_two_folders_give_the_same_hash_for_every_output(smoke, second):
+    assert len(recorded(smoke)) == 13
+    assert recorded(second) == recorded(smoke)
+
+
+def test_after_a_move_the_old_runs_files_and_model_load(second, monkeypatch):
+    import mlflow
+    import pandas as pd
+
+    run(second, "vlrepro.check")
+    client, [(parent, _)] = tracked_runs(second)
+    assert "samples.png" in [file.path for file in client.list_artifacts(parent.info.run_id)]
+    (logged,) = client.search_logged_models([parent.info.experiment_id])
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    model = mlflow.pyfunc.load_model(logged.model_uri)
+    assert len(model.predict(pd.DataFrame({"prompt": ["red heart"]}))) == 1
+    assert [path.name for path in second.parent.iterdir()] == ["renamed"]
+
+
+def test_a_clone_pulls_from_a_folder_remote_and_has_nothing_to_run(smoke, second, tmp_path):
+    other = clone(smoke, tmp_path / "clone")
+    for project, verb in ((second, "push"), (other, "pull")):
+        run(project, "dvc", "remote", "add", "--local", "--default", "shelf", tmp_path / "shelf")
+        run(project, "dvc", verb)
+    assert json.loads(run(other, "dvc", "status", "--json").stdout) == {}
+    pulled, own = (vlrepro.load(folder).generate("cat")[0] for folder in (other, smoke))
+    assert pulled.tobytes() == own.tobytes()
+
+
+def test_a_queued_experiment_runs_the_queued_code_and_logs_to_the_project(smoke, tmp_path):
+    project = shutil.copytree(smoke, tmp_path / "copy", symlinks=True)
+    stage = project / "src/vlrepro/text_to_image/stages/generate.py"
+    original = stage.read_text()
+
+    def mark(word):
+        stage.write_text(
+            original.replace('say(f"Wrote {SHEET}.")', f"run.log_metrics({ {word: 1} })")
+        )
+
+    mark("queued")
+    run(project, "dvc", "exp", "run", "--queue", "--name", "later", "-S", "generate.count=2")
+    mark("edited")
+    run(project, "dvc", "exp", "run", "--run-all")
+    client, [_, (parent, [(name, ran)])] = tracked_runs(project)
+    assert (parent.info.run_name, name, ran.data.metrics) == ("later", "generate", {"queued": 1})
+    assert client.list_artifacts(parent.info.run_id)
+    assert parent.info.artifact_uri.startswith(str(project))

@@ -1,0 +1,71 @@
+"""Starts `trainee.py` and reads what it leaves."""
+
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from functools import cache
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from support import ROOT, environment
+
+COMMAND = [sys.executable, "-m", "trainee"]
+OUTPUTS = ("models/toy/model.safetensors", "reports/toy/train.csv", "reports/toy/valid.csv")
+
+
+@cache
+def empty_store():
+    from mlflow import MlflowClient
+
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()
+        return Path("mlflow.db").read_bytes()
+
+
+def start(folder, *changes, command=COMMAND, with_store=True, **variables):
+    folder.mkdir(exist_ok=True)
+    if with_store and not (folder / "mlflow.db").exists():  # making one takes seconds
+        (folder / "mlflow.db").write_bytes(empty_store())
+    path = os.pathsep.join(str(ROOT / name) for name in ("src", "tests"))
+    variables = {"VLREPRO_DEVICE": "cpu", "OMP_NUM_THREADS": "1", **variables}
+    return subprocess.Popen(
+        [*command, *changes],
+        cwd=folder,
+        env=environment(PYTHONPATH=path, **variables),
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process, code=0):
+    """Its messages, once it and all its descendants have ended."""
+    _, messages = process.communicate(timeout=240)
+    assert process.returncode == code, messages
+    assert "Traceback" not in messages, messages
+    return messages
+
+
+def await_file(path, process):
+    while not path.exists():
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.01)
+
+
+def outputs(folder):
+    return [(folder / name).read_bytes() for name in OUTPUTS]
+
+
+def weights(folder):
+    return load_file(folder / OUTPUTS[0])
+
+
+def curve(folder, split):
+    with (folder / f"reports/toy/{split}.csv").open() as file:
+        return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
