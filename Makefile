@@ -15,9 +15,11 @@ repro: $(INSTALLED)
 
 # Needs only Docker with Compose. It leaves the MLflow UI running; `docker compose down` ends it.
 GPUS ?= $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
+COMPOSE = docker compose --file compose.yaml $(if $(filter yes,$(GPUS)),--file docker/gpus.yaml)
 docker-repro:
-	docker compose --file compose.yaml $(if $(filter yes,$(GPUS)),--file docker/gpus.yaml) \
-		run --build --rm pipeline
+	$(COMPOSE) build
+	-$(COMPOSE) up --detach mlflow
+	$(COMPOSE) run --rm pipeline
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2

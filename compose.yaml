@@ -14,10 +14,13 @@ x-project: &project
 services:
   pipeline:
     <<: *project
-    depends_on: [mlflow]
     environment:
+      - CUDA_VISIBLE_DEVICES
+      - HF_ENDPOINT
       - HF_TOKEN
       - MLFLOW_EXPERIMENT_NAME
+      - MLFLOW_TRACKING_URI
+      - OMP_NUM_THREADS
       - VLREPRO_DEVICE
       - VLREPRO_PROCESSES
     shm_size: 2gb  # NCCL passes gradients through shared memory

@@ -48,10 +48,10 @@ def measure(
     return Usage(seconds, (_processor_seconds() - used) / seconds, peak / 1e6, peak_own / 1e6)
 
 
-def new_project(folder: Path, source: Path, *changes: str) -> Path:
+def new_project(folder: Path, source: Path | str, *changes: str, preset: str = "default") -> Path:
     flags = [flag for change in changes for flag in ("--set", change)]
     command = [sys.executable, "-m", "vlrepro", "init", folder, "--data", source, *flags]
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run([*command, "--preset", preset], check=True, capture_output=True)
     return folder
 
 

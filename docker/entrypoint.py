@@ -5,6 +5,7 @@ once, this one stays until the stage has saved its work.
 """
 
 import ctypes
+import fcntl
 import os
 import signal
 import sys
@@ -14,27 +15,29 @@ from pathlib import Path
 _PR_SET_CHILD_SUBREAPER = 36  # adopts orphans also where this is not process 1
 
 
-def main(command: list[str]) -> int:
-    project = Path.cwd()
+def _become_owner(project: Path) -> None:
     owner = project.stat()
     if os.getuid() == 0 and owner.st_uid != 0:
         os.setgroups([])
         os.setgid(owner.st_gid)
         os.setuid(owner.st_uid)
-    os.environ.setdefault("HF_HOME", str(project / "work" / "huggingface"))
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    try:
-        child = os.posix_spawnp(command[0], command, os.environ, setsigdef=[signal.SIGPIPE])
-    except OSError as error:
-        sys.exit(f"Error: {command[0]}: {error.strerror}")
 
-    def pass_on(number: int, _: object) -> None:
+
+def _start(command: list[str]) -> int:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    child = os.posix_spawnp(command[0], command, os.environ, setsigdef=[signal.SIGPIPE])
+
+    def pass_on(*_: object) -> None:
         with suppress(ProcessLookupError):
             os.kill(child, signal.SIGTERM)
 
     signal.signal(signal.SIGTERM, pass_on)
     # A terminal sends Ctrl-C to every process itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN if os.isatty(0) else pass_on)
+    return child
+
+
+def _await_all(child: int) -> int:
     code = 0
     with suppress(ChildProcessError):
         while True:
@@ -42,6 +45,37 @@ def main(command: list[str]) -> int:
             if process == child:
                 code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
+
+
+def _run_dvc(command: list[str], folder: Path) -> int:
+    """DVC knows a lock's holder by its process number, which means nothing outside a container."""
+    folder.mkdir(exist_ok=True)
+    claims, mark = folder / "rwlock", folder / "container.running"
+    with (folder / "container.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            sys.exit("Error: another container is running DVC in this project. Wait, or stop it.")
+        if mark.exists():  # the last container was killed
+            claims.unlink(missing_ok=True)
+        mark.touch()
+        code = _await_all(_start(command))
+        if code > 128:  # DVC died of a signal
+            claims.unlink(missing_ok=True)
+        mark.unlink()
+    return code
+
+
+def main(command: list[str]) -> int:
+    project = Path.cwd()
+    _become_owner(project)
+    os.environ.setdefault("HF_HOME", str(project / "work" / "huggingface"))
+    try:
+        if command[0] == "dvc" and (project / ".dvc").is_dir():
+            return _run_dvc(command, project / ".dvc" / "tmp")
+        return _await_all(_start(command))
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 
 
@@ -12,7 +12,8 @@ class UserError(Exception):
 
 def say(message: str) -> None:
     """Standard output is for results; everything else goes to standard error."""
-    print(message, file=sys.stderr, flush=True)
+    with suppress(OSError):  # a log on a full disk must not end the work
+        print(message, file=sys.stderr, flush=True)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -229,11 +229,14 @@ def test_keeps_the_last_few_the_final_and_the_best(train, tmp_path):
     # Validation wants the opposite slope, so it only gets worse.
     settings = {"steps": 7, "checkpoint_every_steps": 2, "validate_every_steps": 2}
     watcher = Watcher()
-    best = train("run", watcher, valid=Points(11, slope=-1), final_weights="best", **settings)
+    settings |= {"valid": Points(11, slope=-1), "final_weights": "best"}
+    best = train("run", watcher, **settings)
     names = sorted(path.name for path in (tmp_path / "run").iterdir())
     assert names == ["best.pt", "step-000000006.pt", "step-000000007.pt"]
     assert best.step == 2
     torch.testing.assert_close(best.model.state_dict(), watcher.weights[1])
+    (tmp_path / "run/best.pt").write_text("damaged")
+    assert_same(train("run", **settings), best)
 
 
 def test_epochs_become_steps(train):

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from runs import COMMAND, await_file, finish, outputs, start
-from support import ROOT, tracked_runs
+from support import ROOT, run, tracked_runs
 
 pytestmark = pytest.mark.slow
 
@@ -31,9 +31,9 @@ def test_kills_at_seeded_moments_change_nothing(tmp_path, straight):
     assert not half_written.exists()
     assert f"Resuming from step {(third - 1) // 4 * 4} " in finish(start(tmp_path))
     assert outputs(tmp_path) == straight
-    client, [(parent, [(_, run)])] = tracked_runs(tmp_path)
-    assert parent.info.status == run.info.status == "FINISHED"
-    points = client.get_metric_history(run.info.run_id, "train_loss")
+    client, [(parent, [(_, trained)])] = tracked_runs(tmp_path)
+    assert parent.info.status == trained.info.status == "FINISHED"
+    points = client.get_metric_history(trained.info.run_id, "train_loss")
     assert sorted(point.step for point in points) == list(range(2, 41, 2))
 
 
@@ -61,3 +61,19 @@ def test_stopping_a_container_ends_dvc_and_lets_the_orphaned_stage_save(tmp_path
     assert "saved step 7" in finish(process, 143)
     assert "Resuming from step 7" in finish(start(tmp_path))
     assert outputs(tmp_path) == straight
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the entrypoint is for Linux")
+def test_one_container_at_a_time_runs_dvc_and_leaves_no_claim_behind(tmp_path):
+    stages = "stages:\n  wait: {cmd: touch waiting; exec cat go, outs: [out]}\n"
+    (tmp_path / "dvc.yaml").write_text(stages)
+    os.mkfifo(tmp_path / "go")
+    run(tmp_path, "dvc", "init", "--no-scm")
+    command = [sys.executable, ROOT / "docker/entrypoint.py", "dvc", "repro"]
+    first = start(tmp_path, command=command)
+    await_file(tmp_path / "waiting", first)
+    assert "another container" in finish(start(tmp_path, command=command), 1)
+    assert (tmp_path / ".dvc/tmp/rwlock").exists()
+    os.killpg(first.pid, signal.SIGTERM)
+    finish(first, 143)
+    assert not (tmp_path / ".dvc/tmp/rwlock").exists()

@@ -57,6 +57,11 @@ def test_a_dead_server_costs_one_warning(tmp_path):
     assert (tmp_path / "result.txt").read_text() == "train@one"
 
 
+def test_a_store_that_cannot_be_opened_costs_one_warning(tmp_path):
+    (tmp_path / "mlflow.db").mkdir()
+    assert len(finish(start(tmp_path, "train@one")).splitlines()) == 1
+
+
 @contextmanager
 def mlflow_server(folder, port):
     store = ["--backend-store-uri", f"sqlite:///{folder / 'mlflow.db'}"]
@@ -80,7 +85,9 @@ def test_a_server_that_stops_mid_run_costs_nothing(tmp_path):
         port = address.rpartition(":")[2]
 
     def paused(name):
-        process = runs.start(tmp_path / name, FAULT="0 20 wait", MLFLOW_TRACKING_URI=address)
+        # A stage that waited for MLflow's own timeout would never end.
+        server = {"MLFLOW_TRACKING_URI": address, "MLFLOW_HTTP_REQUEST_TIMEOUT": "100000"}
+        process = runs.start(tmp_path / name, FAULT="0 20 wait", **server)
         runs.await_file(tmp_path / name / "waiting", process)
         return process
 

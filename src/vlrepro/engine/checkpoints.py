@@ -51,13 +51,6 @@ class Checkpoints:
             path.replace(path.with_suffix(".damaged"))
         return None
 
-    def load_best(self) -> dict[str, Any]:
-        if not (self.best.exists() and _is_whole(self.best)):
-            raise UserError(
-                f"{self.best} is missing or damaged. Delete {self.folder} to train afresh."
-            )
-        return _read(self.best)
-
 
 def _write(path: Path, state: dict[str, Any]) -> None:
     try:

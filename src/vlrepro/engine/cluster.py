@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from vlrepro.engine.device import named_device
 from vlrepro.errors import UserError
 
 
@@ -27,9 +28,13 @@ def _number(name: str, default: int, least: int = 1) -> int:
     return int(text) if text else default
 
 
+def visible_gpus() -> int:
+    """Those that the processes may share out, which are none if one device is named."""
+    return torch.cuda.device_count() if named_device() in ("", "cuda") else 0
+
+
 def _processes() -> int:
-    device = os.environ.get("VLREPRO_DEVICE", "").strip().lower()
-    gpus = torch.cuda.device_count() if device in ("", "cuda") else 0
+    device, gpus = named_device(), visible_gpus()
     count = _number("VLREPRO_PROCESSES", max(gpus, 1))
     if 0 < gpus < count:
         raise UserError(
@@ -45,9 +50,13 @@ def _processes() -> int:
 
 
 def read_cluster() -> Cluster:
+    try:
+        launcher = shlex.split(os.environ.get("VLREPRO_LAUNCHER", ""))
+    except ValueError as error:
+        raise UserError(f"VLREPRO_LAUNCHER: {error}. Write it as you would in a shell.") from None
     nodes = _number("VLREPRO_NODES", 1)
     if nodes == 1:
-        return Cluster(_processes(), 1, 0, "127.0.0.1", 0, [])
+        return Cluster(_processes(), 1, 0, "127.0.0.1", 0, launcher)
     rank = _number("VLREPRO_NODE_RANK", _number("SLURM_NODEID", 0, least=0), least=0)
     if rank >= nodes:
         raise UserError(f"VLREPRO_NODE_RANK is {rank}. Count the {nodes} machines from 0.")
@@ -57,8 +66,4 @@ def read_cluster() -> Cluster:
             f"VLREPRO_NODES is {nodes}, so set VLREPRO_RENDEZVOUS to the name of the machine that "
             "runs DVC and a free port on it, such as node1:29500."
         )
-    try:
-        launcher = shlex.split(os.environ.get("VLREPRO_LAUNCHER", ""))
-    except ValueError as error:
-        raise UserError(f"VLREPRO_LAUNCHER: {error}. Write it as you would in a shell.") from None
     return Cluster(_processes(), nodes, rank, meeting[1], int(meeting[2]), launcher)

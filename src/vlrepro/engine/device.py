@@ -12,9 +12,13 @@ from vlrepro.allocator import keep_freed_memory
 from vlrepro.errors import UserError, first_line
 
 
+def named_device() -> str:
+    return os.environ.get("VLREPRO_DEVICE", "").strip().lower()
+
+
 def choose_device() -> torch.device:
     """`VLREPRO_DEVICE`, else CUDA, else MPS, else the CPU."""
-    name = os.environ.get("VLREPRO_DEVICE", "").strip().lower()
+    name = named_device()
     if not name:
         if torch.cuda.is_available():
             return torch.device("cuda")

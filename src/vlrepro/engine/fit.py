@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -67,7 +68,7 @@ def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None 
     advice = f"Raise train.accumulation (now {settings.accumulation})"
     if not settings.gradient_checkpointing:
         advice += ", or set train.gradient_checkpointing to true"
-    with memory_advice(f"{advice}. The result stays the same, up to rounding."):
+    with memory_advice(f"{advice}. Training then starts afresh, and learns the same."):
         return _Loop(job, folder, device, observer or Observer()).run()
 
 
@@ -87,6 +88,7 @@ class _Loop:
         self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints)
         self.total_steps = self.settings.total_steps(len(job.train))
         self.step = 0
+        self.best: dict[str, Any] = {}  # in every checkpoint, if the outcome depends on it
         self.history: list[dict[str, float]] = []
         # Each step's figures since the last log line. They stay on the device until then.
         self.unlogged: list[dict[str, Tensor]] = []
@@ -103,10 +105,9 @@ class _Loop:
                 if signal := max(processes.from_each(stop.number)):
                     self._stop(signal)
         step = self.step
-        if self.settings.final_weights == "best" and len(self.job.valid) and processes.is_leader():
-            best = self.checkpoints.load_best()
-            self.average.model.load_state_dict(best["average"])
-            step = best["step"]
+        if self.best:
+            self.average.model.load_state_dict(self.best["average"])
+            step = self.best["step"]
         return Outcome(self.average.model.eval(), step, self.history)
 
     def _update(self) -> None:
@@ -168,8 +169,11 @@ class _Loop:
         if not math.isfinite(scores["loss"]):
             raise self._diverged("validation loss", self.step)
         if all(scores["loss"] < row.get("valid_loss", math.inf) for row in self.history):
-            best = {"step": self.step, "average": self.average.model.state_dict()}
+            best: dict[str, Any] = {"step": self.step, "average": self.average.model.state_dict()}
             self.checkpoints.save_best(best)
+            if self.settings.final_weights == "best" and processes.is_leader():
+                weights = self.average.model.state_dict().items()
+                self.best = best | {"average": {n: w.to("cpu", copy=True) for n, w in weights}}
         self._record({f"valid_{name}": score for name, score in scores.items()})
 
     def _require_finite_steps(self) -> None:
@@ -196,6 +200,7 @@ class _Loop:
             "average": self.average.model.state_dict(),
             "optimizers": self.optimizers.state_dict(),
             "history": self.history,
+            "best": self.best,
             "unlogged": self.unlogged,
         }
         self.checkpoints.save(self.step, state)
@@ -204,6 +209,7 @@ class _Loop:
         if (state := self.checkpoints.latest()) is None:
             return
         self.step, self.history = state["step"], state["history"]
+        self.best = state["best"]
         self.model.load_state_dict(state["model"])
         self.average.model.load_state_dict(state["average"])
         self.optimizers.load_state_dict(state["optimizers"])

@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -14,8 +15,7 @@ from typing import Any
 import torch
 from torch import distributed as dist
 
-from vlrepro.engine.cluster import Cluster, read_cluster
-from vlrepro.engine.device import choose_device
+from vlrepro.engine.cluster import Cluster, read_cluster, visible_gpus
 from vlrepro.errors import UserError, first_line, say
 from vlrepro.parallel import core_count
 
@@ -32,19 +32,33 @@ def in_each_process(work: Callable[[], None]) -> None:
     cluster = read_cluster()
     command = [sys.executable, *sys.orig_argv[1:]]
     if cluster.launcher:
-        del os.environ["VLREPRO_LAUNCHER"]
-        try:
-            os.execvp(cluster.launcher[0], [*cluster.launcher, *command])
-        except OSError as error:
-            raise UserError(
-                f"VLREPRO_LAUNCHER: {cluster.launcher[0]} cannot be run ({error.strerror}). "
-                "Correct it, or unset it and start the other machines by hand."
-            ) from None
+        return _delegate([*cluster.launcher, *command])
     if cluster.processes * cluster.nodes == 1:
         return work()
     if cluster.nodes > 1 and cluster.node_rank == 0:
         say(f"Waiting for {cluster.nodes} machines to run: PYTHONPATH=src {shlex.join(command)}")
     return _launch(cluster, command)
+
+
+def _delegate(command: list[str]) -> None:
+    del os.environ["VLREPRO_LAUNCHER"]
+    try:
+        launcher = subprocess.Popen(command)
+    except OSError as error:
+        raise UserError(
+            f"VLREPRO_LAUNCHER: {command[0]} cannot be run ({error.strerror}). "
+            "Correct it, or unset it and start the other machines by hand."
+        ) from None
+    try:
+        code = launcher.wait()
+    finally:
+        launcher.terminate()
+        launcher.wait()
+    raise SystemExit(_exit_status(code))
+
+
+def _exit_status(code: int) -> int:
+    return code if code >= 0 else 128 - code
 
 
 def _torchrun_options(cluster: Cluster) -> list[str]:
@@ -103,15 +117,14 @@ def _cause(reports: Path, failures: dict[int, Any]) -> BaseException:
             )
     if lost := sorted(reports.glob("lost-*")):
         return UserError(lost[0].read_text())
-    return SystemExit(min(code if code > 0 else 128 - code for code in codes.values()))
+    return SystemExit(min(map(_exit_status, codes.values())))
 
 
 def _join(work: Callable[[], None]) -> None:
     try:
-        device = choose_device()
-        if device.type == "cuda":
-            torch.cuda.set_device(device.index or int(os.environ["LOCAL_RANK"]))
-        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        if on_gpus := visible_gpus() > 0:
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
         dist.init_process_group(backend, timeout=_PATIENCE)
         work()
         dist.destroy_process_group()
@@ -121,7 +134,8 @@ def _join(work: Callable[[], None]) -> None:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error):
             raise
         lost = f"Process {os.environ['RANK']} lost touch with another, so all have stopped"
-        _report("lost", f"{lost} ({first_line(error)}). {_RESUME}")
+        fix = _RESUME if dist.is_initialized() else "Name the network in GLOO_SOCKET_IFNAME."
+        _report("lost", f"{lost} ({first_line(error)}). {fix}")
 
 
 def _report(kind: str, message: str) -> None:

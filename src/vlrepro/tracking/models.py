@@ -16,7 +16,6 @@ from vlrepro.provenance import PACKAGE
 from vlrepro.schema import flatten
 from vlrepro.tracking import pyfunc_model
 from vlrepro.tracking.runs import StageRun, in_background
-from vlrepro.tracking.store import time_to_upload
 
 _NEEDED_TO_PREDICT = (
     "torch",
@@ -57,11 +56,7 @@ def log_model(
     mlflow.set_tracking_uri(run.client.tracking_uri)
     mlflow.set_experiment(experiment_id=run.experiment_id)
     # It warns that there is no input example, with which it would load and run the model again.
-    with (
-        mlflow.start_run(run.run_id),
-        warnings.catch_warnings(action="ignore"),
-        time_to_upload(folder),
-    ):
+    with mlflow.start_run(run.run_id), warnings.catch_warnings(action="ignore"):
         logged = mlflow.pyfunc.log_model(
             name=run.family,
             python_model=pyfunc_model.__file__,

@@ -18,7 +18,7 @@ from vlrepro.files import hash_file, hash_value
 from vlrepro.provenance import git_commit, hash_package
 from vlrepro.schema import flatten
 from vlrepro.tracking.courier import Courier
-from vlrepro.tracking.store import open_store, store_lock, time_to_upload
+from vlrepro.tracking.store import open_store, probe_server, store_lock
 
 P = ParamSpec("P")
 _SECONDS_BETWEEN_FLUSHES = 5
@@ -41,7 +41,7 @@ def in_background(
 class StageRun:
     def __init__(self, family: str, stage: str, params: Any) -> None:
         self.family, self.stage = family, stage
-        self.courier = Courier(probe=lambda: open_store(family))
+        self.courier = Courier(probe_server)
         self._params = flatten(asdict(params))
         self._buffer: list[Metric] = []
         self._flushed = time.monotonic()
@@ -123,8 +123,7 @@ class StageRun:
 
     @in_background
     def log_file(self, path: Path, folder: str | None = None) -> None:
-        with time_to_upload(path):
-            self.client.log_artifact(self.run_id, str(path), folder)
+        self.client.log_artifact(self.run_id, str(path), folder)
 
     @in_background
     def summarise(

@@ -2,15 +2,16 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.store.db import utils as database_utils
 
 from vlrepro.provenance import lasting_root
 from vlrepro.tracking.moves import follow_move
+
+database_utils.MAX_RETRY_COUNT = 1  # or a database that cannot be opened takes 100 s to fail
 
 
 def store_lock() -> FileLock:
@@ -38,16 +39,11 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
         return client, experiment.experiment_id
 
 
-@contextmanager
-def time_to_upload(path: Path) -> Iterator[None]:
-    """A server answers an upload only when it has stored it, so large files get longer."""
-    name = "MLFLOW_HTTP_REQUEST_TIMEOUT"
-    usual, size = os.environ[name], sum(f.stat().st_size for f in [path, *path.rglob("*")])
-    os.environ[name] = str(int(usual) + size // 2**21)
-    try:
-        yield
-    finally:
-        os.environ[name] = usual
+def probe_server() -> None:
+    """Raises if the user's server is down. A SQLite file has no outages to sit out."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if uri and not uri.startswith("sqlite:"):
+        MlflowClient(uri).search_experiments(max_results=1)
 
 
 def _uri(database: Path) -> str:
