@@ -11,6 +11,7 @@ from servers import Hub, Web, serving
 from sources import grey_png, write
 from support import dead_address, run, the_error
 
+pytestmark = pytest.mark.slow
 OLD, NEW = "a" * 40, "b" * 40
 
 

@@ -149,7 +149,7 @@ def test_init_never_overwrites_and_leaves_nothing_when_refused(tmp_path):
     for flags, message in [
         (["--preset", "smok"], "Did you mean 'smoke'"),
         (["--family", "audio"], "no family 'audio'"),
-        (["--data", "gone"], "gone is not a folder"),
+        (["--data", "gone"], "gone, which is no file or folder"),
         (["--set", "unets.base.image_size=30"], "multiple of 8"),
     ]:
         assert message in the_error(run(tmp_path, "vlrepro", "init", "new", *flags, check=False))

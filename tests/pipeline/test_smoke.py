@@ -132,7 +132,8 @@ def test_one_u_net_scored_as_photographs_on_validation_data(copy, tiny_clip):
     assert stages_run(run(copy, "dvc", "repro", "evaluate")) == ["evaluate"]
     metrics = metrics_of(copy)
     assert list(metrics) == ["data", "dinov2_prompt_match", "dinov2", "clip_score", "memorisation"]
-    assert metrics["data"] == {"split": "valid", "images": 14}
+    counts = json.loads((copy / "data/prepared/manifest.json").read_text())["images"]
+    assert metrics["data"] == {"split": "valid", "images": counts["valid"]}
     assert metrics["clip_score"]["features"] == tiny_clip.name
     assert vlrepro.load(copy).generate("cat")[0].size == (8, 8)
 

@@ -13,6 +13,7 @@ from vlrepro.text_to_image.drawing import Request, draw
 from vlrepro.text_to_image.task import DenoisingTask
 
 RED, BLUE = (220, 30, 30), (30, 30, 220)
+pytestmark = pytest.mark.slow
 NO_MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda), pytest.param("mps", marks=NO_MPS)]
 

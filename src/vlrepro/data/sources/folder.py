@@ -171,7 +171,6 @@ def read_folder(root: Path, data: DataSettings) -> Source:
         for image in folder.images:
             if image not in listed and comparable(str(image)) not in listed:
                 row = folder.row(image)
-                is_stray = tables and not folder.sidecar(image)
-                yield replace(row, image=Rejected(UNLISTED)) if is_stray else row
+                yield replace(row, image=Rejected(UNLISTED)) if tables and not sidecars else row
 
     return Source(reading, rows)
