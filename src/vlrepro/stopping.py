@@ -19,7 +19,10 @@ def run_stage(main: Callable[[], None]) -> None:
     if "DVC_STAGE" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
         threading.Thread(target=_stop_when_orphaned, daemon=True).start()
     with exit_on_error():
-        main()
+        try:
+            main()
+        finally:  # it is ending anyway, and an exception in an exit handler prints a traceback
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def _stop_when_orphaned() -> None:

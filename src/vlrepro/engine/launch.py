@@ -16,7 +16,7 @@ import torch
 from torch import distributed as dist
 
 from vlrepro.engine.cluster import Cluster, read_cluster, visible_gpus
-from vlrepro.errors import UserError, first_line, say
+from vlrepro.errors import UserError, exit_on_error, first_line, say
 from vlrepro.parallel import core_count
 
 _REPORTS = "_VLREPRO_REPORTS"  # the folder where processes leave their errors for the launcher
@@ -28,7 +28,7 @@ _SECONDS_TO_SAVE = 600
 def in_each_process(work: Callable[[], None]) -> None:
     """What comes before this call runs in the launcher as well, so keep it light."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        return _join(work)
+        return _be_worker(work)
     cluster = read_cluster()
     command = [sys.executable, *sys.orig_argv[1:]]
     if cluster.launcher:
@@ -118,6 +118,16 @@ def _cause(reports: Path, failures: dict[int, Any]) -> BaseException:
     if lost := sorted(reports.glob("lost-*")):
         return UserError(lost[0].read_text())
     return SystemExit(min(map(_exit_status, codes.values())))
+
+
+def _be_worker(work: Callable[[], None]) -> None:
+    try:
+        with exit_on_error():
+            _join(work)
+    except SystemExit as stop:
+        # Tidying up a group that has lost a member can hang or abort.
+        sys.stdout.flush()
+        os._exit(stop.code if isinstance(stop.code, int) else 1)
 
 
 def _join(work: Callable[[], None]) -> None:
