@@ -37,12 +37,14 @@ def test_new_projects_get_this_pipeline():
     assert (ROOT / "src/vlrepro/text_to_image/pipeline.yaml").read_text() == PIPELINE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_stage_lists_exactly_the_source_it_imports(stage, imported):
     assert f"-m vlrepro.text_to_image.stages.{stage}" in STAGES[stage]["cmd"]
     assert {dep for dep in STAGES[stage]["deps"] if dep.startswith("src/")} == set(imported[stage])
 
 
+@pytest.mark.slow
 def test_no_stage_hides_an_import_inside_a_function(imported):
     # Only `vlrepro.load` does so, and no stage calls it.
     for file in set().union(*imported.values()) - {"src/vlrepro/__init__.py"}:

@@ -232,6 +232,7 @@ def test_a_link_back_to_the_top_is_followed_once(tmp_path):
         ("flickr8k", 39990, {"train": 5999, "valid": 1000, "test": 1000}),
     ],
 )
+@pytest.mark.slow
 def test_flickr8k_keeps_its_official_splits(name, captions, splits):
     manifest = Collected(shared(name)).manifest
     assert (manifest["captions"], manifest["own_splits"]) == (captions, splits)

@@ -16,6 +16,7 @@ from vlrepro.data.urls import addresses, hosts
 from vlrepro.data.urls.fetch import opts_out, retry_after
 from vlrepro.errors import UserError
 
+pytestmark = pytest.mark.slow
 LOCAL = replace(DOWNLOAD, allow_private_hosts=True, timeout_s=5, max_megabytes=1)
 
 
