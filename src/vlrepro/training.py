@@ -15,7 +15,7 @@ from torch import nn
 from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.engine.device import describe_hardware
 from vlrepro.engine.fit import Job, Observer, fit
-from vlrepro.engine.processes import from_all, is_leader, process_count
+from vlrepro.engine.processes import announce, from_all, is_leader, process_count
 from vlrepro.engine.weights import WEIGHTS, load_weights, save_network
 from vlrepro.engine.workspace import fingerprint, workspace
 from vlrepro.errors import UserError, say
@@ -108,8 +108,7 @@ def _start_from_weights(stage: TrainingStage, job: Job) -> str | None:
             "Name a copy of a trained models/ folder: DVC clears the project's own first."
         )
     load_weights(job.model, folder, f"{key} needs a network of the same shape.")
-    if is_leader():
-        say(f"Starting from the weights in {folder}.")
+    announce(f"Starting from the weights in {folder}.")
     return hash_file(folder / WEIGHTS)[:16]
 
 

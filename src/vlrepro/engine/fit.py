@@ -17,10 +17,11 @@ from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.engine.device import memory_advice
 from vlrepro.engine.gradients import Gradients
 from vlrepro.engine.optimizers import Optimizers, learning_rate_at
+from vlrepro.engine.processes import announce
 from vlrepro.engine.recompute import set_recomputing
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.task import Examples, Task
-from vlrepro.errors import UserError, say
+from vlrepro.errors import UserError
 from vlrepro.stopping import deferred_stop
 
 
@@ -72,11 +73,6 @@ def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None 
         return _Loop(job, folder, device, observer or Observer()).run()
 
 
-def _announce(message: str) -> None:
-    if processes.is_leader():
-        say(message)
-
-
 class _Loop:
     def __init__(self, job: Job, folder: Path, device: torch.device, observer: Observer) -> None:
         self.job, self.settings, self.device, self.observer = job, job.settings, device, observer
@@ -120,7 +116,7 @@ class _Loop:
 
     def _stop(self, signal: int) -> None:
         self._save()
-        _announce(f"Asked to stop: saved step {self.step}. `dvc repro` resumes from there.")
+        announce(f"Asked to stop: saved step {self.step}. `dvc repro` resumes from there.")
         processes.from_each(0)  # the first to leave would have the leader killed while it saves
         raise SystemExit(128 + signal)
 
@@ -217,4 +213,4 @@ class _Loop:
             {name: value.to(self.device) for name, value in row.items()}
             for row in state["unlogged"]
         ]
-        _announce(f"Resuming from step {self.step} of {self.total_steps}.")
+        announce(f"Resuming from step {self.step} of {self.total_steps}.")

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 
+from vlrepro.errors import say
+
 T = TypeVar("T")
 
 
@@ -24,6 +26,11 @@ def own_rank() -> int:
 def is_leader() -> bool:
     """The one process that writes files, tracks and speaks."""
     return own_rank() == 0
+
+
+def announce(message: str) -> None:
+    if is_leader():
+        say(message)
 
 
 def from_leader(value: T) -> T:
