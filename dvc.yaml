@@ -253,6 +253,7 @@ stages:
         - src/vlrepro/engine/randomness.py
         - src/vlrepro/engine/recompute.py
         - src/vlrepro/engine/settings.py
+        - src/vlrepro/engine/stopwatch.py
         - src/vlrepro/engine/task.py
         - src/vlrepro/engine/weights.py
         - src/vlrepro/engine/workspace.py
@@ -268,6 +269,7 @@ stages:
         - src/vlrepro/stopping.py
         - src/vlrepro/text_to_image/__init__.py
         - src/vlrepro/text_to_image/blocks.py
+        - src/vlrepro/text_to_image/conditioning.py
         - src/vlrepro/text_to_image/diffusion.py
         - src/vlrepro/text_to_image/drawing.py
         - src/vlrepro/text_to_image/lowres.py
@@ -333,6 +335,7 @@ stages:
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/blocks.py
       - src/vlrepro/text_to_image/cascade.py
+      - src/vlrepro/text_to_image/conditioning.py
       - src/vlrepro/text_to_image/diffusion.py
       - src/vlrepro/text_to_image/drawing.py
       - src/vlrepro/text_to_image/evaluation.py
@@ -385,6 +388,7 @@ stages:
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/blocks.py
       - src/vlrepro/text_to_image/cascade.py
+      - src/vlrepro/text_to_image/conditioning.py
       - src/vlrepro/text_to_image/diffusion.py
       - src/vlrepro/text_to_image/drawing.py
       - src/vlrepro/text_to_image/lowres.py

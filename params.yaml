@@ -49,13 +49,14 @@ unets:
     network:
       patch_size: 4  # pixels folded into one position, along each side
       efficient: false  # halve the resolution before the first blocks too
-      widths: [48, 128]  # this list and the next three have one entry per level, finest first
+      widths: [64, 128]  # this list and the next three have one entry per level, finest first
       residual_blocks: [1, 0]  # on the way down, and again on the way up
-      attention_blocks: [0, 3]  # likewise
+      attention_blocks: [0, 1]  # likewise
       attention: [both, both]  # to the image (self), the caption (cross) or both
       heads: 4  # must divide the width of each level that attends
       context_width: 128  # of the caption's tokens and the noise level's embedding
       positions: true  # learn a vector for each position
+      sketch_width: 1024  # of a perceptron from the caption to a first feature map; 0 for none
     diffusion:
       prediction: x  # epsilon, v or x; with patches, use x
       schedule: normal  # cosine, linear or normal
@@ -69,14 +70,15 @@ unets:
       batch_size: 128  # examples in one update, over all processes
       accumulation: 1  # parts of each process's share; saves memory and changes only rounding
       optimizer: muon  # adamw, muon or adafactor
-      learning_rate: 0.008  # at its peak
+      learning_rate: 0.01  # at its peak
       weight_decay: 0.0  # on weight matrices only
-      warmup_steps: 30  # of linear rise
+      warmup_steps: 10  # of linear rise
       decay: linear  # linear or cosine
       decay_share: 0.6  # the last share of the steps, over which the rate falls
       clip_norm: 1.0  # of the gradient; null for no clipping
       averaging_power: 16  # higher forgets old weights sooner; null for no averaging
-      mixed_precision: true  # bfloat16 on GPUs that have it; never on a CPU
+      mixed_precision: true  # bfloat16 and TF32, on processors that have them
+      compile: false  # with torch.compile, which needs a C++ compiler
       deterministic: true  # on CUDA, false allows faster kernels whose results vary
       gradient_checkpointing: false  # true saves memory, and runs each block twice
       log_every_steps: 50  # each interval also fires at the last step
@@ -108,6 +110,7 @@ unets:
       heads: 2
       context_width: 64
       positions: true
+      sketch_width: 0
     diffusion:
       prediction: x
       schedule: normal
@@ -129,6 +132,7 @@ unets:
       clip_norm: 1.0
       averaging_power: 16
       mixed_precision: true
+      compile: false
       deterministic: true
       gradient_checkpointing: false
       log_every_steps: 50

@@ -50,7 +50,7 @@ def train_settings(**changes):
         decay_share=0.4,
         clip_norm=1.0,
         averaging_power=4,
-        mixed_precision=True,
+        mixed_precision=False,
         deterministic=True,
         gradient_checkpointing=False,
         log_every_steps=3,

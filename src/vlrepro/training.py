@@ -87,6 +87,7 @@ def _lead(
         run.log_metrics({"weights": weights})
         with ExitStack() as stack:
             outcome = fit(job, folder, device, _Watcher(stage, run, folder, stack))
+        run.log_metrics({"seconds": outcome.seconds})
         save_network(stage.model_folder, outcome.model, {**stage.config, "step": outcome.step})
         _write_curves(stage.curve_folder, outcome.history)
         if job.settings.log_checkpoints:

@@ -5,13 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from support import CPU, train_settings
+from support import train_settings
 from vlrepro.engine.batches import rows_at
-from vlrepro.engine.device import autocast, choose_device
-from vlrepro.engine.linear import Linear
+from vlrepro.engine.device import choose_device
+from vlrepro.engine.linear import Linear, WideLinear
 from vlrepro.engine.muon import Muon, orthogonalise
-from vlrepro.engine.optimizers import learning_rate_at
+from vlrepro.engine.optimizers import Optimizers, learning_rate_at
 from vlrepro.engine.randomness import Randomness
+from vlrepro.engine.stopwatch import Stopwatch
 from vlrepro.engine.weights import load_weights, read_config, save_network
 from vlrepro.errors import UserError
 from vlrepro.files import atomic_write
@@ -55,13 +56,35 @@ def test_learning_rate_rises_holds_and_falls():
     assert rates(decay_share=0)[1:] == [1] * 9
 
 
-@pytest.mark.parametrize("size", [(8, 20), (300, 150), (150, 400)])
-def test_orthogonalising_keeps_directions_and_evens_out_singular_values(size):
-    matrix = torch.randn(size, generator=torch.Generator().manual_seed(0))
-    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    core = left.T @ orthogonalise(matrix) @ right.T
-    assert 0.6 < core.diagonal().min() < core.diagonal().max() < 1.25
-    assert (core - core.diagonal().diag()).abs().max() < 1e-3
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("sizes", [[(8, 20)], [(300, 150), (150, 400)]])
+def test_orthogonalising_keeps_directions_and_evens_out_singular_values(sizes, scale):
+    torch.manual_seed(0)
+    matrices = [scale * 10**place * torch.randn(size) for place, size in enumerate(sizes)]
+    for matrix, result in zip(matrices, orthogonalise(matrices), strict=True):
+        left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+        core = left.T @ result @ right.T
+        assert 0.88 < core.diagonal().min() < core.diagonal().max() < 1.12
+        assert (core - core.diagonal().diag()).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("scale", [0, 1e-30, 1e-15, 1e-9, 1])
+@pytest.mark.parametrize("rank", [1, 5])
+def test_orthogonalising_never_overshoots_on_a_tiny_or_low_rank_gradient(scale, rank):
+    torch.manual_seed(0)
+    (result,) = orthogonalise([scale * torch.randn(64, rank) @ torch.randn(rank, 200)])
+    assert torch.linalg.matrix_norm(result, 2) < 1.15
+
+
+def test_a_wide_layer_is_left_to_adamw():
+    torch.manual_seed(0)
+    layers = nn.Sequential(Linear(6, 6), WideLinear(6, 6))
+    before = [layer.weight.clone() for layer in layers]
+    layers(torch.randn(9, 6)).square().sum().backward()
+    Optimizers(layers, train_settings(optimizer="muon")).step(0.01)
+    plain, wide = ((layer.weight - old).abs() for layer, old in zip(layers, before, strict=True))
+    torch.testing.assert_close(wide, torch.full((6, 6), 0.01))  # Adam's first step is a sign
+    assert plain.max() < 0.006
 
 
 def test_muon_agrees_with_pytorchs():
@@ -74,15 +97,17 @@ def test_muon_agrees_with_pytorchs():
         theirs.grad = ours.grad.clone()
         for optimizer in optimizers:
             optimizer.step()
-    assert (ours - theirs).norm() < 0.03 * theirs.norm()  # theirs iterates in bfloat16
+    assert (ours - theirs).norm() < 0.2 * theirs.norm()  # its singular values end within 0.3 of 1
 
 
-@pytest.mark.parametrize(("inputs", "outputs", "bias"), [(64, 192, True), (192, 64, False)])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "bias"), [(64, 192, True), (192, 64, False), (900, 1000, True)]
+)
 def test_fast_linear_layer_agrees_with_the_plain_one(inputs, outputs, bias):
     torch.manual_seed(0)
     fast, plain = Linear(inputs, outputs, bias), nn.Linear(inputs, outputs, bias)
     plain.load_state_dict(fast.state_dict())
-    x = torch.randn(40, inputs, 16).transpose(1, 2).requires_grad_()
+    x = torch.randn(50, inputs, 16).transpose(1, 2).requires_grad_()
     results = [
         (layer(x), *torch.autograd.grad(layer(x).sin().sum(), [x, *layer.parameters()]))
         for layer in (fast, plain)
@@ -90,9 +115,15 @@ def test_fast_linear_layer_agrees_with_the_plain_one(inputs, outputs, bias):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
 
 
-def test_the_cpu_never_uses_mixed_precision():
-    with autocast(CPU, enabled=True):
-        assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32
+def test_nested_phases_are_counted_once(monkeypatch):
+    monkeypatch.setattr("time.perf_counter", iter([0, 1, 11, 111, 1000, 1005]).__next__)
+    stopwatch = Stopwatch()
+    with stopwatch.timing("outer"), stopwatch.timing("inner"):
+        pass
+    with stopwatch.timing("inner"):
+        pass
+    monkeypatch.undo()
+    assert stopwatch.seconds == {"outer": 101, "inner": 15}
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99"])

@@ -23,7 +23,10 @@ def cuda(monkeypatch):
 
 def job():
     enlarging = design(enlarges=True)
-    settings = train_settings(optimizer="muon", accumulation=2, checkpoint_every_steps=2)
+    enlarging = replace(enlarging, network=replace(enlarging.network, sketch_width=32))
+    settings = train_settings(
+        optimizer="muon", accumulation=2, checkpoint_every_steps=2, mixed_precision=True
+    )
     return Job(new_unet(enlarging), DenoisingTask(enlarging), PICTURES, PICTURES, settings, 0)
 
 
@@ -40,6 +43,19 @@ def test_mixed_precision_is_bfloat16_with_float32_weights(cuda, tmp_path, mixed)
     halved = mixed and torch.cuda.is_bf16_supported(False)
     assert kinds[0] == (torch.bfloat16 if halved else torch.float32)
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+
+
+def test_the_host_never_waits_inside_a_step(cuda, tmp_path):
+    class Strict(Observer):
+        def stepped(self, step, model):
+            torch.cuda.set_sync_debug_mode("error" if step in (2, 3) else "default")
+
+    work = job()
+    settings = replace(work.settings, log_every_steps=99, checkpoint_every_steps=99)
+    try:
+        assert fit(replace(work, settings=settings), tmp_path, cuda, Strict()).step == 6
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 def test_resumed_run_matches_uninterrupted_run(cuda, tmp_path):

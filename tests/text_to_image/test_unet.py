@@ -10,6 +10,7 @@ from support import TEXT_WIDTH, Pictures, design, flat, new_unet, sampling, shap
 from vlrepro.data.resize import to_unit
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.recompute import set_recomputing
+from vlrepro.text_to_image import conditioning
 from vlrepro.text_to_image.drawing import Request, draw
 from vlrepro.text_to_image.settings import LowresSettings
 from vlrepro.text_to_image.task import DenoisingTask
@@ -26,7 +27,11 @@ def inputs():
 @pytest.mark.parametrize("efficient", [False, True])
 def test_padding_changes_nothing_and_every_weight_is_used(inputs, attention, efficient):
     network = shape(
-        attention=(attention,) * 2, attention_blocks=(1, 1), efficient=efficient, patch_size=1
+        attention=(attention,) * 2,
+        attention_blocks=(1, 1),
+        efficient=efficient,
+        patch_size=1,
+        sketch_width=32,
     )
     unet = new_unet(replace(design(), network=network), scrambled=True)
     noisy, log_snr, text, mask = inputs
@@ -37,8 +42,40 @@ def test_padding_changes_nothing_and_every_weight_is_used(inputs, attention, eff
     assert [name for name, weight in unet.named_parameters() if not weight.grad.any()] == []
 
 
+def sketching():
+    return new_unet(replace(design(), network=shape(sketch_width=32)), scrambled=True)
+
+
+def test_skipping_the_padding_changes_no_output_or_gradient(inputs, monkeypatch):
+    results = []
+    for skips in (True, False):
+        monkeypatch.setattr(conditioning, "skips_padding", lambda _, skips=skips: skips)
+        unet = sketching()
+        output = unet(*inputs)
+        results.append((output, torch.autograd.grad(output.sin().sum(), [*unet.parameters()])))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_the_sketch_has_a_gradient_at_the_first_step(inputs):
+    unet = new_unet(replace(design(), network=shape(sketch_width=32)))
+    unet(*inputs).sum().backward()
+    assert unet.sketch.draw.weight.grad.any()
+
+
+@pytest.mark.parametrize("count", [1, 3, 500])
+def test_calibrating_evens_out_the_captions_even_if_they_are_few(count):
+    torch.manual_seed(0)
+    texts = torch.randn(count, TEXT_WIDTH) * torch.tensor([5.0] + [1] * (TEXT_WIDTH - 1))
+    sketch = sketching().sketch
+    sketch.calibrate(texts)
+    assert torch.linalg.matrix_norm(sketch.whitening, 2) < 3
+    if count == 500:
+        loudest, *others = (texts @ sketch.whitening).std(0)
+        assert 1 < loudest / max(others) < 2
+
+
 def test_a_dropped_caption_is_the_empty_caption_that_guidance_uses(inputs):
-    unet, (noisy, log_snr, text, mask) = new_unet(design(), scrambled=True), inputs
+    unet, (noisy, log_snr, text, mask) = sketching(), inputs
     empty = unet(noisy, log_snr, text[:, :0], mask[:, :0])
     torch.testing.assert_close(unet(noisy, log_snr, text, mask & False), empty)
     assert not torch.allclose(unet(*inputs), empty, atol=1e-3)
@@ -81,9 +118,16 @@ class Spy(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.unused, self.calls = nn.Parameter(torch.zeros(1)), []
+        self.unused, self.calls, self.readings = nn.Parameter(torch.zeros(1)), [], 0
+
+    def read(self, text, mask):
+        self.readings += 1
+        return mask
 
     def forward(self, noisy, log_snr, text, mask, *lowres):
+        return self.denoise(noisy, log_snr, mask, *lowres)
+
+    def denoise(self, noisy, log_snr, mask, *lowres):
         self.calls.append((noisy, log_snr, mask, *lowres))
         return torch.where(mask.any(1), 0.1, 0.02).view(-1, 1, 1, 1).expand_as(noisy)
 
@@ -93,7 +137,7 @@ def test_guidance_extrapolates_and_is_skipped_at_one(inputs, guidance, value, pa
     spy, request = Spy(), Request(*inputs[2:], [0, 1])
     images = draw(spy, design(), request, sampling(guidance=guidance, steps=4), index=1)
     torch.testing.assert_close(images, torch.full_like(images, value))
-    assert len(spy.calls) == passes
+    assert (len(spy.calls), spy.readings) == (passes, passes / 4)  # one reading serves all steps
 
 
 def training_call(design, pixels):

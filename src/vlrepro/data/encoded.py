@@ -1,5 +1,6 @@
 """`data/encoded`: each caption's token vectors, end to end without padding, in float16."""
 
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -86,11 +87,14 @@ class _Stored:
 
 
 class _OnTheFly:
+    _turn = threading.Lock()  # the loading thread and validation share one tokenizer
+
     def __init__(self, encoder: TextEncoder, split: PreparedSplit) -> None:
         self._encoder, self._split = encoder, split
 
     def take(self, captions: np.ndarray) -> tuple[Tensor, Tensor]:
-        vectors, mask = self._encoder.encode([self._split.caption(number) for number in captions])
+        with self._turn:
+            vectors, mask = self._encoder.encode([self._split.caption(n) for n in captions])
         return vectors.cpu(), mask.cpu()
 
 

@@ -35,7 +35,10 @@ def resize(images: Tensor, height: int, width: int | None = None) -> Tensor:
 
 def to_unit(pixels: Tensor) -> Tensor:
     """(..., H, W, 3) uint8 to (..., 3, H, W) in [-1, 1]."""
-    return pixels.movedim(-1, -3).contiguous().float() / 127.5 - 1
+    planes = pixels.movedim(-1, -3).to(
+        torch.float32, copy=True, memory_format=torch.contiguous_format
+    )
+    return planes.div_(127.5).sub_(1)
 
 
 def to_pixels(images: Tensor) -> np.ndarray:

@@ -55,6 +55,8 @@ class ShardedArray:
     def take(self, rows: np.ndarray) -> np.ndarray:
         """A copy of the given rows. `rows` may have any shape."""
         first = self._shards[0]
+        if len(self._shards) == 1:  # one copy instead of two
+            return first[rows]
         taken = np.empty((*rows.shape, *first.shape[1:]), dtype=first.dtype)
         owners = self._owners(rows)
         for owner in np.unique(owners):

@@ -1,12 +1,14 @@
 """Which examples a step sees: a function of the seed and the step alone."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
 import torch
 
+from vlrepro.engine.device import seed_generator, send
 from vlrepro.engine.processes import own_rank, process_count
 from vlrepro.engine.randomness import Randomness, derive_seed, permutation
 from vlrepro.engine.settings import TrainSettings
@@ -23,26 +25,74 @@ def rows_at(positions: Sequence[int], seed: int, count: int) -> np.ndarray:
     return np.array([_shuffled(seed, at // count, count)[at % count] for at in positions])
 
 
-def _load(
-    examples: Examples, rows: np.ndarray, rng: Randomness, device: torch.device
-) -> tuple[Batch, Randomness]:
-    return {name: tensor.to(device) for name, tensor in examples.batch(rows, rng).items()}, rng
+Part = tuple[Batch, Randomness, bool]  # a microbatch, and whether it is its update's last
 
 
-def microbatches(
-    examples: Examples, settings: TrainSettings, seed: int, step: int, device: torch.device
-) -> Iterator[tuple[Batch, Randomness, bool]]:
-    """This process's parts of update `step`, which counts from 1, and whether each is its last."""
-    positions = np.arange((step - 1) * settings.batch_size, step * settings.batch_size)
-    own = np.array_split(positions, process_count())[own_rank()]
-    # For layers that draw from torch's own generator, such as dropout.
-    torch.manual_seed(derive_seed("step", seed, step, own_rank()))
-    for part in np.array_split(own, min(settings.accumulation, len(own))):
-        rows = rows_at(part.tolist(), seed, len(examples))
-        yield (
-            *_load(examples, rows, Randomness.of(part, "train", seed), device),
-            part[-1] == own[-1],
-        )
+def _parts(
+    examples: Examples, settings: TrainSettings, seed: int, steps: range
+) -> Generator[Part, None, None]:
+    for step in steps:
+        positions = np.arange((step - 1) * settings.batch_size, step * settings.batch_size)
+        own = np.array_split(positions, process_count())[own_rank()]
+        for part in np.array_split(own, min(settings.accumulation, len(own))):
+            rng = Randomness.of(part, "train", seed)
+            rows = rows_at(part.tolist(), seed, len(examples))
+            yield examples.batch(rows, rng), rng, part[-1] == own[-1]
+
+
+def loads_ahead(device: torch.device) -> bool:
+    """On a CPU, a loading thread would only take a core from the arithmetic."""
+    return device.type == "cuda"
+
+
+def _ahead(parts: Iterator[Part], device: torch.device) -> Generator[Part, None, None]:
+    """Loads the next microbatch, into pinned memory, while the GPU works on this one."""
+    on_gpu = device.type == "cuda"
+    number = torch.cuda.current_device() if on_gpu and device.index is None else device.index
+
+    def load() -> Part | None:
+        part = next(parts, None)
+        if part is None or not on_gpu:
+            return part
+        torch.cuda.set_device(number)  # each thread has its own
+        return {name: tensor.pin_memory() for name, tensor in part[0].items()}, *part[1:]
+
+    with ThreadPoolExecutor(1) as loader:
+        coming = loader.submit(load)
+        while part := coming.result():
+            coming = loader.submit(load)
+            yield part
+
+
+def _sent(batch: Batch, device: torch.device) -> Batch:
+    return {name: send(tensor, device) for name, tensor in batch.items()}
+
+
+class Feed:
+    """This process's microbatches for `steps`, which count from 1 and are taken in order."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        settings: TrainSettings,
+        seed: int,
+        steps: range,
+        device: torch.device,
+    ) -> None:
+        self._seed, self._device = seed, device
+        parts = _parts(examples, settings, seed, steps)
+        self._parts = _ahead(parts, device) if loads_ahead(device) else parts
+
+    def microbatches(self, step: int) -> Iterator[Part]:
+        # For layers that draw from torch's own generator, such as dropout.
+        seed_generator(self._device, derive_seed("step", self._seed, step, own_rank()))
+        for batch, rng, is_last in self._parts:
+            yield _sent(batch, self._device), rng, is_last
+            if is_last:
+                return
+
+    def close(self) -> None:
+        self._parts.close()
 
 
 def validation_batches(
@@ -56,4 +106,5 @@ def validation_batches(
     batch_size = math.ceil(settings.batch_size / settings.accumulation / process_count())
     for start in range(0, len(rows), batch_size)[own_rank() :: process_count()]:
         part = rows[start : start + batch_size]
-        yield _load(examples, part, Randomness.of(part.tolist(), "valid"), device)
+        rng = Randomness.of(part.tolist(), "valid")
+        yield _sent(examples.batch(part, rng), device), rng

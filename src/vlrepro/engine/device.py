@@ -32,15 +32,34 @@ def choose_device() -> torch.device:
         ) from None
 
 
-def claim_device(deterministic: bool = True) -> torch.device:
+def claim_device(deterministic: bool = True, tf32: bool = False) -> torch.device:
     """`choose_device`, plus settings for the whole process. For stages, never for library code."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     device = choose_device()
     if device.type == "cuda":
         torch.use_deterministic_algorithms(deterministic)
         torch.backends.cudnn.benchmark = not deterministic
+        # By default it also fills every new tensor, which costs a pass over each.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     keep_freed_memory()
     return device
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """`tensor.to(device)`, but the host does not wait for a GPU's queue to empty."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def seed_generator(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` also queues a call, with a stack trace, for each absent device."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed_all(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 def describe_hardware(device: torch.device) -> str:
@@ -64,8 +83,15 @@ def memory_advice(advice: str) -> Iterator[None]:
         raise UserError(f"Out of memory. {advice}") from None
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Where it is emulated it is several times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def autocast(device: torch.device, enabled: bool) -> AbstractContextManager[Any]:
-    """bfloat16 on GPUs that have it. Most CPUs emulate it slowly, and float16 overflows."""
-    if enabled and device.type == "cuda" and torch.cuda.is_bf16_supported(False):
-        return torch.autocast("cuda", dtype=torch.bfloat16)
+    """bfloat16 or nothing, because float16 overflows."""
+    if enabled and has_bfloat16(device):
+        return torch.autocast(device.type, dtype=torch.bfloat16)
     return nullcontext()

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from vlrepro.engine import processes
 from vlrepro.engine.averaging import Average
-from vlrepro.engine.batches import microbatches, validation_batches
+from vlrepro.engine.batches import Feed, Part, validation_batches
 from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.engine.device import memory_advice
 from vlrepro.engine.gradients import Gradients
@@ -20,8 +21,9 @@ from vlrepro.engine.optimizers import Optimizers, learning_rate_at
 from vlrepro.engine.processes import announce
 from vlrepro.engine.recompute import set_recomputing
 from vlrepro.engine.settings import TrainSettings
+from vlrepro.engine.stopwatch import Stopwatch
 from vlrepro.engine.task import Examples, Task
-from vlrepro.errors import UserError
+from vlrepro.errors import UserError, first_line
 from vlrepro.stopping import deferred_stop
 
 
@@ -53,6 +55,7 @@ class Outcome:
     model: nn.Module
     step: int  # the step that `model` is from
     history: list[dict[str, float]]  # holds no timings, so equal runs have equal histories
+    seconds: Mapping[str, float]  # by phase, since the run started or resumed
 
 
 def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None = None) -> Outcome:
@@ -69,8 +72,14 @@ def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None 
     advice = f"Raise train.accumulation (now {settings.accumulation})"
     if not settings.gradient_checkpointing:
         advice += ", or set train.gradient_checkpointing to true"
-    with memory_advice(f"{advice}. Training then starts afresh, and learns the same."):
-        return _Loop(job, folder, device, observer or Observer()).run()
+    try:
+        with memory_advice(f"{advice}. Training then starts afresh, and learns the same."):
+            return _Loop(job, folder, device, observer or Observer()).run()
+    except torch._dynamo.exc.TorchDynamoException as error:
+        raise UserError(
+            f"params.yaml: train.compile is true, but compiling failed ({first_line(error)}). "
+            "Install a C++ compiler, or set it to false."
+        ) from None
 
 
 class _Loop:
@@ -81,8 +90,11 @@ class _Loop:
         self.gradients = Gradients(self.model, job.task, self.settings, device)
         self.optimizers = Optimizers(self.model, self.settings)
         self.average = Average(self.model, self.settings.averaging_power)
+        if self.settings.compile:  # after the average is copied, which stays as it is
+            self.model.compile()
         self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints)
         self.total_steps = self.settings.total_steps(len(job.train))
+        self.stopwatch = Stopwatch()
         self.step = 0
         self.best: dict[str, Any] = {}  # in every checkpoint, if the outcome depends on it
         self.history: list[dict[str, float]] = []
@@ -93,10 +105,12 @@ class _Loop:
         self._resume()
         self.observer.started(self.step, self.total_steps, self.history)
         self.timed_from = (self.step, time.perf_counter())
-        with deferred_stop() as stop:
+        steps = range(self.step + 1, self.total_steps + 1)
+        feed = Feed(self.job.train, self.settings, self.job.seed, steps, self.device)
+        with deferred_stop() as stop, closing(feed):
             while self.step < self.total_steps:
                 self.step += 1
-                self._update()
+                self._update(feed)
                 self._after_update()
                 if signal := max(processes.from_each(stop.number)):
                     self._stop(signal)
@@ -104,15 +118,25 @@ class _Loop:
         if self.best:
             self.average.model.load_state_dict(self.best["average"])
             step = self.best["step"]
-        return Outcome(self.average.model.eval(), step, self.history)
+        return Outcome(self.average.model.eval(), step, self.history, self.stopwatch.seconds)
 
-    def _update(self) -> None:
+    def _update(self, feed: Feed) -> None:
         if not self.model.training:
             self.model.train()
-        parts = microbatches(self.job.train, self.settings, self.job.seed, self.step, self.device)
-        self.unlogged.append(self.gradients.compute(parts))
-        self.optimizers.step(learning_rate_at(self.step, self.total_steps, self.settings))
-        self.average.update(self.step)
+        with self.stopwatch.timing("passes"):
+            self.unlogged.append(self.gradients.compute(self._load(feed)))
+        with self.stopwatch.timing("optimizer"):
+            self.optimizers.step(learning_rate_at(self.step, self.total_steps, self.settings))
+            self.average.update(self.step)
+
+    def _load(self, feed: Feed) -> Iterator[Part]:
+        parts = feed.microbatches(self.step)
+        while True:
+            with self.stopwatch.timing("loading"):
+                part = next(parts, None)
+            if part is None:
+                return
+            yield part
 
     def _stop(self, signal: int) -> None:
         self._save()
@@ -124,16 +148,19 @@ class _Loop:
         return self.step % interval == 0 or self.step == self.total_steps
 
     def _after_update(self) -> None:
+        timing = self.stopwatch.timing
         if self._due(self.settings.log_every_steps):
-            self._log()
+            with timing("logging"):
+                self._log()
         if self.average.model.training:
             self.average.model.eval()
-        with torch.no_grad():
+        with torch.no_grad(), timing("validation"):  # with the observer's previews
             if self._due(self.settings.validate_every_steps) and len(self.job.valid):
                 self._validate()
             self.observer.stepped(self.step, self.average.model)
         if self._due(self.settings.checkpoint_every_steps):
-            self._save()
+            with timing("checkpoints"):
+                self._save()
 
     def _record(self, metrics: Mapping[str, float], **timings: float) -> None:
         if not self.history or self.history[-1]["step"] != self.step:
@@ -166,7 +193,8 @@ class _Loop:
             raise self._diverged("validation loss", self.step)
         if all(scores["loss"] < row.get("valid_loss", math.inf) for row in self.history):
             best: dict[str, Any] = {"step": self.step, "average": self.average.model.state_dict()}
-            self.checkpoints.save_best(best)
+            with self.stopwatch.timing("checkpoints"):
+                self.checkpoints.save_best(best)
             if self.settings.final_weights == "best" and processes.is_leader():
                 weights = self.average.model.state_dict().items()
                 self.best = best | {"average": {n: w.to("cpu", copy=True) for n, w in weights}}

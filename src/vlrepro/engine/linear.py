@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 # Below this many multiplications, oneDNN's set-up costs more than its kernel saves.
-_SMALLEST_PRODUCT = 2**21
+_SMALLEST_PRODUCT = 2**23
 _AVAILABLE = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -31,6 +31,8 @@ def _suits_onednn(left: Tensor, right: Tensor) -> bool:
         and left.device.type == "cpu"
         and left.dtype == right.dtype == torch.float32
         and left.numel() * len(right) >= _SMALLEST_PRODUCT
+        and not torch.is_autocast_enabled("cpu")
+        and not torch.compiler.is_compiling()
     )
 
 
@@ -45,8 +47,8 @@ class _Product(torch.autograd.Function):
         rows, weight = ctx.saved_tensors
         grad = grads[0].contiguous()
         for_rows, _, for_bias = ctx.needs_input_grad
-        # The left factor gets copied when it is transposed, so the narrower one goes there.
-        if grad.shape[1] <= rows.shape[1]:
+        # A transposed left factor gets copied, and so does a transposed result.
+        if grad.numel() <= rows.numel() + weight.numel():
             weight_grad = product(grad.T, rows.T)
         else:
             weight_grad = product(rows.T, grad.T).T
@@ -65,3 +67,7 @@ class Linear(nn.Linear):
             return super().forward(input)
         rows = input.reshape(-1, self.in_features)
         return _Product.apply(rows, self.weight, self.bias).view(*input.shape[:-1], -1)
+
+
+class WideLinear(Linear):
+    """Many weights for few rows. Muon would cost more than its passes, so AdamW trains it."""

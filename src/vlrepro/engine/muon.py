@@ -1,32 +1,63 @@
 """Muon (Jordan et al. 2024): momentum, orthogonalised, for weight matrices.
 
-`torch.optim.Muon` refuses convolution kernels and iterates in bfloat16, which many CPUs emulate.
+`torch.optim.Muon` refuses convolution kernels, iterates in bfloat16, which many CPUs emulate, and
+takes one matrix at a time.
 """
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from einops import rearrange
 from torch import Tensor
 
 from vlrepro.engine.linear import product
 
 _MOMENTUM = 0.9
+# Each ax + bx³ + cx⁵ is the nearest to 1 over what the one before leaves (Amsel et al. 2025), with
+# a margin for rounding. Together they take all of [0.02, 1] to within 0.11 of 1.
+_POLYNOMIALS = ((7.5738, -20.8914, 14.7576), (3.2065, -2.3608, 0.4805), (2.223, -1.5776, 0.3975))
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Five Newton–Schulz steps, which bring the singular values near 1."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    wide = matrix.T if tall else matrix
-    wide = (wide / (wide.norm() + 1e-7)).contiguous()
-    for _ in range(5):
-        gram = product(wide, wide)
-        polynomial = torch.add(-4.775 * gram, product(gram, gram), alpha=2.0315)
-        polynomial.diagonal().add_(3.4445)
-        wide = product(polynomial, wide.T)
-    return wide.T if tall else wide
+def _whitening(grams: Tensor) -> Tensor:
+    """About the inverse square roots of (N, R, R)."""
+    # Twice, so that the square neither overflows nor vanishes. The second norm bounds the largest
+    # singular value closely, and the closer the bound, the fewer steps it takes.
+    scale = grams.norm(dim=(1, 2), keepdim=True).clamp(min=1e-18)
+    grams = grams / scale
+    squares = grams @ grams
+    bound = squares.norm(dim=(1, 2), keepdim=True).clamp(min=1e-3)
+    grams, squares = grams.div_(bound.sqrt()), squares.div_(bound)
+    factors: list[Tensor] = []
+    for a, b, c in _POLYNOMIALS:
+        if factors:
+            grams = factors[-1] @ grams @ factors[-1]
+            squares = grams @ grams
+        factor = squares.mul_(c).add_(grams, alpha=b)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        factors.append(factor)
+    return (factors[2] @ factors[1] @ factors[0]).mul_((scale * bound.sqrt()).rsqrt())
+
+
+def orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Brings singular values near 1 by Newton–Schulz steps. The shorter sides must be equal.
+
+    The steps run on the Gram matrices, which are the smaller and all of one shape.
+    """
+    wide = [matrix if len(matrix) <= matrix.shape[1] else matrix.T for matrix in matrices]
+    whitenings = _whitening(torch.stack([product(matrix, matrix) for matrix in wide]))
+    return [
+        product(whitening, matrix.T)
+        if len(matrix) <= matrix.shape[1]
+        else product(matrix, whitening)
+        for matrix, whitening in zip(matrices, whitenings, strict=True)
+    ]
+
+
+def _as_matrix(weight: Tensor) -> Tensor:
+    """Channels last, as kernels lie in memory, so that flattening copies nothing."""
+    return weight.movedim(1, -1).flatten(1)
 
 
 class Muon(torch.optim.Optimizer):
@@ -36,18 +67,25 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            alike = defaultdict(list)
             for weight in group["params"]:
                 if weight.grad is not None:
-                    self._update(weight, weight.grad, group["lr"], group["weight_decay"])
+                    alike[min(len(weight), weight.numel() // len(weight))].append(weight)
+            for weights in alike.values():
+                self._update(weights, group["lr"], group["weight_decay"])
 
-    def _update(self, weight: Tensor, gradient: Tensor, rate: float, decay: float) -> None:
-        state = self.state[weight]
-        if not state:
-            state["momentum"] = torch.zeros_like(weight)
-        momentum = state["momentum"].lerp_(gradient, 1 - _MOMENTUM)
-        # Channels last, as kernels lie in memory, so that flattening copies nothing.
-        direction = rearrange(gradient.lerp(momentum, _MOMENTUM), "o i ... -> o ... i")
-        matrix = direction.reshape(len(weight), -1)
-        update = rearrange(orthogonalise(matrix).reshape(direction.shape), "o ... i -> o i ...")
-        # This scale gives updates the size of AdamW's, so one learning rate serves both.
-        weight.mul_(1 - rate * decay).add_(update, alpha=-rate * 0.2 * math.sqrt(max(matrix.shape)))
+    def _update(self, weights: list[Any], rate: float, decay: float) -> None:
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        gradients = [weight.grad for weight in weights]
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        directions = torch._foreach_lerp(gradients, momenta, _MOMENTUM)
+        if decay:
+            torch._foreach_mul_(weights, 1 - rate * decay)
+        updates = orthogonalise([_as_matrix(direction) for direction in directions])
+        for weight, update in zip(weights, updates, strict=True):
+            moved = weight.movedim(1, -1)
+            # This scale gives updates the size of AdamW's, so one learning rate serves both.
+            moved.add_(update.view(moved.shape), alpha=-rate * 0.2 * math.sqrt(max(update.shape)))

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from vlrepro.engine.linear import WideLinear
 from vlrepro.engine.muon import Muon
 from vlrepro.engine.settings import TrainSettings
 
@@ -33,11 +34,13 @@ class Optimizers:
         matrices = _matrices(model)
         taken = set(matrices)
         rest = [w for w in model.parameters() if w.requires_grad and w not in taken]
-        groups: list[dict[str, Any]] = [{"params": rest, "weight_decay": 0.0}]
         self._parts: list[torch.optim.Optimizer] = []
         if settings.optimizer == "muon":
-            self._parts.append(Muon(matrices, rate, decay))
-        else:
+            wide = {layer.weight for layer in model.modules() if isinstance(layer, WideLinear)}
+            self._parts.append(Muon([w for w in matrices if w not in wide], rate, decay))
+            matrices = [weight for weight in matrices if weight in wide]
+        groups: list[dict[str, Any]] = [{"params": rest, "weight_decay": 0.0}]
+        if matrices:
             groups.append({"params": matrices, "weight_decay": decay})
         self._parts.append(
             # Its default scales steps by the size of the weights, and some layers start at zero.

@@ -32,6 +32,7 @@ class TrainSettings(Settings):
     log_checkpoints: bool
     final_weights: Literal["last", "best"]
     init_from: Name | None
+    compile: bool = False
 
     def __post_init__(self) -> None:
         require(

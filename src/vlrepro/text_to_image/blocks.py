@@ -1,6 +1,7 @@
 """The U-Net's building blocks. Feature maps are (B, H, W, C), so linear layers need no copies."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -18,7 +19,7 @@ class Context(NamedTuple):
     """What every block is conditioned on."""
 
     summary: Tensor  # (B, D): noise levels and the pooled caption
-    tokens: Tensor  # (B, L, D): a learned null token, then the caption's
+    text_memories: Sequence[Tensor]  # (B, L, 2C): keys and values, for each block that reads text
     mask: Tensor  # (B, L)
 
 
@@ -85,6 +86,14 @@ class ResidualBlock(Recomputable):
         return features + self.second(F.silu(hidden))
 
 
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    if queries.device.type != "cpu":
+        return F.scaled_dot_product_attention(queries, keys, values, mask)
+    # On a CPU, the bfloat16 kernel is the slower one for sequences this short.
+    with torch.autocast("cpu", enabled=False):
+        return F.scaled_dot_product_attention(queries.float(), keys.float(), values.float(), mask)
+
+
 class AttentionBlock(Recomputable):
     """Attention to the image, the caption or both in one softmax, then a feed-forward layer."""
 
@@ -93,6 +102,7 @@ class AttentionBlock(Recomputable):
     ) -> None:
         super().__init__()
         self.heads = heads
+        self.slot = 0  # its place in `Context.text_memories`, which the U-Net assigns
         self.modulate = Modulation(width, context_width)
         self.project = Linear(width, 3 * width if to_image else width, bias=False)
         self.project_text = Linear(context_width, 2 * width, bias=False) if to_text else None
@@ -113,7 +123,7 @@ class AttentionBlock(Recomputable):
         queries, memory = projected.split([width, projected.shape[-1] - width], dim=-1)
         mask = None
         if self.project_text is not None:
-            text = self.project_text(context.tokens)
+            text = context.text_memories[self.slot]
             memory = torch.cat([memory, text], dim=1) if memory.shape[-1] else text
             mask = F.pad(context.mask, (memory.shape[1] - text.shape[1], 0), value=True)
             mask = mask[:, None, None]
@@ -121,5 +131,4 @@ class AttentionBlock(Recomputable):
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (queries, *memory.chunk(2, dim=-1))
         )
-        attended = F.scaled_dot_product_attention(queries, keys, values, attn_mask=mask)
-        return attended.transpose(1, 2).flatten(2)
+        return _attention(queries, keys, values, mask).transpose(1, 2).flatten(2)

@@ -1,10 +1,12 @@
 """Draws images with one U-Net."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vlrepro.engine.randomness import Randomness
 from vlrepro.text_to_image import samplers
@@ -22,7 +24,7 @@ class Request:
 
 @torch.no_grad()
 def draw(
-    unet: nn.Module,
+    unet: Any,
     design: Denoising,
     request: Request,
     sampling: SamplingSettings,
@@ -44,18 +46,20 @@ def draw(
         level = torch.full((len(text),), sampling.lowres_noise)
         lowres = lowres_condition(small.to(device), level, noise("lowres"))
     guidance = for_unet(sampling.guidance, index)
+    levels = sampling_levels(for_unet(sampling.steps, index), design.diffusion)
+    guided = levels[: math.ceil(sampling.guided_share * len(levels)) if guidance != 1 else 0]
+    caption = unet.read(text, mask)
+    no_caption = unet.read(text[:, :0], mask[:, :0]) if guided else None
 
     def denoise(noisy: Tensor, level: float) -> Tensor:
         log_snr = torch.full((len(noisy),), level, device=device)
-        output = unet(noisy, log_snr, text, mask, *lowres)
-        if guidance != 1:
+        output = unet.denoise(noisy, log_snr, caption, *lowres)
+        if level in guided:
             # Guiding any of ε, v and x is the same, since each is linear in the others.
-            uncaptioned = unet(noisy, log_snr, text[:, :0], mask[:, :0], *lowres)
-            output = torch.lerp(uncaptioned, output, guidance)
+            output = torch.lerp(unet.denoise(noisy, log_snr, no_caption, *lowres), output, guidance)
         estimate = estimate_images(output, noisy, log_snr, design.diffusion.prediction)
         return samplers.threshold(estimate, sampling.threshold_percentile)
 
-    levels = sampling_levels(for_unet(sampling.steps, index), design.diffusion)
     if sampling.sampler == "ancestral":
         return samplers.ancestral(denoise, noise("start"), levels, noise)
     solve = samplers.ddim if sampling.sampler == "ddim" else samplers.dpmpp

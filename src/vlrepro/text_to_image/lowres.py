@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from vlrepro.data.resize import resize
+from vlrepro.engine.device import send
 from vlrepro.text_to_image.diffusion import add_noise, log_snr_at
 
 
@@ -12,5 +13,5 @@ def lowres_condition(small: Tensor, level: Tensor, noise: Tensor) -> tuple[Tenso
     Returns the condition and its log signal-to-noise ratio. A level is a time on the cosine
     schedule whichever schedule the U-Net uses, so that 0.2 is σ = 0.32 for every model.
     """
-    log_snr = log_snr_at(level, "cosine").to(noise.device)
+    log_snr = send(log_snr_at(level, "cosine"), noise.device)
     return add_noise(resize(small, noise.shape[-1]), noise, log_snr), log_snr

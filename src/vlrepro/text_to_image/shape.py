@@ -19,6 +19,7 @@ class UNetShape(Settings):
     heads: Count
     context_width: Annotated[int, Limits(ge=2)]
     positions: bool
+    sketch_width: Annotated[int, Limits(ge=0)] = 0
 
     def __post_init__(self) -> None:
         levels = len(self.widths)

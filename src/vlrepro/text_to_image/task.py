@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vlrepro.data.resize import resize, to_unit
+from vlrepro.engine.device import send
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss
 from vlrepro.text_to_image import diffusion
@@ -36,7 +37,7 @@ class DenoisingTask:
 
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
         kept = rng.uniform("drop") >= self.design.diffusion.caption_drop
-        mask = batch["mask"] & kept[:, None].to(batch["mask"].device)
+        mask = batch["mask"] & send(kept[:, None], batch["mask"].device)
         return Loss(self._losses(model, {**batch, "mask": mask}, rng).sum(), count=len(mask))
 
     def assess(self, model: nn.Module, batch: Batch, rng: Randomness) -> Tensor:
@@ -57,7 +58,7 @@ class DenoisingTask:
                 images = _crop(images, lowres.crop_size, rng)
                 condition = _crop(enlarged, lowres.crop_size, rng), enlarged_log_snr
         time = rng.uniform("time")
-        log_snr = diffusion.log_snr_at(time, settings.schedule, settings.shift).to(images.device)
+        log_snr = send(diffusion.log_snr_at(time, settings.schedule, settings.shift), images.device)
         noise = rng.normal("noise", images.shape[1:], images.device)
         noisy = diffusion.add_noise(images, noise, log_snr)
         output = model(noisy, log_snr, batch["text"], batch["mask"], *condition)

@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from vlrepro.engine.linear import Linear
 from vlrepro.text_to_image.blocks import (
@@ -15,42 +14,11 @@ from vlrepro.text_to_image.blocks import (
     ResidualBlock,
     fold,
     normalise,
-    sinusoids,
     unfold,
     zeroed,
 )
+from vlrepro.text_to_image.conditioning import Caption, Conditioner, Sketch
 from vlrepro.text_to_image.shape import UNetShape
-
-_LEVEL_FEATURES = 32
-
-
-class Conditioner(nn.Module):
-    """Turns a caption and noise levels into the `Context` that the blocks read."""
-
-    text_mean: Tensor
-    text_deviation: Tensor
-
-    def __init__(self, text_width: int, width: int, level_count: int) -> None:
-        super().__init__()
-        # T5's features differ widely in scale. These are set from the training captions.
-        self.register_buffer("text_mean", torch.zeros(text_width))
-        self.register_buffer("text_deviation", torch.ones(text_width))
-        self.project = Linear(text_width, width)
-        self.null_token = nn.Parameter(torch.zeros(width))
-        self.pool = nn.Sequential(Linear(width, width), nn.SiLU(), Linear(width, width))
-        self.levels = nn.Sequential(
-            Linear(level_count * _LEVEL_FEATURES, width), nn.SiLU(), Linear(width, width)
-        )
-
-    def forward(self, text: Tensor, mask: Tensor, log_snrs: list[Tensor]) -> Context:
-        text = (text.float() - self.text_mean) / self.text_deviation
-        # The null token is always present, so a dropped caption is one whose mask is all false.
-        null = self.null_token.expand(len(text), 1, -1)
-        tokens = torch.cat([null, normalise(self.project(text))], dim=1)
-        mask = F.pad(mask, (1, 0), value=True)
-        pooled = (tokens * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-        levels = torch.cat([sinusoids(log_snr, _LEVEL_FEATURES) for log_snr in log_snrs], dim=1)
-        return Context(F.silu(self.pool(pooled) + self.levels(levels)), tokens, mask)
 
 
 def _blocks(shape: UNetShape, level: int) -> nn.ModuleList:
@@ -90,7 +58,7 @@ class Level(nn.Module):
 
     def forward(self, features: Tensor, context: Context) -> Tensor:
         if self.positions is not None:
-            features = features + self.positions
+            features = features + self.positions.to(features.dtype)
         for block in self.before:
             features = block(features, context)
         if self.lower is not None:
@@ -142,24 +110,51 @@ class UNet(nn.Module):
         )
         self.modulate = Modulation(width, shape.context_width)
         self.head = zeroed(Conv(width, patch_width))
+        self.sketch: Sketch | None = None
+        if shape.sketch_width:
+            self.sketch = Sketch(text_width, shape.sketch_width, side, width)
+            # A way out from the first step on: behind a zero head, the sketch has no gradient.
+            nn.init.eye_(self.head.weight.data[:, :, 1, 1]).mul_(0.3)
+        # A plain list, because the blocks own these layers.
+        self._text_projections: list[nn.Module] = []
+        for block in self.body.modules():
+            if isinstance(block, AttentionBlock) and block.project_text is not None:
+                block.slot = len(self._text_projections)
+                self._text_projections.append(block.project_text)
         self.to(memory_format=torch.channels_last)
 
-    def forward(
+    def read(self, text: Tensor, mask: Tensor) -> Caption:
+        """`text` is (B, L, D) and `mask` is (B, L)."""
+        tokens, mask, mean = self.condition.read(text, mask)
+        return Caption(
+            self.condition.summarise_text(tokens, mask),
+            [project(tokens) for project in self._text_projections],
+            mask,
+            self.sketch(mean) if self.sketch else None,
+        )
+
+    def denoise(
         self,
         noisy: Tensor,
         log_snr: Tensor,
-        text: Tensor,
-        mask: Tensor,
+        caption: Caption,
         lowres: Tensor | None = None,
         lowres_log_snr: Tensor | None = None,
     ) -> Tensor:
-        """`noisy` and `lowres` are (B, 3, H, W), `text` is (B, L, D) and `mask` is (B, L)."""
+        """`noisy` and `lowres` are (B, 3, H, W)."""
         log_snrs = [log_snr]
         if lowres is not None and lowres_log_snr is not None:
             noisy = torch.cat([noisy, lowres], dim=1)
             log_snrs.append(lowres_log_snr)
-        context = self.condition(text, mask, log_snrs)
+        summary = self.condition.summarise(caption, log_snrs)
         features = self.stem(fold(noisy.permute(0, 2, 3, 1), self.patch_size))
-        features = self.body(features, context)
-        features = self.modulate(features + self.refine(normalise(features)), context.summary)
+        if caption.sketch is not None:
+            features = features + caption.sketch
+        features = self.body(features, Context(summary, caption.text_memories, caption.mask))
+        features = self.modulate(features + self.refine(normalise(features)), summary)
         return unfold(self.head(features), self.patch_size).permute(0, 3, 1, 2)
+
+    def forward(
+        self, noisy: Tensor, log_snr: Tensor, text: Tensor, mask: Tensor, *lowres: Tensor
+    ) -> Tensor:
+        return self.denoise(noisy, log_snr, self.read(text, mask), *lowres)

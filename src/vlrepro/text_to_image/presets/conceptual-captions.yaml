@@ -21,6 +21,7 @@ unets:
       attention: [both, both, both]
       heads: 8
       context_width: 512
+      sketch_width: 0
     diffusion: {prediction: v, schedule: cosine, shift: 0.0, loss: l2, weighting: none}
     train: &train
       steps: 300000

@@ -12,6 +12,7 @@ unets:
       attention: [both, both, both, both]
       heads: 8
       context_width: 2048
+      sketch_width: 0
     diffusion: &diffusion {prediction: epsilon, schedule: cosine, shift: 0.0, loss: l2, weighting: none}
     train: &train
       steps: 2500000

@@ -3,7 +3,7 @@ data: {limit: 320, image_size: 16}
 unets:
   base:
     image_size: 8
-    network: {patch_size: 2, widths: [16, 32], attention_blocks: [0, 1], heads: 2, context_width: 32}
+    network: {patch_size: 2, widths: [16, 32], heads: 2, context_width: 32, sketch_width: 32}
     train: &train
       steps: 120
       batch_size: 16

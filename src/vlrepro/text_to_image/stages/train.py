@@ -1,5 +1,6 @@
 """Trains one U-Net of the cascade, named on the command line."""
 
+import math
 import sys
 from dataclasses import asdict, fields
 from functools import partial
@@ -15,7 +16,7 @@ from vlrepro.data.resize import to_pixels
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job
 from vlrepro.engine.launch import in_each_process
-from vlrepro.engine.randomness import derive_seed
+from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.errors import UserError
 from vlrepro.figures import Card, contact_sheet
 from vlrepro.files import hash_file
@@ -33,6 +34,8 @@ from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED, REPORTS, TEX
 from vlrepro.text_to_image.task import DenoisingTask, real_images
 from vlrepro.text_to_image.unet import UNet
 from vlrepro.training import Preview, TrainingStage, train
+
+_CAPTIONS_TO_CALIBRATE = 8192
 
 
 def _preview(unet: UNetSettings, pairs: Pairs, model: nn.Module) -> Image.Image:
@@ -59,23 +62,34 @@ def _preview(unet: UNetSettings, pairs: Pairs, model: nn.Module) -> Image.Image:
     return contact_sheet(cards, f"Averaged weights, {preview.steps} steps.")
 
 
+@torch.no_grad()
+def new_unet(design: Denoising, encodings: Encodings, training: Pairs, seed: int) -> UNet:
+    """Random weights, and the statistics of the training captions."""
+    torch.manual_seed(derive_seed("weights", seed))
+    model = UNet(design.network, design.image_size, len(encodings.mean), bool(design.lowres))
+    model.condition.text_mean.copy_(encodings.mean)
+    model.condition.text_deviation.copy_(encodings.deviation)
+    if model.sketch:
+        captions = permutation(training.prepared.caption_total, "sketch")[:_CAPTIONS_TO_CALIBRATE]
+        parts = np.array_split(captions, math.ceil(len(captions) / 128))
+        means = [model.condition.read(*training.encoded.take(part))[-1] for part in parts]
+        model.sketch.calibrate(torch.cat(means))
+    return model
+
+
 def main() -> None:
     params, arguments = read_params(Params), sys.argv[1:]
     if len(arguments) != 1 or (name := arguments[0]) not in params.unets:
         raise UserError(f"Name one U-Net of params.yaml to train: {', '.join(params.unets)}.")
-    in_each_process(partial(_train, params, name))
+    in_each_process(partial(train_unet, params, name))
 
 
-def _train(params: Params, name: str) -> None:
+def train_unet(params: Params, name: str) -> None:
     unet = params.unets[name]
-    device = claim_device(unet.train.deterministic)
+    device = claim_device(unet.train.deterministic, tf32=unet.train.mixed_precision)
     encodings = Encodings(ENCODED, TEXT_ENCODER, device)
     training, validation = (Pairs(PREPARED, encodings, split) for split in ("train", "valid"))
-    text_width = len(encodings.mean)
-    torch.manual_seed(derive_seed("weights", params.seed))
-    model = UNet(unet.network, unet.image_size, text_width, upscales=bool(unet.lowres))
-    model.condition.text_mean.copy_(encodings.mean)
-    model.condition.text_deviation.copy_(encodings.deviation)
+    model = new_unet(unet, encodings, training, params.seed)
     preview = None
     if unet.preview.every_steps:
         shown = validation if len(validation) else training
@@ -87,7 +101,7 @@ def _train(params: Params, name: str) -> None:
         params=params,
         section=f"unets.{name}",
         data={folder.name: hash_file(folder / "manifest.json") for folder in (PREPARED, ENCODED)},
-        config={"design": design, "text_width": text_width},
+        config={"design": design, "text_width": len(encodings.mean)},
         model_folder=MODELS / "unets" / name,
         curve_folder=REPORTS / "plots" / name,
         preview=preview,
