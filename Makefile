@@ -7,7 +7,7 @@ export DVC_NO_ANALYTICS := 1
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: repro docker-repro test test-quick lint install ui lock
+.PHONY: repro docker-repro test test-quick lint bench install ui lock
 
 repro: $(INSTALLED)
 	@$(BIN)/python -m vlrepro.check
@@ -32,6 +32,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# imagen-pytorch is installed apart, so that it cannot change the pinned environment.
+PEERS := work/bench/peers
+bench: $(INSTALLED)
+	test -d $(PEERS) || $(BIN)/python -m pip install --no-deps --target $(PEERS) \
+		--requirement benchmarks/speed/requirements.txt
+	@PYTHONPATH=$(PEERS) $(BIN)/python benchmarks/speed
 
 install: $(INSTALLED)
 

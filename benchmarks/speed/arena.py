@@ -1,0 +1,124 @@
+"""What all contenders share: the data, the encodings, the engine and the judge."""
+
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from peers import SIDE, Recipe, build
+from vlrepro.data.encoded import Encodings
+from vlrepro.data.pairs import Pairs
+from vlrepro.data.resize import resize, to_pixels, to_unit
+from vlrepro.engine.device import claim_device
+from vlrepro.engine.fit import Job
+from vlrepro.metrics.pixels import thumbnails
+from vlrepro.presets import changed_params
+from vlrepro.text_to_image.drawing import Request, draw
+from vlrepro.text_to_image.prompt_match import choose_prompts, matches, most_similar_captions
+from vlrepro.text_to_image.settings import (
+    FAMILY,
+    DiffusionSettings,
+    SamplingSettings,
+    UNetSettings,
+    for_unet,
+)
+from vlrepro.text_to_image.stages import ENCODED, PREPARED, TEXT_ENCODER
+from vlrepro.text_to_image.stages.train import new_unet
+from vlrepro.text_to_image.task import DenoisingTask
+
+_PEER_BATCH = 64
+_ENDLESS = 10**9
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    job: Job
+    design: UNetSettings
+    guidance: float
+
+    def solver(self, steps: int) -> SamplingSettings:
+        return SamplingSettings("dpmpp", steps, self.guidance, None, 0)
+
+
+@dataclass(frozen=True)
+class Score:
+    prompt_match: float
+    pixel_error: float  # mean absolute, on a scale of 0 to 1
+
+
+def _prepare(project: Path) -> None:
+    if not (project / "dvc.yaml").exists():
+        subprocess.run([sys.executable, "-m", "vlrepro", "init", project], check=True)
+    if not (project / ENCODED / "manifest.json").exists():
+        subprocess.run([sys.executable, "-m", "dvc", "repro", "encode"], cwd=project, check=True)
+
+
+class Arena:
+    """The default preset on OpenMoji. `split` gives the prompts that contenders are scored on."""
+
+    def __init__(self, project: Path, split: str) -> None:
+        _prepare(project)
+        self.project, self.device = project, claim_device()
+        self.params = changed_params(FAMILY, None, [])
+        self.encodings = Encodings(project / ENCODED, project / TEXT_ENCODER, self.device)
+        self.train, self.valid, held_out = (
+            Pairs(project / PREPARED, self.encodings, name) for name in ("train", "valid", split)
+        )
+        captions, known = held_out.prepared.captions(), self.train.prepared.captions()
+        prompts = np.array(choose_prompts(captions, known, 200))
+        self.request = Request(*held_out.encoded.take(prompts), prompts.tolist())
+        self._pictures = held_out.prepared.image_of_caption()[prompts]
+        self._real = resize(to_unit(held_out.pixels(self._pictures)), SIDE)
+        similar = most_similar_captions([captions[number] for number in prompts], known)
+        copies = self.train.pixels(self.train.prepared.image_of_caption()[similar])
+        self.copy_baseline = self.score(resize(to_unit(copies), SIDE)).prompt_match
+
+    def ours(self, name: str = "base", seed: int = 0) -> Contender:
+        """As `dvc repro` trains it, but in float32 on every processor, like the peers."""
+        design = self.params.unets[name]
+        design = replace(design, train=replace(design.train, mixed_precision=False))
+        model = new_unet(design, self.encodings, self.train, seed)
+        guidance = for_unet(self.params.sampling.guidance, 0)
+        return Contender("vlrepro", self._job(model, design, seed), design, guidance)
+
+    def peer(self, recipe: Recipe) -> Contender:
+        """With averaging and a tuned loss and noise, and without validation or checkpoints."""
+        base = self.params.unets["base"]
+        settings = replace(
+            base.train,
+            steps=_ENDLESS,
+            batch_size=_PEER_BATCH,
+            optimizer=recipe.optimizer,
+            learning_rate=recipe.learning_rate,
+            warmup_steps=30,
+            mixed_precision=False,
+            validate_every_steps=_ENDLESS,
+            checkpoint_every_steps=_ENDLESS,
+        )
+        diffusion = DiffusionSettings(recipe.prediction, "normal", -2.0, "huber", "capped_v", 0.1)
+        design = replace(base, diffusion=diffusion, train=settings)
+        torch.manual_seed(0)
+        model = build(recipe, self.encodings.mean, self.encodings.deviation)
+        name = recipe.peer + (" with our Muon" if recipe.optimizer == "muon" else "")
+        return Contender(name, self._job(model, design, 0), design, recipe.guidance)
+
+    def _job(self, model: nn.Module, design: UNetSettings, seed: int) -> Job:
+        return Job(model, DenoisingTask(design), self.train, self.valid, design.train, seed)
+
+    def draw(self, model: nn.Module, design: UNetSettings, sampling: SamplingSettings) -> Tensor:
+        whole, size = self.request, self.params.evaluate.batch_size
+        parts = [slice(start, start + size) for start in range(0, len(whole.seeds), size)]
+        requests = [
+            Request(whole.text[part], whole.mask[part], whole.seeds[part]) for part in parts
+        ]
+        return torch.cat([draw(model, design, request, sampling) for request in requests]).cpu()
+
+    def score(self, images: Tensor) -> Score:
+        drawn, real = (thumbnails(to_pixels(batch)) for batch in (images, self._real))
+        matched = matches(drawn, real, self._pictures)
+        return Score(float(matched.mean()), (images - self._real).abs().mean().item() / 2)

@@ -1,0 +1,133 @@
+"""How well training uses the processor, and what it spends on anything else."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import chdir
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import nn
+
+from arena import Arena
+from arithmetic import Peak, count_flops
+from vlrepro import training
+from vlrepro.engine.device import has_bfloat16
+from vlrepro.engine.fit import Job, Observer, fit
+from vlrepro.engine.optimizers import Optimizers
+from vlrepro.engine.randomness import Randomness, permutation
+from vlrepro.text_to_image import task
+from vlrepro.text_to_image.stages import train as stage
+from vlrepro.tracking.courier import Courier
+
+_ROUNDS, _STEPS = 12, 6
+
+
+class _Alternator(Observer):
+    """Steps and bare products take turns, because a shared machine's speed drifts."""
+
+    def __init__(self, peak: Peak, threads: list[int]) -> None:
+        self.peak, self.threads = peak, threads
+        self.rounds: dict[int, list[tuple[float, float]]] = {count: [] for count in threads}
+
+    def stepped(self, step: int, model: nn.Module) -> None:
+        turn, within = divmod(step - 1, _STEPS + 1)
+        if within == 0:  # this step may have built kernels for a new number of threads
+            self.started_at = time.perf_counter()
+        elif within == _STEPS:
+            rate = _STEPS / (time.perf_counter() - self.started_at)
+            self.rounds[torch.get_num_threads()].append((rate, self.peak.flops_per_second()))
+            torch.set_num_threads(self.threads[(turn + 1) % len(self.threads)])
+
+
+def _rounds(
+    job: Job, device: torch.device, dtype: torch.dtype, threads: list[int]
+) -> dict[int, list[tuple[float, float]]]:
+    """By number of threads: steps a second, each with the FLOP/s of the products after them."""
+    steps = _ROUNDS * (_STEPS + 1) * len(threads)
+    settings = replace(job.settings, steps=steps, mixed_precision=dtype != torch.float32)
+    alternator = _Alternator(Peak(device, dtype), threads)
+    with tempfile.TemporaryDirectory() as folder:
+        fit(replace(job, settings=settings), Path(folder), device, alternator)
+    return alternator.rounds
+
+
+def _flops_of_a_step(job: Job) -> tuple[int, int]:
+    """The network's, forward and backward, and the optimiser's."""
+    rows = permutation(len(job.train), "flops")[: job.settings.batch_size]
+    rng = Randomness.of(np.arange(len(rows)))
+    batch = job.train.batch(rows, rng)
+    network = count_flops(lambda: job.task.loss(job.model, batch, rng).total.backward())
+    return network, count_flops(lambda: Optimizers(job.model, job.settings).step(0))
+
+
+def arithmetic(arena: Arena, name: str) -> dict[str, Any]:
+    """Whole steps of the U-Net `name`: loading, both passes, the optimiser and the average."""
+    network, optimizer = _flops_of_a_step(job := arena.ours(name).job)
+    most, batch_size = torch.get_num_threads(), job.settings.batch_size
+
+    def figures(rounds: list[tuple[float, float]]) -> dict[str, float]:
+        per_flop = median(rate / peak for rate, peak in rounds)
+        return {
+            "examples_per_second": batch_size * median(rate for rate, _ in rounds),
+            "peak_gflops": median(peak for _, peak in rounds) / 1e9,
+            "peak_share": network * per_flop,
+            "peak_share_with_optimizer": (network + optimizer) * per_flop,
+        }
+
+    rounds = _rounds(arena.ours(name).job, arena.device, torch.float32, sorted({most, 1})[::-1])
+    pairs = list(zip(rounds[most], rounds[1], strict=True))
+    result: dict[str, Any] = {
+        "mflop_per_example": network / batch_size / 1e6,
+        "float32": figures(rounds[most]),
+        "speedup_over_one_thread": median(many[0] / one[0] for many, one in pairs),
+        "peak_speedup_over_one_thread": median(many[1] / one[1] for many, one in pairs),
+    }
+    if has_bfloat16(arena.device):
+        rounds = _rounds(arena.ours(name).job, arena.device, torch.bfloat16, [most])
+        result["bfloat16"] = figures(rounds[most])
+    return result
+
+
+def phases(arena: Arena, name: str) -> dict[str, float]:
+    """Shares of time in the real stage, with MLflow, over one interval between checkpoints."""
+    seconds: Counter[str] = Counter()
+    unet = arena.params.unets[name]
+    settings = replace(unet.train, steps=unet.train.checkpoint_every_steps)
+    unets = {**arena.params.unets, name: replace(unet, train=settings)}
+
+    def timed(function: Callable[..., Any], phase: str, clock: Callable[[], float]) -> Any:
+        def call(*arguments: Any) -> Any:
+            started, result = clock(), function(*arguments)
+            seconds[phase] += clock() - started
+            return result
+
+        return call
+
+    def watched_fit(*arguments: Any) -> Any:
+        send = Courier.send
+        with (
+            # The engine books resizing as part of the passes, and does not see MLflow's thread.
+            mock.patch.object(task, "real_images", timed(task.real_images, "resizing", time.time)),
+            mock.patch.object(
+                Courier, "send", lambda c, job: send(c, timed(job, "mlflow", time.thread_time))
+            ),
+        ):
+            outcome = timed(fit, "all", time.time)(*arguments)
+        seconds.update(outcome.seconds)
+        return outcome
+
+    with chdir(arena.project), mock.patch.object(training, "fit", watched_fit):
+        stage.train_unet(replace(arena.params, unets=unets), name)
+    seconds["passes"] -= seconds["resizing"]
+    seconds["loading"] += seconds.pop("resizing")
+    seconds["logging"] += seconds.pop("mlflow", 0)
+    total = seconds.pop("all")
+    shares = {phase: spent / total for phase, spent in seconds.items()}
+    return shares | {"outside_passes_and_optimizer": 1 - shares["passes"] - shares["optimizer"]}

@@ -1,0 +1,80 @@
+"""The benchmarks' own arithmetic, and that they still run. No test here depends on a speed."""
+
+import importlib
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from support import ROOT, environment
+from vlrepro.engine.linear import Linear
+from vlrepro.params import parse_yaml, validate
+from vlrepro.presets import render_preset
+from vlrepro.text_to_image.settings import FAMILY, Params
+
+SPEED = ROOT / "benchmarks/speed"
+ONLY_TORCH_AND_EINOPS = """
+import runpy, sys
+absent = "numpy PIL diffusers transformers safetensors mlflow pydantic rich ruamel resize_right"
+sys.modules.update(dict.fromkeys(absent.split()))
+sys.path.insert(0, ".")
+runpy.run_path("throughput.py", run_name="__main__")
+"""
+
+
+@pytest.fixture
+def speed(monkeypatch):
+    monkeypatch.syspath_prepend(SPEED)
+    return importlib.import_module
+
+
+def test_flops_are_counted_whichever_library_multiplies(speed):
+    layer, rows = Linear(256, 300), torch.ones(200, 256, requires_grad=True)
+    flops = speed("arithmetic").count_flops(lambda: layer(rows).sum().backward())
+    assert flops == 3 * 2 * 200 * 256 * 300
+
+
+@pytest.mark.parametrize(
+    ("scores", "arrived", "seconds"),
+    [([0.2, 0.6, 0.8], True, 25), ([0.9], True, 10), ([0.1, 0.69], False, 20)],
+)
+def test_the_time_to_the_target_is_interpolated_or_a_lower_bound(speed, scores, arrived, seconds):
+    module = speed("race")
+    points = [module.Point(10 * place, 0, score, 0) for place, score in enumerate(scores, 1)]
+    race = module.Race("any", points)
+    assert (race.arrived, race.seconds) == (arrived, pytest.approx(seconds))
+
+
+def test_each_peers_recipe_is_its_best_trial(speed):
+    for entry in json.loads(speed("search").TRIALS.read_bytes()).values():
+        best = max(entry["trials"], key=lambda t: (t["prompt_match"], -t["pixel_error"]))
+        chosen, by_guidance = entry["chosen"], entry["by_guidance"]
+        assert by_guidance[str(chosen.pop("guidance"))] == max(by_guidance.values())
+        assert chosen.items() <= best.items()
+
+
+def test_the_throughput_cases_are_the_presets(speed):
+    module = speed("throughput")
+    for label, case in module.CASES.items():
+        preset, name = label.split()
+        params = validate(Params, parse_yaml(render_preset(FAMILY, preset), ""), "")
+        unet, width = params.unets[name], 768 if "t5-base" in params.text_encoder.model else 512
+        microbatch = unet.train.batch_size // unet.train.accumulation
+        facts = unet.image_size, bool(unet.lowres), width, microbatch, unet.train.optimizer
+        assert case == module.Case(*facts, unet.network)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("start", "libraries"),
+    [(["-c", ONLY_TORCH_AND_EINOPS], ["vlrepro"]), (["throughput.py"], ["vlrepro", "diffusers"])],
+    ids=["alone", "beside diffusers"],
+)
+def test_the_throughput_benchmark_runs(start, libraries):
+    command = [sys.executable, *start, "--only", "gpu base", "--batch", "1", "--seconds", "0"]
+    _, *lines = subprocess.check_output(command, cwd=SPEED, env=environment()).splitlines()
+    rows = [json.loads(line) for line in lines]
+    assert [row["library"] for row in rows] == libraries
+    assert all(row["images_per_second"] > 0 and row["gflop_per_image"] > 1 for row in rows)
