@@ -47,14 +47,15 @@ class _Alternator(Observer):
 
 
 def _rounds(
-    job: Job, device: torch.device, dtype: torch.dtype, threads: list[int]
+    job: Job, peak: Peak, dtype: torch.dtype, threads: list[int]
 ) -> dict[int, list[tuple[float, float]]]:
     """By number of threads: steps a second, each with the FLOP/s of the products after them."""
     steps = _ROUNDS * (_STEPS + 1) * len(threads)
     settings = replace(job.settings, steps=steps, mixed_precision=dtype != torch.float32)
-    alternator = _Alternator(Peak(device, dtype), threads)
+    alternator = _Alternator(peak, threads)
     with tempfile.TemporaryDirectory() as folder:
-        fit(replace(job, settings=settings), Path(folder), device, alternator)
+        fit(replace(job, settings=settings), Path(folder), peak.device, alternator)
+    torch.set_num_threads(threads[0])
     return alternator.rounds
 
 
@@ -72,26 +73,24 @@ def arithmetic(arena: Arena, name: str) -> dict[str, Any]:
     network, optimizer = _flops_of_a_step(job := arena.ours(name).job)
     most, batch_size = torch.get_num_threads(), job.settings.batch_size
 
-    def figures(rounds: list[tuple[float, float]]) -> dict[str, float]:
-        per_flop = median(rate / peak for rate, peak in rounds)
+    def figures(dtype: torch.dtype) -> dict[str, float]:
+        peak = Peak(arena.device, dtype)
+        rounds = _rounds(arena.ours(name).job, peak, dtype, sorted({most, 1}, reverse=True))
+        per_flop = median(rate / flops for rate, flops in rounds[most])
+        pairs = list(zip(rounds[most], rounds[1], strict=True))
         return {
-            "examples_per_second": batch_size * median(rate for rate, _ in rounds),
-            "peak_gflops": median(peak for _, peak in rounds) / 1e9,
+            "examples_per_second": batch_size * median(rate for rate, _ in rounds[most]),
+            "peak_gflops": median(flops for _, flops in rounds[most]) / 1e9,
             "peak_share": network * per_flop,
             "peak_share_with_optimizer": (network + optimizer) * per_flop,
+            "peak_share_of_torch_mm": peak.plain_share,
+            "speedup_over_one_thread": median(many[0] / one[0] for many, one in pairs),
+            "peak_speedup_over_one_thread": median(many[1] / one[1] for many, one in pairs),
         }
 
-    rounds = _rounds(arena.ours(name).job, arena.device, torch.float32, sorted({most, 1})[::-1])
-    pairs = list(zip(rounds[most], rounds[1], strict=True))
-    result: dict[str, Any] = {
-        "mflop_per_example": network / batch_size / 1e6,
-        "float32": figures(rounds[most]),
-        "speedup_over_one_thread": median(many[0] / one[0] for many, one in pairs),
-        "peak_speedup_over_one_thread": median(many[1] / one[1] for many, one in pairs),
-    }
+    result = {"mflop_per_example": network / batch_size / 1e6, "float32": figures(torch.float32)}
     if has_bfloat16(arena.device):
-        rounds = _rounds(arena.ours(name).job, arena.device, torch.bfloat16, [most])
-        result["bfloat16"] = figures(rounds[most])
+        result["bfloat16"] = figures(torch.bfloat16)
     return result
 
 

@@ -1,6 +1,5 @@
 """Draws images with one U-Net."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -47,14 +46,13 @@ def draw(
         lowres = lowres_condition(small.to(device), level, noise("lowres"))
     guidance = for_unet(sampling.guidance, index)
     levels = sampling_levels(for_unet(sampling.steps, index), design.diffusion)
-    guided = levels[: math.ceil(sampling.guided_share * len(levels)) if guidance != 1 else 0]
     caption = unet.read(text, mask)
-    no_caption = unet.read(text[:, :0], mask[:, :0]) if guided else None
+    no_caption = unet.read(text[:, :0], mask[:, :0]) if guidance != 1 else None
 
     def denoise(noisy: Tensor, level: float) -> Tensor:
         log_snr = torch.full((len(noisy),), level, device=device)
         output = unet.denoise(noisy, log_snr, caption, *lowres)
-        if level in guided:
+        if no_caption is not None:
             # Guiding any of ε, v and x is the same, since each is linear in the others.
             output = torch.lerp(unet.denoise(noisy, log_snr, no_caption, *lowres), output, guidance)
         estimate = estimate_images(output, noisy, log_snr, design.diffusion.prediction)

@@ -106,7 +106,6 @@ class SamplingSettings(Settings):
     guidance: float | tuple[float, ...]
     threshold_percentile: Annotated[float, Limits(gt=0, le=100)] | None
     lowres_noise: Share
-    guided_share: Share = 1.0
 
     def require_fit(self, unets: Mapping[str, Denoising], prefix: str = "") -> None:
         """`unets` are in the cascade's order."""
