@@ -65,7 +65,7 @@ unets:
       weighting: capped_v  # none, min_snr or capped_v
       caption_drop: 0.1  # share of examples trained without a caption, which guidance needs
     train:
-      steps: 4200  # optimiser updates
+      steps: 2400  # optimiser updates
       epochs: null  # if set, this decides the number of steps instead
       batch_size: 128  # examples in one update, over all processes
       accumulation: 1  # parts of each process's share; saves memory and changes only rounding
@@ -78,34 +78,34 @@ unets:
       clip_norm: 1.0  # of the gradient; null for no clipping
       averaging_power: 16  # higher forgets old weights sooner; null for no averaging
       mixed_precision: true  # bfloat16 and TF32, on processors that have them
-      compile: false  # with torch.compile, which needs a C++ compiler
+      compile: false  # torch.compile; it needs a C++ compiler, and may round differently on resuming
       deterministic: true  # on CUDA, false allows faster kernels whose results vary
       gradient_checkpointing: false  # true saves memory, and runs each block twice
       log_every_steps: 50  # each interval also fires at the last step
-      validate_every_steps: 500
+      validate_every_steps: 200
       validation_examples: null  # null for all
-      checkpoint_every_steps: 500
+      checkpoint_every_steps: 400
       keep_checkpoints: 2  # the newest; the best is kept as well
       log_checkpoints: true  # copy the kept ones to MLflow at the end
       final_weights: last  # last, or best by validation loss
       init_from: null  # a trained model folder to start from
     preview:
-      every_steps: 1000  # a sheet of validation samples in MLflow; null for none
+      every_steps: 600  # a sheet of validation samples in MLflow; null for none
       count: 12  # captions on it
-      steps: 10  # of DPM-Solver++
-      guidance: 1.5
+      steps: 8  # of DPM-Solver++
+      guidance: 1.0
   sr:
     image_size: 64  # the other keys are as for the first U-Net
     lowres:
       image_size: 32  # of the U-Net before it
-      max_noise: 0.25  # its input is noised to a level between 0 and this
+      max_noise: 0.6  # its input is noised to a level between 0 and this
       crop_size: null  # train on windows of this side
     network:
       patch_size: 2
       efficient: true
       widths: [64]
       residual_blocks: [3]
-      attention_blocks: [1]
+      attention_blocks: [0]
       attention: [cross]
       heads: 2
       context_width: 64
@@ -119,12 +119,12 @@ unets:
       weighting: capped_v
       caption_drop: 0.1
     train:
-      steps: 5000
+      steps: 12000
       epochs: null
       batch_size: 16
       accumulation: 1
       optimizer: muon
-      learning_rate: 0.004
+      learning_rate: 0.008
       weight_decay: 0.0
       warmup_steps: 30
       decay: linear
@@ -135,16 +135,16 @@ unets:
       compile: false
       deterministic: true
       gradient_checkpointing: false
-      log_every_steps: 50
-      validate_every_steps: 500
+      log_every_steps: 100
+      validate_every_steps: 1000
       validation_examples: null
-      checkpoint_every_steps: 500
+      checkpoint_every_steps: 1000
       keep_checkpoints: 2
       log_checkpoints: true
       final_weights: last
       init_from: null
     preview:
-      every_steps: 1000
+      every_steps: 3000
       count: 9
       steps: 6
       guidance: 1.0
@@ -152,10 +152,10 @@ unets:
 # Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
 sampling:
   sampler: ancestral  # ancestral, ddim or dpmpp (DPM-Solver++)
-  steps: [24, 10]  # one number, or one per U-Net
-  guidance: 1.5  # one number, or a list with one per U-Net; 1 is none
+  steps: [8, 10]  # one number, or one per U-Net
+  guidance: 1.0  # one number, or a list with one per U-Net; 1 is none
   threshold_percentile: null  # dynamic thresholding, such as 99.5; null clips instead
-  lowres_noise: 0.1  # the level to which each enlarging U-Net's input is noised
+  lowres_noise: 0.04  # the level to which each enlarging U-Net's input is noised
 
 evaluate:
   split: test  # valid while you choose settings, test to report

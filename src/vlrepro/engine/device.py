@@ -32,7 +32,7 @@ def choose_device() -> torch.device:
         ) from None
 
 
-def claim_device(deterministic: bool = True, tf32: bool = False) -> torch.device:
+def claim_device(deterministic: bool = True, tf32: bool | None = None) -> torch.device:
     """`choose_device`, plus settings for the whole process. For stages, never for library code."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     device = choose_device()
@@ -41,7 +41,8 @@ def claim_device(deterministic: bool = True, tf32: bool = False) -> torch.device
         torch.backends.cudnn.benchmark = not deterministic
         # By default it also fills every new tensor, which costs a pass over each.
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+        if tf32 is not None:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     keep_freed_memory()
     return device
 
@@ -66,7 +67,7 @@ def describe_hardware(device: torch.device) -> str:
     """What, beside code, params and data, decides how numbers are rounded."""
     if device.type == "cuda":
         return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
-    kind = torch.backends.cpu.get_cpu_capability()
+    kind = torch.backends.cpu.get_cpu_capability() + (", bfloat16" if has_bfloat16(device) else "")
     threads = f" ({kind}, threads: {torch.get_num_threads()})" if device.type == "cpu" else ""
     return f"{device.type}{threads}, torch {torch.__version__}"
 

@@ -56,6 +56,7 @@ class Denoising(Settings):
             self._require_whole_positions(key, crop)
             require(crop <= self.image_size, key, f"must not exceed image_size, {self.image_size}.")
             require(not self.network.positions, key, "needs network.positions to be false.")
+            require(not self.network.sketch_width, key, "needs network.sketch_width to be 0.")
 
     def _require_whole_positions(self, key: str, side: int) -> None:
         stride = self.network.stride

@@ -58,7 +58,7 @@ unets:
     diffusion: {<<: *diffusion, schedule: linear}
     train: *enlarging
     preview: *preview
-sampling: {steps: 256, guidance: [1.35, 8.0, 8.0], threshold_percentile: 99.5}
+sampling: {steps: 256, guidance: [1.35, 8.0, 8.0], threshold_percentile: 99.5, lowres_noise: 0.1}
 evaluate: {match_space: dinov2, prompt_subsets: [], batch_size: 4, dinov2_image_size: 224}
 generate:
   count: 1

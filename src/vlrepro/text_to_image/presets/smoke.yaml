@@ -16,9 +16,9 @@ unets:
   sr:
     image_size: 16
     lowres: {image_size: 8}
-    network: {widths: [32], residual_blocks: [1], context_width: 32}
+    network: {widths: [32], residual_blocks: [1], attention_blocks: [1], context_width: 32}
     train: *train
     preview: *preview
-sampling: {steps: 4}
+sampling: {steps: 4, guidance: 1.5}
 evaluate: {dinov2_image_size: 28}
 generate: {count: 1}
