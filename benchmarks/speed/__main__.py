@@ -27,17 +27,20 @@ def _report(title: str, figures: Any) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python benchmarks/speed", description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("work/bench"))
-    parser.add_argument("--cap", type=float, default=420, help="seconds of training for each peer")
+    parser.add_argument("--cap", type=float, default=360, help="seconds of training for each peer")
     arguments = parser.parse_args()
     out, cap = arguments.out.resolve(), arguments.cap
     os.environ["VLREPRO_DEVICE"] = "cpu"  # throughput.py is for GPUs
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     arena, valid = (Arena(out / "project", split) for split in ("test", "valid"))
-    hardware = f"{describe_hardware(arena.device)}, float32"
+    hardware = describe_hardware(arena.device)
     results: dict[str, Any] = {"hardware": hardware, "copy_baseline": arena.copy_baseline}
 
     recipes = chosen_recipes()
     peers = [arena.peer(recipe) for recipe in recipes]  # first, so that a missing one shows at once
+    # The search's trials are short, which favours small networks, so a larger one races too.
+    larger = arena.peer(replace(recipes[0], size="patch 4, 3 × 128"))
+    peers.append(replace(larger, name=f"{larger.name}, larger"))
     tries = [(c, *race(arena, c, 3, cap)) for c in (arena.ours(seed=n) for n in range(_SEEDS))]
     ours, our_race, our_model = sorted(tries, key=lambda entry: entry[1].seconds)[_SEEDS // 2]
     races, models = zip(*(race(arena, peer, 10, cap) for peer in peers), strict=True)
@@ -64,12 +67,15 @@ def main() -> None:
         results[name] = _report(f"Training {name}", figures)
 
     quickest = min(peer["ms_per_image"] for peer in drawing["peers"].values())
+    fewest, default, reference = drawing["ours"].values()
     headline = {
         "time_to_quality_ratio": (
             round(fastest.seconds / our_race.seconds, 2) if our_race.arrived else None
         ),
         "is_lower_bound": not fastest.arrived,
-        "sampling_ratio": round(quickest / drawing["ours"]["fewest_steps"]["ms_per_image"], 2),
+        "sampling_ratio": round(quickest / fewest["ms_per_image"], 2),
+        "sampling_match_holds": fewest["prompt_match"] >= reference["prompt_match"],
+        "default_sampling_ratio": round(quickest / default["ms_per_image"], 2),
         "matmul_peak_share": results["base"]["float32"]["peak_share"],
     }
     (out / "results.json").write_text(json.dumps(results | headline, indent=1) + "\n")

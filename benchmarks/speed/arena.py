@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class Contender:
     job: Job
     design: UNetSettings
     guidance: float
+    setup_seconds: float = 0  # spent on the data before the first step, which counts as training
 
     def solver(self, steps: int) -> SamplingSettings:
         return SamplingSettings("dpmpp", steps, self.guidance, None, 0)
@@ -82,9 +84,10 @@ class Arena:
         """As `dvc repro` trains it, but in float32 on every processor, like the peers."""
         design = self.params.unets[name]
         design = replace(design, train=replace(design.train, mixed_precision=False))
-        model = new_unet(design, self.encodings, self.train, seed)
+        started = time.perf_counter()
+        job = self._job(new_unet(design, self.encodings, self.train, seed), design, seed)
         guidance = for_unet(self.params.sampling.guidance, 0)
-        return Contender("vlrepro", self._job(model, design, seed), design, guidance)
+        return Contender("vlrepro", job, design, guidance, time.perf_counter() - started)
 
     def peer(self, recipe: Recipe) -> Contender:
         """With averaging and a tuned loss and noise, and without validation or checkpoints."""

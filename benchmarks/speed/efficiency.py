@@ -1,5 +1,6 @@
 """How well training uses the processor, and what it spends on anything else."""
 
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -83,7 +84,7 @@ def arithmetic(arena: Arena, name: str) -> dict[str, Any]:
             "peak_gflops": median(flops for _, flops in rounds[most]) / 1e9,
             "peak_share": network * per_flop,
             "peak_share_with_optimizer": (network + optimizer) * per_flop,
-            "peak_share_of_torch_mm": peak.plain_share,
+            "torch_mm_over_peak": peak.plain_share,
             "speedup_over_one_thread": median(many[0] / one[0] for many, one in pairs),
             "peak_speedup_over_one_thread": median(many[1] / one[1] for many, one in pairs),
         }
@@ -95,7 +96,7 @@ def arithmetic(arena: Arena, name: str) -> dict[str, Any]:
 
 
 def phases(arena: Arena, name: str) -> dict[str, float]:
-    """Shares of time in the real stage, with MLflow, over one interval between checkpoints."""
+    """Shares of time in the real stage, as the preset runs it, up to its first checkpoint."""
     seconds: Counter[str] = Counter()
     unet = arena.params.unets[name]
     settings = replace(unet.train, steps=unet.train.checkpoint_every_steps)
@@ -122,6 +123,8 @@ def phases(arena: Arena, name: str) -> dict[str, float]:
         seconds.update(outcome.seconds)
         return outcome
 
+    # An earlier measurement would be resumed.
+    shutil.rmtree(arena.project / "work" / f"train@{name}", ignore_errors=True)
     with chdir(arena.project), mock.patch.object(training, "fit", watched_fit):
         stage.train_unet(replace(arena.params, unets=unets), name)
     seconds["passes"] -= seconds["resizing"]
@@ -129,4 +132,8 @@ def phases(arena: Arena, name: str) -> dict[str, float]:
     seconds["logging"] += seconds.pop("mlflow", 0)
     total = seconds.pop("all")
     shares = {phase: spent / total for phase, spent in seconds.items()}
-    return shares | {"outside_passes_and_optimizer": 1 - shares["passes"] - shares["optimizer"]}
+    chores = shares["loading"] + shares["logging"] + shares["checkpoints"]
+    return shares | {
+        "loading_logging_and_checkpoints": chores,
+        "outside_passes_and_optimizer": 1 - shares["passes"] - shares["optimizer"],
+    }

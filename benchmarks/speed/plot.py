@@ -22,7 +22,7 @@ def draw_races(races: Sequence[Race], copy_baseline: float, hardware: str, path:
     axes.set(xscale="log", xlabel="seconds of training", ylim=(0, 0.8))
     axes.set_ylabel("prompt match at 32 px, OpenMoji test prompts")
     axes.xaxis.set_major_formatter(ScalarFormatter())
-    axes.set_title(hardware, loc="left", size=9)
+    axes.set_title(f"Trained in float32 on {hardware}", loc="left", size=9)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
     figure.savefig(path, dpi=130, metadata={"Software": None})

@@ -52,7 +52,7 @@ class _Timekeeper(Observer):
     def __init__(self, arena: Arena, contender: Contender, first: float, cap: float) -> None:
         self.arena, self.contender, self.due, self.cap = arena, contender, first, cap
         self.race = Race(contender.name)
-        self.zero = time.perf_counter()
+        self.zero = time.perf_counter() - contender.setup_seconds
 
     def stepped(self, step: int, model: nn.Module) -> None:
         seconds = time.perf_counter() - self.zero

@@ -1,7 +1,7 @@
 """Time to draw an image, in batches, with the weights that finished the race."""
 
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from statistics import median
 from typing import Any
 
@@ -25,34 +25,29 @@ def _measure(arena: Arena, trained: Trained, sampling: SamplingSettings) -> dict
         "steps": sampling.steps,
         "guidance": sampling.guidance,
         "ms_per_image": 1000 * median(times) / len(images),
-        "prompt_match": arena.score(images).prompt_match,
+        **asdict(arena.score(images)),
     }
 
 
-def _fewest_steps(arenas: list[Arena], ours: Trained) -> SamplingSettings:
-    """The cheapest setting that scores no lower than 20 steps do, in every arena."""
+def _fewest_steps(valid: Arena, ours: Trained) -> SamplingSettings:
+    """The cheapest setting that scores no lower than 20 steps do."""
     contender, model = ours
 
-    def match(arena: Arena, sampling: SamplingSettings) -> float:
-        return arena.score(arena.draw(model, contender.design, sampling)).prompt_match
+    def match(sampling: SamplingSettings) -> float:
+        return valid.score(valid.draw(model, contender.design, sampling)).prompt_match
 
     reference = contender.solver(REFERENCE_STEPS)
-    bars = [(arena, match(arena, reference)) for arena in arenas]
-    for steps in (2, 3, 4, 6, 8, 12):
-        for guidance in sorted({1.0, contender.guidance}):
-            sampling = replace(contender.solver(steps), guidance=guidance)
-            if all(match(arena, sampling) >= bar for arena, bar in bars):
-                return sampling
-    return reference
+    bar, cheaper = match(reference), map(contender.solver, (2, 3, 4, 6, 8, 12))
+    return next((sampling for sampling in cheaper if match(sampling) >= bar), reference)
 
 
 def compare(arena: Arena, valid: Arena, ours: Trained, peers: list[Trained]) -> dict[str, Any]:
-    """Validation prompts choose our steps. The test prompts can only ask for more."""
+    """`valid` chooses our steps, and `arena` gives the figures."""
     own = arena.params.sampling
     default = replace(own, steps=for_unet(own.steps, 0), guidance=for_unet(own.guidance, 0))
     return {
         "ours": {
-            "fewest_steps": _measure(arena, ours, _fewest_steps([valid, arena], ours)),
+            "fewest_steps": _measure(arena, ours, _fewest_steps(valid, ours)),
             "default": _measure(arena, ours, default),
             "reference": _measure(arena, ours, ours[0].solver(REFERENCE_STEPS)),
         },

@@ -4,6 +4,7 @@ From a checkout: PYTHONPATH=src python benchmarks/speed/throughput.py
 """
 
 import argparse
+import gc
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -92,6 +93,7 @@ def measure(
 ) -> dict[str, Any]:
     """Both passes, clipping, the optimiser and the average, on noise that is on the device."""
     device = peak.device
+    others = torch.cuda.memory_allocated(device) if device.type == "cuda" else 0
     count = options.batch or (case.microbatch if device.type == "cuda" else 2)
     images = torch.randn(count, 3, case.image_size, case.image_size, device=device)
     levels = torch.randn(count, device=device)
@@ -122,7 +124,7 @@ def measure(
         torch.cuda.reset_peak_memory_stats(device)
     rate = runs_per_second(step, device, options.seconds)
     if device.type == "cuda":
-        gigabytes = round(torch.cuda.max_memory_allocated(device) / 1e9, 2)
+        gigabytes = round((torch.cuda.max_memory_allocated(device) - others) / 1e9, 2)
     return {
         "million_weights": round(sum(weight.numel() for weight in model.parameters()) / 1e6, 1),
         "batch": count,
@@ -147,6 +149,7 @@ def main() -> None:
     print(f"{describe_hardware(device)}, {dtype}, peak {peak.flops_per_second() / 1e9:.0f} GFLOP/s")
     for name in options.only or CASES:
         for library, model, optimizer in _contenders(CASES[name], device):
+            gc.collect()  # the network before must not count towards this one's memory
             figures = measure(model, optimizer, CASES[name], peak, options)
             print(json.dumps({"unet": name, "library": library, **figures}), flush=True)
 

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from support import commit, run
@@ -12,3 +14,10 @@ def smoke(tmp_path_factory):
     run(folder, "dvc", "repro", MLFLOW_RUN_ID="0" * 32)
     commit(folder)
     return folder
+
+
+@pytest.fixture
+def copy(smoke, tmp_path):
+    return shutil.copytree(
+        smoke, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("mlruns")
+    )

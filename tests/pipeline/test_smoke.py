@@ -20,13 +20,6 @@ LINKS = ("images", "nothing", "source")
 OUTPUTS = ("data", "models", "reports")
 
 
-@pytest.fixture
-def copy(smoke, tmp_path):
-    return shutil.copytree(
-        smoke, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("mlruns")
-    )
-
-
 def metrics_of(folder):
     return json.loads((folder / "reports/metrics.json").read_text())
 

@@ -100,7 +100,13 @@ def test_no_step_reads_a_value_back(tmp_path, monkeypatch, unet, optimizer):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="compiling needs g++")
 def test_a_compiled_network_learns_the_same_and_keeps_its_names(tmp_path):
-    network = shape(widths=(8,), residual_blocks=(0,), attention_blocks=(0,), attention=("self",))
+    network = shape(
+        widths=(8,),
+        residual_blocks=(0,),
+        attention_blocks=(1,),
+        attention=("both",),
+        sketch_width=8,
+    )
     unet, settings = replace(design(), network=network), {"optimizer": "adamw", "steps": 3}
     graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     compiled = fit(job(unet, compile=True, **settings), tmp_path / "compiled", CPU)
