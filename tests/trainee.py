@@ -67,7 +67,7 @@ def arm(fault):
     rank, step, what = fault.split()
     update, save = fit._Loop._update, torch.save
 
-    def faulty_update(loop):
+    def faulty_update(loop, feed):
         if loop.step == int(step) and own_rank() == int(rank):
             if what == "wait":
                 Path("waiting").write_text(str(os.getpid()))
@@ -77,7 +77,7 @@ def arm(fault):
                 raise torch.OutOfMemoryError
             elif what != "write":
                 os.kill(os.getpid(), signal.Signals[what])
-        update(loop)
+        update(loop, feed)
 
     def cut_save(state, file):
         save(state, file)

@@ -83,7 +83,9 @@ def test_no_step_reads_a_value_back(tmp_path, monkeypatch, unet, optimizer):
 
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            seen.add(function.overloadpacket.__name__)
+            name = function.overloadpacket.__name__
+            if name != "index" or any(i is not None and i.dtype == torch.bool for i in args[1]):
+                seen.add(name)
             return function(*args, **kwargs or {})
 
     class Switch(Observer):

@@ -174,10 +174,10 @@ generate:
   count: 2  # seeds for each prompt
   prompts:
     - woman astronaut dark skin tone
-    - man farmer light skin tone
-    - woman singer medium skin tone
     - thumbs up medium-dark skin tone
     - person surfing medium-light skin tone
     - grinning cat
     - red heart
-    - Japan
+    - red apple
+    - camera
+    - palm tree
