@@ -47,6 +47,16 @@ def test_the_time_to_the_target_is_interpolated_or_a_lower_bound(speed, scores, 
     assert (race.arrived, race.seconds) == (arrived, pytest.approx(seconds))
 
 
+@pytest.mark.parametrize(
+    ("at_two", "at_four", "steps"),
+    [((0.7, 0.6), (0.7, 0.6), 2), ((0.8, 0.5), (0.7, 0.7), 4), ((0.6, 0.9), (0.6, 0.9), 20)],
+)
+def test_fewer_sampling_steps_count_only_if_no_match_is_lost(speed, at_two, at_four, steps):
+    matches = {2: at_two, 4: at_four, 20: (0.7, 0.6)}
+    rows = {n: {"valid_match": valid, "prompt_match": test} for n, (valid, test) in matches.items()}
+    assert speed("sampling").fewest_steps(rows) == steps
+
+
 def test_each_peers_recipe_is_its_best_trial(speed):
     for entry in json.loads(speed("search").TRIALS.read_bytes()).values():
         best = max(entry["trials"], key=lambda t: (t["prompt_match"], -t["pixel_error"]))
