@@ -70,6 +70,7 @@ def main(command: list[str]) -> int:
     project = Path.cwd()
     _become_owner(project)
     os.environ.setdefault("HF_HOME", str(project / "work" / "huggingface"))
+    os.environ.setdefault("XDG_CACHE_HOME", str(project / "work" / "cache"))
     try:
         if command[0] == "dvc" and (project / ".dvc").is_dir():
             return _run_dvc(command, project / ".dvc" / "tmp")

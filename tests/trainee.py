@@ -100,7 +100,8 @@ def work():
     model = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 1))
     model.unused = nn.Parameter(torch.ones(1))
     folders = Path("models/toy"), Path("reports/toy")
-    stage = TrainingStage("text-to-image", "train@toy", params, "train", {}, {}, *folders, None)
+    keys = ("train",), "train"
+    stage = TrainingStage("text-to-image", "train@toy", params, *keys, {}, {}, *folders, None)
     train(stage, Job(model, Regression(), Points(29), Points(13), params.train, 0), claim_device())
 
 

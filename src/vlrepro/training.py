@@ -5,6 +5,8 @@ import io
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.engine.device import describe_hardware
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.processes import announce, from_all, is_leader, process_count
-from vlrepro.engine.weights import WEIGHTS, load_weights, save_network
+from vlrepro.engine.weights import WEIGHTS, load_weights, read_config, save_network
 from vlrepro.engine.workspace import fingerprint, workspace
 from vlrepro.errors import UserError, say
 from vlrepro.files import hash_file, write_text
@@ -36,20 +38,19 @@ class TrainingStage:
     family: str
     name: str  # as DVC knows it
     params: Any
-    section: str  # the dotted key of this network's params
+    sections: tuple[str, ...]  # the dotted keys of this network's params
+    train_key: str  # that of its `TrainSettings`
     data: Mapping[str, str]  # hashes of what it trains on
     config: Mapping[str, Any]  # what it takes to rebuild the network
     model_folder: Path
     curve_folder: Path
     preview: Preview | None
+    must_match: tuple[str, ...] = ()  # the keys of `config` that `init_from` must share
 
 
 def train(stage: TrainingStage, job: Job, device: torch.device) -> None:
-    section = asdict(stage.params)
-    for key in stage.section.split("."):
-        section = section[key]
     inputs = {
-        stage.section: section,
+        **{key: reduce(getitem, key.split("."), asdict(stage.params)) for key in stage.sections},
         "seed": stage.params.seed,
         "data": {name: digest[:16] for name, digest in stage.data.items()},
         "code": imported_code(),
@@ -79,7 +80,7 @@ def _lead(
     with (
         workspace(parent, inputs) as work,
         track(
-            stage.family, stage.name, stage.params, "seed", stage.section, key=work.run_key
+            stage.family, stage.name, stage.params, "seed", *stage.sections, key=work.run_key
         ) as run,
     ):
         folder = work.folder
@@ -100,7 +101,7 @@ def _start_from_weights(stage: TrainingStage, job: Job) -> str | None:
     """Load `init_from`, if it is set, and return the hash of its weights."""
     if job.settings.init_from is None:
         return None
-    key, given = f"{stage.section}.train.init_from", Path(job.settings.init_from).expanduser()
+    key, given = f"{stage.train_key}.init_from", Path(job.settings.init_from).expanduser()
     in_whole_model = given / stage.model_folder.relative_to("models")
     folder = next((path for path in (given, in_whole_model) if (path / WEIGHTS).is_file()), None)
     if folder is None:
@@ -108,6 +109,12 @@ def _start_from_weights(stage: TrainingStage, job: Job) -> str | None:
             f"params.yaml: {key} is {given}, but neither it nor {in_whole_model} holds {WEIGHTS}. "
             "Name a copy of a trained models/ folder: DVC clears the project's own first."
         )
+    for name in stage.must_match:
+        if read_config(folder).get(name) != stage.config[name]:
+            raise UserError(
+                f"params.yaml: {key} is {given}, whose {name} is not this project's, so its "
+                f"weights would mean something else. Give both the same {name}, or write null."
+            )
     load_weights(job.model, folder, f"{key} needs a network of the same shape.")
     announce(f"Starting from the weights in {folder}.")
     return hash_file(folder / WEIGHTS)[:16]

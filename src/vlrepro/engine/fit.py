@@ -82,6 +82,10 @@ def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None 
         ) from None
 
 
+def _standing(row: Mapping[str, float]) -> tuple[float, float]:
+    return row.get("valid_error", math.inf), row.get("valid_loss", math.inf)
+
+
 class _Loop:
     def __init__(self, job: Job, folder: Path, device: torch.device, observer: Observer) -> None:
         self.job, self.settings, self.device, self.observer = job, job.settings, device, observer
@@ -94,6 +98,7 @@ class _Loop:
             self.model.compile()
         self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints)
         self.total_steps = self.settings.total_steps(len(job.train))
+        self.validation_interval = self.settings.validation_interval(len(job.train))
         self.stopwatch = Stopwatch()
         self.step = 0
         self.best: dict[str, Any] = {}  # in every checkpoint, if the outcome depends on it
@@ -155,7 +160,7 @@ class _Loop:
         if self.average.model.training:
             self.average.model.eval()
         with torch.no_grad(), timing("validation"):  # with the observer's previews
-            if self._due(self.settings.validate_every_steps) and len(self.job.valid):
+            if self._due(self.validation_interval) and len(self.job.valid):
                 self._validate()
             self.observer.stepped(self.step, self.average.model)
         if self._due(self.settings.checkpoint_every_steps):
@@ -191,14 +196,15 @@ class _Loop:
         scores = self.job.task.score(in_order)
         if not math.isfinite(scores["loss"]):
             raise self._diverged("validation loss", self.step)
-        if all(scores["loss"] < row.get("valid_loss", math.inf) for row in self.history):
+        metrics = {f"valid_{name}": score for name, score in scores.items()}
+        if all(_standing(metrics) < _standing(row) for row in self.history):
             best: dict[str, Any] = {"step": self.step, "average": self.average.model.state_dict()}
             with self.stopwatch.timing("checkpoints"):
                 self.checkpoints.save_best(best)
             if self.settings.final_weights == "best" and processes.is_leader():
                 weights = self.average.model.state_dict().items()
                 self.best = best | {"average": {n: w.to("cpu", copy=True) for n, w in weights}}
-        self._record({f"valid_{name}": score for name, score in scores.items()})
+        self._record(metrics)
 
     def _require_finite_steps(self) -> None:
         for step, row in enumerate(self.unlogged, start=self.step - len(self.unlogged) + 1):

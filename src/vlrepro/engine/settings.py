@@ -33,6 +33,7 @@ class TrainSettings(Settings):
     final_weights: Literal["last", "best"]
     init_from: Name | None
     compile: bool = False
+    validations_per_epoch: Positive | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -46,3 +47,8 @@ class TrainSettings(Settings):
         if self.epochs is None:
             return self.steps
         return math.ceil(self.epochs * examples / self.batch_size)
+
+    def validation_interval(self, examples: int) -> int:
+        if self.validations_per_epoch is None:
+            return self.validate_every_steps
+        return max(round(examples / self.batch_size / self.validations_per_epoch), 1)

@@ -37,4 +37,7 @@ class Task(Protocol):
         """What `score` needs of one validation batch, on the CPU: it goes to every process."""
 
     def score(self, assessments: Sequence[Any]) -> dict[str, float]:
-        """Over the whole validation pass, in order. The best checkpoint has the lowest `loss`."""
+        """Over the whole validation pass, in order.
+
+        The best checkpoint has the lowest `error`, if there is one, and then the lowest `loss`.
+        """

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import mlflow
 from mlflow.entities import LoggedModelOutput
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, DataType, Schema
+from mlflow.types.schema import Array
 
 from vlrepro.provenance import PACKAGE
 from vlrepro.schema import flatten
@@ -33,14 +34,14 @@ _NEEDED_TO_PREDICT = (
 )
 
 
+def _column(name: str, kind: str) -> ColSpec:
+    """A type that ends in "?" marks an optional column, and one in "[]" a column of lists."""
+    plain = DataType[kind.rstrip("[]?")]
+    return ColSpec(Array(plain) if "[]" in kind else plain, name, required=not kind.endswith("?"))
+
+
 def _schema(columns: Mapping[str, str]) -> Schema:
-    """A type that ends in "?" marks an optional column."""
-    return Schema(
-        [
-            ColSpec(kind.rstrip("?"), name, required=not kind.endswith("?"))
-            for name, kind in columns.items()
-        ]
-    )
+    return Schema([_column(*column) for column in columns.items()])
 
 
 @in_background
@@ -50,6 +51,7 @@ def log_model(
     inputs: Mapping[str, str],
     outputs: Mapping[str, str],
     settings: Mapping[str, Any],
+    packages: Sequence[str] = (),
 ) -> None:
     """The model is named after its family and carries the code that runs it."""
     os.environ.pop("MLFLOW_RUN_ID", None)
@@ -65,7 +67,8 @@ def log_model(
             signature=ModelSignature(_schema(inputs), _schema(outputs)),
             # Without a build's suffix such as "+cpu", which only its own index serves.
             pip_requirements=[
-                f"{name}=={version(name).partition('+')[0]}" for name in _NEEDED_TO_PREDICT
+                f"{name}=={version(name).partition('+')[0]}"
+                for name in (*_NEEDED_TO_PREDICT, *packages)
             ],
             params=flatten(settings),
         )

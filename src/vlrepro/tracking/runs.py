@@ -22,8 +22,8 @@ from vlrepro.tracking.store import open_store, probe_server, store_lock
 
 P = ParamSpec("P")
 _SECONDS_BETWEEN_FLUSHES = 5
-_STAGES = ("download", "preprocess", "encode", "train", "evaluate", "generate")
-_DATA_FOLDERS = ("raw", "prepared", "encoded")
+_STAGES = ("download", "benchmarks", "preprocess", "encode", "train", "evaluate", "generate")
+_DATA_FOLDERS = {"raw": "download", "prepared": "preprocess", "encoded": "encode"}
 
 
 def in_background(
@@ -156,7 +156,7 @@ class StageRun:
     @in_background
     def _end(self, status: str) -> None:
         # The folders of later stages may be left over from another run.
-        folders = _DATA_FOLDERS[: _rank(self.stage) + 1]
+        folders = [name for name, by in _DATA_FOLDERS.items() if _rank(by) <= _rank(self.stage)]
         manifests = {name: Path("data", name, "manifest.json") for name in folders}
         hashes = [
             RunTag(f"data.{name}.sha256", hash_file(manifest))
