@@ -83,6 +83,7 @@ unets:
       gradient_checkpointing: false  # true saves memory, and runs each block twice
       log_every_steps: 50  # each interval also fires at the last step
       validate_every_steps: 200
+      validations_per_epoch: null  # if set, this decides that interval instead
       validation_examples: null  # null for all
       checkpoint_every_steps: 400
       keep_checkpoints: 2  # the newest; the best is kept as well
@@ -137,6 +138,7 @@ unets:
       gradient_checkpointing: false
       log_every_steps: 100
       validate_every_steps: 1000
+      validations_per_epoch: null
       validation_examples: null
       checkpoint_every_steps: 1000
       keep_checkpoints: 2

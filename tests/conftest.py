@@ -1,4 +1,5 @@
 import os
+import shutil
 import string
 
 import pytest
@@ -20,7 +21,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "pipeline":
+        if item.path.parent.name == "pipeline" or "parser_folder" in item.fixturenames:
             item.add_marker("slow")
         # So that each costly fixture is made by one worker only.
         group = "smoke" if "smoke" in item.fixturenames else item.path.stem
@@ -61,7 +62,7 @@ def tiny_clip(tmp_path_factory, tiny_t5):
     size = {
         "hidden_size": 8,
         "intermediate_size": 8,
-        "num_hidden_layers": 1,
+        "num_hidden_layers": 2,
         "num_attention_heads": 1,
     }
     text = {**size, "vocab_size": 99, "eos_token_id": 1, "bos_token_id": 0}
@@ -70,3 +71,26 @@ def tiny_clip(tmp_path_factory, tiny_t5):
     CLIPModel(CLIPConfig(text_config=text, vision_config=vision)).save_pretrained(folder)
     AutoTokenizer.from_pretrained(tiny_t5).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    """A folder with a random classifier of three blocks, for 16 px images."""
+    import torch
+    from transformers import ViTConfig, ViTForImageClassification
+
+    folder = tmp_path_factory.mktemp("tiny-vit")
+    size = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    config = ViTConfig(**size, num_hidden_layers=3, image_size=16, patch_size=8)
+    ViTForImageClassification(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def parser_folder():
+    """The default parser, in the cache where the stages look for it."""
+    from vlrepro.captioner.parser_download import fetch
+
+    route = "conda-forge" if shutil.which("micromamba") else "spaCy's download"
+    return fetch("en_core_web_sm", "3.8.0", (route,))

@@ -11,6 +11,7 @@ from PIL import Image
 from support import flat, image_bytes
 from vlrepro.data.collection import collect
 from vlrepro.data.images import decode
+from vlrepro.data.sources.recognise import open_source
 from vlrepro.presets import changed_params
 
 _DEFAULT = changed_params("text-to-image", None, [])
@@ -44,7 +45,7 @@ class Collected:
         data = settings(**{"source": str(source), "max_rejected_share": 1, **changes})
         with tempfile.TemporaryDirectory() as scratch:
             raw = (folder or Path(scratch)) / "raw"
-            collect(data, download, raw, raw.parent / "work", len)
+            collect(open_source(data), data, download, raw, raw.parent / "work", len)
             self.manifest = json.loads((raw / "manifest.json").read_bytes())
             self.index = pq.read_table(raw / "index.parquet").to_pylist()
             files = pq.read_table(sorted(raw.glob("images-*")))["image"].to_pylist()

@@ -18,6 +18,7 @@ from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job
 from vlrepro.metrics.pixels import thumbnails
 from vlrepro.presets import changed_params
+from vlrepro.stages import ENCODED, PREPARED
 from vlrepro.text_to_image.drawing import Request, draw
 from vlrepro.text_to_image.prompt_match import choose_prompts, matches, most_similar_captions
 from vlrepro.text_to_image.settings import (
@@ -27,7 +28,7 @@ from vlrepro.text_to_image.settings import (
     UNetSettings,
     for_unet,
 )
-from vlrepro.text_to_image.stages import ENCODED, PREPARED, TEXT_ENCODER
+from vlrepro.text_to_image.stages import TEXT_ENCODER
 from vlrepro.text_to_image.stages.train import new_unet
 from vlrepro.text_to_image.task import DenoisingTask
 

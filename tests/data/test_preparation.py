@@ -22,6 +22,7 @@ from vlrepro.data.preparation import prepare
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.settings import SPLITS, TextEncoderSettings
 from vlrepro.data.sources.openmoji import read_openmoji
+from vlrepro.data.sources.recognise import open_source
 from vlrepro.data.splits import assign_split
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.randomness import Randomness
@@ -42,7 +43,8 @@ def add(path, grey, caption=None):
 def prepared(source, data=ALL_TRAIN):
     """Caption to (split, grey), after both stages."""
     out = source.with_name(source.name + "-data")
-    collect(replace(data, source=str(source)), DOWNLOAD, out / "raw", out / "work", len)
+    data = replace(data, source=str(source))
+    collect(open_source(data), data, DOWNLOAD, out / "raw", out / "work", len)
     prepare(out / "raw", out / "prepared", data)
     result = {}
     for name in SPLITS:

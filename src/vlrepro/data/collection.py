@@ -7,8 +7,8 @@ from typing import Any
 from vlrepro.data.catalogue import new_catalogue
 from vlrepro.data.intake import shortfall, summary, take_in
 from vlrepro.data.raw import require_own_files, write_raw
+from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings, DownloadSettings
-from vlrepro.data.sources.recognise import open_source
 from vlrepro.data.subset import wanted_rows
 from vlrepro.data.urls.downloader import open_downloader
 from vlrepro.errors import UserError, say
@@ -17,6 +17,7 @@ from vlrepro.locks import taking_turns
 
 
 def collect(
+    source: Source,
     data: DataSettings,
     download: DownloadSettings,
     raw: Path,
@@ -25,7 +26,6 @@ def collect(
 ) -> None:
     """`log` gets the counts, also if they fail the stage."""
     require_own_files(raw)
-    source = open_source(data)
     say("\n".join(source.reading))
     rows, total = wanted_rows(source, data.limit)
     with (

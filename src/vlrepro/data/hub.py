@@ -1,7 +1,7 @@
 """Finds a pretrained model: a local folder, or `name@revision` on the Hugging Face hub."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from huggingface_hub import HfApi, constants, errors, snapshot_download, try_to_
 from safetensors import SafetensorError
 
 from vlrepro.errors import UserError, first_line, say
+from vlrepro.files import read_manifest, write_manifest
 
 _SMALL_FILES = (".json", ".model", ".txt")
 
@@ -119,12 +120,40 @@ def loading(model: Pretrained, key: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_frozen(kind: Any, model: Pretrained, key: str) -> Any:
+def load_frozen(kind: Any, model: Pretrained, key: str, **options: Any) -> Any:
     """In float32 and evaluation mode. Missing weights are refused, not made up at random."""
     with loading(model, key):
         network, report = kind.from_pretrained(
-            model.folder, dtype=torch.float32, output_loading_info=True
+            model.folder, dtype=torch.float32, output_loading_info=True, **options
         )
         if missing := sorted(report["missing_keys"]):
             raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
     return network.eval().requires_grad_(False)
+
+
+def save_frozen(
+    parts: Iterable[Any],
+    source: Pretrained,
+    folder: Path,
+    copy_name: str,
+    copy_weights: bool,
+    config: Mapping[str, Any],
+) -> None:
+    """Puts an encoder in a model folder. A local one is always copied, as its path may not last."""
+    copied = copy_weights or source.pinned is None
+    if copied:
+        with loading(source, str(folder)):
+            for part in parts:
+                part.save_pretrained(folder / copy_name)
+        for file in (folder / copy_name).iterdir():
+            file.chmod(0o644)  # safetensors lets only the owner read
+    write_manifest(folder / "config.json", {"source": source.pinned, "copied": copied, **config})
+
+
+def stored_frozen(folder: Path, copy_name: str) -> tuple[Pretrained, dict[str, Any]]:
+    """What `save_frozen` left: where the weights are, and the config."""
+    path = folder / "config.json"
+    config = read_manifest(path, "Copy the model folder again, whole, or run `dvc repro`.")
+    if config["copied"]:
+        return Pretrained(folder / copy_name, config["source"]), config
+    return find_pretrained(config["source"], f"{path}: source"), config

@@ -7,11 +7,12 @@ import threading
 import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from vlrepro.data.rows import Rejected
+from vlrepro.data.rows import MOST_IMAGE_BYTES, Rejected
 from vlrepro.data.settings import DataSettings
 
 MOST_PIXELS = 256_000_000
@@ -37,6 +38,17 @@ class Accepted:
     image_id: str  # a hash of the pixels, so that a copy in another format is the same image
     sha256: str  # of the file as it came
     content: bytes  # the file to store
+
+
+def read_image_file(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise Rejected("missing image")
+        if path.stat().st_size > MOST_IMAGE_BYTES:
+            raise Rejected("file too large")
+        return path.read_bytes()
+    except OSError:
+        raise Rejected("unreadable image") from None
 
 
 def accept(content: bytes, data: DataSettings) -> Accepted:
@@ -75,9 +87,7 @@ def decode(
             image.load()
             if image.format == "PNG" and "transparency" in image.info:
                 _scale_transparent_colour(image, bits=content[24])
-            turn = _turn(image)
-            rgb = _as_rgb(image, background)
-            return rgb if turn is None else rgb.transpose(turn)
+            return as_upright_rgb(image, background)
     except Image.DecompressionBombError:
         raise Rejected("too many pixels") from None
     except Image.UnidentifiedImageError:
@@ -88,6 +98,12 @@ def decode(
         raise
     except Exception:  # Pillow's parsers raise whatever a damaged file makes them trip over
         raise Rejected("damaged image") from None
+
+
+def as_upright_rgb(image: Image.Image, background: tuple[int, ...]) -> Image.Image:
+    turn = _turn(image)
+    rgb = _as_rgb(image, background)
+    return rgb if turn is None else rgb.transpose(turn)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from itertools import islice
@@ -10,9 +11,9 @@ from pathlib import Path
 from vlrepro.data.catalogue import Catalogue, new_catalogue
 from vlrepro.data.images import Accepted
 from vlrepro.data.intake import shortfall, summary, take_in
+from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.hub import PREFIX
-from vlrepro.data.sources.recognise import open_source
 from vlrepro.data.subset import wanted_rows
 from vlrepro.errors import UserError, say
 from vlrepro.files import json_lines
@@ -49,7 +50,9 @@ def _examples(catalogue: Catalogue) -> list[str]:
     return lines
 
 
-def inspect_source(data: DataSettings, print_pairs: bool) -> None:
+def inspect_source(
+    data: DataSettings, open_source: Callable[[DataSettings], Source], print_pairs: bool
+) -> None:
     """With `print_pairs`, they are the result and the report goes to standard error."""
     report = say if print_pairs else print
     if data.source.startswith(PREFIX) and data.limit is None:

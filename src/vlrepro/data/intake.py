@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from vlrepro.data.catalogue import Catalogue
-from vlrepro.data.images import Accepted, accept
+from vlrepro.data.images import Accepted, accept, read_image_file
 from vlrepro.data.rows import (
     MOST_CAPTION_CHARACTERS,
-    MOST_IMAGE_BYTES,
     UNLISTED,
     Rejected,
     Row,
@@ -52,21 +51,10 @@ def _tidy(row: Row) -> tuple[Row, Rejected | None]:
     return row, None
 
 
-def _read(image: Path) -> bytes:
-    try:
-        if not image.is_file():
-            raise Rejected("missing image")
-        if image.stat().st_size > MOST_IMAGE_BYTES:
-            raise Rejected("file too large")
-        return image.read_bytes()
-    except OSError:
-        raise Rejected("unreadable image") from None
-
-
 def _check(image: Any, data: DataSettings) -> Accepted | Rejected:
     try:
         if isinstance(image, Path):
-            return accept(_read(image), data)
+            return accept(read_image_file(image), data)
         return accept(image() if callable(image) else image, data)
     except Rejected as reason:
         return reason

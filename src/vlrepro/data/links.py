@@ -4,7 +4,7 @@ It cannot list `${data.source}`, since DVC refuses a dependency that is no file,
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vlrepro.data.rows import Source
@@ -16,7 +16,15 @@ from vlrepro.errors import UserError, say
 from vlrepro.files import write_text
 
 _NOTHING = "nothing"
-OUTPUTS = ("data/raw", "data/prepared", "data/encoded", "data/links", "models", "reports")
+OUTPUTS = (
+    "data/raw",
+    "data/prepared",
+    "data/encoded",
+    "data/benchmarks",
+    "data/links",
+    "models",
+    "reports",
+)
 
 
 def _image_folders(source: Source) -> Iterator[Path]:
@@ -40,34 +48,47 @@ def _holds_outputs(folder: Path) -> bool:
     return any((Path.cwd().resolve() / name).is_relative_to(folder) for name in OUTPUTS)
 
 
-def link_source(data: DataSettings, folder: Path) -> None:
-    project = Path.cwd().resolve()
-    source = local_path(data.source)
-    if source and any(source.is_relative_to(project / name) for name in OUTPUTS):
+def require_apart(path: Path, written: str) -> None:
+    """DVC cannot watch `path` if stages write in it. `written` says where the user named it."""
+    if any(path.is_relative_to(Path.cwd().resolve() / name) for name in OUTPUTS):
         raise UserError(
-            f"params.yaml: data.source is {data.source}, where a stage writes. Move your files to "
+            f"{written}, where a stage writes. Move your files to "
             "another folder, such as data/pictures, and name that."
         )
-    if source and _holds_outputs(source):
+    if _holds_outputs(path):
         raise UserError(
-            f"params.yaml: data.source is {data.source}, which also holds what the stages write. "
+            f"{written}, which also holds what the stages write. "
             "Name the table, or a folder with only your files, such as data/pictures."
         )
+
+
+def watchable(images: Path | None, table: str) -> Path | None:
+    """The folder of a table's images, unless stages write in it."""
+    if images and _holds_outputs(images):
+        say(
+            f"Warning: DVC watches {table} but not its images, because their folder, "
+            f"{images}, also holds this project's outputs. Give them a folder of their own."
+        )
+        return None
+    return images
+
+
+def write_links(folder: Path, targets: Mapping[str, Path | None]) -> None:
+    write_text(folder / _NOTHING, "A link leads here when there is nothing local to watch.\n")
+    for name, target in targets.items():
+        if target and target.is_relative_to(Path.cwd().resolve()):  # so that the project can move
+            target = Path(os.path.relpath(target, folder.resolve()))
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(target or _NOTHING)
+
+
+def link_source(data: DataSettings, folder: Path) -> None:
+    if source := local_path(data.source):
+        require_apart(source, f"params.yaml: data.source is {data.source}")
     images = None
     if source and not data.source.startswith(PREFIX):
         has_lists = source.is_file() and any(split_lists(source.parent, source.parent))
         if has_lists and not _holds_outputs(source.parent):
             source = source.parent
         images = _images_outside(source, data)
-    if images and _holds_outputs(images):
-        say(
-            f"Warning: DVC watches {data.source} but not its images, because their folder, "
-            f"{images}, also holds this project's outputs. Give them a folder of their own."
-        )
-        images = None
-    write_text(folder / _NOTHING, "A link leads here when there is nothing local to watch.\n")
-    for name, target in {"source": source, "images": images}.items():
-        if target and target.is_relative_to(project):  # so that the project can move
-            target = Path(os.path.relpath(target, folder.resolve()))
-        (folder / name).unlink(missing_ok=True)
-        (folder / name).symlink_to(target or _NOTHING)
+    write_links(folder, {"source": source, "images": watchable(images, data.source)})

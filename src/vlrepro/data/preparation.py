@@ -14,15 +14,18 @@ from PIL import Image
 from vlrepro.data.images import compress, decode
 from vlrepro.data.resize import MOST_SHRINKING, to_square
 from vlrepro.data.settings import SPLITS, DataSettings
-from vlrepro.data.shards import ShardWriter
+from vlrepro.data.shards import RaggedWriter, ShardWriter
 from vlrepro.data.splits import assign_split
 from vlrepro.errors import UserError, say
-from vlrepro.files import read_manifest, seal
+from vlrepro.files import json_lines, read_manifest, seal, write_text
 from vlrepro.parallel import ordered_map
 from vlrepro.progress import Progress
 
+WITHHELD = "withheld.jsonl"
+Barred = Mapping[str | None, np.ndarray]  # for a split, which raw images may not be in it
 
-def _raw_images(raw: Path) -> Iterator[bytes]:
+
+def raw_images(raw: Path) -> Iterator[bytes]:
     for shard in sorted(raw.glob("images-*.parquet")):
         file = pq.ParquetFile(shard)
         for group in range(file.num_row_groups):
@@ -30,67 +33,89 @@ def _raw_images(raw: Path) -> Iterator[bytes]:
 
 
 def _write_splits(
-    raw: Path, folder: Path, manifest: Mapping[str, Any], data: DataSettings
-) -> list[str]:
-    """Writes each split's ids and captions, and returns each image's split."""
+    raw: Path, folder: Path, manifest: Mapping[str, Any], data: DataSettings, barred: Barred
+) -> list[str | None]:
+    """Writes each split's ids and captions, and returns each image's split, if it is kept."""
     own_splits = manifest["own_splits"]
     if manifest["images"] in (own_splits.get("valid"), own_splits.get("test")):
         say(f"The source has only a {next(iter(own_splits))} split, so it is split anew.")
         own_splits = {}
-    index, splits = pq.ParquetFile(raw / "index.parquet"), []
+    index = pq.ParquetFile(raw / "index.parquet")
+    splits: list[str | None] = []
+    withheld = []
     schema = pa.schema([index.schema_arrow.field(name) for name in ("image_id", "captions")])
     with ExitStack() as stack:
         writers = {
             split: stack.enter_context(pq.ParquetWriter(folder / f"{split}.parquet", schema))
             for split in SPLITS
         }
-        for batch in index.iter_batches(4096, columns=[*schema.names, "split"]):
+        for batch in index.iter_batches(4096, columns=[*schema.names, "split", "name"]):
             pairs = zip(batch["image_id"].to_pylist(), batch["split"].to_pylist(), strict=True)
-            assigned = [
+            assigned: list[str | None] = [
                 assign_split(image_id, own if own_splits else None, own_splits, data)
                 for image_id, own in pairs
             ]
+            for row, own in enumerate(assigned):
+                if own in barred and barred[own][len(splits) + row]:
+                    withheld.append({"image": batch["name"][row].as_py(), "split": own})
+                    assigned[row] = None
             for split, writer in writers.items():
                 writer.write_batch(
                     batch.select(schema.names).filter([s == split for s in assigned])
                 )
             splits += assigned
+    if withheld:
+        write_text(folder / WITHHELD, json_lines(withheld))
     return splits
 
 
-def _stored(content: bytes, data: DataSettings, background: tuple[int, ...]) -> np.ndarray:
+def stored_square(
+    image: Image.Image, data: DataSettings, background: tuple[int, ...]
+) -> np.ndarray:
     """One image as rows of a shard: (1, H, W, 3) pixels, or a file's bytes."""
-    image = decode(content, background, enough=MOST_SHRINKING * data.image_size)
     square = to_square(image, data.image_size, data.fit, background)
     if data.storage == "pixels":
         return square[None]
     return np.frombuffer(compress(Image.fromarray(square), data.storage), np.uint8)
 
 
-def prepare(raw: Path, folder: Path, data: DataSettings) -> dict[str, int]:
-    """Returns the number of images in each split."""
+def square_writer(folder: Path, name: str, storage: str) -> ShardWriter:
+    return (ShardWriter if storage == "pixels" else RaggedWriter)(folder, name)
+
+
+def _stored(content: bytes, data: DataSettings, background: tuple[int, ...]) -> np.ndarray:
+    image = decode(content, background, enough=MOST_SHRINKING * data.image_size)
+    return stored_square(image, data, background)
+
+
+def prepare(
+    raw: Path, folder: Path, data: DataSettings, barred: Barred | None = None
+) -> dict[str, int]:
+    """Returns the number of images in each split, and of those that were withheld, if any."""
     manifest = read_manifest(raw / "manifest.json", "Run `dvc repro download` first.")
     folder.mkdir(parents=True, exist_ok=True)
-    splits = _write_splits(raw, folder, manifest, data)
+    splits = _write_splits(raw, folder, manifest, data, barred or {})
+    if "train" not in splits and None in splits:
+        raise UserError(
+            f"No training image is left, as {splits.count(None)} are also in a benchmark; "
+            f"{folder / WITHHELD} lists them. Train on other images than those you score."
+        )
     if "train" not in splits:
         raise UserError(
             f"None of the {len(splits)} images fell in the training split. Add images, "
             "or lower data.valid_share and data.test_share in params.yaml."
         )
-    writers = {split: ShardWriter(folder, split) for split in SPLITS}
-    lengths: dict[str, list[int]] = {split: [] for split in SPLITS}
+    writers = {split: square_writer(folder, split, data.storage) for split in SPLITS}
     convert = partial(_stored, data=data, background=tuple(manifest["background"]))
     with Progress("Resizing", len(splits)) as progress:
-        images = zip(splits, ordered_map(convert, _raw_images(raw)), strict=True)
+        images = zip(splits, ordered_map(convert, raw_images(raw)), strict=True)
         for done, (split, rows) in enumerate(images, 1):
-            writers[split].append(rows)
-            lengths[split].append(len(rows))
+            if split:
+                writers[split].append(rows)
             progress.update(done)
-    for split, writer in writers.items():
-        writer.flush()
-        if data.storage != "pixels":
-            np.save(folder / f"{split}-lengths.npy", np.array(lengths[split], dtype=np.int32))
-    counts = {split: len(lengths[split]) for split in SPLITS}
+    for writer in writers.values():
+        writer.close()
+    counts = {split: splits.count(split) for split in SPLITS}
     about = {"credit": manifest["credit"], "image_size": data.image_size, "storage": data.storage}
     seal(folder, {**about, "images": counts})
-    return counts
+    return counts | ({"withheld": splits.count(None)} if None in splits else {})

@@ -2,12 +2,13 @@
 
 import io
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from vlrepro.data.shards import ShardedArray
+from vlrepro.data.shards import RaggedArray, ShardedArray
 from vlrepro.files import read_manifest
 from vlrepro.parallel import ordered_map
 
@@ -16,16 +17,28 @@ class _CompressedImages:
     """Image files end to end, decoded when they are taken."""
 
     def __init__(self, folder: Path, split: str) -> None:
-        self._bytes = ShardedArray(folder, split)
-        self._lengths = np.load(folder / f"{split}-lengths.npy").astype(np.int64)
-        self._starts = np.cumsum(self._lengths) - self._lengths
+        self._files = RaggedArray(folder, split)
+
+    def __len__(self) -> int:
+        return len(self._files)
 
     def _decode(self, row: int) -> np.ndarray:
-        content = self._bytes.appended(self._starts[row], self._lengths[row]).tobytes()
+        content = self._files[row].tobytes()
         return np.asarray(Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]))
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return np.stack(list(ordered_map(self._decode, rows)))
+
+
+class Images(Protocol):
+    def __len__(self) -> int: ...
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """(B, H, W, 3) uint8."""
+
+
+def stored_images(folder: Path, name: str, storage: str) -> Images:
+    return (ShardedArray if storage == "pixels" else _CompressedImages)(folder, name)
 
 
 class PreparedSplit:
@@ -34,8 +47,7 @@ class PreparedSplit:
     def __init__(self, folder: Path, split: str) -> None:
         manifest = read_manifest(folder / "manifest.json", "Run `dvc repro preprocess` first.")
         self.credit: str | None = manifest["credit"]
-        reader = ShardedArray if manifest["storage"] == "pixels" else _CompressedImages
-        self.pixels = reader(folder, split)  # `take` gives (B, H, W, 3) uint8
+        self.pixels = stored_images(folder, split, manifest["storage"])
         table = pq.read_table(folder / f"{split}.parquet", columns=["captions"])
         captions = table["captions"].combine_chunks()
         self._captions = captions.flatten()

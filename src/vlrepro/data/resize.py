@@ -9,6 +9,7 @@ from resize_right import resize as resize_right
 from torch import Tensor
 
 MOST_SHRINKING = 4
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each channel's mean, and its deviation
 
 
 @lru_cache(maxsize=64)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from vlrepro.schema import Count, Limits, Name, Positive, Settings, Share, require
 
 SPLITS = ("train", "valid", "test")
+SCENES = "generated-scenes"  # as `data.source`, for the families that make their own
 Format = Literal["auto", "folder", "csv", "json", "parquet", "webdataset"]
 
 
@@ -86,6 +87,14 @@ class DownloadSettings(Settings):
 class TextEncoderSettings(Settings):
     model: Name
     max_tokens: Annotated[int, Limits(ge=2, le=512)]
+    batch_size: Count
+    precompute: bool
+    copy_weights: bool
+
+
+@dataclass(frozen=True)
+class ImageEncoderSettings(Settings):
+    model: Name
     batch_size: Count
     precompute: bool
     copy_weights: bool

@@ -27,12 +27,31 @@ class ShardWriter:
         if self._file.tell() >= _SHARD_BYTES:
             self.flush()
 
+    def close(self) -> None:
+        self.flush()
+
     def flush(self) -> None:
         if self._file is not None:
             self._file.seek(0)  # the format leaves room in the header for the length to grow
             np.lib.format.write_array_header_1_0(self._file, self._header)
             self._file.close()
             self._file, self._shards = None, self._shards + 1
+
+
+class RaggedWriter(ShardWriter):
+    """Also stores how many rows each `append` brought."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        super().__init__(folder, name)
+        self._lengths: list[int] = []
+
+    def append(self, rows: np.ndarray) -> None:
+        super().append(rows)
+        self._lengths.append(len(rows))
+
+    def close(self) -> None:
+        self.flush()
+        np.save(self._folder / f"{self._name}-lengths.npy", np.array(self._lengths, dtype=np.int32))
 
 
 class ShardedArray:
@@ -63,3 +82,18 @@ class ShardedArray:
             owned = owners == owner
             taken[owned] = self._shards[owner][rows[owned] - self._starts[owner]]
         return taken
+
+
+class RaggedArray:
+    """What a `RaggedWriter` wrote, by the number of the `append`."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._rows = ShardedArray(folder, name)
+        self._lengths = np.load(folder / f"{name}-lengths.npy").astype(np.int64)
+        self._starts = np.cumsum(self._lengths) - self._lengths
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __getitem__(self, number: int) -> np.ndarray:
+        return self._rows.appended(self._starts[number], self._lengths[number])

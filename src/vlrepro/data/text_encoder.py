@@ -9,9 +9,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, loading
+from vlrepro.data.hub import Pretrained, load_frozen, loading, save_frozen, stored_frozen
 from vlrepro.errors import UserError, say
-from vlrepro.files import read_manifest, write_manifest
 
 _KEY = "text_encoder.model"
 _COPY = "t5"
@@ -35,25 +34,12 @@ class TextEncoder:
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
-        path = folder / "config.json"
-        config = read_manifest(path, "Copy the model folder again, whole, or run `dvc repro`.")
-        if config["copied"]:
-            source = Pretrained(folder / _COPY, config["source"])
-        else:
-            source = find_pretrained(config["source"], f"{path}: source")
+        source, config = stored_frozen(folder, _COPY)
         return cls(source, config["max_tokens"], device)
 
     def save(self, folder: Path, copy_weights: bool) -> None:
-        """A local encoder is always copied: its path would not survive a move."""
-        copied = copy_weights or self.source.pinned is None
-        if copied:
-            with loading(self.source, _KEY):
-                self.tokenizer.save_pretrained(folder / _COPY)
-                self.model.save_pretrained(folder / _COPY)
-            for file in (folder / _COPY).iterdir():
-                file.chmod(0o644)  # safetensors lets only the owner read
-        config = {"source": self.source.pinned, "copied": copied, "max_tokens": self.max_tokens}
-        write_manifest(folder / "config.json", config)
+        parts, config = [self.tokenizer, self.model], {"max_tokens": self.max_tokens}
+        save_frozen(parts, self.source, folder, _COPY, copy_weights, config)
 
     def _token_ids(self, texts: Sequence[str]) -> list[list[int]]:
         return self.tokenizer(_clean(texts), verbose=False).input_ids if texts else []

@@ -11,11 +11,10 @@ from torch.nn import functional as F
 from transformers import AutoModel, AutoTokenizer, CLIPModel
 
 from vlrepro.data.hub import find_pretrained, load_frozen, loading
-from vlrepro.data.resize import resize, to_unit
+from vlrepro.data.resize import IMAGENET, resize, to_unit
 from vlrepro.errors import UserError, first_line
 from vlrepro.progress import in_batches
 
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
@@ -44,7 +43,7 @@ class Dinov2:
 
     def __call__(self, pixels: np.ndarray) -> Tensor:
         def describe(part: Tensor) -> Tensor:
-            return self.model(_standardised(part, self.side, _IMAGENET)).pooler_output
+            return self.model(_standardised(part, self.side, IMAGENET)).pooler_output
 
         return _describe(describe, pixels, self.device, "DINOv2 features")
 

@@ -9,6 +9,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vlrepro.engine.attention import attend
 from vlrepro.engine.linear import Linear
 from vlrepro.engine.recompute import Recomputable
 
@@ -86,14 +87,6 @@ class ResidualBlock(Recomputable):
         return features + self.second(F.silu(hidden))
 
 
-def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    if queries.device.type != "cpu":
-        return F.scaled_dot_product_attention(queries, keys, values, mask)
-    # On a CPU, the bfloat16 kernel is the slower one for sequences this short.
-    with torch.autocast("cpu", enabled=False):
-        return F.scaled_dot_product_attention(queries.float(), keys.float(), values.float(), mask)
-
-
 class AttentionBlock(Recomputable):
     """Attention to the image, the caption or both in one softmax, then a feed-forward layer."""
 
@@ -131,4 +124,4 @@ class AttentionBlock(Recomputable):
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (queries, *memory.chunk(2, dim=-1))
         )
-        return _attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
+        return attend(queries, keys, values, mask).transpose(1, 2).flatten(2)

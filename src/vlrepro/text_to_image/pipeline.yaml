@@ -43,6 +43,7 @@ stages:
       - src/vlrepro/files.py
       - src/vlrepro/params.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stages.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
@@ -116,10 +117,12 @@ stages:
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stages.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
       - src/vlrepro/text_to_image/shape.py
+      - src/vlrepro/text_to_image/source.py
       - src/vlrepro/text_to_image/stages/__init__.py
       - src/vlrepro/text_to_image/stages/download.py
       - src/vlrepro/textfiles.py
@@ -160,6 +163,7 @@ stages:
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stages.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
@@ -199,6 +203,7 @@ stages:
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stages.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
@@ -238,6 +243,7 @@ stages:
         - src/vlrepro/data/shards.py
         - src/vlrepro/data/text_encoder.py
         - src/vlrepro/engine/__init__.py
+        - src/vlrepro/engine/attention.py
         - src/vlrepro/engine/averaging.py
         - src/vlrepro/engine/batches.py
         - src/vlrepro/engine/checkpoints.py
@@ -266,6 +272,7 @@ stages:
         - src/vlrepro/progress.py
         - src/vlrepro/provenance.py
         - src/vlrepro/schema.py
+        - src/vlrepro/stages.py
         - src/vlrepro/stopping.py
         - src/vlrepro/text_to_image/__init__.py
         - src/vlrepro/text_to_image/blocks.py
@@ -312,6 +319,7 @@ stages:
       - src/vlrepro/data/shards.py
       - src/vlrepro/data/text_encoder.py
       - src/vlrepro/engine/__init__.py
+      - src/vlrepro/engine/attention.py
       - src/vlrepro/engine/device.py
       - src/vlrepro/engine/linear.py
       - src/vlrepro/engine/randomness.py
@@ -330,7 +338,9 @@ stages:
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
+      - src/vlrepro/reports.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stages.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/blocks.py
@@ -372,6 +382,7 @@ stages:
       - src/vlrepro/data/settings.py
       - src/vlrepro/data/text_encoder.py
       - src/vlrepro/engine/__init__.py
+      - src/vlrepro/engine/attention.py
       - src/vlrepro/engine/device.py
       - src/vlrepro/engine/linear.py
       - src/vlrepro/engine/randomness.py
@@ -383,7 +394,9 @@ stages:
       - src/vlrepro/files.py
       - src/vlrepro/params.py
       - src/vlrepro/provenance.py
+      - src/vlrepro/reports.py
       - src/vlrepro/schema.py
+      - src/vlrepro/stages.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/blocks.py

@@ -107,10 +107,15 @@ class Predictor:
         placed = [(row, f"row {number}") for number, row in enumerate(rows, start=1)]
         return list(self._predict(placed, None if out is None else Path(out)))
 
+    def _predict_file(
+        self, rows: Sequence[tuple[Mapping[str, Any], str]], beside: Path, out: Path | None
+    ) -> Iterator[dict[str, Any]]:
+        """For the command line: rows with their places in a file, which is in `beside`."""
+        return self._predict(rows, out or Path("predictions"))
+
     def _predict(
         self, rows: Sequence[tuple[Mapping[str, Any], str]], out: Path | None
     ) -> Iterator[dict[str, Any]]:
-        """`predict`, row by row, for rows that come with their place in a file."""
         orders = [_order_of_row(row, place) for row, place in rows]
         painted = self._painter.paint(orders)
         folder = PictureFolder(out.resolve()) if out else None

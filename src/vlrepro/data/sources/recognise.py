@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vlrepro.data.rows import Source
-from vlrepro.data.settings import DataSettings
+from vlrepro.data.settings import SCENES, DataSettings
 from vlrepro.data.sources.files import read_file
 from vlrepro.data.sources.folder import read_folder
 from vlrepro.data.sources.hub import PREFIX, HubName, read_hub
@@ -21,7 +21,7 @@ def local_path(source: str, key: str = "params.yaml: data.source") -> Path | Non
         folder = HubName.parse(source).folder
         return folder and folder.resolve()
     path = Path(source).expanduser()
-    if source == _DEFAULT or (source.lower() == _DEFAULT and not path.exists()):
+    if source in (_DEFAULT, SCENES) or (source.lower() == _DEFAULT and not path.exists()):
         return None
     if not (path.is_file() or path.is_dir()):
         fix = "Download it first" if is_url(source) else "Correct the path"
@@ -36,6 +36,11 @@ def local_path(source: str, key: str = "params.yaml: data.source") -> Path | Non
 def open_source(data: DataSettings) -> Source:
     if data.source.startswith(PREFIX):
         return read_hub(data.source, data)
+    if data.source == SCENES:
+        raise UserError(
+            f"params.yaml: data.source is {SCENES}, which this family does not make. "
+            f"Write {_DEFAULT}, or name your own data."
+        )
     if (path := local_path(data.source)) is None:
         return read_openmoji()
     if data.image_folder and not Path(data.image_folder).expanduser().is_dir():

@@ -1,18 +1,7 @@
-"""The pipeline's stages. DVC runs each as `python -m`, in the project's folder."""
+"""The text-to-image pipeline's stages."""
 
-import sys
-from importlib.util import find_spec
-from pathlib import Path
+from vlrepro.stages import MODELS, require_packages
 
-import vlrepro.stopping  # noqa: F401  It notes who started the stage, before the slow imports.
-
-RAW, PREPARED, ENCODED = Path("data/raw"), Path("data/prepared"), Path("data/encoded")
-LINKS, MODELS, REPORTS = Path("data/links"), Path("models"), Path("reports")
 TEXT_ENCODER = MODELS / "text_encoder"
 
-# DVC runs whichever `python` is on the PATH, even when DVC itself was called by its full path.
-if _missing := [name for name in ("torch", "mlflow", "pydantic") if find_spec(name) is None]:
-    raise SystemExit(
-        f"Error: {sys.executable} lacks {', '.join(_missing)}. Activate the environment that "
-        "vlrepro is installed in (`source .venv/bin/activate`), or run `make repro`."
-    )
+require_packages()

@@ -7,9 +7,10 @@ from vlrepro.allocator import keep_freed_memory
 from vlrepro.data.collection import collect
 from vlrepro.params import read_params
 from vlrepro.provenance import work_folder
+from vlrepro.stages import RAW
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.settings import FAMILY, Params
-from vlrepro.text_to_image.stages import RAW
+from vlrepro.text_to_image.source import open_data
 from vlrepro.tracking.runs import track
 
 
@@ -22,7 +23,8 @@ def main() -> None:
             run.log_metrics(counts)
             run.log_file(RAW / "rejected.jsonl")
 
-        collect(params.data, params.download, RAW, work_folder() / "download", log)
+        source, work = open_data(params), work_folder() / "download"
+        collect(source, params.data, params.download, RAW, work, log)
 
 
 if __name__ == "__main__":

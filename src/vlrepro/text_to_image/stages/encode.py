@@ -8,9 +8,10 @@ from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.errors import UserError, say
 from vlrepro.params import read_params
+from vlrepro.stages import ENCODED, PREPARED
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.settings import FAMILY, Params
-from vlrepro.text_to_image.stages import ENCODED, PREPARED, TEXT_ENCODER
+from vlrepro.text_to_image.stages import TEXT_ENCODER
 from vlrepro.tracking.runs import track
 
 

@@ -1,6 +1,5 @@
 """Scores the cascade, completes the model folder and logs it to MLflow."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -13,16 +12,17 @@ from vlrepro.data.pairs import Pairs
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.errors import say
 from vlrepro.figures import save_figure
-from vlrepro.files import write_json, write_manifest
+from vlrepro.files import write_manifest
 from vlrepro.metrics.features import Clip, Dinov2, Inception
 from vlrepro.metrics.pixels import thumbnails
 from vlrepro.params import read_params
-from vlrepro.schema import flatten
+from vlrepro.reports import print_metrics, write_metrics
+from vlrepro.stages import ENCODED, MODELS, PREPARED, REPORTS
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.cascade import Cascade
 from vlrepro.text_to_image.evaluation import Describe, Evaluation
 from vlrepro.text_to_image.settings import FAMILY, Params
-from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED, REPORTS, TEXT_ENCODER
+from vlrepro.text_to_image.stages import TEXT_ENCODER
 from vlrepro.tracking.models import log_model
 from vlrepro.tracking.runs import track
 
@@ -61,12 +61,6 @@ def _score(
     return {name: group for name, group in scores.items() if group}, figures
 
 
-def _rounded(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _rounded(item) for key, item in value.items()}
-    return float(f"{value:.5g}") if isinstance(value, float) else value
-
-
 def main() -> None:
     params, device = read_params(Params), claim_device()
     split = params.evaluate.split
@@ -83,14 +77,13 @@ def main() -> None:
         if len(held_out):
             with memory_advice(f"Lower evaluate.batch_size (now {params.evaluate.batch_size})."):
                 scores, figures = _score(Evaluation(params, cascade, train, held_out), device)
-            metrics |= _rounded(scores)
+            metrics |= scores
             for name, figure in figures.items():
                 save_figure(figure, FIGURES / f"{name}.png")
         else:
             say(f"The {split} split is empty, so nothing is scored. Raise data.{split}_share.")
-        write_json(REPORTS / "metrics.json", metrics)
-        for name, value in flatten(metrics).items():
-            print(f"{name:48} {value}")
+        metrics = write_metrics(REPORTS, metrics)
+        print_metrics(metrics)
         curves = {name: read_curves(REPORTS / "plots" / name) for name in params.cascade}
         draw_losses(curves, FIGURES / "losses.png")
 

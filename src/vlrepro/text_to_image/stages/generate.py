@@ -1,6 +1,5 @@
 """Draws the prompts in params as a contact sheet that shows every level of the cascade."""
 
-import json
 from itertools import islice
 
 from vlrepro.curves import read_curves
@@ -8,10 +7,11 @@ from vlrepro.engine.device import claim_device
 from vlrepro.errors import say
 from vlrepro.figures import Card, contact_sheet, save_figure
 from vlrepro.params import read_params
+from vlrepro.reports import read_metrics
+from vlrepro.stages import MODELS, REPORTS
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.predictor import Painter, repeated_orders
 from vlrepro.text_to_image.settings import FAMILY, Params
-from vlrepro.text_to_image.stages import MODELS, REPORTS
 from vlrepro.tracking.runs import track
 
 SHEET = REPORTS / "figures" / "samples.png"
@@ -38,10 +38,8 @@ def main() -> None:
         say(f"Wrote {SHEET}.")
         # When only the prompts changed, this stage is alone in its pipeline run, whose row should
         # still show the model's results.
-        scores = REPORTS / "metrics.json"
-        metrics = json.loads(scores.read_bytes()) if scores.is_file() else {}
         curves = {name: read_curves(REPORTS / "plots" / name) for name in params.cascade}
-        run.summarise(metrics, curves, [SHEET])
+        run.summarise(read_metrics(REPORTS), curves, [SHEET])
 
 
 if __name__ == "__main__":

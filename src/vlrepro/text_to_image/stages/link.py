@@ -2,9 +2,9 @@
 
 from vlrepro.data.links import link_source
 from vlrepro.params import read_params
+from vlrepro.stages import LINKS
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.settings import Params
-from vlrepro.text_to_image.stages import LINKS
 
 
 def main() -> None:

@@ -6,9 +6,9 @@ from vlrepro.allocator import keep_freed_memory
 from vlrepro.data.preparation import prepare
 from vlrepro.errors import say
 from vlrepro.params import read_params
+from vlrepro.stages import PREPARED, RAW
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.settings import FAMILY, Params
-from vlrepro.text_to_image.stages import PREPARED, RAW
 from vlrepro.tracking.runs import track
 
 

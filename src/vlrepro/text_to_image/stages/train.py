@@ -21,6 +21,7 @@ from vlrepro.errors import UserError
 from vlrepro.figures import Card, contact_sheet
 from vlrepro.files import hash_file
 from vlrepro.params import read_params
+from vlrepro.stages import ENCODED, MODELS, PREPARED, REPORTS
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.drawing import Request, draw
 from vlrepro.text_to_image.settings import (
@@ -30,7 +31,7 @@ from vlrepro.text_to_image.settings import (
     SamplingSettings,
     UNetSettings,
 )
-from vlrepro.text_to_image.stages import ENCODED, MODELS, PREPARED, REPORTS, TEXT_ENCODER
+from vlrepro.text_to_image.stages import TEXT_ENCODER
 from vlrepro.text_to_image.task import DenoisingTask, real_images
 from vlrepro.text_to_image.unet import UNet
 from vlrepro.training import Preview, TrainingStage, train
@@ -99,7 +100,8 @@ def train_unet(params: Params, name: str) -> None:
         family=FAMILY,
         name=f"train@{name}",
         params=params,
-        section=f"unets.{name}",
+        sections=(f"unets.{name}",),
+        train_key=f"unets.{name}.train",
         data={folder.name: hash_file(folder / "manifest.json") for folder in (PREPARED, ENCODED)},
         config={"design": design, "text_width": len(encodings.mean)},
         model_folder=MODELS / "unets" / name,

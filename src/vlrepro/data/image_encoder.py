@@ -1,0 +1,113 @@
+"""A frozen vision transformer. Images become its tokens here and nowhere else."""
+
+import inspect
+import json
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vlrepro.data.hub import Pretrained, load_frozen, loading, save_frozen, stored_frozen
+from vlrepro.data.resize import IMAGENET
+from vlrepro.engine.linear import Linear
+from vlrepro.errors import UserError, first_line
+
+_KEY = "image_encoder.model"
+_COPY = "vit"
+
+
+def _statistics(source: Pretrained) -> Any:
+    path = source.folder / "preprocessor_config.json"
+    config = json.loads(path.read_bytes()) if path.is_file() else {}
+    return config.get("image_mean") or IMAGENET[0], config.get("image_std") or IMAGENET[1]
+
+
+def _vision_tower(source: Pretrained) -> Any:
+    # It takes seconds, and a stage that reads stored features never needs it.
+    from transformers import MODEL_MAPPING, AutoConfig
+
+    with loading(source, _KEY):
+        config = AutoConfig.from_pretrained(source.folder)
+        config = getattr(config, "vision_config", None) or config
+        if type(config) not in MODEL_MAPPING or not hasattr(config, "patch_size"):
+            raise ValueError(f"it is a {config.model_type} model, not a vision transformer")
+        kind: Any = MODEL_MAPPING[type(config)]
+    # A classifier's checkpoint has no weights for the pooler, which is not used here.
+    optional = "add_pooling_layer" in inspect.signature(kind).parameters
+    return load_frozen(kind, source, _KEY, **({"add_pooling_layer": False} if optional else {}))
+
+
+class ImageEncoder:
+    def __init__(
+        self, source: Pretrained, image_size: int, device: torch.device, statistics: Any = None
+    ) -> None:
+        self.source, self.image_size, self.device = source, image_size, device
+        self.model = _vision_tower(source).to(device)
+        with loading(source, _KEY):
+            self._statistics = statistics or _statistics(source)
+            self._last_blocks = self._blocks()[-2:]
+        for layer in self.model.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = Linear
+        patch = int(np.max(self.model.config.patch_size))
+        if image_size % patch:
+            lower = max(image_size // patch, 1) * patch
+            raise UserError(
+                f"params.yaml: data.image_size is {image_size}, but {source.label} reads patches "
+                f"of {patch} px. Use a multiple of that, such as {lower} or {lower + patch}."
+            )
+        stretches = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if stretches else {}
+        self._require_steady()
+
+    def _require_steady(self) -> None:
+        """A masked autoencoder, for one, hides patches at random even in evaluation mode."""
+        side, fix = self.image_size, "Name a vision transformer such as DINOv2 or CLIP."
+        probe = np.random.default_rng(0).integers(0, 256, (1, side, side, 3), dtype=np.uint8)
+        try:
+            first, second = self.encode(probe), self.encode(probe)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise UserError(
+                f"{_KEY}: {self.source.label} cannot encode a {side} px image "
+                f"({first_line(error)}). {fix}"
+            ) from None
+        if not torch.allclose(first, second, atol=1e-2, rtol=1e-2):
+            raise UserError(f"{_KEY}: {self.source.label} encodes one image in many ways. {fix}")
+
+    def _blocks(self) -> list[nn.Module]:
+        depth = getattr(self.model.config, "num_hidden_layers", 0)
+        for module in self.model.modules():
+            if isinstance(module, nn.ModuleList) and len(module) == depth >= 2:
+                return list(module)
+        raise ValueError("it is not one stack of two or more transformer blocks")
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        source, config = stored_frozen(folder, _COPY)
+        return cls(source, config["image_size"], device, config["statistics"])
+
+    def save(self, folder: Path, copy_weights: bool, **about: Any) -> None:
+        config = {"image_size": self.image_size, "statistics": self._statistics, **about}
+        save_frozen([self.model], self.source, folder, _COPY, copy_weights, config)
+
+    @torch.no_grad()
+    def encode(self, pixels: np.ndarray) -> Tensor:
+        """(B, H, W, 3) uint8 to the last two blocks' tokens (B, 2, P, D), in float16 as stored."""
+        mean, deviation = torch.tensor(self._statistics, device=self.device)
+        images = (torch.tensor(pixels, device=self.device) / 255 - mean) / deviation
+        outputs: list[Tensor] = []
+
+        def keep(block: nn.Module, inputs: Any, output: Any) -> None:
+            outputs.append(output if isinstance(output, Tensor) else output[0])
+
+        # Hooks, because some models' last `hidden_states` have been through the final norm.
+        hooks = [block.register_forward_hook(keep) for block in self._last_blocks]
+        try:
+            self.model(pixel_values=images.movedim(-1, 1), **self._options)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        largest = torch.finfo(torch.float16).max
+        return torch.stack(outputs, 1).clamp(-largest, largest).half()
