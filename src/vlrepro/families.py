@@ -8,7 +8,7 @@ from typing import Any
 from vlrepro.errors import UserError, suggest
 from vlrepro.files import read_manifest
 
-PACKAGES = {"text-to-image": "text_to_image"}
+PACKAGES = {"text-to-image": "text_to_image", "captioner": "captioner"}
 DEFAULT_FAMILY = "text-to-image"
 
 
@@ -24,6 +24,10 @@ def package_folder(family: str) -> Path:
 
 def params_type(family: str) -> type:
     return import_module(f"vlrepro.{_package(family)}.settings").Params
+
+
+def open_data(family: str, params: Any) -> Any:
+    return import_module(f"vlrepro.{_package(family)}.source").open_data(params)
 
 
 def family_of_project(project: Path) -> str:

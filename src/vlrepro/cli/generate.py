@@ -41,7 +41,11 @@ def generate(
         )
     changes = {"steps": _numbers(steps, "--steps"), "guidance": _numbers(guidance, "--guidance")}
 
-    folder, _ = find_model(model)
+    folder, family = find_model(model)
+    if family != "text-to-image":
+        raise UserError(
+            f"{folder} is a {family} model, which draws no prompts. Use `vlrepro predict`."
+        )
 
     from vlrepro.text_to_image.pictures import PictureFolder
     from vlrepro.text_to_image.predictor import Painter, repeated_orders

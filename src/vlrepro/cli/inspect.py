@@ -1,13 +1,14 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from vlrepro.families import DEFAULT_FAMILY, family_of_project
+from vlrepro.families import DEFAULT_FAMILY, family_of_project, open_data
 
 SOURCE_HELP = (
     "A folder of images with .txt files or a caption table; a CSV, TSV, JSON, JSON Lines, Parquet "
-    "or WebDataset file, or a folder of them; hf:NAME; or openmoji."
+    "or WebDataset file, or a folder of them; hf:NAME; openmoji; or generated-scenes."
 )
 
 
@@ -25,13 +26,16 @@ def inspect(
 ) -> None:
     """Say how captioned images will be read: format, counts and rejections. Fetches no URL."""
     from vlrepro.data.inspection import inspect_source
+    from vlrepro.data.settings import SCENES
     from vlrepro.data.sources.recognise import local_path
     from vlrepro.presets import changed_params, parse_change
 
     changes = [parse_change(text) for text in set_ or []]
     if source is None:
-        params = changed_params(family_of_project(Path()), Path("params.yaml"), changes)
+        family = family_of_project(Path())
+        params = changed_params(family, Path("params.yaml"), changes)
     else:
         local_path(source, "The source")
-        params = changed_params(DEFAULT_FAMILY, None, [*changes, ("data.source", source)])
-    inspect_source(params.data, print_pairs=rows)
+        family = "captioner" if source == SCENES else DEFAULT_FAMILY
+        params = changed_params(family, None, [*changes, ("data.source", source)])
+    inspect_source(params.data, lambda data: open_data(family, replace(params, data=data)), rows)

@@ -11,9 +11,12 @@ from vlrepro.textfiles import read_json_lines
 def predict(
     file: Annotated[Path, Argument(metavar="INPUT.jsonl", help="One JSON object a line.")],
     model: Annotated[Path, Option(metavar="DIR", help="A trained model.")] = Path("models"),
-    out: Annotated[Path, Option(metavar="DIR", help="For images.")] = Path("predictions"),
+    out: Annotated[Path | None, Option(metavar="DIR", help="For images and figures.")] = None,
 ) -> None:
-    """Print one JSON line for each input line. Text-to-image takes "prompt" and optional "seed"."""
+    """Print one JSON line for each input line.
+
+    Text-to-image takes "prompt" and optional "seed". The captioner takes "image" and "captions".
+    """
     rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
-    for result in load_predictor(model)._predict(rows, out):
+    for result in load_predictor(model)._predict_file(rows, file.parent, out):
         print(json.dumps(result), flush=True)

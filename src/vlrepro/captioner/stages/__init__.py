@@ -1,0 +1,12 @@
+"""The captioner pipeline's stages."""
+
+from pathlib import Path
+
+from vlrepro.captioner import layout
+from vlrepro.stages import MODELS, require_packages
+
+BENCHMARKS = Path("data/benchmarks")
+DECODER, TEXT = MODELS / layout.DECODER, MODELS / layout.TEXT
+IMAGE_ENCODER = MODELS / layout.IMAGE_ENCODER
+
+require_packages("spacy")
