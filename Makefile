@@ -7,11 +7,16 @@ export DVC_NO_ANALYTICS := 1
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: repro docker-repro test test-quick lint bench install ui lock
+.PHONY: repro docker-repro test test-quick lint bench install ui lock pipelines
+
+FAMILY ?= text-to-image
+PROJECT = $(if $(filter text-to-image,$(FAMILY)),.,pipelines/$(FAMILY))
 
 repro: $(INSTALLED)
-	@$(BIN)/python -m vlrepro.check
-	$(BIN)/dvc repro
+	@test -f "$(PROJECT)/dvc.yaml" || \
+		{ echo "Error: FAMILY must be one of:" text-to-image $$(ls pipelines) >&2; exit 1; }
+	@cd $(PROJECT) && python -m vlrepro.check
+	$(BIN)/dvc repro $(PROJECT)/dvc.yaml
 
 # Needs only Docker with Compose. It leaves the MLflow UI running; `docker compose down` ends it.
 GPUS ?= $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
@@ -19,7 +24,7 @@ COMPOSE = docker compose --file compose.yaml $(if $(filter yes,$(GPUS)),--file d
 docker-repro:
 	$(COMPOSE) build
 	-$(COMPOSE) up --detach mlflow
-	$(COMPOSE) run --rm pipeline
+	$(COMPOSE) run --rm pipeline dvc repro $(PROJECT)/dvc.yaml
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2
@@ -44,6 +49,9 @@ install: $(INSTALLED)
 
 ui: $(INSTALLED)
 	$(BIN)/vlrepro ui $(if $(PORT),--port $(PORT))
+
+pipelines: $(INSTALLED)
+	$(BIN)/python scripts/sync_pipelines.py
 
 # Needs uv. Versions that are already pinned stay as they are.
 lock:

@@ -8,19 +8,25 @@ import sys
 import pytest
 
 from support import ROOT, environment
+from vlrepro.families import PACKAGES
 from vlrepro.params import parse_yaml
 from vlrepro.presets import render_preset
 from vlrepro.schema import flatten
 
-PIPELINE = (ROOT / "dvc.yaml").read_text()
+PIPELINES = {
+    family: (ROOT / "src/vlrepro" / package / "pipeline.yaml").read_text()
+    for family, package in PACKAGES.items()
+}
 STAGES = {
-    name: stage.get("do", stage) for name, stage in parse_yaml(PIPELINE, "")["stages"].items()
+    f"vlrepro.{PACKAGES[family]}.stages.{name}": stage.get("do", stage)
+    for family, pipeline in PIPELINES.items()
+    for name, stage in parse_yaml(pipeline, "")["stages"].items()
 }
 LIST_IMPORTS = """
 import importlib, json, os, sys
 files = {}
 for stage in sys.argv[1:]:
-    importlib.import_module(f"vlrepro.text_to_image.stages.{stage}")
+    importlib.import_module(stage)
     ours = [name for name in sys.modules if name.startswith("vlrepro")]
     files[stage] = [os.path.relpath(sys.modules.pop(name).__file__) for name in ours]
 print(json.dumps(files))
@@ -33,15 +39,21 @@ def imported():
     return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment()))
 
 
-def test_new_projects_get_this_pipeline():
-    assert (ROOT / "src/vlrepro/text_to_image/pipeline.yaml").read_text() == PIPELINE
+@pytest.mark.parametrize("family", PACKAGES)
+def test_new_projects_get_the_checkouts_pipeline(family):
+    project = ROOT if family == "text-to-image" else ROOT / "pipelines" / family
+    assert (project / "dvc.yaml").read_text().replace("../../src", "src") == PIPELINES[family]
+    for stage in parse_yaml((project / "dvc.yaml").read_text(), "")["stages"].values():
+        sources = [dep for dep in stage.get("do", stage)["deps"] if dep.endswith(".py")]
+        assert all((project / source).is_file() for source in sources)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_stage_lists_exactly_the_source_it_imports(stage, imported):
-    assert f"-m vlrepro.text_to_image.stages.{stage}" in STAGES[stage]["cmd"]
-    assert {dep for dep in STAGES[stage]["deps"] if dep.startswith("src/")} == set(imported[stage])
+    assert f"-m {stage}" in STAGES[stage]["cmd"]
+    listed = {dep for dep in STAGES[stage]["deps"] if dep.startswith("src/")}
+    assert listed == set(imported[stage]), "Run `make pipelines`."
 
 
 @pytest.mark.slow
@@ -54,7 +66,11 @@ def test_no_stage_hides_an_import_inside_a_function(imported):
                 assert node in tree.body, f"{file}, line {node.lineno}"
 
 
-def test_every_param_belongs_to_a_stage():
-    listed = tuple(f"{key}." for stage in STAGES.values() for key in stage["params"])
-    keys = flatten(parse_yaml(render_preset("text-to-image", "default"), ""))
+@pytest.mark.parametrize("family", PACKAGES)
+def test_every_param_belongs_to_a_stage(family):
+    stages = [stage for name, stage in STAGES.items() if f".{PACKAGES[family]}." in name]
+    listed = tuple(f"{key}." for stage in stages for key in stage["params"])
+    keys = flatten(parse_yaml(render_preset(family, "default"), ""))
     assert [key for key in keys if not f"{key}.".startswith(listed)] == []
+    # DVC's run cache ignores these keys, and would serve a stale result when one changes.
+    assert not {"size", "nfiles"} & {part for key in keys for part in key.split(".")}

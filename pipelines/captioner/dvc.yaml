@@ -1,0 +1,555 @@
+# The captioner. Each stage lists the params, data and source files that it uses, and no others.
+# Stages run the project's own source, so a queued experiment runs the code that was queued.
+# With `exec`, a stage is DVC's own child, and stops if DVC is killed.
+stages:
+  # DVC can watch only fixed paths, so this makes links to local data. It copies nothing.
+  link:
+    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.link
+    params:
+      - data.source
+      - data.format
+      - data.image_column
+      - data.caption_column
+      - data.separator
+      - data.encoding
+      - data.image_folder
+      - benchmarks
+    outs:
+      - data/links: {cache: false}
+    deps:
+      - ../../src/vlrepro/__init__.py
+      - ../../src/vlrepro/captioner/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/gathering.py
+      - ../../src/vlrepro/captioner/benchmarks/items.py
+      - ../../src/vlrepro/captioner/benchmarks/negatives.py
+      - ../../src/vlrepro/captioner/benchmarks/published.py
+      - ../../src/vlrepro/captioner/layout.py
+      - ../../src/vlrepro/captioner/parser.py
+      - ../../src/vlrepro/captioner/scenes.py
+      - ../../src/vlrepro/captioner/settings.py
+      - ../../src/vlrepro/captioner/stages/__init__.py
+      - ../../src/vlrepro/captioner/stages/link.py
+      - ../../src/vlrepro/captioner/trees.py
+      - ../../src/vlrepro/data/__init__.py
+      - ../../src/vlrepro/data/images.py
+      - ../../src/vlrepro/data/links.py
+      - ../../src/vlrepro/data/rows.py
+      - ../../src/vlrepro/data/scenes.py
+      - ../../src/vlrepro/data/settings.py
+      - ../../src/vlrepro/data/sources/__init__.py
+      - ../../src/vlrepro/data/sources/columns.py
+      - ../../src/vlrepro/data/sources/delimited.py
+      - ../../src/vlrepro/data/sources/fields.py
+      - ../../src/vlrepro/data/sources/files.py
+      - ../../src/vlrepro/data/sources/finder.py
+      - ../../src/vlrepro/data/sources/folder.py
+      - ../../src/vlrepro/data/sources/hub.py
+      - ../../src/vlrepro/data/sources/jsonfiles.py
+      - ../../src/vlrepro/data/sources/names.py
+      - ../../src/vlrepro/data/sources/openmoji.py
+      - ../../src/vlrepro/data/sources/ownsplits.py
+      - ../../src/vlrepro/data/sources/parquet.py
+      - ../../src/vlrepro/data/sources/recognise.py
+      - ../../src/vlrepro/data/sources/table.py
+      - ../../src/vlrepro/data/sources/webdataset.py
+      - ../../src/vlrepro/engine/__init__.py
+      - ../../src/vlrepro/engine/randomness.py
+      - ../../src/vlrepro/engine/settings.py
+      - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/schema.py
+      - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/stopping.py
+      - ../../src/vlrepro/textfiles.py
+
+  download:
+    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.download
+    params:
+      - data.source
+      - data.format
+      - data.image_column
+      - data.caption_column
+      - data.separator
+      - data.encoding
+      - data.image_folder
+      - data.limit
+      - data.min_side
+      - data.shrink_to
+      - data.background
+      - data.max_rejected_share
+      - data.split_seed
+      - scenes
+      - download
+    outs:
+      # Or DVC would delete, unasked, any pictures that a user has put there.
+      - data/raw: {persist: true}
+    deps:
+      - data/links/source
+      - data/links/images
+      - ../../src/vlrepro/__init__.py
+      - ../../src/vlrepro/allocator.py
+      - ../../src/vlrepro/captioner/__init__.py
+      - ../../src/vlrepro/captioner/layout.py
+      - ../../src/vlrepro/captioner/scenes.py
+      - ../../src/vlrepro/captioner/settings.py
+      - ../../src/vlrepro/captioner/source.py
+      - ../../src/vlrepro/captioner/stages/__init__.py
+      - ../../src/vlrepro/captioner/stages/download.py
+      - ../../src/vlrepro/data/__init__.py
+      - ../../src/vlrepro/data/catalogue.py
+      - ../../src/vlrepro/data/collection.py
+      - ../../src/vlrepro/data/database.py
+      - ../../src/vlrepro/data/images.py
+      - ../../src/vlrepro/data/intake.py
+      - ../../src/vlrepro/data/raw.py
+      - ../../src/vlrepro/data/rows.py
+      - ../../src/vlrepro/data/scenes.py
+      - ../../src/vlrepro/data/settings.py
+      - ../../src/vlrepro/data/sources/__init__.py
+      - ../../src/vlrepro/data/sources/columns.py
+      - ../../src/vlrepro/data/sources/delimited.py
+      - ../../src/vlrepro/data/sources/fields.py
+      - ../../src/vlrepro/data/sources/files.py
+      - ../../src/vlrepro/data/sources/finder.py
+      - ../../src/vlrepro/data/sources/folder.py
+      - ../../src/vlrepro/data/sources/hub.py
+      - ../../src/vlrepro/data/sources/jsonfiles.py
+      - ../../src/vlrepro/data/sources/names.py
+      - ../../src/vlrepro/data/sources/openmoji.py
+      - ../../src/vlrepro/data/sources/ownsplits.py
+      - ../../src/vlrepro/data/sources/parquet.py
+      - ../../src/vlrepro/data/sources/recognise.py
+      - ../../src/vlrepro/data/sources/table.py
+      - ../../src/vlrepro/data/sources/webdataset.py
+      - ../../src/vlrepro/data/subset.py
+      - ../../src/vlrepro/data/urls/__init__.py
+      - ../../src/vlrepro/data/urls/addresses.py
+      - ../../src/vlrepro/data/urls/downloader.py
+      - ../../src/vlrepro/data/urls/fetch.py
+      - ../../src/vlrepro/data/urls/hosts.py
+      - ../../src/vlrepro/engine/__init__.py
+      - ../../src/vlrepro/engine/randomness.py
+      - ../../src/vlrepro/engine/settings.py
+      - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/locks.py
+      - ../../src/vlrepro/parallel.py
+      - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/progress.py
+      - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/schema.py
+      - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/stopping.py
+      - ../../src/vlrepro/textfiles.py
+      - ../../src/vlrepro/tracking/__init__.py
+      - ../../src/vlrepro/tracking/courier.py
+      - ../../src/vlrepro/tracking/moves.py
+      - ../../src/vlrepro/tracking/runs.py
+      - ../../src/vlrepro/tracking/store.py
+
+  benchmarks:
+    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.benchmarks
+    params:
+      - data.source
+      - data.background
+      - data.image_size
+      - data.fit
+      - data.storage
+      - data.split_seed
+      - scenes
+      - benchmarks
+    outs: [data/benchmarks]
+    deps:
+      - data/links/validation
+      - data/links/validation_images
+      - data/links/own
+      - data/links/own_images
+      - data/links/sugarcrepe
+      - data/links/sugarcrepe_images
+      - data/links/aro
+      - data/links/aro_images
+      - data/links/vl_checklist
+      - data/links/vl_checklist_images
+      - data/links/colorswap
+      - data/links/colorswap_images
+      - data/links/fg_ovd
+      - data/links/fg_ovd_images
+      - ../../src/vlrepro/__init__.py
+      - ../../src/vlrepro/allocator.py
+      - ../../src/vlrepro/captioner/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/gathering.py
+      - ../../src/vlrepro/captioner/benchmarks/items.py
+      - ../../src/vlrepro/captioner/benchmarks/negatives.py
+      - ../../src/vlrepro/captioner/benchmarks/published.py
+      - ../../src/vlrepro/captioner/benchmarks/stored.py
+      - ../../src/vlrepro/captioner/benchmarks/storing.py
+      - ../../src/vlrepro/captioner/layout.py
+      - ../../src/vlrepro/captioner/parser.py
+      - ../../src/vlrepro/captioner/scenes.py
+      - ../../src/vlrepro/captioner/settings.py
+      - ../../src/vlrepro/captioner/stages/__init__.py
+      - ../../src/vlrepro/captioner/stages/benchmarks.py
+      - ../../src/vlrepro/captioner/trees.py
+      - ../../src/vlrepro/data/__init__.py
+      - ../../src/vlrepro/data/images.py
+      - ../../src/vlrepro/data/lookalikes.py
+      - ../../src/vlrepro/data/preparation.py
+      - ../../src/vlrepro/data/prepared.py
+      - ../../src/vlrepro/data/resize.py
+      - ../../src/vlrepro/data/rows.py
+      - ../../src/vlrepro/data/scenes.py
+      - ../../src/vlrepro/data/settings.py
+      - ../../src/vlrepro/data/shards.py
+      - ../../src/vlrepro/data/sources/__init__.py
+      - ../../src/vlrepro/data/sources/finder.py
+      - ../../src/vlrepro/data/sources/names.py
+      - ../../src/vlrepro/data/splits.py
+      - ../../src/vlrepro/engine/__init__.py
+      - ../../src/vlrepro/engine/randomness.py
+      - ../../src/vlrepro/engine/settings.py
+      - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/parallel.py
+      - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/progress.py
+      - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/schema.py
+      - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/stopping.py
+      - ../../src/vlrepro/textfiles.py
+      - ../../src/vlrepro/tracking/__init__.py
+      - ../../src/vlrepro/tracking/courier.py
+      - ../../src/vlrepro/tracking/moves.py
+      - ../../src/vlrepro/tracking/runs.py
+      - ../../src/vlrepro/tracking/store.py
+
+  preprocess:
+    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.preprocess
+    params:
+      - data.background
+      - data.image_size
+      - data.fit
+      - data.storage
+      - data.split_seed
+      - data.valid_share
+      - data.test_share
+    outs: [data/prepared]
+    deps:
+      - data/raw
+      - data/benchmarks
+      - ../../src/vlrepro/__init__.py
+      - ../../src/vlrepro/allocator.py
+      - ../../src/vlrepro/captioner/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/overlap.py
+      - ../../src/vlrepro/captioner/benchmarks/stored.py
+      - ../../src/vlrepro/captioner/layout.py
+      - ../../src/vlrepro/captioner/settings.py
+      - ../../src/vlrepro/captioner/stages/__init__.py
+      - ../../src/vlrepro/captioner/stages/preprocess.py
+      - ../../src/vlrepro/data/__init__.py
+      - ../../src/vlrepro/data/images.py
+      - ../../src/vlrepro/data/lookalikes.py
+      - ../../src/vlrepro/data/preparation.py
+      - ../../src/vlrepro/data/prepared.py
+      - ../../src/vlrepro/data/resize.py
+      - ../../src/vlrepro/data/rows.py
+      - ../../src/vlrepro/data/settings.py
+      - ../../src/vlrepro/data/shards.py
+      - ../../src/vlrepro/data/splits.py
+      - ../../src/vlrepro/engine/__init__.py
+      - ../../src/vlrepro/engine/settings.py
+      - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/parallel.py
+      - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/progress.py
+      - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/schema.py
+      - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/stopping.py
+      - ../../src/vlrepro/textfiles.py
+      - ../../src/vlrepro/tracking/__init__.py
+      - ../../src/vlrepro/tracking/courier.py
+      - ../../src/vlrepro/tracking/moves.py
+      - ../../src/vlrepro/tracking/runs.py
+      - ../../src/vlrepro/tracking/store.py
+
+  encode:
+    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.encode
+    params:
+      - data.background
+      - data.image_size
+      - data.fit
+      - image_encoder
+      - text
+    outs: [data/encoded, models/image_encoder, models/text]
+    deps:
+      - data/prepared
+      - data/benchmarks/validation
+      - ../../src/vlrepro/__init__.py
+      - ../../src/vlrepro/allocator.py
+      - ../../src/vlrepro/captioner/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/stored.py
+      - ../../src/vlrepro/captioner/encoded.py
+      - ../../src/vlrepro/captioner/layout.py
+      - ../../src/vlrepro/captioner/parser.py
+      - ../../src/vlrepro/captioner/parser_download.py
+      - ../../src/vlrepro/captioner/reader.py
+      - ../../src/vlrepro/captioner/settings.py
+      - ../../src/vlrepro/captioner/stages/__init__.py
+      - ../../src/vlrepro/captioner/stages/encode.py
+      - ../../src/vlrepro/captioner/trees.py
+      - ../../src/vlrepro/data/__init__.py
+      - ../../src/vlrepro/data/hub.py
+      - ../../src/vlrepro/data/image_encoder.py
+      - ../../src/vlrepro/data/image_features.py
+      - ../../src/vlrepro/data/prepared.py
+      - ../../src/vlrepro/data/resize.py
+      - ../../src/vlrepro/data/settings.py
+      - ../../src/vlrepro/data/shards.py
+      - ../../src/vlrepro/engine/__init__.py
+      - ../../src/vlrepro/engine/device.py
+      - ../../src/vlrepro/engine/linear.py
+      - ../../src/vlrepro/engine/settings.py
+      - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/locks.py
+      - ../../src/vlrepro/parallel.py
+      - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/progress.py
+      - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/schema.py
+      - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/stopping.py
+      - ../../src/vlrepro/textfiles.py
+      - ../../src/vlrepro/tracking/__init__.py
+      - ../../src/vlrepro/tracking/courier.py
+      - ../../src/vlrepro/tracking/moves.py
+      - ../../src/vlrepro/tracking/runs.py
+      - ../../src/vlrepro/tracking/store.py
+
+  train:
+    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.train
+    params:
+      - seed
+      - decoder
+      - train
+    outs: [models/decoder, reports/plots/decoder]
+    deps:
+      - data/prepared
+      - data/encoded
+      - data/benchmarks/validation
+      - models/image_encoder
+      - models/text
+      - ../../src/vlrepro/__init__.py
+      - ../../src/vlrepro/allocator.py
+      - ../../src/vlrepro/captioner/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/stored.py
+      - ../../src/vlrepro/captioner/encoded.py
+      - ../../src/vlrepro/captioner/examples.py
+      - ../../src/vlrepro/captioner/layout.py
+      - ../../src/vlrepro/captioner/network.py
+      - ../../src/vlrepro/captioner/parser.py
+      - ../../src/vlrepro/captioner/reader.py
+      - ../../src/vlrepro/captioner/settings.py
+      - ../../src/vlrepro/captioner/stages/__init__.py
+      - ../../src/vlrepro/captioner/stages/train.py
+      - ../../src/vlrepro/captioner/task.py
+      - ../../src/vlrepro/captioner/trees.py
+      - ../../src/vlrepro/data/__init__.py
+      - ../../src/vlrepro/data/hub.py
+      - ../../src/vlrepro/data/image_encoder.py
+      - ../../src/vlrepro/data/image_features.py
+      - ../../src/vlrepro/data/prepared.py
+      - ../../src/vlrepro/data/resize.py
+      - ../../src/vlrepro/data/settings.py
+      - ../../src/vlrepro/data/shards.py
+      - ../../src/vlrepro/engine/__init__.py
+      - ../../src/vlrepro/engine/attention.py
+      - ../../src/vlrepro/engine/averaging.py
+      - ../../src/vlrepro/engine/batches.py
+      - ../../src/vlrepro/engine/checkpoints.py
+      - ../../src/vlrepro/engine/cluster.py
+      - ../../src/vlrepro/engine/device.py
+      - ../../src/vlrepro/engine/fit.py
+      - ../../src/vlrepro/engine/gradients.py
+      - ../../src/vlrepro/engine/launch.py
+      - ../../src/vlrepro/engine/linear.py
+      - ../../src/vlrepro/engine/muon.py
+      - ../../src/vlrepro/engine/optimizers.py
+      - ../../src/vlrepro/engine/processes.py
+      - ../../src/vlrepro/engine/randomness.py
+      - ../../src/vlrepro/engine/recompute.py
+      - ../../src/vlrepro/engine/settings.py
+      - ../../src/vlrepro/engine/stopwatch.py
+      - ../../src/vlrepro/engine/task.py
+      - ../../src/vlrepro/engine/weights.py
+      - ../../src/vlrepro/engine/workspace.py
+      - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/locks.py
+      - ../../src/vlrepro/parallel.py
+      - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/progress.py
+      - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/schema.py
+      - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/stopping.py
+      - ../../src/vlrepro/textfiles.py
+      - ../../src/vlrepro/tracking/__init__.py
+      - ../../src/vlrepro/tracking/courier.py
+      - ../../src/vlrepro/tracking/moves.py
+      - ../../src/vlrepro/tracking/runs.py
+      - ../../src/vlrepro/tracking/store.py
+      - ../../src/vlrepro/training.py
+
+  evaluate:
+    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.evaluate
+    params:
+      - evaluate
+    metrics: [reports/metrics.json]
+    outs: [models/config.json, reports/groups.json, reports/figures/evaluate]
+    deps:
+      - data/prepared
+      - data/encoded
+      - data/benchmarks
+      - models/image_encoder
+      - models/text
+      - models/decoder
+      - reports/plots
+      - ../../src/vlrepro/__init__.py
+      - ../../src/vlrepro/allocator.py
+      - ../../src/vlrepro/captioner/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/items.py
+      - ../../src/vlrepro/captioner/benchmarks/measures.py
+      - ../../src/vlrepro/captioner/benchmarks/published.py
+      - ../../src/vlrepro/captioner/benchmarks/stored.py
+      - ../../src/vlrepro/captioner/encoded.py
+      - ../../src/vlrepro/captioner/evaluation.py
+      - ../../src/vlrepro/captioner/examples.py
+      - ../../src/vlrepro/captioner/layout.py
+      - ../../src/vlrepro/captioner/network.py
+      - ../../src/vlrepro/captioner/parser.py
+      - ../../src/vlrepro/captioner/reader.py
+      - ../../src/vlrepro/captioner/scoring.py
+      - ../../src/vlrepro/captioner/settings.py
+      - ../../src/vlrepro/captioner/stages/__init__.py
+      - ../../src/vlrepro/captioner/stages/evaluate.py
+      - ../../src/vlrepro/captioner/task.py
+      - ../../src/vlrepro/captioner/trees.py
+      - ../../src/vlrepro/curves.py
+      - ../../src/vlrepro/data/__init__.py
+      - ../../src/vlrepro/data/hub.py
+      - ../../src/vlrepro/data/image_encoder.py
+      - ../../src/vlrepro/data/image_features.py
+      - ../../src/vlrepro/data/prepared.py
+      - ../../src/vlrepro/data/resize.py
+      - ../../src/vlrepro/data/rows.py
+      - ../../src/vlrepro/data/settings.py
+      - ../../src/vlrepro/data/shards.py
+      - ../../src/vlrepro/data/sources/__init__.py
+      - ../../src/vlrepro/data/sources/finder.py
+      - ../../src/vlrepro/data/sources/names.py
+      - ../../src/vlrepro/engine/__init__.py
+      - ../../src/vlrepro/engine/attention.py
+      - ../../src/vlrepro/engine/device.py
+      - ../../src/vlrepro/engine/linear.py
+      - ../../src/vlrepro/engine/randomness.py
+      - ../../src/vlrepro/engine/recompute.py
+      - ../../src/vlrepro/engine/settings.py
+      - ../../src/vlrepro/engine/task.py
+      - ../../src/vlrepro/engine/weights.py
+      - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/parallel.py
+      - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/progress.py
+      - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/reports.py
+      - ../../src/vlrepro/schema.py
+      - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/stopping.py
+      - ../../src/vlrepro/textfiles.py
+      - ../../src/vlrepro/tracking/__init__.py
+      - ../../src/vlrepro/tracking/courier.py
+      - ../../src/vlrepro/tracking/models.py
+      - ../../src/vlrepro/tracking/moves.py
+      - ../../src/vlrepro/tracking/pyfunc_model.py
+      - ../../src/vlrepro/tracking/runs.py
+      - ../../src/vlrepro/tracking/store.py
+
+  generate:
+    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.generate
+    params:
+      - seed
+      - evaluate.split
+      - generate
+    outs: [reports/figures/samples.png]
+    deps:
+      - data/prepared
+      - data/benchmarks
+      - models
+      - ../../src/vlrepro/__init__.py
+      - ../../src/vlrepro/allocator.py
+      - ../../src/vlrepro/captioner/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/__init__.py
+      - ../../src/vlrepro/captioner/benchmarks/stored.py
+      - ../../src/vlrepro/captioner/examples.py
+      - ../../src/vlrepro/captioner/layout.py
+      - ../../src/vlrepro/captioner/network.py
+      - ../../src/vlrepro/captioner/parser.py
+      - ../../src/vlrepro/captioner/reader.py
+      - ../../src/vlrepro/captioner/scoring.py
+      - ../../src/vlrepro/captioner/settings.py
+      - ../../src/vlrepro/captioner/stages/__init__.py
+      - ../../src/vlrepro/captioner/stages/generate.py
+      - ../../src/vlrepro/captioner/task.py
+      - ../../src/vlrepro/captioner/tree_figure.py
+      - ../../src/vlrepro/captioner/trees.py
+      - ../../src/vlrepro/curves.py
+      - ../../src/vlrepro/data/__init__.py
+      - ../../src/vlrepro/data/hub.py
+      - ../../src/vlrepro/data/image_encoder.py
+      - ../../src/vlrepro/data/image_features.py
+      - ../../src/vlrepro/data/prepared.py
+      - ../../src/vlrepro/data/resize.py
+      - ../../src/vlrepro/data/settings.py
+      - ../../src/vlrepro/data/shards.py
+      - ../../src/vlrepro/engine/__init__.py
+      - ../../src/vlrepro/engine/attention.py
+      - ../../src/vlrepro/engine/device.py
+      - ../../src/vlrepro/engine/linear.py
+      - ../../src/vlrepro/engine/randomness.py
+      - ../../src/vlrepro/engine/recompute.py
+      - ../../src/vlrepro/engine/settings.py
+      - ../../src/vlrepro/engine/task.py
+      - ../../src/vlrepro/engine/weights.py
+      - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/parallel.py
+      - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/progress.py
+      - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/reports.py
+      - ../../src/vlrepro/schema.py
+      - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/stopping.py
+      - ../../src/vlrepro/textfiles.py
+      - ../../src/vlrepro/tracking/__init__.py
+      - ../../src/vlrepro/tracking/courier.py
+      - ../../src/vlrepro/tracking/moves.py
+      - ../../src/vlrepro/tracking/runs.py
+      - ../../src/vlrepro/tracking/store.py
+
+plots:
+  - reports/plots:
+      x: step
+      y: loss
+  - reports/figures
