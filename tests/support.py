@@ -170,12 +170,12 @@ def stages_run(result):
     return re.findall(r"Running stage '(.+?)'", result.stdout + result.stderr)
 
 
-def tracked_runs(folder):
+def tracked_runs(folder, family="text-to-image"):
     """The client, and each pipeline run with its stages' runs by name, oldest first."""
     from mlflow import MlflowClient
 
     client = MlflowClient(f"sqlite:///{folder / 'mlflow.db'}")
-    experiment = client.get_experiment_by_name("text-to-image")
+    experiment = client.get_experiment_by_name(family)
     runs = client.search_runs([experiment.experiment_id], order_by=["start_time"])
 
     def children(parent_id):

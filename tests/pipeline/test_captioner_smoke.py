@@ -1,0 +1,194 @@
+"""The captioner's smoke preset, with its real encoder and parser, through real DVC and MLflow."""
+
+import base64
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+from ruamel.yaml import YAML
+
+import vlrepro
+from support import commit, environment, run, set_param, stages_run, the_error, tracked_runs
+from vlrepro.captioner.scenes import make_scene
+from vlrepro.captioner.settings import Params
+from vlrepro.data.image_encoder import ImageEncoder
+from vlrepro.params import read_params
+from vlrepro.schema import flatten
+
+STAGES = ["download", "benchmarks", "preprocess", "encode", "train", "evaluate", "generate"]
+CAPTIONS = ["A red cup is above a blue box.", "A blue cup is above a red box."]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, parser_folder):
+    folder = tmp_path_factory.mktemp("captioner") / "my project"
+    run(folder.parent, "vlrepro", "init", folder, "--family", "captioner", "--preset", "smoke")
+    assert stages_run(run(folder, "dvc", "repro")) == ["link", *STAGES]
+    commit(folder)
+    return folder
+
+
+@pytest.fixture
+def copy(project, tmp_path):
+    return shutil.copytree(
+        project, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("mlruns", "work")
+    )
+
+
+@pytest.fixture(scope="module")
+def model(project):
+    return vlrepro.load(project)
+
+
+@pytest.fixture
+def picture(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (50, 70, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "noise.png")
+    return tmp_path / "noise.png"
+
+
+def metrics_of(folder):
+    return json.loads((folder / "reports/metrics.json").read_text())
+
+
+def recorded(project):
+    stages = YAML(typ="safe").load(project / "dvc.lock")["stages"]
+    return {out["path"]: out["md5"] for stage in stages.values() for out in stage["outs"]}
+
+
+def test_every_figure_stands_beside_its_baselines_and_its_method(project):
+    metrics = metrics_of(project)
+    assert metrics["scorer"]["precision"] == "float32"
+    assert metrics["scorer"]["encoder"].startswith("facebook/dinov2-small@ed25f3a3")
+    assert metrics["scorer"]["parser"] == "en_core_web_sm@3.8.0"
+    scenes = metrics["generated_scenes"]
+    assert scenes["scored"] == scenes["items"] > 80
+    for row in scenes["accuracy"].values():
+        assert list(row) == ["model", "per_piece", "blind", "fewer_words", "chance", "ties"]
+    assert scenes["accuracy"]["add_obj"]["fewer_words"] == 1
+    assert metrics["loss"]["model"] < 3  # a uniform guess costs more than 5.5
+
+
+def test_one_row_holds_the_run_and_the_best_checkpoint_is_chosen_on_negatives(project):
+    client, [(parent, stages)] = tracked_runs(project, "captioner")
+    assert [(name, each.info.status) for name, each in stages] == [(s, "FINISHED") for s in STAGES]
+    scores = {k: v for k, v in flatten(metrics_of(project)).items() if not isinstance(v, str)}
+    assert scores.items() <= parent.data.metrics.items()
+    errors, losses = (
+        client.get_metric_history(dict(stages)["train"].info.run_id, f"valid_{name}")
+        for name in ("error", "loss")
+    )
+    assert [point.step for point in errors] == list(range(3, 61, 3))  # twice an epoch
+    best = min((e.value, loss.value, e.step) for e, loss in zip(errors, losses, strict=True))
+    assert json.loads((project / "models/decoder/config.json").read_text())["step"] == best[2]
+
+
+def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(project, tmp_path):
+    folder = tmp_path / "50% dôme #2"
+    subprocess.run(["git", "clone", "--quiet", project, folder], check=True)
+    (folder / "dvc.lock").unlink()
+    command, variables = [sys.executable, "-m", "dvc", "repro"], environment(PYTHONHASHSEED="7")
+    with subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True) as process:
+        while not list(folder.glob("work/train/*/step-*.pt")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGKILL)
+    result = run(folder, "dvc", "repro")
+    assert "Resuming from step" in result.stderr
+    assert stages_run(result) == ["train", "evaluate", "generate"]
+    assert len(recorded(project)) == 14
+    assert recorded(folder) == recorded(project)
+
+
+def test_a_change_reaches_only_the_stages_that_use_it(copy):
+    def changed():
+        return set(json.loads(run(copy, "dvc", "status", "--json").stdout))
+
+    assert changed() == set()
+    set_param(copy, "decoder.order", "parallel")
+    assert changed() == {"train"}
+    set_param(copy, "text.vocabulary", 300)
+    assert changed() == {"encode", "train"}
+
+
+def test_predict_reproduces_what_evaluate_reported(project, model):
+    params, total = read_params(Params, project / "params.yaml"), 0.0
+    for number in range(params.scenes.test):
+        scene, claims = make_scene(params.scenes, 0, "test", number)
+        captions = list(dict.fromkeys(map(str, claims)))
+        total -= sum(model.predict([{"image": scene.draw(), "captions": captions}])[0]["scores"])
+    pieces = np.load(project / "data/encoded/test-trees-lengths.npy").sum()
+    assert total / pieces == pytest.approx(metrics_of(project)["loss"]["model"], rel=1e-3)
+
+
+def test_an_image_is_encoded_once_for_all_its_captions_and_rows(model, picture, monkeypatch):
+    seen, encode = [], ImageEncoder.encode
+    monkeypatch.setattr(ImageEncoder, "encode", lambda e, p: seen.append(len(p)) or encode(e, p))
+    many = [f"There is a red cup above {number} boxes." for number in range(200)]
+    rows = [(picture, many), (Image.new("L", (9, 9)), CAPTIONS), (str(picture), CAPTIONS * 2)]
+    results = model.predict({"image": image, "captions": captions} for image, captions in rows)
+    _, dark, noise = (result["scores"] for result in results)
+    assert (seen, len(results[0]["scores"])) == ([1, 1], 200)
+    assert dark != noise[:2] == noise[2:]
+
+
+def test_the_command_works_from_a_moved_model_without_hub_or_cache(project, model, picture):
+    moved = shutil.copytree(project / "models", picture.parent / "moved")
+    captions = [*CAPTIONS, "$\\frac{ 猫 <b>100%</b> 🙂"]
+    file = picture.with_name("rows.jsonl")
+    file.write_text(json.dumps({"image": "noise.png", "captions": captions}), encoding="utf-16")
+    empty = str(picture.parent / "empty")
+    variables = {"HF_HUB_OFFLINE": "1", "HF_HOME": empty, "XDG_CACHE_HOME": empty}
+    result = run(moved, "vlrepro", "predict", file, "--model", ".", "--out", "figures", **variables)
+    row = json.loads(result.stdout)
+    (expected,) = model.predict([{"image": picture, "captions": captions}])
+    assert row["scores"] == pytest.approx(expected["scores"], abs=1e-3)
+    assert Image.open(row["figure"]).format == "PNG"
+    assert not result.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"captions": ["A cup", " "]}, "row 2: caption 2 is empty"),
+        ({"captions": "A cup"}, 'row 2: "captions" must be a list'),
+        ({"captions": [None]}, "row 2: caption 1 is None, not text"),
+        ({"captions": ["cup " * 76]}, "row 2: caption 1 has 76 pieces"),
+        ({"image": "gone.png"}, "row 2: the image 'gone.png' is no file"),
+        ({"image": b"text"}, "row 2: the image cannot be used"),
+        ({"image": Image.new("RGB", (0, 4))}, "row 2: the image cannot be used"),
+    ],
+)
+def test_a_bad_row_is_named(model, picture, change, message):
+    row = {"image": picture, "captions": CAPTIONS}
+    with pytest.raises(vlrepro.UserError, match=message):
+        model.predict([row, row | change])
+
+
+def test_the_logged_model_scores_as_the_python_interface_does(project, model, picture, monkeypatch):
+    import mlflow
+    import pandas as pd
+
+    client, [(parent, _)] = tracked_runs(project, "captioner")
+    (logged,) = client.search_logged_models([parent.info.experiment_id])
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    images = [str(picture), base64.b64encode(picture.read_bytes()).decode()]
+    table = pd.DataFrame({"image": images, "captions": [CAPTIONS] * 2})
+    (expected,) = model.predict([{"image": picture, "captions": CAPTIONS}])
+    found = mlflow.pyfunc.load_model(logged.model_uri).predict(table)
+    assert found["scores"].tolist() == [expected["scores"]] * 2
+
+
+def test_the_shared_commands_know_this_family(project, tmp_path):
+    assert "Generated scenes" in run(project, "vlrepro", "inspect").stdout
+    run(project, "vlrepro", "export", tmp_path / "pairs")
+    assert len(list(tmp_path.glob("pairs/test/*.png"))) == 16
+    result = run(project, "vlrepro", "generate", "a cup", "--out", tmp_path / "no", check=False)
+    assert "Use `vlrepro predict`" in the_error(result)
