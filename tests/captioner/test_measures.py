@@ -146,4 +146,4 @@ def test_fewer_words_on_the_real_sugarcrepe():
     assert (len(items), sum(item.part == "swap_obj" for item in items)) == (7511, 245)
     found = column("sugarcrepe", items, {"model": [np.zeros((1, 2))] * 7511}, "fewer_words")
     assert (found["add_att"], found["add_obj"]) == pytest.approx((0.992, 0.986), abs=0.001)
-    assert all(0.435 < found[name] < 0.545 for name in found if name.startswith(("swap", "repl")))
+    assert all(0.44 < found[name] < 0.55 for name in found if name.startswith(("swap", "repl")))
