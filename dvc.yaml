@@ -18,10 +18,13 @@ stages:
     deps:
       - src/vlrepro/__init__.py
       - src/vlrepro/data/__init__.py
+      - src/vlrepro/data/images.py
       - src/vlrepro/data/links.py
       - src/vlrepro/data/rows.py
       - src/vlrepro/data/settings.py
       - src/vlrepro/data/sources/__init__.py
+      - src/vlrepro/data/sources/arrays.py
+      - src/vlrepro/data/sources/celeba.py
       - src/vlrepro/data/sources/columns.py
       - src/vlrepro/data/sources/delimited.py
       - src/vlrepro/data/sources/fields.py
@@ -34,6 +37,7 @@ stages:
       - src/vlrepro/data/sources/openmoji.py
       - src/vlrepro/data/sources/ownsplits.py
       - src/vlrepro/data/sources/parquet.py
+      - src/vlrepro/data/sources/published.py
       - src/vlrepro/data/sources/recognise.py
       - src/vlrepro/data/sources/table.py
       - src/vlrepro/data/sources/webdataset.py
@@ -41,13 +45,16 @@ stages:
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/locks.py
       - src/vlrepro/params.py
+      - src/vlrepro/pickles.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
       - src/vlrepro/text_to_image/shape.py
+      - src/vlrepro/text_to_image/source.py
       - src/vlrepro/text_to_image/stages/__init__.py
       - src/vlrepro/text_to_image/stages/link.py
       - src/vlrepro/textfiles.py
@@ -86,6 +93,8 @@ stages:
       - src/vlrepro/data/rows.py
       - src/vlrepro/data/settings.py
       - src/vlrepro/data/sources/__init__.py
+      - src/vlrepro/data/sources/arrays.py
+      - src/vlrepro/data/sources/celeba.py
       - src/vlrepro/data/sources/columns.py
       - src/vlrepro/data/sources/delimited.py
       - src/vlrepro/data/sources/fields.py
@@ -98,6 +107,7 @@ stages:
       - src/vlrepro/data/sources/openmoji.py
       - src/vlrepro/data/sources/ownsplits.py
       - src/vlrepro/data/sources/parquet.py
+      - src/vlrepro/data/sources/published.py
       - src/vlrepro/data/sources/recognise.py
       - src/vlrepro/data/sources/table.py
       - src/vlrepro/data/sources/webdataset.py
@@ -114,6 +124,7 @@ stages:
       - src/vlrepro/locks.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
+      - src/vlrepro/pickles.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py

@@ -1,7 +1,8 @@
-"""Starts `trainee.py` and reads what it leaves."""
+"""Starts `trainee.py` or a pipeline, and reads what it leaves."""
 
 import csv
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,9 +11,10 @@ from contextlib import chdir
 from functools import cache
 from pathlib import Path
 
+from ruamel.yaml import YAML
 from safetensors.torch import load_file
 
-from support import ROOT, environment
+from support import ROOT, environment, run
 
 COMMAND = [sys.executable, "-m", "trainee"]
 OUTPUTS = ("models/toy/model.safetensors", "reports/toy/train.csv", "reports/toy/valid.csv")
@@ -69,3 +71,24 @@ def weights(folder):
 def curve(folder, split):
     with (folder / f"reports/toy/{split}.csv").open() as file:
         return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
+
+
+def recorded(project):
+    """The hash of every output."""
+    stages = YAML(typ="safe").load(project / "dvc.lock")["stages"]
+    return {out["path"]: out["md5"] for stage in stages.values() for out in stage["outs"]}
+
+
+def killed_and_rerun(project, folder):
+    """Runs a clone from nothing, kills it at its first checkpoint, and runs it again."""
+    subprocess.run(["git", "clone", "--quiet", project, folder], check=True)
+    (folder / "dvc.lock").unlink()
+    command, variables = [sys.executable, "-m", "dvc", "repro"], environment(PYTHONHASHSEED="7")
+    with subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True) as process:
+        while not list(folder.glob("work/train/*/step-*.pt")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGKILL)
+    result = run(folder, "dvc", "repro")
+    assert "Resuming from step" in result.stderr
+    return result

@@ -28,6 +28,7 @@ stages:
       - ../../src/vlrepro/captioner/parser.py
       - ../../src/vlrepro/captioner/scenes.py
       - ../../src/vlrepro/captioner/settings.py
+      - ../../src/vlrepro/captioner/source.py
       - ../../src/vlrepro/captioner/stages/__init__.py
       - ../../src/vlrepro/captioner/stages/link.py
       - ../../src/vlrepro/captioner/trees.py
@@ -38,6 +39,8 @@ stages:
       - ../../src/vlrepro/data/scenes.py
       - ../../src/vlrepro/data/settings.py
       - ../../src/vlrepro/data/sources/__init__.py
+      - ../../src/vlrepro/data/sources/arrays.py
+      - ../../src/vlrepro/data/sources/celeba.py
       - ../../src/vlrepro/data/sources/columns.py
       - ../../src/vlrepro/data/sources/delimited.py
       - ../../src/vlrepro/data/sources/fields.py
@@ -50,6 +53,7 @@ stages:
       - ../../src/vlrepro/data/sources/openmoji.py
       - ../../src/vlrepro/data/sources/ownsplits.py
       - ../../src/vlrepro/data/sources/parquet.py
+      - ../../src/vlrepro/data/sources/published.py
       - ../../src/vlrepro/data/sources/recognise.py
       - ../../src/vlrepro/data/sources/table.py
       - ../../src/vlrepro/data/sources/webdataset.py
@@ -58,7 +62,9 @@ stages:
       - ../../src/vlrepro/engine/settings.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/locks.py
       - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/pickles.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py
       - ../../src/vlrepro/stopping.py
@@ -108,6 +114,8 @@ stages:
       - ../../src/vlrepro/data/scenes.py
       - ../../src/vlrepro/data/settings.py
       - ../../src/vlrepro/data/sources/__init__.py
+      - ../../src/vlrepro/data/sources/arrays.py
+      - ../../src/vlrepro/data/sources/celeba.py
       - ../../src/vlrepro/data/sources/columns.py
       - ../../src/vlrepro/data/sources/delimited.py
       - ../../src/vlrepro/data/sources/fields.py
@@ -120,6 +128,7 @@ stages:
       - ../../src/vlrepro/data/sources/openmoji.py
       - ../../src/vlrepro/data/sources/ownsplits.py
       - ../../src/vlrepro/data/sources/parquet.py
+      - ../../src/vlrepro/data/sources/published.py
       - ../../src/vlrepro/data/sources/recognise.py
       - ../../src/vlrepro/data/sources/table.py
       - ../../src/vlrepro/data/sources/webdataset.py
@@ -137,6 +146,7 @@ stages:
       - ../../src/vlrepro/locks.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/pickles.py
       - ../../src/vlrepro/progress.py
       - ../../src/vlrepro/provenance.py
       - ../../src/vlrepro/schema.py

@@ -18,7 +18,7 @@ data:
   background: white  # behind transparency and padding: white, black or "#rrggbb"
   max_rejected_share: 0.5  # of the rows; more fails the download stage
   image_size: 98  # what the encoder sees, in pixels; a multiple of its patches' side
-  fit: crop  # crop the middle square, or pad with the background
+  fit: crop  # crop the middle square, pad with the background, or frame: pad but never enlarge
   storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
   split_seed: 0  # apart from `seed`, so that a new seed keeps the same test set
   valid_share: 0.05  # used only if the source has no validation split
@@ -105,6 +105,7 @@ train:
   optimizer: muon  # adamw, muon or adafactor
   learning_rate: 0.004  # at its peak
   weight_decay: 0.05  # on weight matrices only
+  adam_beta2: 0.99  # how slowly Adam's second moment forgets
   warmup_steps: 50  # of linear rise
   decay: linear  # linear or cosine
   decay_share: 0.6  # the last share of the steps, over which the rate falls

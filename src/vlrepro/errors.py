@@ -20,7 +20,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = list(known)
     if nearest := get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
-    return f"Choose from: {', '.join(choices)}."
+    more = f" and {len(choices) - 30} more" if len(choices) > 30 else ""
+    return f"Choose from: {', '.join(choices[:30])}{more}."
 
 
 def first_line(error: BaseException) -> str:

@@ -8,7 +8,11 @@ from typing import Any
 from vlrepro.errors import UserError, suggest
 from vlrepro.files import read_manifest
 
-PACKAGES = {"text-to-image": "text_to_image", "captioner": "captioner"}
+PACKAGES = {
+    "text-to-image": "text_to_image",
+    "captioner": "captioner",
+    "autoencoder": "autoencoder",
+}
 DEFAULT_FAMILY = "text-to-image"
 
 

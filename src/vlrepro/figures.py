@@ -76,6 +76,28 @@ def contact_sheet(cards: Sequence[Card], title: str, width: int = 1200) -> Image
     return sheet
 
 
+def grid_sheet(
+    rows: Sequence[tuple[str, Sequence[np.ndarray] | np.ndarray]], title: str
+) -> Image.Image:
+    """Rows of square pictures of one size, each row with a label to its left."""
+    font, original = _font(12), len(rows[0][1][0])
+    side, left = original * max(1, 64 // original), _GAP + 110 * any(label for label, _ in rows)
+    width = max(left + max(len(row) for _, row in rows) * (side + 2) + _GAP, 480)
+    heading = _wrap(title, font, width - 2 * _GAP)
+    top = len(heading) * _LINE + 2 * _GAP
+    sheet = Image.new("RGB", (width, top + len(rows) * (side + 2) + _GAP), "white")
+    pen = ImageDraw.Draw(sheet)
+    pen.multiline_text((_GAP, _GAP), "\n".join(heading), _FAINT, font, spacing=3)
+    for label, row in rows:
+        lines = "\n".join(_wrap(label, font, left - 2 * _GAP))
+        pen.multiline_text((_GAP, top + side / 2), lines, _INK, font, anchor="lm", spacing=3)
+        for number, pixels in enumerate(row):
+            picture = Image.fromarray(pixels).resize((side, side), Image.Resampling.NEAREST)
+            sheet.paste(picture, (left + number * (side + 2), top))
+        top += side + 2
+    return sheet
+
+
 def save_figure(image: Image.Image, path: Path) -> None:
     with atomic_write(path) as file:
         image.save(file, "PNG")

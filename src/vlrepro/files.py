@@ -81,3 +81,8 @@ def read_manifest(path: Path, remedy: str) -> dict[str, Any]:
         raise UserError(f"{path} is damaged ({error}). {remedy}") from None
     check_version(content.get("format_version") if isinstance(content, dict) else None, path)
     return content
+
+
+def cache_folder() -> Path:
+    """For downloads that all of a user's projects share."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vlrepro")

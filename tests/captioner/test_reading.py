@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from servers import Handler, serving
 from support import dead_address
 from vlrepro.captioner.parser import Parser, tidy
-from vlrepro.captioner.parser_download import cache_folder, find_parser
+from vlrepro.captioner.parser_download import find_parser
 from vlrepro.captioner.reader import CaptionReader, learn_pieces, published_pieces
 from vlrepro.captioner.trees import CONTINUATION, HEAD, LABEL, OWN_LABELS, ROOT, UNKNOWN
 from vlrepro.errors import UserError
+from vlrepro.files import cache_folder
 
 SENTENCE = "The red cup is on the box."
 
@@ -154,4 +155,4 @@ def test_if_all_fail_the_message_says_what_to_do_and_nothing_is_left(machine):
         machine(address)
         with pytest.raises(UserError, match=r"micromamba is not on the PATH.*name that folder"):
             find_parser("xx_toy@1.0.0")
-    assert [path.name for path in cache_folder().iterdir()] == [".lock"]
+    assert [path.name for path in (cache_folder() / "parsers").iterdir()] == [".lock"]

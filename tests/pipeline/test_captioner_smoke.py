@@ -2,20 +2,15 @@
 
 import base64
 import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
 from PIL import Image
-from ruamel.yaml import YAML
 
 import vlrepro
-from support import commit, environment, run, set_param, stages_run, the_error, tracked_runs
+from runs import killed_and_rerun, recorded
+from support import commit, run, set_param, stages_run, the_error, tracked_runs
 from vlrepro.captioner.scenes import make_scene
 from vlrepro.captioner.settings import Params
 from vlrepro.data.image_encoder import ImageEncoder
@@ -58,11 +53,6 @@ def metrics_of(folder):
     return json.loads((folder / "reports/metrics.json").read_text())
 
 
-def recorded(project):
-    stages = YAML(typ="safe").load(project / "dvc.lock")["stages"]
-    return {out["path"]: out["md5"] for stage in stages.values() for out in stage["outs"]}
-
-
 def test_every_figure_stands_beside_its_baselines_and_its_method(project):
     metrics = metrics_of(project)
     assert metrics["scorer"]["precision"] == "float32"
@@ -92,16 +82,7 @@ def test_one_row_holds_the_run_and_the_best_checkpoint_is_chosen_on_negatives(pr
 
 def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(project, tmp_path):
     folder = tmp_path / "50% dôme #2"
-    subprocess.run(["git", "clone", "--quiet", project, folder], check=True)
-    (folder / "dvc.lock").unlink()
-    command, variables = [sys.executable, "-m", "dvc", "repro"], environment(PYTHONHASHSEED="7")
-    with subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True) as process:
-        while not list(folder.glob("work/train/*/step-*.pt")):
-            assert process.poll() is None
-            time.sleep(0.01)
-        os.killpg(process.pid, signal.SIGKILL)
-    result = run(folder, "dvc", "repro")
-    assert "Resuming from step" in result.stderr
+    result = killed_and_rerun(project, folder)
     assert stages_run(result) == ["train", "evaluate", "generate"]
     assert len(recorded(project)) == 14
     assert recorded(folder) == recorded(project)

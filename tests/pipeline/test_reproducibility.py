@@ -5,20 +5,15 @@ import shutil
 import subprocess
 
 import pytest
-from ruamel.yaml import YAML
 
 import vlrepro
+from runs import recorded
 from support import run, stages_run, tracked_runs
 
 
 def clone(project, folder):
     subprocess.run(["git", "clone", "--quiet", project, folder], check=True)
     return folder
-
-
-def recorded(project):
-    stages = YAML(typ="safe").load(project / "dvc.lock")["stages"]
-    return {out["path"]: out["md5"] for stage in stages.values() for out in stage["outs"]}
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """Finds a spaCy pipeline's folder, and fetches a published one at its first use."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -10,14 +9,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from vlrepro.errors import UserError, say
+from vlrepro.files import cache_folder
 from vlrepro.locks import taking_turns
 
 KEY = "params.yaml: text.parser"
 _SECONDS_TO_FETCH = 900
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vlrepro", "parsers")
 
 
 def find_parser(reference: str) -> Path:
@@ -78,7 +74,7 @@ def _failure(command: list[str]) -> str | None:
 
 def fetch(name: str, version: str, routes: tuple[str, ...]) -> Path:
     """Into the user's cache, by the first route that works. A folder there is always whole."""
-    folder, failures = cache_folder() / f"{name}-{version}", []
+    folder, failures = cache_folder() / "parsers" / f"{name}-{version}", []
     if folder.is_dir():
         return folder
     with taking_turns(folder.parent / ".lock", "fetching a parser"):

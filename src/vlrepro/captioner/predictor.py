@@ -1,13 +1,9 @@
 """A trained captioner as users meet it: in Python, on the command line and inside MLflow."""
 
-import base64
-import binascii
-import io
 import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +15,9 @@ from vlrepro.captioner.benchmarks.items import caption
 from vlrepro.captioner.reader import Reading
 from vlrepro.captioner.scoring import Captioner, log_probs
 from vlrepro.captioner.tree_figure import draw_panels, panel_of
-from vlrepro.data.images import as_upright_rgb, decode, read_image_file
-from vlrepro.data.resize import MOST_SHRINKING
-from vlrepro.data.rows import Rejected
+from vlrepro.data.given import Given, given_image, open_given, unused_names
 from vlrepro.engine.device import choose_device
-from vlrepro.errors import UserError, first_line
+from vlrepro.errors import UserError
 
 _EXAMPLE = '{"image": "cup.png", "captions": ["a red cup", "a blue cup"]}'
 _Placed = Sequence[tuple[Mapping[str, Any], str]]
@@ -31,32 +25,13 @@ _Placed = Sequence[tuple[Mapping[str, Any], str]]
 
 @dataclass(frozen=True)
 class _Query:
-    image: Path | bytes | Image.Image
+    image: Given
     readings: list[Reading]
     place: str
 
     @property
     def image_key(self) -> Hashable:
         return id(self.image) if isinstance(self.image, Image.Image) else self.image
-
-
-def _image_of(value: Any, beside: Path, place: str) -> Path | bytes | Image.Image:
-    if isinstance(value, Image.Image | bytes):
-        return value
-    if not isinstance(value, str | os.PathLike) or not (name := os.fsdecode(value).strip()):
-        raise UserError(f'{place}: "image" must be the path of a file, as in {_EXAMPLE}.')
-    for spelling in (name, name.replace("\\", "/")):
-        path = beside / os.path.expanduser(spelling)  # noqa: PTH111  (pathlib's can raise)
-        if os.path.isfile(path):  # noqa: PTH113
-            return path.resolve()
-    try:
-        content = base64.b64decode("".join(name.split()), validate=True)
-        Image.open(io.BytesIO(content))
-    except (binascii.Error, ValueError, OSError, Image.DecompressionBombError):
-        raise UserError(
-            f"{place}: the image {name[:200]!r} is no file. Paths start from {beside.resolve()}."
-        ) from None
-    return content
 
 
 class Predictor:
@@ -83,7 +58,7 @@ class Predictor:
         queries = [self._query(row, beside, place) for row, place in rows]
         uses_left = Counter(query.image_key for query in queries)
         encoded: dict[Hashable, tuple[np.ndarray, Tensor]] = {}
-        names = (out.resolve() / f"{number:05d}.png" for number in count()) if out else iter([])
+        names = unused_names(out) if out else iter([])
         for query in queries:
             if (key := query.image_key) not in encoded:
                 encoded[key] = self._encode(query)
@@ -92,7 +67,7 @@ class Predictor:
             trees = [reading.tree for reading in query.readings]
             (found,) = log_probs(self._model.decoder, features, [trees])
             result: dict[str, Any] = {"scores": [float(pieces.sum()) for pieces in found]}
-            if path := next((name for name in names if not name.exists()), None):
+            if path := next(names, None):
                 title = query.image.name if isinstance(query.image, Path) else ""
                 labels = [f"caption {number + 1}" for number in range(len(found))]
                 order = self._model.decoder.settings.scoring_order
@@ -105,7 +80,7 @@ class Predictor:
     def _query(self, row: Mapping[str, Any], beside: Path, place: str) -> _Query:
         if not isinstance(row, Mapping):
             raise UserError(f"{place}: a row must be a mapping, such as {_EXAMPLE}.")
-        image, given = _image_of(row.get("image"), beside, place), row.get("captions")
+        image, given = given_image(row.get("image"), beside, place), row.get("captions")
         given = given.tolist() if isinstance(given, np.ndarray) else given
         if not isinstance(given, list | tuple) or not given:
             raise UserError(f'{place}: "captions" must be a list of texts, as in {_EXAMPLE}.')
@@ -122,20 +97,7 @@ class Predictor:
         return _Query(image, readings, place)
 
     def _encode(self, query: _Query) -> tuple[np.ndarray, Tensor]:
-        model, given = self._model, query.image
-        try:
-            if isinstance(given, Image.Image):
-                image = as_upright_rgb(given, model.background)
-            else:
-                content = read_image_file(given) if isinstance(given, Path) else given
-                image = decode(content, model.background, MOST_SHRINKING * model.encoder.image_size)
-            if not min(image.size):
-                raise Rejected("no pixels")
-        except (Rejected, OSError, ValueError) as reason:
-            name = given if isinstance(given, Path) else "the image"
-            raise UserError(
-                f"{query.place}: {name} cannot be used: {first_line(reason)}. "
-                "Save it again as PNG or JPEG."
-            ) from None
+        model = self._model
+        image = open_given(query.image, model.background, model.encoder.image_size, query.place)
         pixels = model.square(image)
         return pixels, model.encoder.encode(pixels[None])

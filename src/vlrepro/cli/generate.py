@@ -44,7 +44,7 @@ def generate(
     folder, family = find_model(model)
     if family != "text-to-image":
         raise UserError(
-            f"{folder} is a {family} model, which draws no prompts. Use `vlrepro predict`."
+            f"{folder} is of the {family} family, which draws no prompts. Use `vlrepro predict`."
         )
 
     from vlrepro.text_to_image.pictures import PictureFolder

@@ -26,4 +26,4 @@ def init(
     if data is not None:
         changes.append(("data.source", source_for_params(data, folder)))
     create_project(folder, family, render_preset(family, preset, changes))
-    say(f"Made a {family} project. Next: cd {shlex.quote(str(folder))} && dvc repro")
+    say(f"Made the {family} project. Next: cd {shlex.quote(str(folder))} && dvc repro")

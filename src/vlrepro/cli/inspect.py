@@ -8,7 +8,8 @@ from vlrepro.families import DEFAULT_FAMILY, family_of_project, open_data
 
 SOURCE_HELP = (
     "A folder of images with .txt files or a caption table; a CSV, TSV, JSON, JSON Lines, Parquet "
-    "or WebDataset file, or a folder of them; hf:NAME; openmoji; or generated-scenes."
+    "or WebDataset file, or a folder of them; hf:NAME; a folder with MNIST, CIFAR-10 or CelebA, or "
+    "torchvision:NAME; openmoji; or generated-scenes."
 )
 
 
@@ -23,6 +24,7 @@ def inspect(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Such as data.caption_column=alt. Repeatable."),
     ] = None,
+    family: Annotated[str | None, Option(help="As this family reads SOURCE.")] = None,
 ) -> None:
     """Say how captioned images will be read: format, counts and rejections. Fetches no URL."""
     from vlrepro.data.inspection import inspect_source
@@ -36,6 +38,6 @@ def inspect(
         params = changed_params(family, Path("params.yaml"), changes)
     else:
         local_path(source, "The source")
-        family = "captioner" if source == SCENES else DEFAULT_FAMILY
+        family = family or ("captioner" if source == SCENES else DEFAULT_FAMILY)
         params = changed_params(family, None, [*changes, ("data.source", source)])
     inspect_source(params.data, lambda data: open_data(family, replace(params, data=data)), rows)

@@ -21,8 +21,11 @@ def export_pairs(prepared: Path, out: Path) -> None:
         for images in in_batches(range(len(split)), 64, f"Writing {name}"):
             for image, pixels in zip(images, split.pixels.take(np.array(images)), strict=True):
                 Image.fromarray(pixels).save(out / name / f"{image:07d}.png")
-        pairs = zip(split.image_of_caption(), split.captions(), strict=True)
-        rows = ({"file_name": f"{image:07d}.png", "caption": caption} for image, caption in pairs)
+        rows = (
+            {"file_name": f"{image:07d}.png", "caption": caption}
+            for image, captions in enumerate(split.captions_by_image())
+            for caption in captions or [""]
+        )
         write_text(out / name / "metadata.jsonl", json_lines(rows))
     if credit := splits["train"].credit:
         write_text(out / "CREDIT.md", credit + "\n")

@@ -34,7 +34,7 @@ class Downloads(Protocol):
     def outcome(self, url: str) -> Accepted | Rejected: ...
 
 
-def _tidy(row: Row) -> tuple[Row, Rejected | None]:
+def _tidy(row: Row, needs_captions: bool) -> tuple[Row, Rejected | None]:
     """Also gives the row's fault, if that shows without its image."""
     texts = (text.replace("\0", "").replace("\xa0", " ").strip() for text in row.captions)
     captions = tuple(unicodedata.normalize("NFC", text) for text in texts if text)
@@ -42,9 +42,9 @@ def _tidy(row: Row) -> tuple[Row, Rejected | None]:
     row = replace(row, place=printable(row.place), name=name, captions=captions)
     if isinstance(row.image, Rejected):
         return row, row.image
-    if not captions:
+    if needs_captions and not captions:
         return row, Rejected("no caption")
-    if max(map(len, captions)) > MOST_CAPTION_CHARACTERS:
+    if max(map(len, captions), default=0) > MOST_CAPTION_CHARACTERS:
         return row, Rejected("caption too long")
     if any(map(is_damaged, captions)):
         return row, Rejected("caption with a damaged character")
@@ -70,7 +70,7 @@ class _Intake:
         self.in_memory, self.most_in_memory = 0, 8 * worker_count()
 
     def start(self, row: Row) -> None:
-        row, fault = _tidy(row)
+        row, fault = _tidy(row, self.data.needs_captions)
         work: Rejected | Future[Any] | None = fault
         if fault:
             row = replace(row, image=fault)

@@ -4,14 +4,14 @@ It cannot list `${data.source}`, since DVC refuses a dependency that is no file,
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.hub import PREFIX
 from vlrepro.data.sources.ownsplits import split_lists
-from vlrepro.data.sources.recognise import local_path, open_source
+from vlrepro.data.sources.recognise import local_path
 from vlrepro.errors import UserError, say
 from vlrepro.files import write_text
 
@@ -21,6 +21,7 @@ OUTPUTS = (
     "data/prepared",
     "data/encoded",
     "data/benchmarks",
+    "data/codes",
     "data/links",
     "models",
     "reports",
@@ -35,11 +36,11 @@ def _image_folders(source: Source) -> Iterator[Path]:
             return  # such a source holds all its images, and is slow to go through
 
 
-def _images_outside(path: Path, data: DataSettings) -> Path | None:
+def _images_outside(path: Path, data: DataSettings, opened: Callable[[], Source]) -> Path | None:
     """The smallest folder with all the images that lie outside the source, or behind a link."""
     if data.image_folder:
         return Path(data.image_folder).expanduser().resolve()
-    folders = {folder.resolve() for folder in set(_image_folders(open_source(data)))}
+    folders = {folder.resolve() for folder in set(_image_folders(opened()))}
     outside = [folder for folder in folders if not folder.is_relative_to(path)]
     return Path(os.path.commonpath(outside)) if outside else None
 
@@ -82,7 +83,7 @@ def write_links(folder: Path, targets: Mapping[str, Path | None]) -> None:
         (folder / name).symlink_to(target or _NOTHING)
 
 
-def link_source(data: DataSettings, folder: Path) -> None:
+def link_source(data: DataSettings, opened: Callable[[], Source], folder: Path) -> None:
     if source := local_path(data.source):
         require_apart(source, f"params.yaml: data.source is {data.source}")
     images = None
@@ -90,5 +91,5 @@ def link_source(data: DataSettings, folder: Path) -> None:
         has_lists = source.is_file() and any(split_lists(source.parent, source.parent))
         if has_lists and not _holds_outputs(source.parent):
             source = source.parent
-        images = _images_outside(source, data)
+        images = _images_outside(source, data, opened)
     write_links(folder, {"source": source, "images": watchable(images, data.source)})

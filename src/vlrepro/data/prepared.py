@@ -61,6 +61,10 @@ class PreparedSplit:
     def captions(self) -> list[str]:
         return self._captions.to_pylist()
 
+    def captions_by_image(self) -> list[list[str]]:
+        captions, spans = self.captions(), zip(self.first_caption, self.caption_counts, strict=True)
+        return [captions[first : first + count] for first, count in spans]
+
     def caption(self, number: int) -> str:
         return self._captions[int(number)].as_py()
 

@@ -49,13 +49,17 @@ def to_pixels(images: Tensor) -> np.ndarray:
 
 
 def to_square(image: Image.Image, side: int, fit: str, background: tuple[int, ...]) -> np.ndarray:
-    """(side, side, 3) with the aspect kept: the image's middle, or all of it on the background."""
+    """(side, side, 3) with the aspect kept: the image's middle, or all of it on the background.
+
+    `frame` is `pad` that never enlarges.
+    """
     if fit == "crop":
         kept = min(image.size)
         left, top = ((length - kept) // 2 for length in image.size)
         image = image.crop((left, top, left + kept, top + kept))
     longest = max(image.size)
-    width, height = (max(1, round(side * length / longest)) for length in image.size)
+    extent = min(side, longest) if fit == "frame" else side
+    width, height = (max(1, round(extent * length / longest)) for length in image.size)
     top, left = (side - height) // 2, (side - width) // 2
     if longest > MOST_SHRINKING * side:
         # Averaging areas first keeps a 50-megapixel photograph from taking gigabytes.

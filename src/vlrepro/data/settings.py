@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from vlrepro.schema import Count, Limits, Name, Positive, Settings, Share, require
 
@@ -13,6 +13,8 @@ Format = Literal["auto", "folder", "csv", "json", "parquet", "webdataset"]
 
 @dataclass(frozen=True)
 class DataSettings(Settings):
+    needs_captions: ClassVar[bool] = True
+
     source: Name
     format: Format
     image_column: Name | Count | None
@@ -26,7 +28,7 @@ class DataSettings(Settings):
     background: Name
     max_rejected_share: Share
     image_size: Annotated[int, Limits(ge=4, le=4096)]
-    fit: Literal["crop", "pad"]
+    fit: Literal["crop", "pad", "frame"]
     storage: Literal["pixels", "png", "jpeg"]
     split_seed: Annotated[int, Limits(ge=0)]
     valid_share: Annotated[float, Limits(ge=0, lt=1)]

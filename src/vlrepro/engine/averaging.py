@@ -3,7 +3,7 @@
 import copy
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 class Average:
@@ -16,6 +16,7 @@ class Average:
     def __init__(self, model: nn.Module, power: float | None) -> None:
         self._source, self._power = model, power
         self.model = model if power is None else copy.deepcopy(model).requires_grad_(False)
+        self._pairs: tuple[list[Tensor], list[Tensor]]
         self._pairs = list(self.model.parameters()), list(model.parameters())
 
     @torch.no_grad()
@@ -23,6 +24,10 @@ class Average:
         if self._power is None:
             return
         averaged, current = self._pairs
+        # Batch statistics are averaged as well, so that they fit the averaged weights.
+        for own, theirs in zip(self.model.buffers(), self._source.buffers(), strict=True):
+            if own.is_floating_point():
+                averaged, current = [*averaged, own], [*current, theirs]
+            else:
+                own.copy_(theirs)
         torch._foreach_lerp_(list(averaged), list(current), 1 - (1 - 1 / step) ** (self._power + 1))
-        for copied, buffer in zip(self.model.buffers(), self._source.buffers(), strict=True):
-            copied.copy_(buffer)

@@ -73,7 +73,7 @@ def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None 
     if not settings.gradient_checkpointing:
         advice += ", or set train.gradient_checkpointing to true"
     try:
-        with memory_advice(f"{advice}. Training then starts afresh, and learns the same."):
+        with memory_advice(f"{advice}. Training then starts afresh."):
             return _Loop(job, folder, device, observer or Observer()).run()
     except torch._dynamo.exc.TorchDynamoException as error:
         raise UserError(

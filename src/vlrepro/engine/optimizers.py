@@ -13,7 +13,8 @@ from vlrepro.engine.settings import TrainSettings
 
 def _matrices(model: nn.Module) -> list[nn.Parameter]:
     """The weights of linear and convolutional layers: not biases, norms or embeddings."""
-    layers = (m for m in model.modules() if isinstance(m, nn.Linear | nn.Conv1d | nn.Conv2d))
+    kinds = nn.Linear | nn.Conv1d | nn.Conv2d | nn.ConvTranspose2d
+    layers = (m for m in model.modules() if isinstance(m, kinds))
     weights = (weight for layer in layers for weight in layer.parameters())
     return list(dict.fromkeys(w for w in weights if w.ndim > 1 and w.requires_grad))
 
@@ -46,7 +47,7 @@ class Optimizers:
             # Its default scales steps by the size of the weights, and some layers start at zero.
             torch.optim.Adafactor(groups, rate, eps=(None, 1.0))
             if settings.optimizer == "adafactor"
-            else torch.optim.AdamW(groups, rate, betas=(0.9, 0.99), fused=True)
+            else torch.optim.AdamW(groups, rate, betas=(0.9, settings.adam_beta2), fused=True)
         )
 
     def step(self, learning_rate: float) -> None:

@@ -1,10 +1,25 @@
 """Gradient checkpointing: a block keeps only its input, and runs again in the backward pass."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+
+@contextmanager
+def _on_spare_buffers(block: nn.Module) -> Iterator[None]:
+    """Or batch statistics would count each batch twice."""
+    kept = [(m, *each) for m in block.modules() for each in m.named_buffers(recurse=False)]
+    for module, name, buffer in kept:
+        setattr(module, name, buffer.clone())
+    try:
+        yield
+    finally:
+        for module, name, buffer in kept:
+            setattr(module, name, buffer)
 
 
 class Recomputable(nn.Module):
@@ -13,9 +28,12 @@ class Recomputable(nn.Module):
     recomputes = False
 
     def __call__(self, *inputs: Any) -> Any:
-        if self.recomputes and torch.is_grad_enabled():
-            return checkpoint(super().__call__, *inputs, use_reentrant=False)
-        return super().__call__(*inputs)
+        if not (self.recomputes and torch.is_grad_enabled()):
+            return super().__call__(*inputs)
+        options: dict[str, Any] = {}
+        if next(self.buffers(), None) is not None and not torch.compiler.is_compiling():
+            options["context_fn"] = lambda: (nullcontext(), _on_spare_buffers(self))
+        return checkpoint(super().__call__, *inputs, use_reentrant=False, **options)
 
 
 def set_recomputing(model: nn.Module, enabled: bool) -> None:

@@ -34,6 +34,7 @@ class TrainSettings(Settings):
     init_from: Name | None
     compile: bool = False
     validations_per_epoch: Positive | None = None
+    adam_beta2: Annotated[float, Limits(ge=0, lt=1)] = 0.99
 
     def __post_init__(self) -> None:
         require(

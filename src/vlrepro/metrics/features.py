@@ -74,6 +74,18 @@ class Inception:
         return _describe(describe, pixels, self.device, "Inception features")
 
 
+def load_describers(
+    dinov2: str | None, side: int, inception_weights: str | None, device: torch.device
+) -> dict[str, Dinov2 | Inception]:
+    """Those that the `evaluate` params name."""
+    key, describers = "params.yaml: evaluate.", dict[str, Dinov2 | Inception]()
+    if dinov2:
+        describers["dinov2"] = Dinov2(dinov2, key + "dinov2", side, device)
+    if inception_weights:
+        describers["inception"] = Inception(inception_weights, key + "inception_weights", device)
+    return describers
+
+
 class Clip:
     def __init__(self, reference: str, key: str, device: torch.device) -> None:
         source = find_pretrained(reference, key)

@@ -22,7 +22,16 @@ from vlrepro.tracking.store import open_store, probe_server, store_lock
 
 P = ParamSpec("P")
 _SECONDS_BETWEEN_FLUSHES = 5
-_STAGES = ("download", "benchmarks", "preprocess", "encode", "train", "evaluate", "generate")
+_STAGES = (
+    "download",
+    "benchmarks",
+    "preprocess",
+    "encode",
+    "train",
+    "codes",
+    "evaluate",
+    "generate",
+)
 _DATA_FOLDERS = {"raw": "download", "prepared": "preprocess", "encoded": "encode"}
 
 

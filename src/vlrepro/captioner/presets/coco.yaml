@@ -1,5 +1,4 @@
 # The paper's COGT-CLIP, for a GPU. It has not been trained here.
-# Without weight decay this is Adam, though with a second-moment decay of 0.99.
 data:
   source: data/coco/annotations/captions_train2017.json
   image_size: 224
@@ -18,6 +17,7 @@ train:
   optimizer: adamw
   learning_rate: 0.0005
   weight_decay: 0.0
+  adam_beta2: 0.999
   warmup_steps: 50
   decay: cosine
   decay_share: 1.0

@@ -2,6 +2,7 @@
 
 from vlrepro.captioner.benchmarks.gathering import images_folder
 from vlrepro.captioner.settings import Params
+from vlrepro.captioner.source import open_data
 from vlrepro.data.links import link_source, require_apart, watchable, write_links
 from vlrepro.params import read_params
 from vlrepro.stages import LINKS
@@ -10,7 +11,7 @@ from vlrepro.stopping import run_stage
 
 def main() -> None:
     params = read_params(Params)
-    link_source(params.data, LINKS)
+    link_source(params.data, lambda: open_data(params), LINKS)
     for name, files in params.benchmarks.sets.items():
         path, images = files.local("path", name), files.local("images", name)
         for key, own in {"path": path, "images": images}.items():

@@ -24,6 +24,7 @@ _CAPTION_HEADERS = [
     ".*caption.*",
     "title|label",
 ]
+_CLASS_HEADERS = ["(class|label|category|target)(name|id)?"]
 _FOLDER_HEADERS = ["(image|img|sub)?(folder|dir|directory)(name|path)?|filepath"]
 _SPLIT_HEADERS = ["split|subset|set|partition"]
 
@@ -47,7 +48,8 @@ class Columns:
         return list(dict.fromkeys(filter(None, names)))
 
     def __str__(self) -> str:
-        text = f"images from {_listed([self.image])}, captions from {_listed(self.captions)}"
+        text = f"images from {_listed([self.image])}"
+        text += f", captions from {_listed(self.captions)}" if self.captions else ", no captions"
         text += f", splits from {_listed([self.split])}" if self.split else ""
         if self.not_here:
             text += (
@@ -79,7 +81,10 @@ def is_header(cells: Sequence[str], data: DataSettings) -> bool:
 
     return (
         names(data.image_column, _IMAGE_HEADERS)
-        and names(data.caption_column, _CAPTION_HEADERS)
+        and (
+            names(data.caption_column, _CAPTION_HEADERS)
+            or (not data.needs_captions and names(None, [*_CLASS_HEADERS, *_SPLIT_HEADERS]))
+        )
         and not any(map(looks_like_image, cells))
     )
 
@@ -191,12 +196,14 @@ class ColumnChoice:
 
         if all(name.isdigit() for name in self.names):
             best = [name for name in others if has_words(name)] or list(others)
-            if len(best) != 1:
+            if len(best) > 1 or (not best and self.data.needs_captions):
                 raise self._unclear("caption", best)
         else:
             # A `label` of numbers is a class, but a `caption` is text whatever it looks like.
             usable = [n for n in others if _rank(n, _CAPTION_HEADERS) > 2 or has_words(n)]
             best = _best(usable, _CAPTION_HEADERS)
+            if not best and not self.data.needs_captions:
+                return tuple(_best(others, _CLASS_HEADERS)[:1])
             # caption_1, caption_2 and so on are all captions.
             if len({_plain(name).rstrip("0123456789") for name in best}) != 1:
                 raise self._unclear("caption", best)

@@ -151,6 +151,8 @@ class _Reader:
 
     def _rejoined(self, fields: list[str]) -> list[str] | None:
         """Surplus fields are an unquoted caption's, if no other column can have had them."""
+        if not self.columns.captions:
+            return None
         start = self.names.index(self.columns.captions[0])
         end = start + len(fields) - len(self.names) + 1
         fields = [*fields[:start], self.layout.separator.join(fields[start:end]), *fields[end:]]

@@ -147,6 +147,15 @@ def _summary(root: Path, tables: dict[Path, Source]) -> list[str]:
     return lines
 
 
+def has_captions(root: Path, data: DataSettings) -> bool:
+    """Whether the folder has images, with `.txt` files beside them or a table of a usual name."""
+    folder = _Folder(root, data)
+    tables = (path for path in chain(*folder.others.values()) if _USUAL_TABLE.match(path.name))
+    return bool(folder.images) and (
+        any(map(format_by_name, tables)) or any(map(folder.sidecar, folder.images))
+    )
+
+
 def read_folder(root: Path, data: DataSettings) -> Source:
     folder = _Folder(root, data)
     sidecars = sum(folder.sidecar(image) is not None for image in folder.images)
@@ -171,6 +180,7 @@ def read_folder(root: Path, data: DataSettings) -> Source:
         for image in folder.images:
             if image not in listed and comparable(str(image)) not in listed:
                 row = folder.row(image)
-                yield replace(row, image=Rejected(UNLISTED)) if tables and not sidecars else row
+                is_unlisted = tables and not sidecars and data.needs_captions
+                yield replace(row, image=Rejected(UNLISTED)) if is_unlisted else row
 
     return Source(reading, rows)

@@ -1,15 +1,17 @@
 """Tells what kind of source `data.source` is, and opens it."""
 
+import re
 from pathlib import Path
 
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import SCENES, DataSettings
 from vlrepro.data.sources.files import read_file
-from vlrepro.data.sources.folder import read_folder
+from vlrepro.data.sources.folder import has_captions, read_folder
 from vlrepro.data.sources.hub import PREFIX, HubName, read_hub
 from vlrepro.data.sources.names import is_url
 from vlrepro.data.sources.openmoji import read_openmoji
 from vlrepro.data.sources.ownsplits import with_own_splits
+from vlrepro.data.sources.published import TORCHVISION, download_published, published_reader
 from vlrepro.errors import UserError
 
 _DEFAULT = "openmoji"
@@ -20,6 +22,8 @@ def local_path(source: str, key: str = "params.yaml: data.source") -> Path | Non
     if source.startswith(PREFIX):
         folder = HubName.parse(source).folder
         return folder and folder.resolve()
+    if source.startswith(TORCHVISION):
+        return None
     path = Path(source).expanduser()
     if source in (_DEFAULT, SCENES) or (source.lower() == _DEFAULT and not path.exists()):
         return None
@@ -41,7 +45,8 @@ def open_source(data: DataSettings) -> Source:
             f"params.yaml: data.source is {SCENES}, which this family does not make. "
             f"Write {_DEFAULT}, or name your own data."
         )
-    if (path := local_path(data.source)) is None:
+    is_fetched = data.source.startswith(TORCHVISION)
+    if (path := download_published(data.source) if is_fetched else local_path(data.source)) is None:
         return read_openmoji()
     if data.image_folder and not Path(data.image_folder).expanduser().is_dir():
         raise UserError(
@@ -49,7 +54,15 @@ def open_source(data: DataSettings) -> Source:
             "Correct it, or write null to look beside the table."
         )
     if path.is_dir():
+        is_left_to_us = data.format == "auto" and not (data.image_column or data.caption_column)
+        if is_left_to_us and (reader := published_reader(path)) and not has_captions(path, data):
+            return reader(data)
         return with_own_splits(read_folder(path, data), path, path)
+    if re.search(r"idx\d-ubyte|^cifar-10.*\.gz$|^list_attr_celeba\.", path.name):
+        raise UserError(
+            f"{path} is one file of a published set. Name the folder with all of them, "
+            "after unpacking any tar."
+        )
     # COCO keeps its tables in annotations/, and its images beside that.
     root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
     return with_own_splits(read_file(path, root, data), root, path.parent)

@@ -13,7 +13,7 @@ from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.errors import say
 from vlrepro.figures import save_figure
 from vlrepro.files import write_manifest
-from vlrepro.metrics.features import Clip, Dinov2, Inception
+from vlrepro.metrics.features import Clip, load_describers
 from vlrepro.metrics.pixels import thumbnails
 from vlrepro.params import read_params
 from vlrepro.reports import print_metrics, write_metrics
@@ -34,15 +34,9 @@ def _score(
 ) -> tuple[dict[str, Any], dict[str, Image.Image]]:
     settings, key = evaluation.settings, "params.yaml: evaluate."
     # All are loaded first, so that a wrong name costs no sampling time.
-    describers: dict[str, Dinov2 | Inception] = {}
-    if settings.dinov2:
-        describers["dinov2"] = Dinov2(
-            settings.dinov2, key + "dinov2", settings.dinov2_image_size, device
-        )
-    if settings.inception_weights:
-        describers["inception"] = Inception(
-            settings.inception_weights, key + "inception_weights", device
-        )
+    describers = load_describers(
+        settings.dinov2, settings.dinov2_image_size, settings.inception_weights, device
+    )
     clip = Clip(settings.clip, key + "clip", device) if settings.clip else None
 
     in_pixels = settings.match_space == "pixels"

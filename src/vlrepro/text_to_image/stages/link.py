@@ -5,10 +5,12 @@ from vlrepro.params import read_params
 from vlrepro.stages import LINKS
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.settings import Params
+from vlrepro.text_to_image.source import open_data
 
 
 def main() -> None:
-    link_source(read_params(Params).data, LINKS)
+    params = read_params(Params)
+    link_source(params.data, lambda: open_data(params), LINKS)
 
 
 if __name__ == "__main__":

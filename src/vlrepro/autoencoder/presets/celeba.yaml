@@ -1,0 +1,19 @@
+# The published recipe for CelebA, for a GPU. It has not been trained here.
+seed: 12345
+data: {source: "torchvision:celeba", image_size: 64, fit: crop}
+network: {width: 64, bits: 1500, vae_dimensions: 64, kl_weight: 64.0}
+train:
+  epochs: 3900
+  batch_size: 512
+  optimizer: adamw
+  learning_rate: 0.001
+  weight_decay: 0.0
+  adam_beta2: 0.999
+  warmup_steps: 0
+  decay_share: 0.0
+  validations_per_epoch: 1
+  checkpoint_every_steps: 1000
+  keep_checkpoints: 10
+attributes: {contrast: false}
+evaluate: {images: 10000, dinov2_image_size: 224}
+generate: {edits: [Blond_Hair, Eyeglasses, Goatee]}

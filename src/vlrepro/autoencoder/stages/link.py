@@ -1,0 +1,17 @@
+"""Points `data/links` at a local `data.source`, so that DVC sees when its files change."""
+
+from vlrepro.autoencoder.settings import Params
+from vlrepro.autoencoder.source import open_data
+from vlrepro.data.links import link_source
+from vlrepro.params import read_params
+from vlrepro.stages import LINKS
+from vlrepro.stopping import run_stage
+
+
+def main() -> None:
+    params = read_params(Params)
+    link_source(params.data, lambda: open_data(params), LINKS)
+
+
+if __name__ == "__main__":
+    run_stage(main)

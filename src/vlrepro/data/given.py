@@ -1,0 +1,68 @@
+"""Images that users hand to a trained model, and the files that it hands back."""
+
+import base64
+import binascii
+import io
+import os
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vlrepro.data.images import as_upright_rgb, decode, read_image_file
+from vlrepro.data.resize import MOST_SHRINKING
+from vlrepro.data.rows import Rejected
+from vlrepro.errors import UserError, first_line
+
+Given = Path | bytes | Image.Image
+
+
+def given_image(value: Any, beside: Path, place: str) -> Given:
+    """From a path, a PIL image, or a file's content as bytes or in base64."""
+    if isinstance(value, Image.Image | bytes):
+        return value
+    if isinstance(value, np.ndarray):
+        raise UserError(f"{place}: the image is an array. Give PIL's Image.fromarray of it.")
+    if not isinstance(value, str | os.PathLike) or not (name := os.fsdecode(value).strip()):
+        raise UserError(f'{place}: "image" must be the path of a file, such as "cup.png".')
+    for spelling in (name, name.replace("\\", "/")):
+        path = beside / os.path.expanduser(spelling)  # noqa: PTH111  (pathlib's can raise)
+        if os.path.isfile(path):  # noqa: PTH113
+            return path.resolve()
+    try:
+        content = base64.b64decode("".join(name.split()), validate=True)
+        Image.open(io.BytesIO(content))
+    except (binascii.Error, ValueError, OSError, Image.DecompressionBombError):
+        raise UserError(
+            f"{place}: the image {name[:200]!r} is no file. Paths start from {beside.resolve()}."
+        ) from None
+    return content
+
+
+def open_given(given: Given, background: tuple[int, ...], side: int, place: str) -> Image.Image:
+    """Upright and in RGB, as training images are before they are made `side` pixels wide."""
+    try:
+        if isinstance(given, Image.Image):
+            image = as_upright_rgb(given, background)
+        else:
+            content = read_image_file(given) if isinstance(given, Path) else given
+            image = decode(content, background, MOST_SHRINKING * side)
+        if not min(image.size):
+            raise Rejected("no pixels")
+    except (Rejected, OSError, ValueError) as reason:
+        name = given if isinstance(given, Path) else "the image"
+        raise UserError(
+            f"{place}: {name} cannot be used: {first_line(reason)}. Save it again as PNG or JPEG."
+        ) from None
+    return image
+
+
+def unused_names(folder: Path) -> Iterator[Path]:
+    """Numbered PNGs that are not there yet."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Name a folder for the pictures.")
+    names = (folder.resolve() / f"{number:05d}.png" for number in count())
+    return (name for name in names if not name.exists())
