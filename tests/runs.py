@@ -85,7 +85,7 @@ def killed_and_rerun(project, folder):
     (folder / "dvc.lock").unlink()
     command, variables = [sys.executable, "-m", "dvc", "repro"], environment(PYTHONHASHSEED="7")
     with subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True) as process:
-        while not list(folder.glob("work/train/*/step-*.pt")):
+        while not list(folder.glob("work/train*/*/step-*.pt")):
             assert process.poll() is None
             time.sleep(0.01)
         os.killpg(process.pid, signal.SIGKILL)

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import subprocess
 import sys
 
@@ -69,7 +70,8 @@ def test_no_stage_hides_an_import_inside_a_function(imported):
 @pytest.mark.parametrize("family", PACKAGES)
 def test_every_param_belongs_to_a_stage(family):
     stages = [stage for name, stage in STAGES.items() if f".{PACKAGES[family]}." in name]
-    listed = tuple(f"{key}." for stage in stages for key in stage["params"])
+    items = re.findall(r"\{own: (\w+)", PIPELINES[family])  # params that differ within a foreach
+    listed = tuple(f"{key}." for stage in stages for key in [*stage["params"], *items])
     keys = flatten(parse_yaml(render_preset(family, "default"), ""))
     assert [key for key in keys if not f"{key}.".startswith(listed)] == []
     # DVC's run cache ignores these keys, and would serve a stale result when one changes.

@@ -77,6 +77,9 @@ train:
   final_weights: best  # last, or best by validation loss
   init_from: null  # a trained model folder, to start from
 
+sampler:
+  clusters: 40  # of the training codes, for the sampler `clustered`; each stores a matrix of bits × bits
+
 # What an image can be edited towards: its labels, and phrases from its captions.
 attributes:
   longest_phrase: 3  # in words; 0 for only whole captions

@@ -12,6 +12,7 @@ PACKAGES = {
     "text-to-image": "text_to_image",
     "captioner": "captioner",
     "autoencoder": "autoencoder",
+    "reasoning": "reasoning",
 }
 DEFAULT_FAMILY = "text-to-image"
 
@@ -28,6 +29,14 @@ def package_folder(family: str) -> Path:
 
 def params_type(family: str) -> type:
     return import_module(f"vlrepro.{_package(family)}.settings").Params
+
+
+def require_pairs(family: str, command: str) -> None:
+    if not (package_folder(family) / "source.py").is_file():
+        raise UserError(
+            f"`vlrepro {command}` is for images with captions, which the {family} family does not "
+            "read. `dvc repro preprocess` checks its data."
+        )
 
 
 def open_data(family: str, params: Any) -> Any:

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from vlrepro.autoencoder.attributes import common_attributes, known_attribute, without_fragments
+from vlrepro.autoencoder.clusters import Clusters
 from vlrepro.autoencoder.contrasts import matched_means
 from vlrepro.autoencoder.latents import BinaryLatents, RealLatents, second_moments
-from vlrepro.autoencoder.settings import AttributeSettings
+from vlrepro.autoencoder.settings import AttributeSettings, NetworkSettings
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
 
@@ -29,7 +30,7 @@ def fitted(codes):
 
 
 def draws(latents, sampler, count):
-    return latents.draw(sampler, Randomness.of(range(count), "test"))
+    return latents.draw(sampler == "correlated", Randomness.of(range(count), "test"))
 
 
 def test_ten_codes_give_the_known_correlations_and_samples_recover_their_moments():
@@ -54,6 +55,19 @@ def test_constant_and_repeated_bits_and_few_codes_still_sample(codes):
     torch.testing.assert_close(latents.correlation.diagonal().float(), torch.ones(len(codes.T) + 1))
     assert (samples[:, -1] == -1).float().mean() > 0.8
     assert (samples[:, -2] == samples[:, 0]).float().mean() > 0.95
+
+
+@pytest.mark.parametrize("kind", ["bernoulli", "vae"])
+def test_clustered_samples_keep_what_second_moments_cannot_tell(kind):
+    # Every pair of bits is uncorrelated, yet the three always multiply to 1.
+    codes = torch.tensor([[1.0, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]).repeat(5, 1)
+    clusters = Clusters(NetworkSettings(kind, 3, 4, None, "squared", 3, None, 3, 1.0), 30)
+    clusters.fit(codes)
+    samples = clusters.draw(Randomness.of(range(2000), "test"))
+    assert samples.prod(1).mean() > 0.98
+    assert samples.mean(0).abs().max() < 0.1
+    assert abs(draws(fitted(codes), "correlated", 2000).prod(1).mean()) < 0.1
+    assert torch.equal(clusters.draw(Randomness.of([7], "test")), samples[7:8])
 
 
 def test_the_repair_is_reported_only_where_one_is_needed():

@@ -15,6 +15,7 @@ from benchmark_files import BLUE, RED, WRITERS, speckled, write
 from support import image_bytes, shared
 from vlrepro.captioner.benchmarks import storing
 from vlrepro.captioner.benchmarks.gathering import locator, read_set
+from vlrepro.captioner.benchmarks.negatives import read_negatives
 from vlrepro.captioner.benchmarks.stored import StoredSet, thumbnails
 from vlrepro.captioner.settings import FAMILY, BenchmarkFiles
 from vlrepro.data.lookalikes import has_lookalike, thumbnail
@@ -227,3 +228,9 @@ def test_a_shrunken_copy_of_a_photo_is_found_and_no_other_photo_is():
     copies = [Image.open(io.BytesIO(image_bytes(image, "JPEG", quality=60))) for image in smaller]
     found = has_lookalike(*(np.stack(list(map(thumbnail, images))) for images in (photos, copies)))
     assert found.tolist() == [True, False] * 20
+
+
+@pytest.mark.parametrize("title", ["sep=;", "My negatives\n\nexported today;"])
+def test_a_title_above_a_table_of_negatives_does_no_harm(tmp_path, title):
+    (path := tmp_path / "own.csv").write_text(f"{title}\nimage;caption;negatives\na.png;yes;no\n")
+    assert [item.captions for item in read_negatives(path, "all")] == [("yes", "no")]

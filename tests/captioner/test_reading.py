@@ -13,8 +13,9 @@ from servers import Handler, serving
 from support import dead_address
 from vlrepro.captioner.parser import Parser, tidy
 from vlrepro.captioner.parser_download import find_parser
-from vlrepro.captioner.reader import CaptionReader, learn_pieces, published_pieces
+from vlrepro.captioner.reader import CaptionReader, pieces_of_captions
 from vlrepro.captioner.trees import CONTINUATION, HEAD, LABEL, OWN_LABELS, ROOT, UNKNOWN
+from vlrepro.data.pieces import published_pieces
 from vlrepro.errors import UserError
 from vlrepro.files import cache_folder
 
@@ -24,7 +25,7 @@ SENTENCE = "The red cup is on the box."
 @pytest.fixture(scope="module")
 def reader(parser_folder):
     parser = Parser(parser_folder, "test")
-    return CaptionReader(parser, learn_pieces(parser, [SENTENCE] * 2, 400), 20)
+    return CaptionReader(parser, pieces_of_captions(parser, [SENTENCE] * 2, 400), 20)
 
 
 def test_a_sentence_is_parsed_whatever_its_spacing(reader):

@@ -67,7 +67,7 @@ def test_it_beats_its_baselines_and_one_row_holds_the_run(project):
     assert clean["model"]["psnr"] > 20 > 10 > clean["mean_image"]["psnr"]
     assert metrics["denoising"]["model"]["psnr"] < clean["model"]["psnr"]
     assert metrics["denoising"]["input"]["psnr"] < 30
-    for name in ("reconstructions", "correlated", "independent", "interpolations", "real_floor"):
+    for name in ("reconstructions", "correlated", "clustered", "interpolations", "real_floor"):
         assert {"frechet_distance", "kid", "precision", "recall", "f_8"} < sets[name].keys()
     assert sets["correlated"]["frechet_distance"] < sets["independent"]["frechet_distance"]
     _, [(parent, stages)] = tracked_runs(project, "autoencoder")

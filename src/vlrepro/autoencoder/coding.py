@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vlrepro.autoencoder.clusters import Clusters
 from vlrepro.autoencoder.latents import Latents, new_latents
 from vlrepro.autoencoder.network import Autoencoder
 from vlrepro.autoencoder.settings import Corruption, NetworkSettings
@@ -20,6 +21,9 @@ from vlrepro.files import hash_file
 from vlrepro.params import validate
 
 NETWORK, LATENTS = "network", "latents"  # a model folder's parts
+CLUSTERS = Path(LATENTS, "clusters")
+Sampler = Literal["correlated", "clustered", "independent"]
+SAMPLERS: tuple[Sampler, ...] = get_args(Sampler)
 _PIXELS_AT_ONCE = 2**17
 _MOST_TINT = 16  # between the channels of a grey image that was saved as a colour JPEG
 
@@ -70,6 +74,7 @@ class Coder:
 class Model:
     coder: Coder
     latents: Latents
+    clusters: Clusters
     attributes: list[str]
     threshold: float
     fit: str
@@ -86,9 +91,16 @@ class Model:
         names = [name for name, _ in config["attributes"]]
         latents = new_latents(coder.settings, len(names))
         load_weights(latents, folder / LATENTS)
+        clusters = Clusters(coder.settings, read_config(folder / CLUSTERS)["count"])
+        load_weights(clusters, folder / CLUSTERS)
         framing = read_config(folder / NETWORK)
         background = tuple(framing["background"])
-        return cls(coder, latents, names, config["threshold"], framing["fit"], background)
+        return cls(coder, latents, clusters, names, config["threshold"], framing["fit"], background)
+
+    def draw(self, sampler: Sampler, rng: Randomness) -> Tensor:
+        if sampler == "clustered":
+            return self.clusters.draw(rng)
+        return self.latents.draw(sampler == "correlated", rng)
 
     def path(self, first: Tensor, second: Tensor, steps: int) -> Tensor:
         """(N, steps, d), with both ends."""

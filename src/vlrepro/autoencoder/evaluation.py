@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlrepro.autoencoder.coding import Coder, Model
-from vlrepro.autoencoder.latents import SAMPLERS
+from vlrepro.autoencoder.coding import SAMPLERS, Coder, Model
 from vlrepro.autoencoder.settings import Corruption
 from vlrepro.autoencoder.task import from_images, reconstruction_loss
 from vlrepro.data.prepared import Images
@@ -73,7 +72,7 @@ def sets_to_compare(
     own, rng = model.coder.encode(real), Randomness.of(range(count), "samples", seed)
     codes: dict[str, Tensor] = {
         "reconstructions": own,
-        **{str(sampler): model.latents.draw(sampler, rng) for sampler in SAMPLERS},
+        **{str(sampler): model.draw(sampler, rng) for sampler in SAMPLERS},
         "interpolations": model.latents.between(own, own.roll(1, 0), 0.5),
     }
     sets = {name: model.coder.decode(each) for name, each in codes.items()}

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +9,6 @@ from torch import Tensor, nn
 from vlrepro.autoencoder.settings import NetworkSettings
 from vlrepro.engine.randomness import Randomness
 
-Sampler = Literal["correlated", "independent"]
-SAMPLERS: tuple[Sampler, ...] = ("correlated", "independent")
 _SMALLEST_EIGENVALUE = 1e-6
 _CHUNK = 4096
 
@@ -61,7 +58,7 @@ class Latents(nn.Module, ABC):
         """Returns figures about the fit."""
 
     @abstractmethod
-    def draw(self, sampler: Sampler, rng: Randomness) -> Tensor: ...
+    def draw(self, is_correlated: bool, rng: Randomness) -> Tensor: ...
 
     @abstractmethod
     def between(self, first: Tensor, second: Tensor, share: float) -> Tensor:
@@ -93,9 +90,9 @@ class BinaryLatents(Latents):
             "constant_bits": int((moments[-1, :-1].abs() == 1).sum()),
         }
 
-    def draw(self, sampler: Sampler, rng: Randomness) -> Tensor:
+    def draw(self, is_correlated: bool, rng: Randomness) -> Tensor:
         normal = rng.normal("code", [self.length + 1]).double()
-        if sampler == "correlated":
+        if is_correlated:
             normal = normal @ torch.linalg.cholesky(self.correlation).T
         signs = _signs(normal)
         return signs[:, :-1] * signs[:, -1:]
@@ -139,10 +136,10 @@ class RealLatents(Latents):
         self.covariance = _floored(moments[:-1, :-1] - self.mean.outer(self.mean))
         return {}
 
-    def draw(self, sampler: Sampler, rng: Randomness) -> Tensor:
+    def draw(self, is_correlated: bool, rng: Randomness) -> Tensor:
         """Independent draws are from the prior: uniform within tanh's range, or standard normal."""
         normal = rng.normal("code", [self.length])
-        if sampler == "independent":
+        if not is_correlated:
             return torch.erf(normal / math.sqrt(2)) if self._is_bounded else normal
         codes = (self.mean + normal.double() @ torch.linalg.cholesky(self.covariance).T).float()
         return codes.clamp(-1, 1) if self._is_bounded else codes

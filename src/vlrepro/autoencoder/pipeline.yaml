@@ -201,6 +201,7 @@ stages:
       - src/vlrepro/__init__.py
       - src/vlrepro/allocator.py
       - src/vlrepro/autoencoder/__init__.py
+      - src/vlrepro/autoencoder/clusters.py
       - src/vlrepro/autoencoder/coding.py
       - src/vlrepro/autoencoder/latents.py
       - src/vlrepro/autoencoder/network.py
@@ -254,6 +255,7 @@ stages:
   codes:
     cmd: PYTHONPATH=src exec python -m vlrepro.autoencoder.stages.codes
     params:
+      - sampler
       - attributes
     outs: [data/codes, models/latents]
     deps:
@@ -264,6 +266,7 @@ stages:
       - src/vlrepro/allocator.py
       - src/vlrepro/autoencoder/__init__.py
       - src/vlrepro/autoencoder/attributes.py
+      - src/vlrepro/autoencoder/clusters.py
       - src/vlrepro/autoencoder/codes.py
       - src/vlrepro/autoencoder/coding.py
       - src/vlrepro/autoencoder/contrasts.py
@@ -317,6 +320,7 @@ stages:
       - src/vlrepro/__init__.py
       - src/vlrepro/allocator.py
       - src/vlrepro/autoencoder/__init__.py
+      - src/vlrepro/autoencoder/clusters.py
       - src/vlrepro/autoencoder/coding.py
       - src/vlrepro/autoencoder/evaluation.py
       - src/vlrepro/autoencoder/latents.py
@@ -379,6 +383,7 @@ stages:
       - src/vlrepro/allocator.py
       - src/vlrepro/autoencoder/__init__.py
       - src/vlrepro/autoencoder/attributes.py
+      - src/vlrepro/autoencoder/clusters.py
       - src/vlrepro/autoencoder/coding.py
       - src/vlrepro/autoencoder/latents.py
       - src/vlrepro/autoencoder/network.py

@@ -13,8 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from vlrepro.autoencoder.attributes import known_attribute
-from vlrepro.autoencoder.coding import Model, has_colour
-from vlrepro.autoencoder.latents import SAMPLERS, Sampler
+from vlrepro.autoencoder.coding import SAMPLERS, Model, Sampler, has_colour
 from vlrepro.data.given import given_image, open_given, unused_names
 from vlrepro.data.resize import to_square
 from vlrepro.engine.device import choose_device
@@ -72,7 +71,7 @@ class Predictor:
         if sampler not in SAMPLERS:
             raise UserError(f"There is no sampler {sampler!r}. {suggest(str(sampler), SAMPLERS)}")
         rng = Randomness.of(range(_whole(count, "count", 1)), "samples", _whole(seed, "seed", 0))
-        return self._pictures(self._model.latents.draw(sampler, rng))
+        return self._pictures(self._model.draw(sampler, rng))
 
     def interpolate(self, first: Any, second: Any, steps: int = 10) -> list[Image.Image]:
         """`steps` images, of which the first and the last are the two reconstructions."""

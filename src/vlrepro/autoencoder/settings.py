@@ -48,6 +48,11 @@ class Corruption(Settings):
 
 
 @dataclass(frozen=True)
+class SamplerSettings(Settings):
+    clusters: Count
+
+
+@dataclass(frozen=True)
 class AttributeSettings(Settings):
     longest_phrase: Annotated[int, Limits(ge=0, le=8)]
     fewest_images: Count
@@ -84,6 +89,7 @@ class Params(Settings):
     network: NetworkSettings
     corruption: Corruption
     train: TrainSettings
+    sampler: SamplerSettings
     attributes: AttributeSettings
     evaluate: EvaluateSettings
     generate: GenerateSettings

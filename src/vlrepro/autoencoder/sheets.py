@@ -1,4 +1,4 @@
-"""The figures: reconstructions, denoising, both samplers, interpolations and edits."""
+"""The figures: reconstructions, denoising, the samplers, interpolations and edits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,15 +7,14 @@ import numpy as np
 from PIL import Image
 
 from vlrepro.autoencoder.attributes import attributes_of
-from vlrepro.autoencoder.coding import Model
-from vlrepro.autoencoder.latents import SAMPLERS
+from vlrepro.autoencoder.coding import SAMPLERS, Model
 from vlrepro.autoencoder.settings import Corruption
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.randomness import Randomness, permutation
 from vlrepro.errors import say
 from vlrepro.figures import grid_sheet
 
-_SAMPLE_ROWS, _PATHS = 4, 6
+_SAMPLE_ROWS, _PATHS = 3, 6
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,7 @@ class Sheets:
     def samples(self) -> Image.Image:
         rng, lines = Randomness.of(range(_SAMPLE_ROWS * self.count), "samples", self.seed), []
         for sampler in SAMPLERS:
-            rows = np.split(
-                self.model.coder.decode(self.model.latents.draw(sampler, rng)), _SAMPLE_ROWS
-            )
+            rows = np.split(self.model.coder.decode(self.model.draw(sampler, rng)), _SAMPLE_ROWS)
             lines += [("" if number else sampler, row) for number, row in enumerate(rows)]
         return grid_sheet(lines, f"The first samples of seed {self.seed}.")
 

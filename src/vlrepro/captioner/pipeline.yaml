@@ -318,6 +318,7 @@ stages:
       - src/vlrepro/data/hub.py
       - src/vlrepro/data/image_encoder.py
       - src/vlrepro/data/image_features.py
+      - src/vlrepro/data/pieces.py
       - src/vlrepro/data/prepared.py
       - src/vlrepro/data/resize.py
       - src/vlrepro/data/settings.py
@@ -376,6 +377,7 @@ stages:
       - src/vlrepro/data/hub.py
       - src/vlrepro/data/image_encoder.py
       - src/vlrepro/data/image_features.py
+      - src/vlrepro/data/pieces.py
       - src/vlrepro/data/prepared.py
       - src/vlrepro/data/resize.py
       - src/vlrepro/data/settings.py
@@ -459,6 +461,7 @@ stages:
       - src/vlrepro/data/hub.py
       - src/vlrepro/data/image_encoder.py
       - src/vlrepro/data/image_features.py
+      - src/vlrepro/data/pieces.py
       - src/vlrepro/data/prepared.py
       - src/vlrepro/data/resize.py
       - src/vlrepro/data/rows.py
@@ -528,6 +531,7 @@ stages:
       - src/vlrepro/data/hub.py
       - src/vlrepro/data/image_encoder.py
       - src/vlrepro/data/image_features.py
+      - src/vlrepro/data/pieces.py
       - src/vlrepro/data/prepared.py
       - src/vlrepro/data/resize.py
       - src/vlrepro/data/settings.py

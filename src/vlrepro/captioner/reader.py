@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer
 
 from vlrepro.captioner.parser import Parser
 from vlrepro.captioner.trees import OWN_LABELS, UNKNOWN, Word, piece_tree, require_forest
-from vlrepro.data.hub import find_pretrained, loading
-from vlrepro.errors import UserError, first_line
+from vlrepro.data.pieces import learn_pieces, load_pieces
+from vlrepro.errors import UserError
 from vlrepro.files import hash_file, hash_value, read_manifest, write_manifest, write_text
 
 _REMEDY = "Copy the model folder again, whole, or run `dvc repro`."
@@ -29,35 +29,8 @@ class Reading:
         return sum(self.piece_counts) > len(self.tree)
 
 
-def learn_pieces(parser: Parser, captions: Iterable[str], most: int) -> Tokenizer:
-    """Byte pairs, so that no word is ever unknown."""
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True, use_regex=False)
-    trainer = trainers.BpeTrainer(
-        vocab_size=most,
-        min_frequency=2,
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    words = ([word.lower() for word in parser.split(caption)] for caption in captions)
-    tokenizer.train_from_iterator(words, trainer)
-    return tokenizer
-
-
-def published_pieces(reference: str) -> Tokenizer:
-    from transformers import AutoTokenizer
-
-    key = "params.yaml: text.tokenizer"
-    source = find_pretrained(reference, key)
-    with loading(source, key):
-        loaded = AutoTokenizer.from_pretrained(source.folder)
-        # Without its files, transformers makes a tokenizer that knows no word.
-        if not hasattr(loaded, "backend_tokenizer") or len(loaded) <= len(loaded.all_special_ids):
-            raise ValueError("its tokenizer files are missing")
-    tokenizer = loaded.backend_tokenizer
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
+def pieces_of_captions(parser: Parser, captions: Iterable[str], most: int) -> Tokenizer:
+    return learn_pieces(([word.lower() for word in parser.split(own)] for own in captions), most)
 
 
 class CaptionReader:
@@ -72,11 +45,8 @@ class CaptionReader:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        config, path = read_manifest(folder / "config.json", _REMEDY), folder / "tokenizer.json"
-        try:
-            tokenizer = Tokenizer.from_file(str(path))
-        except Exception as error:  # it has no class of its own
-            raise UserError(f"{path} cannot be read ({first_line(error)}). {_REMEDY}") from None
+        config = read_manifest(folder / "config.json", _REMEDY)
+        tokenizer = load_pieces(folder / "tokenizer.json")
         parser = Parser(folder / "parser", str(folder))
         return cls(parser, tokenizer, config["max_pieces"], config["labels"])
 

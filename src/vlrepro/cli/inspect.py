@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vlrepro.families import DEFAULT_FAMILY, family_of_project, open_data
+from vlrepro.families import DEFAULT_FAMILY, family_of_project, open_data, require_pairs
 
 SOURCE_HELP = (
     "A folder of images with .txt files or a caption table; a CSV, TSV, JSON, JSON Lines, Parquet "
@@ -40,4 +40,5 @@ def inspect(
         local_path(source, "The source")
         family = family or ("captioner" if source == SCENES else DEFAULT_FAMILY)
         params = changed_params(family, None, [*changes, ("data.source", source)])
+    require_pairs(family, "inspect")
     inspect_source(params.data, lambda data: open_data(family, replace(params, data=data)), rows)

@@ -16,7 +16,7 @@ def predict(
     """Print one JSON line for each input line.
 
     Text-to-image takes "prompt" and optional "seed". The captioner takes "image" and "captions".
-    The autoencoder takes "image".
+    The autoencoder takes "image". The reasoner takes "image", "question" and "answer_choices".
     """
     rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
     for result in load_predictor(model)._predict_file(rows, file.parent, out):

@@ -42,14 +42,16 @@ def given_image(value: Any, beside: Path, place: str) -> Given:
     return content
 
 
-def open_given(given: Given, background: tuple[int, ...], side: int, place: str) -> Image.Image:
-    """Upright and in RGB, as training images are before they are made `side` pixels wide."""
+def open_given(
+    given: Given, background: tuple[int, ...], side: int | None, place: str
+) -> Image.Image:
+    """Upright and in RGB, as training images are. With a `side` to aim at, it may come smaller."""
     try:
         if isinstance(given, Image.Image):
             image = as_upright_rgb(given, background)
         else:
             content = read_image_file(given) if isinstance(given, Path) else given
-            image = decode(content, background, MOST_SHRINKING * side)
+            image = decode(content, background, side and MOST_SHRINKING * side)
         if not min(image.size):
             raise Rejected("no pixels")
     except (Rejected, OSError, ValueError) as reason:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from vlrepro.data.hub import Pretrained, load_frozen, loading, save_frozen, stored_frozen
 from vlrepro.data.resize import IMAGENET
-from vlrepro.engine.linear import Linear
+from vlrepro.engine.linear import speed_up
 from vlrepro.errors import UserError, first_line
 
 _KEY = "image_encoder.model"
@@ -48,9 +48,7 @@ class ImageEncoder:
         with loading(source, _KEY):
             self._statistics = statistics or _statistics(source)
             self._last_blocks = self._blocks()[-2:]
-        for layer in self.model.modules():
-            if type(layer) is nn.Linear:
-                layer.__class__ = Linear
+        speed_up(self.model)
         patch = int(np.max(self.model.config.patch_size))
         if image_size % patch:
             lower = max(image_size // patch, 1) * patch

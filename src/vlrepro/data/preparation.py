@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -69,9 +69,16 @@ def _write_splits(
     return splits
 
 
-def stored_square(
-    image: Image.Image, data: DataSettings, background: tuple[int, ...]
-) -> np.ndarray:
+class Framing(Protocol):
+    @property
+    def image_size(self) -> int: ...
+    @property
+    def fit(self) -> str: ...
+    @property
+    def storage(self) -> str: ...
+
+
+def stored_square(image: Image.Image, data: Framing, background: tuple[int, ...]) -> np.ndarray:
     """One image as rows of a shard: (1, H, W, 3) pixels, or a file's bytes."""
     square = to_square(image, data.image_size, data.fit, background)
     if data.storage == "pixels":

@@ -95,5 +95,9 @@ class RaggedArray:
     def __len__(self) -> int:
         return len(self._lengths)
 
+    def start(self, number: int) -> int:
+        """How many rows the earlier ones brought."""
+        return int(self._starts[number])
+
     def __getitem__(self, number: int) -> np.ndarray:
         return self._rows.appended(self._starts[number], self._lengths[number])

@@ -71,3 +71,10 @@ class Linear(nn.Linear):
 
 class WideLinear(Linear):
     """Many weights for few rows. Muon would cost more than its passes, so AdamW trains it."""
+
+
+def speed_up(model: nn.Module) -> None:
+    """Makes another library's linear layers ours."""
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Linear

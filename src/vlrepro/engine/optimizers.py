@@ -47,7 +47,9 @@ class Optimizers:
             # Its default scales steps by the size of the weights, and some layers start at zero.
             torch.optim.Adafactor(groups, rate, eps=(None, 1.0))
             if settings.optimizer == "adafactor"
-            else torch.optim.AdamW(groups, rate, betas=(0.9, settings.adam_beta2), fused=True)
+            else torch.optim.AdamW(
+                groups, rate, (0.9, settings.adam_beta2), settings.adam_epsilon, fused=True
+            )
         )
 
     def step(self, learning_rate: float) -> None:

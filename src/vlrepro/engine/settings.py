@@ -35,6 +35,7 @@ class TrainSettings(Settings):
     compile: bool = False
     validations_per_epoch: Positive | None = None
     adam_beta2: Annotated[float, Limits(ge=0, lt=1)] = 0.99
+    adam_epsilon: Positive = 1e-8
 
     def __post_init__(self) -> None:
         require(

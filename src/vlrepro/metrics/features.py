@@ -12,6 +12,7 @@ from transformers import AutoModel, AutoTokenizer, CLIPModel
 
 from vlrepro.data.hub import find_pretrained, load_frozen, loading
 from vlrepro.data.resize import IMAGENET, resize, to_unit
+from vlrepro.engine.linear import speed_up
 from vlrepro.errors import UserError, first_line
 from vlrepro.progress import in_batches
 
@@ -38,6 +39,7 @@ class Dinov2:
         source = find_pretrained(reference, key)
         self.label, self.side, self.device = f"{source.label} at {side} px", side, device
         self.model = load_frozen(AutoModel, source, key).to(device)
+        speed_up(self.model)
         if "dinov2" not in (kind := self.model.config.model_type):
             raise UserError(f"{key} is a {kind} model. Name a DINOv2, since the scores say so.")
 

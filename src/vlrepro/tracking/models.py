@@ -11,7 +11,7 @@ import mlflow
 from mlflow.entities import LoggedModelOutput
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, Schema
-from mlflow.types.schema import Array
+from mlflow.types.schema import AnyType, Array
 
 from vlrepro.provenance import PACKAGE
 from vlrepro.schema import flatten
@@ -36,8 +36,9 @@ _NEEDED_TO_PREDICT = (
 
 def _column(name: str, kind: str) -> ColSpec:
     """A type that ends in "?" marks an optional column, and one in "[]" a column of lists."""
-    plain = DataType[kind.rstrip("[]?")]
-    return ColSpec(Array(plain) if "[]" in kind else plain, name, required=not kind.endswith("?"))
+    plain: Any = AnyType() if kind.startswith("any") else DataType[kind.rstrip("[]?")]
+    values = Array(plain) if "[]" in kind else plain
+    return ColSpec(values, name, required=not kind.endswith("?"))
 
 
 def _schema(columns: Mapping[str, str]) -> Schema:

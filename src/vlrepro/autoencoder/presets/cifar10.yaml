@@ -14,5 +14,6 @@ train:
   validations_per_epoch: 1
   checkpoint_every_steps: 1000
   keep_checkpoints: 10
+sampler: {clusters: 8}
 attributes: {contrast: false}
 evaluate: {images: 10000, dinov2_image_size: 224}

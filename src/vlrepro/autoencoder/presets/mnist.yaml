@@ -1,6 +1,6 @@
 # MNIST on two cores. For files that you already have, name their folder with --data.
 data: {source: "torchvision:mnist", background: black, fit: frame}
 network: {channels: 1, width: 16, loss: cross-entropy, bits: 200, vae_dimensions: 20, kl_weight: 10.0}
-train: {steps: 6000, validate_every_steps: 500}
-evaluate: {border: 2}
+train: {steps: 4000, validate_every_steps: 500}
+evaluate: {border: 2, dinov2_image_size: 56}
 generate: {edits: [0, 3, 7]}

@@ -10,5 +10,6 @@ train:
   validate_every_steps: 30
   checkpoint_every_steps: 30
   keep_checkpoints: 3
+sampler: {clusters: 8}
 evaluate: {corruption: {kind: blank, amount: 0.25}, dinov2_image_size: 28}
 generate: {count: 4, steps: 4}

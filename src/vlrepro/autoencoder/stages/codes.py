@@ -1,8 +1,9 @@
 """Exports every image's code under the final weights, and fits the sampler and the attributes."""
 
 from vlrepro.autoencoder.attributes import common_attributes
+from vlrepro.autoencoder.clusters import Clusters
 from vlrepro.autoencoder.codes import export_codes
-from vlrepro.autoencoder.coding import LATENTS, NETWORK, Coder, load_network
+from vlrepro.autoencoder.coding import CLUSTERS, LATENTS, NETWORK, Coder, load_network
 from vlrepro.autoencoder.contrasts import matched_means
 from vlrepro.autoencoder.latents import new_latents
 from vlrepro.autoencoder.settings import FAMILY, Params
@@ -20,7 +21,7 @@ from vlrepro.tracking.runs import track
 
 def main() -> None:
     params = read_params(Params)
-    with track(FAMILY, "codes", params, "attributes") as run:
+    with track(FAMILY, "codes", params, "sampler", "attributes") as run:
         coder = Coder(load_network(MODELS / NETWORK, claim_device(tf32=False)))
         codes = export_codes(coder, RAW, PREPARED, CODES)
         labels = PreparedSplit(PREPARED, "train").captions_by_image()
@@ -40,6 +41,9 @@ def main() -> None:
             "attributes": [[name, len(images)] for name, images in attributes.items()],
         }
         save_network(MODELS / LATENTS, latents, config)
+        clusters = Clusters(coder.settings, params.sampler.clusters)
+        clusters.fit(codes)
+        save_network(MODELS / CLUSTERS, clusters, {"count": params.sampler.clusters})
         run.log_metrics({**figures, "attributes": len(attributes)})
 
 

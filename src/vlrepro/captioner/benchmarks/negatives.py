@@ -5,6 +5,7 @@ import csv
 import io
 import warnings
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from vlrepro.textfiles import read_json_lines, read_text
 
 # The image, the true caption and the false ones: by our names, and by NegCLIP's.
 _COLUMNS = ("image", "caption", "negatives"), ("filepath", "title", "neg_caption")
+_MOST_TITLE_LINES = 10  # with the header
 _Placed = Iterator[tuple[str, Any]]
 
 
@@ -33,8 +35,8 @@ def _delimited(path: Path, text: str) -> _Placed:
         rows = csv.reader(io.StringIO(text), delimiter=separator)
         try:
             filled = ([cell.strip() for cell in row] for row in rows if "".join(row).strip())
-            header = [name.lower() for name in next(filled, [])]
-            if not _columns(header):
+            starts = ([name.lower() for name in row] for row in islice(filled, _MOST_TITLE_LINES))
+            if not (header := next(filter(_columns, starts), None)):
                 continue
             for row in filled:
                 place = f"{path}, line {rows.line_num}"

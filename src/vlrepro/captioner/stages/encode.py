@@ -4,11 +4,12 @@ from vlrepro.captioner.benchmarks.stored import VALIDATION, StoredSet
 from vlrepro.captioner.encoded import write_encoded
 from vlrepro.captioner.parser import Parser
 from vlrepro.captioner.parser_download import KEY, find_parser
-from vlrepro.captioner.reader import CaptionReader, learn_pieces, published_pieces
+from vlrepro.captioner.reader import CaptionReader, pieces_of_captions
 from vlrepro.captioner.settings import FAMILY, Params
 from vlrepro.captioner.stages import BENCHMARKS, IMAGE_ENCODER, TEXT
 from vlrepro.data.hub import find_pretrained
 from vlrepro.data.image_encoder import ImageEncoder
+from vlrepro.data.pieces import published_pieces
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.errors import say
@@ -31,7 +32,7 @@ def main() -> None:
             pieces = published_pieces(text.tokenizer)
         else:
             captions = PreparedSplit(PREPARED, "train").captions()
-            pieces = learn_pieces(parser, captions, text.vocabulary)
+            pieces = pieces_of_captions(parser, captions, text.vocabulary)
         reader = CaptionReader(parser, pieces, text.max_pieces)
         reader.save(TEXT)
         framing = {"fit": data.fit, "background": data.background_rgb}

@@ -1,0 +1,51 @@
+"""Splits words into pieces: by byte pairs that are learned here, or as a published model does."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+from vlrepro.data.hub import find_pretrained, loading
+from vlrepro.errors import UserError, first_line
+
+
+def learn_pieces(texts: Iterable[Sequence[str]], most: int, normalizer: Any = None) -> Tokenizer:
+    """From each text's words. Byte pairs, so that no word is ever unknown."""
+    tokenizer = Tokenizer(models.BPE())
+    if normalizer is not None:
+        tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True, use_regex=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=most,
+        min_frequency=2,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer
+
+
+def published_pieces(reference: str, key: str = "params.yaml: text.tokenizer") -> Tokenizer:
+    from transformers import AutoTokenizer
+
+    source = find_pretrained(reference, key)
+    with loading(source, key):
+        loaded = AutoTokenizer.from_pretrained(source.folder)
+        # Without its files, transformers makes a tokenizer that knows no word.
+        if not hasattr(loaded, "backend_tokenizer") or len(loaded) <= len(loaded.all_special_ids):
+            raise ValueError("its tokenizer files are missing")
+    tokenizer = loaded.backend_tokenizer
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def load_pieces(path: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # it has no class of its own
+        raise UserError(
+            f"{path} cannot be read ({first_line(error)}). "
+            "Copy the model folder again, whole, or run `dvc repro`."
+        ) from None

@@ -1,0 +1,61 @@
+"""Draws held-out questions with the model's choices."""
+
+from itertools import chain, islice, zip_longest
+
+from vlrepro.curves import read_curves
+from vlrepro.engine.device import claim_device
+from vlrepro.engine.randomness import permutation
+from vlrepro.errors import say
+from vlrepro.params import read_params
+from vlrepro.reasoning.answering import answer
+from vlrepro.reasoning.examples import stored_regions
+from vlrepro.reasoning.figure import Panel, draw_panels
+from vlrepro.reasoning.model import NETWORK, TEXT_ONLY, Model
+from vlrepro.reasoning.prepared import QuestionSplit, reported_split
+from vlrepro.reasoning.settings import FAMILY, Params
+from vlrepro.reports import read_metrics
+from vlrepro.stages import ENCODED, MODELS, PREPARED, REPORTS
+from vlrepro.stopping import run_stage
+from vlrepro.tracking.runs import track
+
+FIGURES = REPORTS / "figures" / "generate"
+
+
+def _picked(split: QuestionSplit, count: int, seed: int) -> list[int]:
+    """By seed, with the types of question in turn."""
+    by_kind: dict[str, list[int]] = {}
+    for row in permutation(len(split), "shown", seed)[: 16 * count].tolist():
+        by_kind.setdefault(split[row].question.kind, []).append(row)
+    rows = chain.from_iterable(zip_longest(*by_kind.values()))
+    return list(islice((row for row in rows if row is not None), count))
+
+
+def main() -> None:
+    params = read_params(Params)
+    with track(FAMILY, "generate", params, "seed", "generate") as run:
+        model, split = (
+            Model(MODELS, claim_device(tf32=False)),
+            reported_split(PREPARED, params.evaluate.split),
+        )
+        FIGURES.mkdir(parents=True, exist_ok=True)
+        if not len(split):
+            say("No held-out question has labels, so none is drawn.")
+            return
+        regions, panels = stored_regions(split, ENCODED, not model.config["tuned"]), []
+        for row in _picked(split, params.generate.count, params.seed):
+            example = split[row]
+            shares = answer(model, example, regions)
+            panels.append(Panel(split.preview(row), example.boxes, example.question, *shares))
+        origin = "Generated scenes" if split.about["generated"] else "Questions"
+        note = (
+            f"{origin} of the {split.name} split, picked by seed {params.seed}. ✓ marks the label; "
+            "the rationales are scored given the model's own answer."
+        )
+        draw_panels(panels, note, FIGURES / "samples.png")
+        say(f"Wrote {FIGURES / 'samples.png'}.")
+        curves = {part: read_curves(REPORTS / "plots" / part) for part in (NETWORK, TEXT_ONLY)}
+        run.summarise(read_metrics(REPORTS), curves, [FIGURES])
+
+
+if __name__ == "__main__":
+    run_stage(main)

@@ -1,0 +1,181 @@
+"""The reasoner through real DVC and MLflow: on generated scenes, and on VCR's own layout."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import vlrepro
+from runs import killed_and_rerun, recorded
+from support import commit, run, set_param, stages_run, the_error, tracked_runs
+from vcr_files import record, vcr, write_table
+from vlrepro.data.hub import find_pretrained
+from vlrepro.params import read_params
+from vlrepro.reasoning.settings import Params
+from vlrepro.schema import flatten
+
+STAGES = ["download", "preprocess", "encode", "train@network", "train@text_only"]
+STAGES += ["evaluate", "generate"]
+STAGE = "vlrepro.reasoning.stages."
+WEIGHTS = "models/network/model.safetensors"
+ROW = {
+    "question": "Why is [0] holding [2]? It costs $5, or $\\6 <b>",
+    "answer_choices": ["[0] is thirsty.", "[0, 1] sell it.", "It broke.", "To wash it."],
+    "rationale_choices": ["It rains.", "[2] is full.", "[1] left.", "It is late."],
+    "objects": ["person", "person", "cup"],
+    "boxes": [[2, 3, 20, 47], [30, 4, 50, 46], [18, 20, 24, 28]],
+}
+
+
+def new_project(folder, preset, *changes, data=()):
+    options = [flag for change in changes for flag in ("--set", change)]
+    run(
+        folder,
+        "vlrepro",
+        "init",
+        "my project",
+        "--family",
+        "reasoning",
+        "--preset",
+        preset,
+        *options,
+        *data,
+    )
+    return folder / "my project"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = new_project(tmp_path_factory.mktemp("reasoning"), "smoke", "network.dropout=0.0")
+    assert stages_run(run(folder, "dvc", "repro")) == ["link", *STAGES]
+    commit(folder)
+    return folder
+
+
+@pytest.fixture
+def copy(project, tmp_path):
+    ignored = shutil.ignore_patterns("mlruns", "work")
+    return shutil.copytree(project, tmp_path / "copy", symlinks=True, ignore=ignored)
+
+
+def report(folder, name="metrics"):
+    return json.loads((folder / f"reports/{name}.json").read_text())
+
+
+def test_one_row_holds_the_three_tasks_with_their_baselines(project):
+    metrics, types = report(project), report(project, "question_types")
+    assert metrics["data"].items() >= {"split": "test", "questions": 24, "generated": True}.items()
+    for task, chance in {"q_to_a": 0.25, "qa_to_r": 0.25, "q_to_ar": 0.0625}.items():
+        assert list(metrics[task]) == ["model", "text_only", "blanked", "chance"]
+        assert metrics[task]["chance"] == chance
+        mean = np.mean([own[task]["model"] for own in types["types"].values()])
+        assert mean == pytest.approx(metrics[task]["model"], abs=1e-4)
+    curve = pd.read_csv(project / "reports/plots/network/train.csv")["loss"]
+    assert curve.iloc[-1] < 0.9 * curve[0]
+    _, [(parent, stages)] = tracked_runs(project, "reasoning")
+    assert [(name, each.info.status) for name, each in stages] == [(s, "FINISHED") for s in STAGES]
+    scores = {k: v for k, v in flatten(metrics).items() if isinstance(v, float)}
+    assert scores.items() <= parent.data.metrics.items()
+    assert Image.open(project / "reports/figures/generate/samples.png").height > 400
+
+
+def test_the_leaderboard_file_and_predict_reproduce_the_evaluation(project):
+    table = pd.read_csv(project / "reports/leaderboard.csv", index_col="annot_id")
+    names = ["answer_0", "rationale_conditioned_on_a0_0", "rationale_conditioned_on_a1_2"]
+    assert (table.shape, list(table.columns[[0, 4, 10]])) == ((24, 20), names)
+    shares = table.to_numpy().reshape(-1, 5, 4)
+    np.testing.assert_allclose(shares.sum(-1), 1)
+    source = project / "data/raw/generated/test.jsonl"
+    key, rows = pd.read_json(source, lines=True), np.arange(24)
+    assert list(table.index) == list(key["annot_id"])
+    answers = shares[:, 0].argmax(1) == key["answer_label"]
+    reasons = shares[rows, 1 + key["answer_label"]].argmax(1) == key["rationale_label"]
+    expected = [report(project)[task]["model"] for task in ("q_to_a", "qa_to_r", "q_to_ar")]
+    found = [answers.mean(), reasons.mean(), (answers & reasons).mean()]
+    assert found == pytest.approx(expected, abs=1e-4)
+    predicted = pd.DataFrame(
+        map(json.loads, run(project, "vlrepro", "predict", source).stdout.splitlines())
+    )
+    given = shares[rows, 1 + predicted["answer"]]
+    np.testing.assert_allclose([*predicted["answer_probabilities"]], shares[:, 0], atol=2e-3)
+    np.testing.assert_allclose([*predicted["rationale_probabilities"]], given, atol=2e-3)
+
+
+def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(project, tmp_path):
+    result = killed_and_rerun(project, tmp_path / "50% dôme #2")
+    assert stages_run(result) == STAGES[3:]
+    assert recorded(tmp_path / "50% dôme #2") == recorded(project)
+
+
+def test_two_processes_learn_the_same(project, copy):
+    assert "2 processes" in run(copy, STAGE + "train", "network", VLREPRO_PROCESSES="2").stderr
+    alone, shared = (pd.read_csv(f / "reports/plots/network/train.csv") for f in (project, copy))
+    np.testing.assert_allclose(shared["loss"][:4], alone["loss"][:4], rtol=1e-3)
+    assert shared["loss"].iloc[-1] < 0.9 * shared["loss"][0]
+
+
+def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
+    import mlflow
+
+    model = vlrepro.load(shutil.copytree(project / "models", tmp_path / "moved"))
+    Image.new("RGB", (64, 48), "red").save(path := tmp_path / "a.png")
+    bare = {"image": str(path), "question": "Why?", "answer_choices": [*"abcd"]}
+    whole, short = model.predict([{**ROW, "image": str(path)}, bare], out=tmp_path / "figures")
+    assert list(short) == ["answer", "answer_probabilities", "figure"]
+    assert Image.open(whole["figure"]).size == Image.open(short["figure"]).size
+    with pytest.raises(vlrepro.UserError, match=r"row 1: question has the tag \[0\], but there"):
+        model.predict([{**bare, "question": "Why [0]?"}])
+    client, [(parent, _)] = tracked_runs(project, "reasoning")
+    (logged,) = client.search_logged_models([parent.info.experiment_id])
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    served = mlflow.pyfunc.load_model(logged.model_uri)
+    table = served.predict(pd.DataFrame([{**ROW, "image": str(path)}, bare]))
+    assert table["rationale_probabilities"][0] == whole["rationale_probabilities"]
+    assert (
+        table["answer"][1] == served.predict(pd.DataFrame([bare]))["answer"][0] == short["answer"]
+    )
+
+
+def test_commands_for_captioned_images_say_that_they_do_not_apply(project):
+    for command in (["inspect"], ["export", "out"]):
+        assert "images with captions" in the_error(run(project, "vlrepro", *command, check=False))
+
+
+def test_vcrs_layout_with_a_tuned_encoder_gives_the_leaderboard_file(copy):
+    source = vcr(copy.parent / "vcr")
+    changes = {"data.source": str(source), "network.max_pieces": 12, "train.steps": 2}
+    for key, value in {**changes, "image_encoder.frozen": False}.items():
+        set_param(copy, key, value)
+    messages = run(copy, "dvc", "repro").stderr
+    assert "The test split has no labels" in messages
+    assert "network.max_pieces cuts the text of 6 of 6" in messages
+    expected = {"split": "valid", "questions": 4, "generated": False, "text_cut": 1}
+    assert report(copy)["data"].items() >= expected.items()
+    assert pd.read_csv(copy / "reports/leaderboard.csv").shape == (3, 21)
+    write_table(source / "val.jsonl", [record("val", question=["Who", "is", [9]])])
+    message = the_error(run(copy, "dvc", "repro", check=False))
+    assert "val.jsonl, line 1, item 'val-0': question has the tag [9]" in message
+
+
+def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):
+    changes = ["epochs=null", "steps=2", "batch_size=2", "accumulation=2", "warmup_steps=0"]
+    changes = [f"train.{change}" for change in [*changes, "final_weights=last"]]
+    data = ["--data", vcr(tmp_path / "vcr", [("train", 2)])]
+    project = new_project(tmp_path, "vcr-base", *changes, "data.valid_share=0.0", data=data)
+    for stage in (["download"], ["preprocess"], ["encode"], ["train", "network"]):
+        run(project, STAGE + stage[0], *stage[1:])
+    params, trained = read_params(Params, project / "params.yaml"), load_file(project / WEIGHTS)
+    for source, theirs, ours in [
+        (params.text.bert, "bert.encoder.layer.11.output.dense", "layers.11.narrow"),
+        (params.image_encoder.weights, "layer4.2.conv3", "image_encoder.resnet.layer4.2.conv3"),
+    ]:
+        start = load_file(find_pretrained(source, "").folder / "model.safetensors")
+        moved = (trained[f"{ours}.weight"] - start[f"{theirs}.weight"]).abs().max()
+        assert 1e-5 < moved < 1e-4
+    assert all(torch.isfinite(weight).all() for weight in trained.values())
+    shutil.rmtree(project)  # it holds gigabytes

@@ -1,0 +1,168 @@
+"""VCR's layout as people have it, and what is wrong with it when it is."""
+
+import contextlib
+import gzip
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from vcr_files import BOXES, record, vcr, write_table
+from vlrepro.errors import UserError
+from vlrepro.reasoning import vcr as layout
+from vlrepro.reasoning.preparation import prepare
+from vlrepro.reasoning.prepared import QuestionSplit, reported_split
+from vlrepro.reasoning.questions import spelt
+from vlrepro.reasoning.regions import crops, read_boxes
+from vlrepro.reasoning.settings import DataSettings
+
+DATA = DataSettings("", None, None, 16, "crop", "pixels", 0, 0.3)
+WITHOUT_TAGS = {"question": "Why?", "answer_choices": [*"abcd"], "rationale_choices": [*"efgh"]}
+
+
+@pytest.fixture
+def source(tmp_path):
+    return vcr(tmp_path / "vcr")
+
+
+def prepared(source, split="train", name="prepared", **changes):
+    prepare(layout.find_layout(source), source.parent / name, replace(DATA, **changes), None)
+    return QuestionSplit(source.parent / name, split)
+
+
+def test_questions_share_their_images_regions_and_the_test_split_has_no_labels(source):
+    train = prepared(source)
+    assert [train[row].first_region for row in range(6)] == [0, 0, 4, 4, 8, 8]
+    assert len(train.regions) == 12
+    question, boxes, _ = train[1]
+    assert (question.id, question.kind, question.answer_label) == ("train-1", "why", 1)
+    words = [("Casey", 0), ("and", None), ("Riley", 1), ("sell", None)]
+    assert spelt(question.answers[1], question.names)[:4] == words
+    np.testing.assert_allclose(
+        boxes[[0, 3]], [[0, 0, 1, 1, 1], [9 / 32, 5 / 12, 3 / 8, 7 / 12, 0.8]]
+    )
+    assert (
+        b"calling home" not in (source.parent / "prepared/train-questions-00000.npy").read_bytes()
+    )
+    assert reported_split(source.parent / "prepared", "test").name == "valid"
+
+
+@pytest.mark.parametrize("form", ["windows", "utf-16", "gzip", "pandas", "text", "shrunk"])
+def test_a_file_as_people_save_it_reads_like_a_clean_one(source, form):
+    clean, path = prepared(source, name="clean"), source / "train.jsonl"
+    text = path.read_text()
+    if form == "windows":
+        text = text.replace("a.film/", "a.film\\\\").replace("\n", "\n\n")
+        path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    elif form == "utf-16":
+        path.write_text(text, encoding="utf-16")
+    elif form == "gzip":
+        path.rename(source / "Train.jsonl.gz").write_bytes(gzip.compress(text.encode()))
+    elif form == "pandas":
+        path.write_text(re.sub(r'(_label": \d)', r'\1.0, "boxes": []', text))
+    elif form == "text":
+        path.write_text(
+            text.replace('["Why", "is", [0], "holding", [2], "?"]', '"Why is [0] holding [2]?"')
+        )
+    else:
+        for image in source.rglob("*.jpg"):
+            Image.open(image).resize((32, 24)).save(image)
+    found = prepared(source)
+    assert [found[row].question for row in range(6)] == [clean[row].question for row in range(6)]
+    assert np.array_equal(found[5].boxes, clean[5].boxes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"question": ["Why", [3]]}, r"question has the tag \[3\], but the objects are 0 to 2"),
+        ({"question": "Why [-1]?"}, r"question has the tag \[-1\]"),
+        ({"question": ["Why", 1]}, "question holds 1, neither a word nor a tag"),
+        ({"question": [" "]}, "question is empty"),
+        ({"answer_choices": [*"abc"]}, "answer_choices has 3 choices. Give exactly 4"),
+        ({"rationale_choices": None}, "rationale_choices is missing"),
+        ({"answer_label": 4}, "answer_label is 4"),
+        ({"answer_label": True}, "answer_label is true"),
+        ({"rationale_label": None}, "rationale_label is missing"),
+        ({"img_fn": "gone.jpg"}, r"gone\.jpg cannot be used: missing image"),
+        ({"img_fn": "x" * 999}, "cannot be used"),
+        ({"metadata_fn": "gone.json"}, r"gone\.json, is missing"),
+        ({"boxes": BOXES[:2]}, "2 boxes for 3 objects"),
+        ({"boxes": [*BOXES[:2], [30, 30, 5, 5]]}, "box 2.* ends before it starts"),
+        ({"boxes": [*BOXES[:2], [70, 0, 80, 5]]}, "box 2 lies outside"),
+        ({"boxes": [[0.1, 0.1, 0.5, 0.5]] * 3}, "Give pixels, not shares"),
+        ({"question": "['Why', [0]]"}, "question is a list in quotes"),
+        ({"img_fn": "../a.jpg"}, "DVC would not see it change"),
+        ({"objects": "person"}, "objects is"),
+    ],
+)
+def test_a_faulty_item_is_named(source, changes, message):
+    write_table(source / "val.jsonl", [record("val", 0), record("val", 1, **changes)])
+    with pytest.raises(UserError, match=rf"val\.jsonl, line 2, item 'val-1': .*{message}"):
+        prepared(source)
+
+
+def test_repeated_ids_and_half_labelled_test_files_are_refused(source):
+    write_table(source / "test.jsonl", [record("test"), record("test")])
+    with pytest.raises(UserError, match=r"line 2.*an earlier item has this annot_id"):
+        prepared(source)
+    bare = record("test", 1, answer_label=None, rationale_label=None)
+    write_table(source / "test.jsonl", [bare, record("test")])
+    with pytest.raises(UserError, match=r"line 2.*Label all, or none"):
+        prepared(source)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(-2, 5) | st.floats() | st.text("a [0],", max_size=6),
+    lambda inner: st.lists(inner, max_size=5) | st.dictionaries(st.just("a"), inner),
+)
+
+
+@given(st.sampled_from([*record(), "boxes", "question_type"]), JSON)
+def test_no_value_of_a_field_gives_anything_but_an_item_or_a_message(key, value):
+    with contextlib.suppress(UserError):
+        item = layout.read_item(record(**{key: value}), "here", "")
+        layout.regions_of(item.boxes, (64, 48), len(item.question.names), "here")
+        assert len(item.question.answers) == len(item.question.rationales) == 4
+
+
+def test_text_keeps_its_accents_and_tags_in_quotes_are_tags():
+    def words(question):
+        return layout.read_item(record(question=question), "here", "").question.question
+
+    assert words("यह क्या cafe\u0301[0, 2]?") == ["यह", "क्या", "café", [0, 2], "?"]
+    assert words(["Who", "[1]"]) == ["Who", [1]]
+
+
+def test_boxes_for_an_image_of_another_shape_are_refused(source):
+    path, exif = source / "vcr1images" / record()["img_fn"], Image.Exif()
+    exif[0x0112] = 6
+    Image.open(path).save(path, exif=exif)
+    with pytest.raises(UserError, match=r"'train-0'.* 64 by 48 image, but .* is 48 by 64"):
+        prepared(source)
+
+
+def test_an_item_without_boxes_has_only_the_whole_image(source):
+    bare = {"img_fn": record()["img_fn"], "answer_label": 0, "rationale_label": 0, **WITHOUT_TAGS}
+    write_table(source / "train.jsonl", [bare, record(metadata_fn=None)])
+    train = prepared(source)
+    assert [train[row].boxes.tolist() for row in (0, 1)] == [[[0, 0, 1, 1, 1]]] * 2
+
+
+def test_a_missing_validation_split_is_carved_by_image(tmp_path):
+    source = vcr(tmp_path / "vcr", [("train", 40)])
+    parts = [prepared(source, split, split) for split in ("train", "valid")]
+    train, valid = ({int(p[n].question.id[6:]) // 2 for n in range(len(p))} for p in parts)
+    assert sum(map(len, parts)) == 40
+    assert valid
+    assert not train & valid
+
+
+def test_a_box_is_clamped_and_keeps_a_pixel():
+    boxes = read_boxes([[-5, -5, 10.2, 99], [64, 48, 64, 48], [3, 7, 9, 11]], (64, 48), "here")
+    sizes = [crop.size for crop in crops(Image.new("RGB", (64, 48)), boxes)]
+    assert sizes == [(64, 48), (11, 48), (1, 1), (6, 4)]
