@@ -11,17 +11,25 @@ from safetensors.torch import load_file
 
 import vlrepro
 from support import CPU, ROOT
+from vlrepro.captioner import encoded
+from vlrepro.captioner.benchmarks.stored import StoredSet
+from vlrepro.captioner.scoring import Captioner
 from vlrepro.data.encoded import Encodings
 from vlrepro.data.pairs import Pairs
+from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.files import FORMAT_VERSION
+from vlrepro.reasoning.evaluation import Scorer
+from vlrepro.reasoning.examples import stored_regions
+from vlrepro.reasoning.model import Model
+from vlrepro.reasoning.prepared import QuestionSplit
 
 STORED = ROOT / "tests/stored"
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(request, tmp_path, monkeypatch):
-    """A tiny cascade with a random T5, trained on generated squares of red and blue."""
+    """Tiny models with random encoders, trained on generated squares of red and blue."""
     monkeypatch.setenv("VLREPRO_DEVICE", "cpu")
     return shutil.copytree(STORED / f"version-{request.param}", tmp_path / "copy")
 
@@ -49,9 +57,66 @@ def test_prepared_and_encoded_data_open_whole(stored):
     assert len(rows) == 8
 
 
-@pytest.mark.parametrize("part", [".", "unets/base", "text_encoder"])
-def test_a_newer_model_is_refused_with_advice_to_upgrade(stored, part):
-    path = stored / "models" / part / "config.json"
+def test_a_captioner_scores_as_it_did(stored):
+    captions = ["a red square", "a blue square"]
+    rows = [{"image": Image.new("RGB", (16, 16), c), "captions": captions} for c in ("red", "blue")]
+    scores = [row["scores"] for row in vlrepro.load(stored / "captioner").predict(rows)]
+    np.testing.assert_allclose(scores, [[-0.004, -6.310], [-5.680, -0.005]], atol=0.01)
+
+
+def test_a_captioners_data_opens_whole(stored):
+    folder = stored / "captioner"
+    model, train = (
+        Captioner.load(folder / "models", CPU),
+        PreparedSplit(folder / "prepared", "train"),
+    )
+    encodings = encoded.Encodings(folder / "encoded", folder / "models/image_encoder", CPU)
+    rows, trees = np.arange(8), encodings.trees("train")
+    features = encodings.features("train", train.pixels).take(rows)
+    fresh = model.encoder.encode(train.pixels.take(rows))
+    torch.testing.assert_close(features, fresh, atol=0.01, rtol=0.01)
+    readings = model.reader.read(train.captions())
+    assert [trees[row].tolist() for row in rows] == [each.tree.tolist() for each in readings]
+    benchmark = StoredSet(folder / "benchmarks/own")
+    assert benchmark.captions() == ["a red square", "a blue square"]
+    assert benchmark.pixels.take(np.array(benchmark.items[0].images))[0, 0, 0, 0] == 230
+
+
+def test_an_autoencoder_encodes_samples_and_edits_as_it_did(stored):
+    folder = stored / "autoencoder"
+    model, red = vlrepro.load(folder), Image.new("RGB", (16, 16), "red")
+    assert sorted(model.attributes) == ["a blue square", "a red square"]
+    images = [*model.decode(model.encode(red)), model.edit(red, "a blue square")]
+    images += [*model.sample(2), *model.sample(2, sampler="clustered")]
+    expected = np.asarray(Image.open(folder / "expected.png"), int)
+    assert np.abs(np.hstack(images) - expected).max() <= 2
+
+
+def test_a_reasoner_scores_its_data_as_it_did(stored):
+    """The ResNet's weights are torchvision's own format, and too large to keep here."""
+    folder = stored / "reasoning"
+    split = QuestionSplit(folder / "prepared", "valid")
+    regions = stored_regions(split, folder / "encoded", True)
+    logits = Scorer(Model(folder / "models", CPU), split, regions, 4).labelled("")
+    np.testing.assert_allclose(logits, np.load(folder / "expected.npy"), atol=1e-4)
+    assert (split.regions.take(np.arange(5)).shape, split.preview(0).size) == (
+        (5, 16, 16, 3),
+        (48, 48),
+    )
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(
+        path.relative_to(STORED / "version-1")
+        for path in (STORED / "version-1").glob("**/models/**/config.json")
+        if "format_version" in path.read_text()
+    ),
+    ids=str,
+)
+def test_a_newer_model_is_refused_with_advice_to_upgrade(stored, path):
+    models = next(folder for folder in path.parents if folder.name == "models")
+    path = stored / path
     path.write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(vlrepro.UserError, match="Upgrade vlrepro"):
-        vlrepro.load(stored / "models")
+        vlrepro.load(stored / models)
