@@ -100,7 +100,13 @@ def measure(
     text = torch.randn(count, _TOKENS, case.text_width, device=device)
     inputs = images, levels, text, torch.ones(count, _TOKENS, dtype=torch.bool, device=device)
     lowres = (images, levels) if case.enlarges else ()
-    settings: Any = SimpleNamespace(optimizer=optimizer, learning_rate=1e-4, weight_decay=0.01)
+    settings: Any = SimpleNamespace(
+        adam_beta2=0.99,
+        adam_epsilon=1e-8,
+        optimizer=optimizer,
+        learning_rate=1e-4,
+        weight_decay=0.01,
+    )
     optimizers, average = Optimizers(model.to(device), settings), Average(model, 16)
 
     def passes() -> None:
