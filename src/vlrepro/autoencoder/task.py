@@ -1,6 +1,5 @@
 """The objective: the clean image, from the code of a corrupted one."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from torch.nn import functional as F
 from vlrepro.autoencoder.settings import Corruption, NetworkSettings
 from vlrepro.engine.device import send
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.task import Batch, Loss
+from vlrepro.engine.task import Batch, Loss, totals
 
 
 def to_images(pixels: Tensor, channels: int) -> Tensor:
@@ -69,8 +68,6 @@ class ReconstructionTask:
         return {**sums, "images": loss.count}
 
     def score(self, assessments: Sequence[dict[str, float]]) -> dict[str, float]:
-        sums: Counter[str] = Counter()
-        for assessment in assessments:
-            sums.update(assessment)
+        sums = totals(assessments)
         count = sums.pop("images")
         return {name: total / count for name, total in sums.items()}

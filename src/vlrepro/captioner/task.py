@@ -1,6 +1,5 @@
 """The objective: each true caption's pieces, given their ancestors and the image."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.task import Batch, Loss
+from vlrepro.engine.task import Batch, Loss, totals
 
 
 def per_caption(log_probs: Tensor, lengths: Tensor) -> list[np.ndarray]:
@@ -46,9 +45,7 @@ class CaptionTask:
         }
 
     def score(self, assessments: Sequence[dict[str, float]]) -> dict[str, float]:
-        sums: Counter[str] = Counter()
-        for assessment in assessments:
-            sums.update(assessment)
+        sums = totals(assessments)
         scores = {"loss": sums["loss"] / sums["pieces"]}
         if items := sums["items"]:
             scores |= {"error": 1 - sums["right"] / items, "ties": sums["ties"] / items}

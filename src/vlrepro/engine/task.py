@@ -1,5 +1,6 @@
 """What a family gives the engine."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -26,6 +27,14 @@ class Loss:
     total: Tensor
     count: int
     parts: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+def totals(assessments: Sequence[Mapping[str, float]]) -> Counter[str]:
+    """For a task whose assessments are sums by name."""
+    sums: Counter[str] = Counter()
+    for assessment in assessments:
+        sums.update(assessment)
+    return sums
 
 
 class Task(Protocol):

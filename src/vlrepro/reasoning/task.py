@@ -1,6 +1,5 @@
 """The objective: the right answer and, given that, the right rationale."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.task import Batch, Loss
+from vlrepro.engine.task import Batch, Loss, totals
 
 STEPS = ("answer", "rationale")  # a batch has the prompts of each under its name
 
@@ -68,9 +67,7 @@ class ChoiceTask:
         return {"loss": self._losses(logits, labels).mean().item(), **sums, "count": len(labels)}
 
     def score(self, assessments: Sequence[dict[str, float]]) -> dict[str, float]:
-        sums: Counter[str] = Counter()
-        for assessment in assessments:
-            sums.update(assessment)
+        sums = totals(assessments)
         count = sums.pop("count")
         scores = {name: total / count for name, total in sums.items()}
         return {**scores, "error": 1 - scores["q_to_ar"]}
