@@ -50,7 +50,7 @@ train:
   epochs: null  # passes over the questions; if set, this decides the number of steps instead
   batch_size: 32  # questions in one update, over all processes; each has eight sequences
   accumulation: 1  # parts of each process's share; saves memory
-  optimizer: muon  # adamw, muon or adafactor
+  optimizer: muon  # adam, adamw, muon or adafactor
   learning_rate: 0.012  # at its peak, whatever the batch size
   weight_decay: 0.01  # on weight matrices only
   adam_beta2: 0.99  # how slowly Adam's second moment forgets

@@ -22,6 +22,12 @@ def read_curves(folder: Path) -> Curves:
     return curves
 
 
+def read_all_curves(reports: Path) -> dict[str, Curves]:
+    """Of every network that was trained."""
+    folders = sorted((reports / "plots").glob("*/"))
+    return {folder.name: curves for folder in folders if (curves := read_curves(folder))}
+
+
 def draw_losses(networks: Mapping[str, Curves], path: Path) -> None:
     figure = Figure(figsize=(4.5 * len(networks), 3.2), layout="constrained")
     panels = figure.subplots(1, len(networks), squeeze=False)[0]

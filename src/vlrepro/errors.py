@@ -1,7 +1,7 @@
 """Messages for users, the one kind of error meant for them, and how a program ends on it."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 
@@ -22,6 +22,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
         return f"Did you mean {nearest[0]!r}?"
     more = f" and {len(choices) - 30} more" if len(choices) > 30 else ""
     return f"Choose from: {', '.join(choices[:30])}{more}."
+
+
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
 
 
 def first_line(error: BaseException) -> str:

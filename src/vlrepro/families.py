@@ -13,6 +13,7 @@ PACKAGES = {
     "captioner": "captioner",
     "autoencoder": "autoencoder",
     "reasoning": "reasoning",
+    "sign": "sign",
 }
 DEFAULT_FAMILY = "text-to-image"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import matplotlib
@@ -10,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from vlrepro.files import atomic_write
 
-_GAP, _LINE, _MOST_LINES = 8, 15, 4
+_GAP, _LINE = 8, 15
 _INK, _FAINT, _FRAME = "#1a1a1a", "#666666", "#dddddd"
 _Font = ImageFont.FreeTypeFont
 
@@ -23,16 +24,17 @@ class Card:
     pictures: Sequence[tuple[str, Image.Image | np.ndarray]]
 
 
-def _font(points: int) -> _Font:
+@cache
+def font_of(points: int) -> _Font:
     """Matplotlib's DejaVu: it covers far more scripts than Pillow's font, on every machine."""
     path = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
     return ImageFont.truetype(path, points, layout_engine=ImageFont.Layout.BASIC)
 
 
-def _wrap(text: str, font: _Font, width: int) -> list[str]:
+def wrap(text: str, font: _Font, width: int, most_lines: int = 4) -> list[str]:
     lines: list[str] = []
     rest = " ".join(text.split())
-    while rest and len(lines) < _MOST_LINES:
+    while rest and len(lines) < most_lines:
         end = min(len(rest), width)
         while end > 1 and font.getlength(rest[:end]) > width:
             end -= 1
@@ -52,11 +54,11 @@ def contact_sheet(cards: Sequence[Card], title: str, width: int = 1200) -> Image
     side = largest * max(1, 128 // largest)
     card_width = max(map(len, rows)) * (side + 2)
     columns = min(len(cards), max(1, width // (card_width + 2 * _GAP)))
-    font, small_font = _font(12), _font(11)
-    captions = [_wrap(card.caption, font, card_width) for card in cards]
+    font, small_font = font_of(12), font_of(11)
+    captions = [wrap(card.caption, font, card_width) for card in cards]
     caption_height = max(map(len, captions)) * _LINE + 3
     cell_width, cell_height = card_width + 2 * _GAP, caption_height + side + _LINE + 2 * _GAP
-    heading = _wrap(title, font, columns * cell_width - 2 * _GAP)
+    heading = wrap(title, font, columns * cell_width - 2 * _GAP)
     margin = len(heading) * _LINE + 3 * _GAP
     height = margin + -(-len(cards) // columns) * cell_height
     sheet = Image.new("RGB", (columns * cell_width, height), "white")
@@ -80,16 +82,16 @@ def grid_sheet(
     rows: Sequence[tuple[str, Sequence[np.ndarray] | np.ndarray]], title: str
 ) -> Image.Image:
     """Rows of square pictures of one size, each row with a label to its left."""
-    font, original = _font(12), len(rows[0][1][0])
+    font, original = font_of(12), len(rows[0][1][0])
     side, left = original * max(1, 64 // original), _GAP + 110 * any(label for label, _ in rows)
     width = max(left + max(len(row) for _, row in rows) * (side + 2) + _GAP, 480)
-    heading = _wrap(title, font, width - 2 * _GAP)
+    heading = wrap(title, font, width - 2 * _GAP)
     top = len(heading) * _LINE + 2 * _GAP
     sheet = Image.new("RGB", (width, top + len(rows) * (side + 2) + _GAP), "white")
     pen = ImageDraw.Draw(sheet)
     pen.multiline_text((_GAP, _GAP), "\n".join(heading), _FAINT, font, spacing=3)
     for label, row in rows:
-        lines = "\n".join(_wrap(label, font, left - 2 * _GAP))
+        lines = "\n".join(wrap(label, font, left - 2 * _GAP))
         pen.multiline_text((_GAP, top + side / 2), lines, _INK, font, anchor="lm", spacing=3)
         for number, pixels in enumerate(row):
             picture = Image.fromarray(pixels).resize((side, side), Image.Resampling.NEAREST)

@@ -1,24 +1,37 @@
-"""Reads other people's pickles of plain values and NumPy arrays. It runs none of their code."""
+"""Reads other people's pickles of plain values, arrays and tensors. It runs none of their code."""
 
+import io
 import pickle
 from pathlib import Path
 from typing import Any
 
 from vlrepro.errors import UserError, first_line
+from vlrepro.textfiles import unzipped
 
 _ALLOWED = {
     ("_codecs", "encode"),
+    ("collections", "OrderedDict"),
     ("numpy", "dtype"),
     ("numpy", "ndarray"),
     ("numpy._core.multiarray", "_reconstruct"),
     ("numpy._core.multiarray", "scalar"),
     ("numpy._core.numeric", "_frombuffer"),
+    ("torch._utils", "_rebuild_tensor_v2"),
 }
+
+
+def _storage(content: bytes) -> Any:
+    """A tensor's values are a pickle within the pickle, which torch would load unrestricted."""
+    import torch
+
+    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
 
 class _Restricted(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core.", "numpy._core.")
+        if (module, name) == ("torch.storage", "_load_from_bytes"):
+            return _storage
         if (module, name) not in _ALLOWED:
             raise pickle.UnpicklingError(f"it wants to run {module}.{name}")
         return super().find_class(module, name)
@@ -27,7 +40,7 @@ class _Restricted(pickle.Unpickler):
 def read_pickle(path: Path) -> Any:
     with path.open("rb") as file:
         try:
-            return _Restricted(file, encoding="latin1").load()
+            return _Restricted(unzipped(file), encoding="latin1").load()
         except Exception as error:  # a damaged one can raise almost anything
             raise UserError(
                 f"{path} is not a whole pickle of plain data ({first_line(error)}). "

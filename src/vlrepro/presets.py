@@ -60,7 +60,7 @@ def _merge(params: CommentedMap, changes: Mapping[str, Any]) -> None:
     for key, value in changes.items():
         if key not in params:  # a further network starts as a copy of the one before it
             params[key] = copy.deepcopy(list(params.values())[-1])
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and isinstance(params[key], Mapping):
             _merge(params[key], value)
         else:
             _assign(params, key, value)
@@ -84,6 +84,9 @@ def _assign(section: CommentedMap, key: str, value: Any) -> None:
         value = CommentedSeq(value)
         if not any(isinstance(item, str) and " " in item for item in value):
             value.fa.set_flow_style()
+    if isinstance(value, Mapping) and section[key] is None:  # on the line of its comment
+        value = CommentedMap(value)
+        value.fa.set_flow_style()
     section[key] = copy.deepcopy(value)
 
 

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from functools import partial
@@ -44,6 +45,11 @@ def printable(text: str) -> str:
         return _HALF_CHARACTER.sub("\ufffd", text)
 
 
+def tidy(text: str) -> str:
+    """With single spaces and composed accents, so that text that looks equal is equal."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
 def _encoding(file: IO[bytes], legacy: str | None) -> str:
     head = file.read(4096)
     for mark, encoding in _MARKS.items():
@@ -72,14 +78,14 @@ def _encoding(file: IO[bytes], legacy: str | None) -> str:
     raise UnicodeError
 
 
-def _unzipped(stored: io.BufferedReader) -> Any:
+def unzipped(stored: io.BufferedReader) -> Any:
     return gzip.open(stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
 
 
 def is_guessed_western(path: Path) -> bool:
     """Whether a file that `stream_lines` can read is taken for Windows-1252, which is a guess."""
     with path.open("rb") as stored:
-        return _encoding(_unzipped(stored), None) == "cp1252"
+        return _encoding(unzipped(stored), None) == "cp1252"
 
 
 def stream_lines(path: Path, legacy: str | None = None, longest: int = -1) -> Iterator[str]:
@@ -89,7 +95,7 @@ def stream_lines(path: Path, legacy: str | None = None, longest: int = -1) -> It
     """
     try:
         with path.open("rb") as stored:
-            file = _unzipped(stored)
+            file = unzipped(stored)
             encoding = _encoding(file, legacy)
             file.seek(0)
             text = io.TextIOWrapper(file, encoding, errors="surrogateescape")

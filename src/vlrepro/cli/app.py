@@ -11,6 +11,7 @@ from vlrepro.cli.init import init
 from vlrepro.cli.inspect import inspect
 from vlrepro.cli.predict import predict
 from vlrepro.cli.preset import preset
+from vlrepro.cli.score import score
 from vlrepro.cli.ui import ui
 from vlrepro.errors import exit_on_error
 
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, preset, inspect, export, generate, predict, ui):
+for command in (init, preset, inspect, export, generate, predict, score, ui):
     app.command()(command)
 
 

@@ -62,9 +62,9 @@ def open_given(
     return image
 
 
-def unused_names(folder: Path) -> Iterator[Path]:
-    """Numbered PNGs that are not there yet."""
+def unused_names(folder: Path, suffix: str = ".png") -> Iterator[Path]:
+    """Numbered files that are not there yet."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a folder for the pictures.")
-    names = (folder.resolve() / f"{number:05d}.png" for number in count())
+    names = (folder.resolve() / f"{number:05d}{suffix}" for number in count())
     return (name for name in names if not name.exists())

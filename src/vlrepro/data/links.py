@@ -4,7 +4,7 @@ It cannot list `${data.source}`, since DVC refuses a dependency that is no file,
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from vlrepro.data.rows import Source
@@ -37,11 +37,14 @@ def _image_folders(source: Source) -> Iterator[Path]:
 
 
 def _images_outside(path: Path, data: DataSettings, opened: Callable[[], Source]) -> Path | None:
-    """The smallest folder with all the images that lie outside the source, or behind a link."""
     if data.image_folder:
         return Path(data.image_folder).expanduser().resolve()
-    folders = {folder.resolve() for folder in set(_image_folders(opened()))}
-    outside = [folder for folder in folders if not folder.is_relative_to(path)]
+    return folder_outside(path, set(_image_folders(opened())))
+
+
+def folder_outside(source: Path, folders: Iterable[Path]) -> Path | None:
+    """The smallest that holds those of `folders` that lie outside `source`, or behind a link."""
+    outside = [own for own in map(Path.resolve, folders) if not own.is_relative_to(source)]
     return Path(os.path.commonpath(outside)) if outside else None
 
 
@@ -63,11 +66,11 @@ def require_apart(path: Path, written: str) -> None:
         )
 
 
-def watchable(images: Path | None, table: str) -> Path | None:
+def watchable(images: Path | None, table: str, what: str = "images") -> Path | None:
     """The folder of a table's images, unless stages write in it."""
     if images and _holds_outputs(images):
         say(
-            f"Warning: DVC watches {table} but not its images, because their folder, "
+            f"Warning: DVC watches {table} but not its {what}, because their folder, "
             f"{images}, also holds this project's outputs. Give them a folder of their own."
         )
         return None

@@ -10,6 +10,8 @@ from vlrepro.engine.linear import WideLinear
 from vlrepro.engine.muon import Muon
 from vlrepro.engine.settings import TrainSettings
 
+_FACTOR = "rate_factor"
+
 
 def _matrices(model: nn.Module) -> list[nn.Parameter]:
     """The weights of linear and convolutional layers: not biases, norms or embeddings."""
@@ -27,36 +29,50 @@ def learning_rate_at(step: int, total_steps: int, settings: TrainSettings) -> fl
     return settings.learning_rate * rise * fall
 
 
+def scale_rate(part: nn.Module, factor: float) -> None:
+    """Makes `part` learn at a multiple of the learning rate. At 0 it is frozen."""
+    part.requires_grad_(factor > 0)
+    vars(part)[_FACTOR] = factor
+
+
+def _groups(model: nn.Module, weights: list[nn.Parameter], decay: float) -> list[dict[str, Any]]:
+    scaled = (part for part in model.modules() if _FACTOR in vars(part))
+    factors = {weight: vars(part)[_FACTOR] for part in scaled for weight in part.parameters()}
+    by_factor: dict[float, list[nn.Parameter]] = {}
+    for weight in weights:
+        by_factor.setdefault(factors.get(weight, 1.0), []).append(weight)
+    return [{"params": own, "weight_decay": decay, _FACTOR: f} for f, own in by_factor.items()]
+
+
 class Optimizers:
-    """Only matrices decay. Muon takes only matrices, and leaves the rest to AdamW."""
+    """Only matrices decay, except under plain Adam. Muon takes them, and AdamW the rest."""
 
     def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
-        rate, decay = settings.learning_rate, settings.weight_decay
+        rate, decay, kind = settings.learning_rate, settings.weight_decay, settings.optimizer
         matrices = _matrices(model)
         taken = set(matrices)
         rest = [w for w in model.parameters() if w.requires_grad and w not in taken]
         self._parts: list[torch.optim.Optimizer] = []
-        if settings.optimizer == "muon":
+        if kind == "muon":
             wide = {layer.weight for layer in model.modules() if isinstance(layer, WideLinear)}
-            self._parts.append(Muon([w for w in matrices if w not in wide], rate, decay))
+            narrow = [weight for weight in matrices if weight not in wide]
+            self._parts.append(Muon(_groups(model, narrow, decay), rate, decay))
             matrices = [weight for weight in matrices if weight in wide]
-        groups: list[dict[str, Any]] = [{"params": rest, "weight_decay": 0.0}]
-        if matrices:
-            groups.append({"params": matrices, "weight_decay": decay})
+        groups = _groups(model, rest, decay * (kind == "adam")) or [{"params": []}]
+        groups += _groups(model, matrices, decay)
+        adam = torch.optim.Adam if kind == "adam" else torch.optim.AdamW
         self._parts.append(
             # Its default scales steps by the size of the weights, and some layers start at zero.
             torch.optim.Adafactor(groups, rate, eps=(None, 1.0))
-            if settings.optimizer == "adafactor"
-            else torch.optim.AdamW(
-                groups, rate, (0.9, settings.adam_beta2), settings.adam_epsilon, fused=True
-            )
+            if kind == "adafactor"
+            else adam(groups, rate, (0.9, settings.adam_beta2), settings.adam_epsilon, fused=True)
         )
 
     def step(self, learning_rate: float) -> None:
         """Apply the gradients, then clear them."""
         for optimizer in self._parts:
             for group in optimizer.param_groups:
-                group["lr"] = learning_rate
+                group["lr"] = learning_rate * group.get(_FACTOR, 1.0)
             optimizer.step()
             optimizer.zero_grad()
 

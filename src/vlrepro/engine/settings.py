@@ -13,7 +13,7 @@ class TrainSettings(Settings):
     epochs: Positive | None
     batch_size: Count
     accumulation: Count
-    optimizer: Literal["adamw", "muon", "adafactor"]
+    optimizer: Literal["adam", "adamw", "muon", "adafactor"]
     learning_rate: Positive
     weight_decay: NonNegative
     warmup_steps: Annotated[int, Limits(ge=0)]

@@ -68,6 +68,7 @@ stages:
       - data/links/nothing
       - src/vlrepro/__init__.py
       - src/vlrepro/data/__init__.py
+      - src/vlrepro/data/generated.py
       - src/vlrepro/data/images.py
       - src/vlrepro/data/rows.py
       - src/vlrepro/data/scenes.py
@@ -111,6 +112,7 @@ stages:
       - src/vlrepro/__init__.py
       - src/vlrepro/allocator.py
       - src/vlrepro/data/__init__.py
+      - src/vlrepro/data/generated.py
       - src/vlrepro/data/images.py
       - src/vlrepro/data/preparation.py
       - src/vlrepro/data/resize.py

@@ -28,6 +28,7 @@ _STAGES = (
     "preprocess",
     "encode",
     "train",
+    "train_translator",
     "codes",
     "evaluate",
     "generate",

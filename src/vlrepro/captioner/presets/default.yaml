@@ -102,7 +102,7 @@ train:
   epochs: 12  # passes over the captions; if set, this decides the number of steps instead
   batch_size: 32  # examples in one update, over all processes
   accumulation: 1  # parts of each process's share; saves memory
-  optimizer: muon  # adamw, muon or adafactor
+  optimizer: muon  # adam, adamw, muon or adafactor
   learning_rate: 0.004  # at its peak
   weight_decay: 0.05  # on weight matrices only
   adam_beta2: 0.99  # how slowly Adam's second moment forgets

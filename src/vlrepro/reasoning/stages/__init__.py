@@ -1,7 +1,5 @@
 """The reasoning pipeline's stages."""
 
-from vlrepro.stages import RAW, require_packages
-
-GENERATED = RAW / "generated"
+from vlrepro.stages import require_packages
 
 require_packages("tokenizers", "torchvision")

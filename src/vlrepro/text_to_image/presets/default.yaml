@@ -69,7 +69,7 @@ unets:
       epochs: null  # if set, this decides the number of steps instead
       batch_size: 128  # examples in one update, over all processes
       accumulation: 1  # parts of each process's share; saves memory and changes only rounding
-      optimizer: muon  # adamw, muon or adafactor
+      optimizer: muon  # adam, adamw, muon or adafactor
       learning_rate: 0.01  # at its peak
       weight_decay: 0.0  # on weight matrices only
       adam_beta2: 0.99  # how slowly Adam's second moment forgets

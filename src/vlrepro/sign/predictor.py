@@ -1,0 +1,67 @@
+"""A trained sign model as users meet it: in Python, on the command line and inside MLflow."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vlrepro.data.given import unused_names
+from vlrepro.engine.device import choose_device
+from vlrepro.errors import UserError, say
+from vlrepro.sign.animation import Scene, animate
+from vlrepro.sign.clips import checked, find_array, read_array
+from vlrepro.sign.reader import Reader
+from vlrepro.sign.sources import signer_of
+
+_FRAMES_PER_SECOND = 25
+
+
+class Predictor:
+    """What `vlrepro.load` returns for a sign model."""
+
+    def __init__(self, folder: Path) -> None:
+        self._reader = Reader.load(folder, choose_device())
+        self._design = self._reader.recognition.design
+
+    def predict(
+        self, rows: Iterable[Mapping[str, Any]], out: str | os.PathLike[str] | None = None
+    ) -> list[dict[str, Any]]:
+        """For each row, its `gloss`, the `frames` that mark each, and any translated `text`.
+
+        A row has `keypoints`, an array of frames × joints × 2 or 3 or the path of one, and may have
+        `signer`. If `out` names a folder, `figure` is the path of an animation in it.
+        """
+        placed = [(row, f"row {number}") for number, row in enumerate(rows, start=1)]
+        return list(self._predict_file(placed, Path(), None if out is None else Path(out)))
+
+    def _clip(self, row: Mapping[str, Any], beside: Path, place: str) -> np.ndarray:
+        if not isinstance(row, Mapping):
+            raise UserError(f'{place}: a row must be a mapping, such as {{"keypoints": "a.npy"}}.')
+        given = row.get("keypoints")
+        if isinstance(given, list | tuple) or hasattr(given, "shape"):
+            return self._design.form.whole(checked(given, f"{place}: the array"), place)
+        return self._design.form.whole(read_array(find_array(given, beside, place), place), place)
+
+    def _predict_file(
+        self, rows: Sequence[tuple[Mapping[str, Any], str]], beside: Path, out: Path | None
+    ) -> Iterator[dict[str, Any]]:
+        """Every row is checked before any result."""
+        for row, place in rows:
+            if not self._clip(row, beside, place)[..., 2].any():
+                say(f"Warning: {place} has no detected point.")
+            signer, habits = signer_of(row, place), self._design.poses.habits
+            if len(habits) > 1 and (not signer or signer not in habits):
+                say(f"Warning: {place} names no training signer, so is normalised like them all.")
+        names = unused_names(out, ".gif") if out else iter([])
+        for row, place in rows:
+            clip = self._clip(row, beside, place)
+            reading = self._reader.read(clip, signer_of(row, place))
+            result: dict[str, Any] = {"gloss": " ".join(reading.glosses), "frames": reading.frames}
+            if reading.text is not None:
+                result["text"] = reading.text
+            if path := next(names, None):
+                animate([Scene(clip, reading)], self._design.poses, "", _FRAMES_PER_SECOND, path)
+                result["figure"] = str(path)
+            yield result
