@@ -79,16 +79,20 @@ def recorded(project):
     return {out["path"]: out["md5"] for stage in stages.values() for out in stage["outs"]}
 
 
-def killed_and_rerun(project, folder):
-    """Runs a clone from nothing, kills it at its first checkpoint, and runs it again."""
-    subprocess.run(["git", "clone", "--quiet", project, folder], check=True)
-    (folder / "dvc.lock").unlink()
-    command, variables = [sys.executable, "-m", "dvc", "repro"], environment(PYTHONHASHSEED="7")
+def killed_at_a_checkpoint(folder, *command):
+    command, variables = [sys.executable, "-m", *command], environment(PYTHONHASHSEED="7")
     with subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True) as process:
         while not list(folder.glob("work/train*/*/step-*.pt")):
             assert process.poll() is None
             time.sleep(0.01)
         os.killpg(process.pid, signal.SIGKILL)
+
+
+def killed_and_rerun(project, folder):
+    """Runs a clone from nothing, kills it at its first checkpoint, and runs it again."""
+    subprocess.run(["git", "clone", "--quiet", project, folder], check=True)
+    (folder / "dvc.lock").unlink()
+    killed_at_a_checkpoint(folder, "dvc", "repro")
     result = run(folder, "dvc", "repro")
     assert "Resuming from step" in result.stderr
     return result

@@ -29,8 +29,8 @@ CPU = torch.device("cpu")
 TEXT_WIDTH = 8
 
 
-def shared(name):
-    path = ROOT.parent / "shared" / "data" / name
+def shared(name, kind="data"):
+    path = ROOT.parent / "shared" / kind / name
     if not path.exists():
         pytest.skip(f"the reference data {name} is not beside the checkout")
     return path
@@ -164,6 +164,13 @@ def set_param(folder, dotted, value):
         section = section[parent]
     section[key] = value
     yaml.dump(params, path)
+
+
+def new_project(parent, family, *changes, preset="smoke", data=None):
+    options = [flag for change in changes for flag in ("--set", change)]
+    options += ["--data", data] if data else []
+    run(parent, "vlrepro", "init", "my project", "--family", family, "--preset", preset, *options)
+    return parent / "my project"
 
 
 def stages_run(result):

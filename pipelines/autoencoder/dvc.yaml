@@ -121,6 +121,7 @@ stages:
       - ../../src/vlrepro/data/urls/downloader.py
       - ../../src/vlrepro/data/urls/fetch.py
       - ../../src/vlrepro/data/urls/hosts.py
+      - ../../src/vlrepro/downloading.py
       - ../../src/vlrepro/engine/__init__.py
       - ../../src/vlrepro/engine/settings.py
       - ../../src/vlrepro/errors.py
@@ -173,6 +174,7 @@ stages:
       - ../../src/vlrepro/files.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
+      - ../../src/vlrepro/preprocessing.py
       - ../../src/vlrepro/progress.py
       - ../../src/vlrepro/provenance.py
       - ../../src/vlrepro/schema.py
@@ -345,6 +347,7 @@ stages:
       - ../../src/vlrepro/engine/task.py
       - ../../src/vlrepro/engine/weights.py
       - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/clusters.py
@@ -355,6 +358,7 @@ stages:
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/progress.py
       - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/publishing.py
       - ../../src/vlrepro/reports.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py
@@ -411,6 +415,7 @@ stages:
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/publishing.py
       - ../../src/vlrepro/reports.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py

@@ -327,11 +327,13 @@ stages:
       - ../../src/vlrepro/engine/task.py
       - ../../src/vlrepro/engine/weights.py
       - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/progress.py
       - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/publishing.py
       - ../../src/vlrepro/reasoning/__init__.py
       - ../../src/vlrepro/reasoning/evaluation.py
       - ../../src/vlrepro/reasoning/examples.py
@@ -392,10 +394,12 @@ stages:
       - ../../src/vlrepro/engine/task.py
       - ../../src/vlrepro/engine/weights.py
       - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/publishing.py
       - ../../src/vlrepro/reasoning/__init__.py
       - ../../src/vlrepro/reasoning/answering.py
       - ../../src/vlrepro/reasoning/examples.py

@@ -80,6 +80,7 @@ stages:
       - ../../src/vlrepro/files.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
+      - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/progress.py
       - ../../src/vlrepro/provenance.py
@@ -122,6 +123,7 @@ stages:
       - ../../src/vlrepro/files.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
+      - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/pickles.py
       - ../../src/vlrepro/progress.py
@@ -325,13 +327,16 @@ stages:
       - ../../src/vlrepro/engine/task.py
       - ../../src/vlrepro/engine/weights.py
       - ../../src/vlrepro/errors.py
+      - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
       - ../../src/vlrepro/metrics/sentences.py
+      - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/progress.py
       - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/publishing.py
       - ../../src/vlrepro/reports.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/sign/__init__.py
@@ -399,8 +404,10 @@ stages:
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
       - ../../src/vlrepro/metrics/sentences.py
+      - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/provenance.py
+      - ../../src/vlrepro/publishing.py
       - ../../src/vlrepro/reports.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/sign/__init__.py

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from vlrepro.files import atomic_write
+from vlrepro.figures import save_plot
 
 Curves = dict[str, dict[int, float]]  # by column, then by step
 
@@ -41,5 +41,4 @@ def draw_losses(networks: Mapping[str, Curves], path: Path) -> None:
         axes.set(title=name, xlabel="step", ylabel="loss", yscale="log")
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
+    save_plot(figure, path, 130)

@@ -15,6 +15,7 @@ PACKAGES = {
     "reasoning": "reasoning",
     "sign": "sign",
 }
+_READ_PAIRS = ("text-to-image", "captioner", "autoencoder")  # of an image and its captions
 DEFAULT_FAMILY = "text-to-image"
 
 
@@ -32,12 +33,17 @@ def params_type(family: str) -> type:
     return import_module(f"vlrepro.{_package(family)}.settings").Params
 
 
-def require_pairs(family: str, command: str) -> None:
-    if not (package_folder(family) / "source.py").is_file():
+def require_pairs(family: str) -> None:
+    if family not in _READ_PAIRS:
         raise UserError(
-            f"`vlrepro {command}` is for images with captions, which the {family} family does not "
+            f"`vlrepro inspect` is for images with captions, which the {family} family does not "
             "read. `dvc repro preprocess` checks its data."
         )
+
+
+def export_data(family: str, prepared: Path, out: Path) -> None:
+    package = "data" if family in _READ_PAIRS else _package(family)
+    import_module(f"vlrepro.{package}.export").export(prepared, out)
 
 
 def open_data(family: str, params: Any) -> Any:

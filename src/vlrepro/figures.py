@@ -1,16 +1,20 @@
-"""Labelled contact sheets. Labels are drawn as plain text, whatever they contain."""
+"""Contact sheets with labels in plain text, and how every figure is saved."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import matplotlib
 import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from vlrepro.files import atomic_write
 
+DESCRIPTION = "Description"
 _GAP, _LINE = 8, 15
 _INK, _FAINT, _FRAME = "#1a1a1a", "#666666", "#dddddd"
 _Font = ImageFont.FreeTypeFont
@@ -75,7 +79,7 @@ def contact_sheet(cards: Sequence[Card], title: str, width: int = 1200) -> Image
             pen.rectangle((left, top, left + side + 1, top + side + 1), outline=_FRAME)
             pen.text((left + side / 2, top + side + 4), name, _FAINT, small_font, anchor="ma")
             left += side + 1
-    return sheet
+    return described(sheet, [title, *(card.caption for card in cards)])
 
 
 def grid_sheet(
@@ -97,9 +101,36 @@ def grid_sheet(
             picture = Image.fromarray(pixels).resize((side, side), Image.Resampling.NEAREST)
             sheet.paste(picture, (left + number * (side + 2), top))
         top += side + 2
-    return sheet
+    return described(sheet, [title, *(label for label, _ in rows)])
+
+
+def description(texts: Iterable[str]) -> str:
+    """A figure's words, a line each. Its file keeps them, for a report's captions."""
+    return "\n".join(dict.fromkeys(filter(None, (" ".join(text.split()) for text in texts))))
+
+
+def described(image: Image.Image, texts: Iterable[str]) -> Image.Image:
+    image.info[DESCRIPTION] = description(texts)
+    return image
 
 
 def save_figure(image: Image.Image, path: Path) -> None:
+    notes = PngInfo()
+    notes.add_itxt(DESCRIPTION, image.info.get(DESCRIPTION, ""))
     with atomic_write(path) as file:
-        image.save(file, "PNG")
+        image.save(file, "PNG", pnginfo=notes)
+
+
+def save_plot(figure: Figure, path: Path, dpi: int, texts: Iterable[str] = ()) -> None:
+    """As PNG or PDF, without a date or a version, so that equal figures are equal files."""
+    kind, words = path.suffix[1:], description(texts)
+    metadata: dict[str, str | None] = {"Software": None, DESCRIPTION: words}
+    if kind == "pdf":
+        metadata = {"Creator": None, "Producer": None, "CreationDate": None, "Subject": words}
+    with (
+        atomic_write(path) as file,
+        warnings.catch_warnings(),
+        matplotlib.rc_context({"pdf.fonttype": 42}),  # publishers refuse Type 3 fonts
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format=kind, dpi=dpi, metadata=metadata)

@@ -24,7 +24,10 @@ def _storage(content: bytes) -> Any:
     """A tensor's values are a pickle within the pickle, which torch would load unrestricted."""
     import torch
 
-    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    try:
+        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:  # its message advises loading it unrestricted
+        raise pickle.UnpicklingError("it wants to run code inside a tensor") from None
 
 
 class _Restricted(pickle.Unpickler):

@@ -33,16 +33,23 @@ def render_preset(family: str, name: str, changes: Sequence[tuple[str, Any]] = (
     return _dump(params)
 
 
-def changed_params(family: str, path: Path | None, changes: Sequence[tuple[str, Any]]) -> Any:
-    """The settings of a params file, or else of the default preset, with `changes` made."""
-    origin = str(path or "the default params")
+def _changed(family: str, path: Path | None, changes: Sequence[tuple[str, Any]]) -> tuple[Any, Any]:
+    origin = str(path or "the default params") + ", with your changes" * bool(changes)
     file = path or package_folder(family) / "presets" / "default.yaml"
-    params = parse_yaml(read_text(file), origin)
+    params = parse_yaml(read_text(file), str(file))
     for key, value in changes:
         _change(params, key, value)
-    if changes:
-        return validate(params_type(family), params, f"{origin}, with your changes", lines=False)
-    return validate(params_type(family), params, origin)
+    return params, validate(params_type(family), params, origin, lines=not changes)
+
+
+def changed_params(family: str, path: Path | None, changes: Sequence[tuple[str, Any]]) -> Any:
+    """The settings of a params file, or else of the default preset, with `changes` made."""
+    return _changed(family, path, changes)[1]
+
+
+def changed_text(family: str, changes: Sequence[tuple[str, Any]]) -> str:
+    """This project's `params.yaml` with `changes` made."""
+    return _dump(_changed(family, Path("params.yaml"), changes)[0])
 
 
 def parse_change(text: str) -> tuple[str, Any]:

@@ -7,13 +7,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from vlrepro.data.links import OUTPUTS
 from vlrepro.data.sources.hub import PREFIX, HubName
 from vlrepro.data.sources.recognise import local_path
 from vlrepro.errors import UserError, say
 from vlrepro.families import package_folder
 from vlrepro.files import write_text
 from vlrepro.provenance import PACKAGE
+from vlrepro.stages import OUTPUTS
 
 _SOURCE = "src/vlrepro"
 _FIXED_FILES = {

@@ -1,28 +1,37 @@
 """Where a run happens and what it is made from."""
 
 import os
+import platform
+import re
 import subprocess
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 from vlrepro.files import hash_file, hash_value
+from vlrepro.parallel import core_count
 
 PACKAGE = Path(__file__).resolve().parent
+WORK_VARIABLE = "VLREPRO_INTERNAL_WORK"  # a sweep's checkpoints lie apart from the project's own
+_DECIDE_RESULTS = ("torch", "torchvision", "numpy", "scipy", "pillow", "transformers", "tokenizers")
 
 
-def _nearest_dvc_root() -> Path:
+def nearest_dvc_root() -> Path:
     here = Path.cwd()
     return next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
 
 
 def lasting_root() -> Path:
     """The real DVC root, also for a queued experiment, which runs in a temporary copy."""
-    return Path(os.environ.get("DVC_ROOT") or _nearest_dvc_root()).resolve()
+    return Path(os.environ.get("DVC_ROOT") or nearest_dvc_root()).resolve()
 
 
 def work_folder() -> Path:
-    return lasting_root() / Path.cwd().relative_to(_nearest_dvc_root()) / "work"
+    if folder := os.environ.get(WORK_VARIABLE):
+        return Path(folder)
+    return lasting_root() / Path.cwd().relative_to(nearest_dvc_root()) / "work"
 
 
 def _hashes(files: Iterable[Path]) -> dict[str, str]:
@@ -38,6 +47,30 @@ def imported_code() -> dict[str, str]:
     modules = [m for name, m in sys.modules.items() if name.startswith(("vlrepro", "__main__"))]
     files = (Path(getattr(module, "__file__", None) or "").resolve() for module in modules)
     return _hashes(file for file in files if file.is_relative_to(PACKAGE) and file.is_file())
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            return found[1].strip()
+    return platform.processor() or platform.machine()
+
+
+def describe_machine() -> str:
+    """What decides how this stage rounds, as far as it can be told without loading torch."""
+    parts, torch = [_processor(), f"{core_count()} cores"], sys.modules.get("torch")
+    if torch:
+        parts += [torch.backends.cpu.get_cpu_capability(), f"{torch.get_num_threads()} threads"]
+        if torch.cuda.is_initialized():
+            parts.append(torch.cuda.get_device_name())
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            parts.append(f"{torch.distributed.get_world_size()} processes")
+    return ", ".join(parts)
+
+
+def package_versions() -> dict[str, str]:
+    names = (*_DECIDE_RESULTS, "dvc", "mlflow")
+    return {"python": platform.python_version(), **{name: version(name) for name in names}}
 
 
 def git_commit() -> str | None:

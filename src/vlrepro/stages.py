@@ -8,6 +8,17 @@ import vlrepro.stopping  # noqa: F401  It notes who started the stage, before th
 
 RAW, PREPARED, ENCODED = Path("data/raw"), Path("data/prepared"), Path("data/encoded")
 LINKS, MODELS, REPORTS = Path("data/links"), Path("models"), Path("reports")
+EVALUATION_FIGURES, SAMPLE_FIGURES = REPORTS / "figures/evaluate", REPORTS / "figures/generate"
+OUTPUTS = (
+    "data/raw",
+    "data/prepared",
+    "data/encoded",
+    "data/benchmarks",
+    "data/codes",
+    "data/links",
+    "models",
+    "reports",
+)
 
 
 def require_packages(*own: str) -> None:

@@ -46,13 +46,6 @@ def project(tmp_path_factory, tiny_vit, parser_folder):
     return root / "project"
 
 
-@pytest.fixture
-def copy(project, tmp_path):
-    return shutil.copytree(
-        project, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("mlruns", "work")
-    )
-
-
 def metrics_of(folder):
     return json.loads((folder / "reports/metrics.json").read_text())
 

@@ -30,13 +30,6 @@ def project(tmp_path_factory, parser_folder):
     return folder
 
 
-@pytest.fixture
-def copy(project, tmp_path):
-    return shutil.copytree(
-        project, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("mlruns", "work")
-    )
-
-
 @pytest.fixture(scope="module")
 def model(project):
     return vlrepro.load(project)

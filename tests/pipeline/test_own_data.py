@@ -45,13 +45,6 @@ def project(tmp_path_factory, tiny_t5):
     return folder
 
 
-@pytest.fixture
-def copy(project, tmp_path):
-    return shutil.copytree(
-        project, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("ml*", "work")
-    )
-
-
 def test_it_draws_the_colour_asked_for(project):
     model = vlrepro.load(project)
     for name, colour in COLOURS.items():

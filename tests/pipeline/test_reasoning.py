@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import vlrepro
 from runs import killed_and_rerun, recorded
-from support import commit, run, set_param, stages_run, the_error, tracked_runs
+from support import new_project, run, set_param, stages_run, the_error, tracked_runs
 from vcr_files import record, vcr, write_table
 from vlrepro.data.hub import find_pretrained
 from vlrepro.params import read_params
@@ -32,35 +32,9 @@ ROW = {
 }
 
 
-def new_project(folder, preset, *changes, data=()):
-    options = [flag for change in changes for flag in ("--set", change)]
-    run(
-        folder,
-        "vlrepro",
-        "init",
-        "my project",
-        "--family",
-        "reasoning",
-        "--preset",
-        preset,
-        *options,
-        *data,
-    )
-    return folder / "my project"
-
-
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    folder = new_project(tmp_path_factory.mktemp("reasoning"), "smoke", "network.dropout=0.0")
-    assert stages_run(run(folder, "dvc", "repro")) == ["link", *STAGES]
-    commit(folder)
-    return folder
-
-
-@pytest.fixture
-def copy(project, tmp_path):
-    ignored = shutil.ignore_patterns("mlruns", "work")
-    return shutil.copytree(project, tmp_path / "copy", symlinks=True, ignore=ignored)
+def project(smoke_of):
+    return smoke_of("reasoning")
 
 
 def report(folder, name="metrics"):
@@ -141,9 +115,16 @@ def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
     )
 
 
-def test_commands_for_captioned_images_say_that_they_do_not_apply(project):
-    for command in (["inspect"], ["export", "out"]):
-        assert "images with captions" in the_error(run(project, "vlrepro", *command, check=False))
+def test_exported_questions_are_answered_alike_and_inspect_does_not_apply(project, tmp_path):
+    run(project, "vlrepro", "export", tmp_path / "out")
+    own, exported = (
+        pd.DataFrame(map(json.loads, run(project, "vlrepro", "predict", f).stdout.splitlines()))
+        for f in (project / "data/raw/generated/val.jsonl", tmp_path / "out/val.jsonl")
+    )
+    assert list(exported["annot_id"]) == list(own["annot_id"])
+    np.testing.assert_allclose(*([*t["answer_probabilities"]] for t in (own, exported)), atol=0.05)
+    assert len(pd.read_json(tmp_path / "out/train.jsonl", lines=True)) == 96
+    assert "images with captions" in the_error(run(project, "vlrepro", "inspect", check=False))
 
 
 def test_vcrs_layout_with_a_tuned_encoder_gives_the_leaderboard_file(copy):
@@ -165,8 +146,10 @@ def test_vcrs_layout_with_a_tuned_encoder_gives_the_leaderboard_file(copy):
 def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):
     changes = ["epochs=null", "steps=2", "batch_size=2", "accumulation=2", "warmup_steps=0"]
     changes = [f"train.{change}" for change in [*changes, "final_weights=last"]]
-    data = ["--data", vcr(tmp_path / "vcr", [("train", 2)])]
-    project = new_project(tmp_path, "vcr-base", *changes, "data.valid_share=0.0", data=data)
+    data = vcr(tmp_path / "vcr", [("train", 2)])
+    project = new_project(
+        tmp_path, "reasoning", *changes, "data.valid_share=0.0", preset="vcr-base", data=data
+    )
     for stage in (["download"], ["preprocess"], ["encode"], ["train", "network"]):
         run(project, STAGE + stage[0], *stage[1:])
     params, trained = read_params(Params, project / "params.yaml"), load_file(project / WEIGHTS)

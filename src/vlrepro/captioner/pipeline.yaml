@@ -138,6 +138,7 @@ stages:
       - src/vlrepro/data/urls/downloader.py
       - src/vlrepro/data/urls/fetch.py
       - src/vlrepro/data/urls/hosts.py
+      - src/vlrepro/downloading.py
       - src/vlrepro/engine/__init__.py
       - src/vlrepro/engine/randomness.py
       - src/vlrepro/engine/settings.py
@@ -276,6 +277,7 @@ stages:
       - src/vlrepro/files.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
+      - src/vlrepro/preprocessing.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
@@ -480,11 +482,13 @@ stages:
       - src/vlrepro/engine/task.py
       - src/vlrepro/engine/weights.py
       - src/vlrepro/errors.py
+      - src/vlrepro/figures.py
       - src/vlrepro/files.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
+      - src/vlrepro/publishing.py
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
@@ -504,7 +508,7 @@ stages:
       - seed
       - evaluate.split
       - generate
-    outs: [reports/figures/samples.png]
+    outs: [reports/figures/generate]
     deps:
       - data/prepared
       - data/benchmarks
@@ -546,11 +550,13 @@ stages:
       - src/vlrepro/engine/task.py
       - src/vlrepro/engine/weights.py
       - src/vlrepro/errors.py
+      - src/vlrepro/figures.py
       - src/vlrepro/files.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
+      - src/vlrepro/publishing.py
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py

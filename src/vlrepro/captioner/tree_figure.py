@@ -1,6 +1,5 @@
 """An image beside its captions' trees, with each word shaded by how much it surprises the model."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from matplotlib.path import Path as Curve
 
 from vlrepro.captioner.reader import Reading
 from vlrepro.captioner.trees import ROOT, Order
-from vlrepro.files import atomic_write
+from vlrepro.figures import save_plot
 
 # In inches, as are all positions.
 _PICTURE, _MARGIN, _LETTER, _WORDS, _LEVEL, _GAP = 1.5, 1.15, 0.085, 0.46, 0.17, 0.22
@@ -142,6 +141,5 @@ def draw_panels(panels: Sequence[Panel], heading: str, path: Path) -> None:
         top -= panel.height
     axes.set(xlim=(0, width), ylim=limits)
     axes.set_axis_off()
-    with atomic_write(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format="png", dpi=120, metadata={"Software": None})
+    captions = (" ".join(line.words) for panel in panels for line in panel.lines)
+    save_plot(figure, path, 120, [heading, *captions])

@@ -11,8 +11,11 @@ from vlrepro.cli.init import init
 from vlrepro.cli.inspect import inspect
 from vlrepro.cli.predict import predict
 from vlrepro.cli.preset import preset
+from vlrepro.cli.report import report
 from vlrepro.cli.score import score
+from vlrepro.cli.sweep import sweep
 from vlrepro.cli.ui import ui
+from vlrepro.cli.verify import verify
 from vlrepro.errors import exit_on_error
 
 app = typer.Typer(
@@ -22,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, preset, inspect, export, generate, predict, score, ui):
+for command in (init, preset, inspect, export, generate, predict, score, sweep, report, verify, ui):
     app.command()(command)
 
 

@@ -40,5 +40,5 @@ def inspect(
         local_path(source, "The source")
         family = family or ("captioner" if source == SCENES else DEFAULT_FAMILY)
         params = changed_params(family, None, [*changes, ("data.source", source)])
-    require_pairs(family, "inspect")
+    require_pairs(family)
     inspect_source(params.data, lambda data: open_data(family, replace(params, data=data)), rows)

@@ -17,6 +17,7 @@ def predict(
 
     Text-to-image takes "prompt" and optional "seed". The captioner takes "image" and "captions".
     The autoencoder takes "image". The reasoner takes "image", "question" and "answer_choices".
+    A sign model takes "keypoints" and optional "signer".
     """
     rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
     for result in load_predictor(model)._predict_file(rows, file.parent, out):

@@ -7,15 +7,12 @@ from PIL import Image
 
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.settings import SPLITS
-from vlrepro.errors import UserError
 from vlrepro.files import json_lines, write_text
 from vlrepro.progress import in_batches
 
 
-def export_pairs(prepared: Path, out: Path) -> None:
+def export(prepared: Path, out: Path) -> None:
     splits = {name: PreparedSplit(prepared, name) for name in SPLITS}
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} exists and is not an empty folder. Name a new one.")
     for name, split in splits.items():
         (out / name).mkdir(parents=True)
         for images in in_batches(range(len(split)), 64, f"Writing {name}"):
@@ -27,5 +24,3 @@ def export_pairs(prepared: Path, out: Path) -> None:
             for caption in captions or [""]
         )
         write_text(out / name / "metadata.jsonl", json_lines(rows))
-    if credit := splits["train"].credit:
-        write_text(out / "CREDIT.md", credit + "\n")

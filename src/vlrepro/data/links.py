@@ -14,18 +14,9 @@ from vlrepro.data.sources.ownsplits import split_lists
 from vlrepro.data.sources.recognise import local_path
 from vlrepro.errors import UserError, say
 from vlrepro.files import write_text
+from vlrepro.stages import OUTPUTS
 
 _NOTHING = "nothing"
-OUTPUTS = (
-    "data/raw",
-    "data/prepared",
-    "data/encoded",
-    "data/benchmarks",
-    "data/codes",
-    "data/links",
-    "models",
-    "reports",
-)
 
 
 def _image_folders(source: Source) -> Iterator[Path]:

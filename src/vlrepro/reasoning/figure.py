@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from vlrepro.files import atomic_write
+from vlrepro.figures import save_plot
 from vlrepro.reasoning.questions import Question, Sentence
 
 _BOXES = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#8a5a00", "#555555")
@@ -72,12 +72,12 @@ def draw_panels(panels: Sequence[Panel], note: str, path: Path) -> None:
         for (picture, answers, rationales), panel in zip(rows, panels, strict=True):
             own = panel.question
             _draw_image(picture, panel)
-            asked = _written(own.question, 45, 3)
-            _draw_choices(answers, asked, own.answers, panel.answers, own.answer_label)
+            title = _written(own.question, 45, 3)
+            _draw_choices(answers, title, own.answers, panel.answers, own.answer_label)
             rationales.set_axis_off()
             if panel.rationales is not None:
                 label = own.rationale_label
                 _draw_choices(rationales, "Because", own.rationales, panel.rationales, label)
         figure.suptitle(note, x=0.01, ha="left", size=9, color="#666666")
-        with atomic_write(path) as file:
-            figure.savefig(file, format="png", dpi=110, metadata={"Software": None})
+        asked = (_written(panel.question.question, 1000, 1) for panel in panels)
+        save_plot(figure, path, 110, [note, *asked])

@@ -78,7 +78,7 @@ class Predictor:
             squares = np.stack([to_square(c, side, fit, BACKGROUND) for c in crops(image, boxes)])
             example = Example(question, boxes, 0)
             answers, rationales = answer(model, example, model.from_pixels(squares).__getitem__)
-            result: dict[str, Any] = {}
+            result: dict[str, Any] = {"annot_id": question.id} if question.id else {}
             for name, shares in {"answer": answers, "rationale": rationales}.items():
                 if shares is not None:
                     result |= {name: int(shares.argmax()), f"{name}_probabilities": shares.tolist()}

@@ -87,8 +87,6 @@ def _write_split(
             return item, number, None
         image, regions = open_picture(item, layout.images)
         squares = [stored_square(crop, data, BACKGROUND) for crop in crops(image, regions)]
-        if split == "train":
-            return item, number, _Cut(regions, squares, b"")
         image.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
         return item, number, _Cut(regions, squares, compress(image, "jpeg"))
 
@@ -104,8 +102,7 @@ def _write_split(
                 boxes.append(new.boxes)
                 for square in new.squares:
                     squares.append(square)
-                if new.preview:
-                    previews.append(_as_row(new.preview))
+                previews.append(_as_row(new.preview))
             progress.update(count)
     for writer in (questions, boxes, previews, squares):
         writer.close()

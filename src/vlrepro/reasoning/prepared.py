@@ -39,7 +39,7 @@ class QuestionSplit:
         return Example(Question(**fields), self._boxes[image], self._boxes.start(image))
 
     def preview(self, row: int) -> Image.Image:
-        """Of a held-out question's image."""
+        """The question's image, at most 384 px wide and high."""
         image, _ = json.loads(self._questions[row].tobytes())
         return decode(self._previews[image].tobytes())
 

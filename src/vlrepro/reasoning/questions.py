@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from vlrepro.errors import UserError
-from vlrepro.textfiles import is_damaged
+from vlrepro.textfiles import is_damaged, tidy
 
 CHOICES = 4
 Word = str | list[int]  # a list is a tag: the objects that it refers to, counted from 0
@@ -64,7 +64,7 @@ def _text(value: str, what: str, place: str) -> str:
         raise wrong(place, f"{what} is not valid Unicode", "Save the file as UTF-8.")
     if len(value) > _MOST_CHARACTERS:
         raise wrong(place, f"{what} has {len(value):,} characters", "Shorten it.")
-    return " ".join(unicodedata.normalize("NFC", value).split())
+    return tidy(value)
 
 
 def _tag(text: str) -> list[int]:
@@ -128,6 +128,10 @@ def names_of(objects: Any, place: str) -> list[str]:
         raise wrong(place, f'objects is {shown(objects)}, not a list such as ["person", "cup"]')
     people, names = cycle(_PEOPLE.split()), [_text(name, "objects", place) for name in objects]
     return [next(people) if name.lower() == "person" else name for name in names]
+
+
+def class_of(name: str) -> str:
+    return "person" if name in _PEOPLE.split() else name
 
 
 def _kind(given: Any, question: Sentence, place: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw
 from rich.cells import cell_len
 
-from vlrepro.figures import font_of, wrap
+from vlrepro.figures import described, font_of, wrap
 from vlrepro.metrics.sentences import Edit
 
 Aligned = tuple[str, Sequence[Edit]]  # a clip's name and its edits
@@ -47,4 +47,5 @@ def alignment_sheet(clips: Sequence[Aligned], title: str) -> Image.Image:
             pen.multiline_text((left + 5, top + 3), "\n".join(edit[1:]), "#1a1a1a", font, spacing=5)
             left += width
         top += _ROW
-    return sheet.crop((0, 0, _WIDTH, top))
+    labels = (" ".join(edit.reference for edit in edits) for _, edits in clips)
+    return described(sheet.crop((0, 0, _WIDTH, top)), [title, *labels])

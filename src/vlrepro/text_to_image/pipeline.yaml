@@ -117,6 +117,7 @@ stages:
       - src/vlrepro/data/urls/downloader.py
       - src/vlrepro/data/urls/fetch.py
       - src/vlrepro/data/urls/hosts.py
+      - src/vlrepro/downloading.py
       - src/vlrepro/engine/__init__.py
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
@@ -171,6 +172,7 @@ stages:
       - src/vlrepro/files.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
+      - src/vlrepro/preprocessing.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
@@ -349,6 +351,7 @@ stages:
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
       - src/vlrepro/provenance.py
+      - src/vlrepro/publishing.py
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
@@ -381,7 +384,7 @@ stages:
   generate:
     cmd: PYTHONPATH=src exec python -m vlrepro.text_to_image.stages.generate
     params: [seed, sampling, generate]
-    outs: [reports/figures/samples.png]
+    outs: [reports/figures/generate]
     deps:
       - models
       - src/vlrepro/__init__.py
@@ -403,8 +406,10 @@ stages:
       - src/vlrepro/errors.py
       - src/vlrepro/figures.py
       - src/vlrepro/files.py
+      - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/provenance.py
+      - src/vlrepro/publishing.py
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py

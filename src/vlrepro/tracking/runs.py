@@ -15,12 +15,15 @@ from typing import Any, Concatenate, ParamSpec
 from mlflow.entities import Metric, Param, RunTag
 
 from vlrepro.files import hash_file, hash_value
-from vlrepro.provenance import git_commit, hash_package
+from vlrepro.provenance import describe_machine, git_commit, hash_package, package_versions
 from vlrepro.schema import flatten
 from vlrepro.tracking.courier import Courier
 from vlrepro.tracking.store import open_store, probe_server, store_lock
 
 P = ParamSpec("P")
+AllCurves = Mapping[str, Mapping[str, Mapping[int, float]]]  # by network, column and step
+PARENT, COMMIT, EXPERIMENT = "mlflow.parentRunId", "mlflow.source.git.commit", "dvc.experiment"
+MACHINE, PACKAGES, SECONDS = "vlrepro.machine", "vlrepro.packages", "vlrepro.seconds"
 _SECONDS_BETWEEN_FLUSHES = 5
 _STAGES = (
     "download",
@@ -54,7 +57,8 @@ class StageRun:
         self.courier = Courier(probe_server)
         self._params = flatten(asdict(params))
         self._buffer: list[Metric] = []
-        self._flushed = time.monotonic()
+        self._flushed = self._started = time.monotonic()
+        self._earlier_seconds = 0.0
         self._logged: set[tuple[str, int]] = set()  # before an interruption: name and step
 
     @in_background
@@ -64,30 +68,31 @@ class StageRun:
         with store_lock():
             self._join_pipeline_run(key)
         for run_id, params in ((self.run_id, own_params), (self.parent_id, self._params)):
-            self.client.log_batch(run_id, params=[Param(*p) for p in _as_text(params).items()])
+            self.client.log_batch(run_id, params=[Param(*p) for p in as_text(params).items()])
             self.client.update_run(run_id, "RUNNING")
 
     def _join_pipeline_run(self, key: str) -> None:
-        tags = {"mlflow.source.name": "dvc.yaml", "mlflow.source.git.commit": git_commit()}
-        tags["dvc.experiment"] = os.environ.get("DVC_EXP_NAME")
+        tags = {"mlflow.source.name": "dvc.yaml", COMMIT: git_commit()}
+        tags[EXPERIMENT] = os.environ.get("DVC_EXP_NAME")
         self._tags = {name: value for name, value in tags.items() if value}
         if earlier := self._newest({"vlrepro.key": key}):
             self.run_id = earlier.info.run_id
-            self.parent_id = earlier.data.tags["mlflow.parentRunId"]
+            self._earlier_seconds = float(earlier.data.tags.get(SECONDS, 0))
+            self.parent_id = earlier.data.tags[PARENT]
             self._logged = {
                 (name, point.step)
                 for name in earlier.data.metrics
                 for point in self.client.get_metric_history(self.run_id, name)
             }
             parent = self.client.get_run(self.parent_id)
-            is_own = parent.data.params.items() <= _as_text(self._params).items()
+            is_own = parent.data.params.items() <= as_text(self._params).items()
             if not is_own or parent.info.lifecycle_stage != "active":
                 # Params of other stages changed meanwhile, so this is now another pipeline run.
                 self.parent_id = self._find_or_create_parent()
-                self.client.set_tag(self.run_id, "mlflow.parentRunId", self.parent_id)
+                self.client.set_tag(self.run_id, PARENT, self.parent_id)
         else:
             self.parent_id = self._find_or_create_parent()
-            own_tags = {"mlflow.parentRunId": self.parent_id, "vlrepro.stage": self.stage}
+            own_tags = {PARENT: self.parent_id, "vlrepro.stage": self.stage}
             self.run_id = self._create(self.stage, {**own_tags, "vlrepro.key": key})
 
     def _newest(self, tags: Mapping[str, str]) -> Any:
@@ -103,7 +108,7 @@ class StageRun:
             finished = [run.data.tags["vlrepro.stage"] for run in siblings]
             if all(done != self.stage and _rank(done) <= _rank(self.stage) for done in finished):
                 return parent.info.run_id
-        return self._create(self._tags.get("dvc.experiment"), identity)
+        return self._create(self._tags.get(EXPERIMENT), identity)
 
     def _create(self, name: str | None, tags: dict[str, str]) -> str:
         run = self.client.create_run(self.experiment_id, tags=self._tags | tags, run_name=name)
@@ -116,13 +121,14 @@ class StageRun:
             self._flush()
 
     def _flush(self) -> None:
-        self._log_points(self._buffer)
+        self._log_points(self._buffer, time.monotonic() - self._started)
         self._buffer, self._flushed = [], time.monotonic()
 
     @in_background
-    def _log_points(self, points: Sequence[Metric]) -> None:
+    def _log_points(self, points: Sequence[Metric], seconds: float) -> None:
         new = [point for point in points if (point.key, point.step) not in self._logged]
-        self.client.log_batch(self.run_id, metrics=new)
+        spent = RunTag(SECONDS, f"{self._earlier_seconds + seconds:.1f}")
+        self.client.log_batch(self.run_id, metrics=new, tags=[spent])
 
     @in_background
     def add_to_tag(self, name: str, value: str) -> None:
@@ -137,29 +143,18 @@ class StageRun:
 
     @in_background
     def summarise(
-        self,
-        metrics: Mapping[str, Any],
-        curves: Mapping[str, Mapping[str, Mapping[int, float]]],
-        reports: Iterable[Path],
+        self, metrics: Mapping[str, Any], curves: AllCurves, reports: Iterable[Path]
     ) -> None:
-        """Put results on the parent, whose one row then describes the whole pipeline run.
-
-        `curves` are by network, column and step. They are read from the reports, so a network that
-        DVC took from its cache has them too.
-        """
+        """Put results on the parent, whose one row then describes the whole pipeline run."""
         if not self.client.get_run(self.parent_id).data.metrics:
-            points = _as_metrics(metrics, 0)
-            for network, columns in curves.items():
-                for column in ("train_loss", "valid_loss"):
-                    for step, value in columns.get(column, {}).items():
-                        points += _as_metrics({network: {column: value}}, step)
-            self.client.log_batch(self.parent_id, metrics=points)
+            self.client.log_batch(self.parent_id, metrics=summary_points(metrics, curves))
         for report in reports:
             for file in report.iterdir() if report.is_dir() else [report]:
                 self.client.log_artifact(self.parent_id, str(file))
 
     def finish(self, status: str) -> None:
         self._flush()
+        self.add_to_tag(MACHINE, describe_machine())
         self._end(status)
         self.courier.close()
 
@@ -173,6 +168,7 @@ class StageRun:
             for name, manifest in manifests.items()
             if manifest.is_file()
         ]
+        self.client.set_tag(self.run_id, PACKAGES, json.dumps(package_versions()))
         for run_id in (self.run_id, self.parent_id):
             self.client.log_batch(run_id, tags=hashes)
             self.client.set_terminated(run_id, status)
@@ -182,7 +178,7 @@ def _rank(stage: str) -> int:
     return _STAGES.index(stage.partition("@")[0])
 
 
-def _as_text(params: Mapping[str, Any]) -> dict[str, str]:
+def as_text(params: Mapping[str, Any]) -> dict[str, str]:
     longest = 6000  # MLflow's limit
     return {
         name: (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:longest]
@@ -197,6 +193,15 @@ def _as_metrics(metrics: Mapping[str, Any], step: int) -> list[Metric]:
         for name, value in flatten(metrics).items()
         if isinstance(value, int | float)
     ]
+
+
+def summary_points(metrics: Mapping[str, Any], curves: AllCurves) -> list[Metric]:
+    points = _as_metrics(metrics, 0)
+    for network, columns in curves.items():
+        for column in ("train_loss", "valid_loss"):
+            for step, value in columns.get(column, {}).items():
+                points += _as_metrics({network: {column: value}}, step)
+    return points
 
 
 @contextmanager

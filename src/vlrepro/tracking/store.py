@@ -22,7 +22,7 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
     """A client, and the id of the experiment that this family's runs go to."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or family
     root = lasting_root()
-    own_uri = _uri(root / "mlflow.db")
+    own_uri = file_uri(root / "mlflow.db")
     uri = os.environ.get("MLFLOW_TRACKING_URI") or own_uri
     # Two processes that create the database together corrupt its schema.
     with store_lock():
@@ -46,7 +46,7 @@ def probe_server() -> None:
         MlflowClient(uri).search_experiments(max_results=1)
 
 
-def _uri(database: Path) -> str:
+def file_uri(database: Path) -> str:
     return f"sqlite:///{database}"
 
 
@@ -56,5 +56,5 @@ def _create_whole(database: Path) -> None:
         for leftover in database.parent.glob(f"{database.name}.partial*"):
             leftover.unlink()
         partial = database.with_name(f"{database.name}.partial{time.time_ns()}")
-        MlflowClient(_uri(partial)).search_experiments()
+        MlflowClient(file_uri(partial)).search_experiments()
         partial.rename(database)

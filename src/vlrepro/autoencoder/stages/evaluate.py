@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from vlrepro.autoencoder.coding import LATENTS, NETWORK, Model
+from vlrepro.autoencoder.coding import LATENTS, Model
 from vlrepro.autoencoder.evaluation import (
     mean_image,
     score_reconstructions,
@@ -13,7 +13,6 @@ from vlrepro.autoencoder.evaluation import (
     sets_to_compare,
 )
 from vlrepro.autoencoder.settings import FAMILY, Corruption, Params
-from vlrepro.curves import draw_losses, read_curves
 from vlrepro.data.prepared import Images, PreparedSplit
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.weights import read_config
@@ -22,13 +21,12 @@ from vlrepro.files import write_manifest
 from vlrepro.metrics.distribution import FEWEST_SAMPLES
 from vlrepro.metrics.features import load_describers
 from vlrepro.params import read_params
+from vlrepro.publishing import publish_evaluation
 from vlrepro.reports import print_metrics, write_metrics
 from vlrepro.stages import MODELS, PREPARED, REPORTS
 from vlrepro.stopping import run_stage
 from vlrepro.tracking.models import log_model
 from vlrepro.tracking.runs import track
-
-FIGURES = REPORTS / "figures" / "evaluate"
 
 
 def _score(
@@ -75,11 +73,7 @@ def main() -> None:
             say(f"The {split} split is empty, so nothing is scored. Raise data.{split}_share.")
         metrics = write_metrics(REPORTS, metrics)
         print_metrics(metrics)
-        curves = {NETWORK: read_curves(REPORTS / "plots" / NETWORK)}
-        draw_losses(curves, FIGURES / "losses.png")
-
-        run.log_metrics(metrics)
-        run.summarise(metrics, curves, [FIGURES, REPORTS / "metrics.json"])
+        publish_evaluation(run)
         outputs = {"code": "string" if settings.is_binary else "double[]"}
         about = {"network": asdict(settings)}
         log_model(run, MODELS, {"image": "string"}, outputs, about, ["matplotlib"])

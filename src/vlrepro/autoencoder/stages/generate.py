@@ -4,19 +4,17 @@ from vlrepro.autoencoder.attributes import known_attribute, without_fragments
 from vlrepro.autoencoder.coding import NETWORK, Model
 from vlrepro.autoencoder.settings import FAMILY, Corruption, Params
 from vlrepro.autoencoder.sheets import Sheets
-from vlrepro.curves import read_curves
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.weights import read_config
 from vlrepro.errors import say
 from vlrepro.figures import save_figure
 from vlrepro.params import read_params
-from vlrepro.reports import read_metrics
-from vlrepro.stages import MODELS, PREPARED, REPORTS
+from vlrepro.publishing import publish
+from vlrepro.stages import MODELS, PREPARED, SAMPLE_FIGURES
 from vlrepro.stopping import run_stage
 from vlrepro.tracking.runs import track
 
-FIGURES = REPORTS / "figures" / "generate"
 _EDITS_BY_DEFAULT = 4
 _OPENMOJI_EDIT = "dark skin tone", "light skin tone"  # towards, and from
 
@@ -52,10 +50,9 @@ def main() -> None:
             **({"edits": sheets.edits(edits, wanted)} if edits else {}),
         }
         for title, figure in figures.items():
-            save_figure(figure, FIGURES / f"{title}.png")
-        say(f"Wrote {', '.join(figures)} in {FIGURES}.")
-        curves = {NETWORK: read_curves(REPORTS / "plots" / NETWORK)}
-        run.summarise(read_metrics(REPORTS), curves, [FIGURES])
+            save_figure(figure, SAMPLE_FIGURES / f"{title}.png")
+        say(f"Wrote {', '.join(figures)} in {SAMPLE_FIGURES}.")
+        publish(run, SAMPLE_FIGURES)
 
 
 if __name__ == "__main__":

@@ -10,20 +10,20 @@ from vlrepro.captioner.encoded import Encodings
 from vlrepro.captioner.evaluation import score_set, score_split
 from vlrepro.captioner.scoring import Captioner
 from vlrepro.captioner.settings import FAMILY, Params
-from vlrepro.captioner.stages import BENCHMARKS, DECODER, IMAGE_ENCODER
-from vlrepro.curves import draw_losses, read_curves
+from vlrepro.captioner.stages import BENCHMARKS, IMAGE_ENCODER
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.errors import say
 from vlrepro.files import write_json, write_manifest
 from vlrepro.params import read_params
+from vlrepro.publishing import publish_evaluation
 from vlrepro.reports import print_metrics, rounded, write_metrics
 from vlrepro.stages import ENCODED, MODELS, PREPARED, REPORTS
 from vlrepro.stopping import run_stage
 from vlrepro.tracking.models import log_model
 from vlrepro.tracking.runs import track
 
-FIGURES, GROUPS = REPORTS / "figures" / "evaluate", REPORTS / "groups.json"
+GROUPS = REPORTS / "groups.json"
 
 
 def _print_table(title: str, rows: Mapping[str, Mapping[str, float]]) -> None:
@@ -73,13 +73,9 @@ def main() -> None:
             _print_table(_title(stored, scores[stored.name]), scores[stored.name]["accuracy"])
         if mean := overall(scores):
             _print_table("The five published benchmarks", {"overall": mean})
-        metrics = write_metrics(REPORTS, metrics | scores | ({"overall": mean} if mean else {}))
+        write_metrics(REPORTS, metrics | scores | ({"overall": mean} if mean else {}))
         write_json(GROUPS, rounded({name: table for name, table in groups.items() if table}))
-        curves = {DECODER.name: read_curves(REPORTS / "plots" / DECODER.name)}
-        draw_losses(curves, FIGURES / "losses.png")
-
-        run.log_metrics(metrics)
-        run.summarise(metrics, curves, [FIGURES, REPORTS / "metrics.json", GROUPS])
+        publish_evaluation(run, GROUPS)
         columns = {"image": "string", "captions": "string[]"}, {"scores": "double[]"}
         settings = {"decoder": asdict(model.decoder.settings)}
         log_model(run, MODELS, *columns, settings, ["spacy", "tokenizers", "matplotlib"])

@@ -9,20 +9,19 @@ import numpy as np
 from vlrepro.captioner.benchmarks.stored import StoredSet, sets_of_split
 from vlrepro.captioner.scoring import Captioner, log_probs
 from vlrepro.captioner.settings import FAMILY, Params
-from vlrepro.captioner.stages import BENCHMARKS, DECODER
+from vlrepro.captioner.stages import BENCHMARKS
 from vlrepro.captioner.tree_figure import draw_panels, panel_of
-from vlrepro.curves import read_curves
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
 from vlrepro.params import read_params
-from vlrepro.reports import read_metrics
-from vlrepro.stages import MODELS, PREPARED, REPORTS
+from vlrepro.publishing import publish
+from vlrepro.stages import MODELS, PREPARED, SAMPLE_FIGURES
 from vlrepro.stopping import run_stage
 from vlrepro.tracking.runs import track
 
-SHEET = REPORTS / "figures" / "samples.png"
+SHEET = SAMPLE_FIGURES / "samples.png"
 Sample = tuple[
     str, np.ndarray, list[str]
 ]  # a title, an image, and captions with the true one first
@@ -65,8 +64,7 @@ def main() -> None:
             panels.append(panel_of(title, pixels, names, readings, found, order))
         draw_panels(panels, f"Picked by seed, and scored in {order} order.", SHEET)
         say(f"Wrote {SHEET}.")
-        curves = {DECODER.name: read_curves(REPORTS / "plots" / DECODER.name)}
-        run.summarise(read_metrics(REPORTS), curves, [SHEET])
+        publish(run, SHEET)
 
 
 if __name__ == "__main__":

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from vlrepro.curves import draw_losses, read_curves
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.errors import say
 from vlrepro.files import write_json, write_manifest
 from vlrepro.params import read_params
+from vlrepro.publishing import publish_evaluation
 from vlrepro.reasoning.evaluation import Key, Scorer, blanked, losses_to_limits, write_leaderboard
 from vlrepro.reasoning.examples import stored_regions
-from vlrepro.reasoning.model import NETWORK, TEXT_ONLY, Model
+from vlrepro.reasoning.model import TEXT_ONLY, Model
 from vlrepro.reasoning.prepared import QuestionSplit, reported_split
 from vlrepro.reasoning.settings import FAMILY, Params
 from vlrepro.reports import print_metrics, rounded, write_metrics
@@ -21,7 +21,6 @@ from vlrepro.stopping import run_stage
 from vlrepro.tracking.models import log_model
 from vlrepro.tracking.runs import track
 
-FIGURES = REPORTS / "figures" / "evaluate"
 TYPES, LEADERBOARD = REPORTS / "question_types.json", REPORTS / "leaderboard.csv"
 _INPUTS = {
     "image": "string",
@@ -33,7 +32,7 @@ _INPUTS = {
 _OUTPUTS = {
     "answer": "long",
     "answer_probabilities": "double[]",
-    **dict.fromkeys(["rationale", "rationale_probabilities"], "any?"),
+    **dict.fromkeys(["annot_id", "rationale", "rationale_probabilities"], "any?"),
 }
 
 
@@ -86,11 +85,7 @@ def main() -> None:
         metrics = write_metrics(REPORTS, metrics)
         write_json(TYPES, {"data": metrics["data"], "types": rounded(types)})
         print_metrics(metrics)
-        curves = {part: read_curves(REPORTS / "plots" / part) for part in (NETWORK, TEXT_ONLY)}
-        draw_losses(curves, FIGURES / "losses.png")
-
-        run.log_metrics(metrics)
-        run.summarise(metrics, curves, [FIGURES, REPORTS / "metrics.json", TYPES, LEADERBOARD])
+        publish_evaluation(run, TYPES, LEADERBOARD)
         about = {"network": asdict(model.network.settings)}
         log_model(
             run, MODELS, _INPUTS, _OUTPUTS, about, ["tokenizers", "torchvision", "matplotlib"]

@@ -2,23 +2,20 @@
 
 from itertools import chain, islice, zip_longest
 
-from vlrepro.curves import read_curves
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
 from vlrepro.params import read_params
+from vlrepro.publishing import publish
 from vlrepro.reasoning.answering import answer
 from vlrepro.reasoning.examples import stored_regions
 from vlrepro.reasoning.figure import Panel, draw_panels
-from vlrepro.reasoning.model import NETWORK, TEXT_ONLY, Model
+from vlrepro.reasoning.model import Model
 from vlrepro.reasoning.prepared import QuestionSplit, reported_split
 from vlrepro.reasoning.settings import FAMILY, Params
-from vlrepro.reports import read_metrics
-from vlrepro.stages import ENCODED, MODELS, PREPARED, REPORTS
+from vlrepro.stages import ENCODED, MODELS, PREPARED, SAMPLE_FIGURES
 from vlrepro.stopping import run_stage
 from vlrepro.tracking.runs import track
-
-FIGURES = REPORTS / "figures" / "generate"
 
 
 def _picked(split: QuestionSplit, count: int, seed: int) -> list[int]:
@@ -37,7 +34,7 @@ def main() -> None:
             Model(MODELS, claim_device(tf32=False)),
             reported_split(PREPARED, params.evaluate.split),
         )
-        FIGURES.mkdir(parents=True, exist_ok=True)
+        SAMPLE_FIGURES.mkdir(parents=True, exist_ok=True)
         if not len(split):
             say("No held-out question has labels, so none is drawn.")
             return
@@ -51,10 +48,9 @@ def main() -> None:
             f"{origin} of the {split.name} split, picked by seed {params.seed}. ✓ marks the label; "
             "the rationales are scored given the model's own answer."
         )
-        draw_panels(panels, note, FIGURES / "samples.png")
-        say(f"Wrote {FIGURES / 'samples.png'}.")
-        curves = {part: read_curves(REPORTS / "plots" / part) for part in (NETWORK, TEXT_ONLY)}
-        run.summarise(read_metrics(REPORTS), curves, [FIGURES])
+        draw_panels(panels, note, SAMPLE_FIGURES / "samples.png")
+        say(f"Wrote {SAMPLE_FIGURES / 'samples.png'}.")
+        publish(run, SAMPLE_FIGURES)
 
 
 if __name__ == "__main__":

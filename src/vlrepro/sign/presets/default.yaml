@@ -54,7 +54,7 @@ network:
   distillation: 1.0  # the weight of each head's distance from the ensemble
 
 train:
-  steps: 900  # optimiser updates
+  steps: 1200  # optimiser updates
   epochs: null  # passes over the clips; if set, this decides the number of steps instead
   batch_size: 8  # clips in one update, over all processes
   accumulation: 1  # parts of each process's share; saves memory
@@ -73,10 +73,10 @@ train:
   deterministic: true  # on CUDA, false allows faster kernels whose results vary
   gradient_checkpointing: false  # true saves memory, and runs each block twice
   log_every_steps: 25  # each interval also fires at the last step
-  validate_every_steps: 150
+  validate_every_steps: 200
   validations_per_epoch: null  # if set, this decides that interval instead
   validation_examples: null  # clips; null for all
-  checkpoint_every_steps: 150
+  checkpoint_every_steps: 200
   keep_checkpoints: 2  # the newest; the best is kept as well
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best by the ensemble's validation WER
@@ -100,7 +100,7 @@ translation:
   recogniser_rate: 0.0  # likewise, for the translator's own copy; 0 freezes it
   validation_search: {beams: 1, length_penalty: 1.0, max_pieces: 60}
   train:  # as above
-    steps: 800
+    steps: 400
     epochs: null
     batch_size: 16
     accumulation: 1
@@ -119,7 +119,7 @@ translation:
     deterministic: true
     gradient_checkpointing: false
     log_every_steps: 25
-    validate_every_steps: 200
+    validate_every_steps: 100
     validations_per_epoch: null
     validation_examples: null
     checkpoint_every_steps: 200

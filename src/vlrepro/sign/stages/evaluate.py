@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from vlrepro.curves import draw_losses, read_all_curves
 from vlrepro.engine.device import claim_device
 from vlrepro.errors import say, some_of
 from vlrepro.files import json_lines, write_manifest, write_text
 from vlrepro.params import read_params
 from vlrepro.progress import in_batches
+from vlrepro.publishing import publish_evaluation
 from vlrepro.reports import print_metrics, write_metrics
 from vlrepro.sign import evaluation
 from vlrepro.sign.design import RECOGNISER
@@ -25,7 +25,7 @@ from vlrepro.stopping import run_stage
 from vlrepro.tracking.models import log_model
 from vlrepro.tracking.runs import track
 
-FIGURES, SHORT = REPORTS / "figures" / "evaluate", REPORTS / "short_clips.jsonl"
+SHORT = REPORTS / "short_clips.jsonl"
 # Of any type, so that MLflow takes a path or the array itself, and rows without a signer.
 _INPUTS = {"keypoints": "any", "signer": "any?"}
 _OUTPUTS = {"gloss": "string", "frames": "long[]", "text": "string?"}
@@ -96,10 +96,7 @@ def main() -> None:
             REPORTS, metrics | {"decode": {k: v for k, v in chosen.items() if v}}
         )
         print_metrics(metrics)
-        draw_losses(curves := read_all_curves(REPORTS), FIGURES / "losses.png")
-
-        run.log_metrics(metrics)
-        run.summarise(metrics, curves, [FIGURES, REPORTS / "metrics.json", SENTENCES, SHORT])
+        publish_evaluation(run, SENTENCES, SHORT)
         about = {"network": asdict(params.network), "decode": decoder.settings()}
         log_model(run, MODELS, _INPUTS, _OUTPUTS, about, ["jiwer", "sacrebleu", "matplotlib"])
 

@@ -1,6 +1,5 @@
 """Animates held-out clips with the model's glosses, and aligns its errors."""
 
-from vlrepro.curves import read_all_curves
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
@@ -8,18 +7,18 @@ from vlrepro.figures import save_figure
 from vlrepro.files import write_text
 from vlrepro.metrics.sentences import align
 from vlrepro.params import read_params
-from vlrepro.reports import read_metrics
+from vlrepro.publishing import publish
 from vlrepro.sign.alignments import alignment_sheet, as_text
 from vlrepro.sign.animation import Scene, animate
 from vlrepro.sign.prepared import ClipSplit, reported_split
 from vlrepro.sign.reader import Reader
 from vlrepro.sign.settings import FAMILY, Params
 from vlrepro.sign.stages import SENTENCES
-from vlrepro.stages import MODELS, PREPARED, REPORTS
+from vlrepro.stages import MODELS, PREPARED, REPORTS, SAMPLE_FIGURES
 from vlrepro.stopping import run_stage
 from vlrepro.tracking.runs import track
 
-FIGURES, ALIGNMENTS = REPORTS / "figures" / "generate", REPORTS / "alignments.txt"
+ALIGNMENTS = REPORTS / "alignments.txt"
 _ERRORS_SHOWN = 12
 
 
@@ -33,7 +32,7 @@ def _draw(params: Params, split: ClipSplit) -> None:
         scenes.append(Scene(clip, reader.read(clip, about.signer), about.gloss))
     note = f"{origin.capitalize()}, picked by seed {params.seed}. Dots mark where a gloss is read."
     poses, speed = reader.recognition.design.poses, params.generate.frames_per_second
-    animate(scenes, poses, note, speed, FIGURES / "samples.gif")
+    animate(scenes, poses, note, speed, SAMPLE_FIGURES / "samples.gif")
 
     written = (SENTENCES / "gloss-hypotheses.txt").read_text(encoding="utf-8").splitlines()
     edits = map(align, *(split.cleaned(own, reader.protocol) for own in (split.glosses, written)))
@@ -43,20 +42,20 @@ def _draw(params: Params, split: ClipSplit) -> None:
     shown = (wrong or [aligned[row] for row in order])[:_ERRORS_SHOWN]
     title = f"{len(wrong)} of the {len(split)} {origin} have an error."
     title += f" {len(shown)} are shown, picked by seed {params.seed}."
-    save_figure(alignment_sheet(shown, title), FIGURES / "errors.png")
+    save_figure(alignment_sheet(shown, title), SAMPLE_FIGURES / "errors.png")
 
 
 def main() -> None:
     params = read_params(Params)
     with track(FAMILY, "generate", params, "seed", "generate") as run:
-        FIGURES.mkdir(parents=True, exist_ok=True)
+        SAMPLE_FIGURES.mkdir(parents=True, exist_ok=True)
         if not len(split := reported_split(PREPARED, params.evaluate.split)):
             write_text(ALIGNMENTS, "")
             say("No clip is held out, so none is drawn.")
             return
         _draw(params, split)
-        say(f"Wrote {FIGURES} and {ALIGNMENTS}.")
-        run.summarise(read_metrics(REPORTS), read_all_curves(REPORTS), [FIGURES, ALIGNMENTS])
+        say(f"Wrote {SAMPLE_FIGURES} and {ALIGNMENTS}.")
+        publish(run, SAMPLE_FIGURES, ALIGNMENTS)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from PIL import Image
 
-from vlrepro.curves import draw_losses, read_curves
 from vlrepro.data.encoded import Encodings
 from vlrepro.data.pairs import Pairs
 from vlrepro.engine.device import claim_device, memory_advice
@@ -16,8 +15,9 @@ from vlrepro.files import write_manifest
 from vlrepro.metrics.features import Clip, load_describers
 from vlrepro.metrics.pixels import thumbnails
 from vlrepro.params import read_params
+from vlrepro.publishing import publish_evaluation
 from vlrepro.reports import print_metrics, write_metrics
-from vlrepro.stages import ENCODED, MODELS, PREPARED, REPORTS
+from vlrepro.stages import ENCODED, EVALUATION_FIGURES, MODELS, PREPARED, REPORTS
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.cascade import Cascade
 from vlrepro.text_to_image.evaluation import Describe, Evaluation
@@ -25,8 +25,6 @@ from vlrepro.text_to_image.settings import FAMILY, Params
 from vlrepro.text_to_image.stages import TEXT_ENCODER
 from vlrepro.tracking.models import log_model
 from vlrepro.tracking.runs import track
-
-FIGURES = REPORTS / "figures" / "evaluate"
 
 
 def _score(
@@ -73,16 +71,12 @@ def main() -> None:
                 scores, figures = _score(Evaluation(params, cascade, train, held_out), device)
             metrics |= scores
             for name, figure in figures.items():
-                save_figure(figure, FIGURES / f"{name}.png")
+                save_figure(figure, EVALUATION_FIGURES / f"{name}.png")
         else:
             say(f"The {split} split is empty, so nothing is scored. Raise data.{split}_share.")
         metrics = write_metrics(REPORTS, metrics)
         print_metrics(metrics)
-        curves = {name: read_curves(REPORTS / "plots" / name) for name in params.cascade}
-        draw_losses(curves, FIGURES / "losses.png")
-
-        run.log_metrics(metrics)
-        run.summarise(metrics, curves, [FIGURES, REPORTS / "metrics.json"])
+        publish_evaluation(run)
         columns = {"prompt": "string", "seed": "long?"}
         log_model(run, MODELS, columns, {**columns, "image": "string"}, {"sampling": sampling})
 

@@ -2,19 +2,18 @@
 
 from itertools import islice
 
-from vlrepro.curves import read_curves
 from vlrepro.engine.device import claim_device
 from vlrepro.errors import say
 from vlrepro.figures import Card, contact_sheet, save_figure
 from vlrepro.params import read_params
-from vlrepro.reports import read_metrics
-from vlrepro.stages import MODELS, REPORTS
+from vlrepro.publishing import publish
+from vlrepro.stages import MODELS, SAMPLE_FIGURES
 from vlrepro.stopping import run_stage
 from vlrepro.text_to_image.predictor import Painter, repeated_orders
 from vlrepro.text_to_image.settings import FAMILY, Params
 from vlrepro.tracking.runs import track
 
-SHEET = REPORTS / "figures" / "samples.png"
+SHEET = SAMPLE_FIGURES / "samples.png"
 
 
 def main() -> None:
@@ -36,10 +35,7 @@ def main() -> None:
         title = f"Sampler {sampling.sampler}, steps {sampling.steps}, guidance {sampling.guidance}."
         save_figure(contact_sheet(cards, title), SHEET)
         say(f"Wrote {SHEET}.")
-        # When only the prompts changed, this stage is alone in its pipeline run, whose row should
-        # still show the model's results.
-        curves = {name: read_curves(REPORTS / "plots" / name) for name in params.cascade}
-        run.summarise(read_metrics(REPORTS), curves, [SHEET])
+        publish(run, SHEET)
 
 
 if __name__ == "__main__":

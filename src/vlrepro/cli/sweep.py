@@ -1,0 +1,41 @@
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from vlrepro.errors import UserError, say
+from vlrepro.families import family_of_project
+
+
+def sweep(
+    seeds: Annotated[
+        int | None, Option(min=1, metavar="N", help="From the seed in params.yaml up. Default: 1.")
+    ] = None,
+    set_: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=A,B", help="Values to try. Repeatable.")
+    ] = None,
+    split: Annotated[
+        Literal["valid", "test"] | None, Option(help="What to score on. Default: valid.")
+    ] = None,
+) -> None:
+    """Run every combination with every seed, as DVC experiments. Run it again to resume."""
+    from vlrepro.paper import sweep as sweeps
+    from vlrepro.paper.card import read_card
+    from vlrepro.paper.comparison import Comparison
+    from vlrepro.paper.grid import read_axes
+    from vlrepro.paper.runs import Study
+    from vlrepro.paper.tables import Table
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    family, command = family_of_project(Path()), shlex.join(["vlrepro", *sys.argv[1:]])
+    folder, failed = sweeps.sweep(family, read_axes(set_ or [], seeds, split), command)
+    for run in failed:
+        say(f"Failed: {run['name']} ({run['changes']}): {run['error']}")
+    study = Study.of_sweep(folder)
+    print(Table.of(Comparison(read_card(family), study.runs)).in_markdown(), end="")
+    say("`vlrepro report OUT` writes the tables and figures, and `dvc exp show` lists the runs.")
+    if failed:
+        raise UserError(f"{len(failed)} of {len(failed) + len(study.runs)} runs failed, as listed.")

@@ -1,0 +1,44 @@
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from vlrepro.errors import say
+from vlrepro.families import family_of_project
+
+_MOST_DETAILS = 12
+
+
+def verify(
+    from_: Annotated[
+        str | None,
+        Option("--from", metavar="STAGE", help="Such as evaluate, to start from the weights."),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(min=0, help="How far metrics may move. Default: 0.05 on other hardware, else not."),
+    ] = None,
+) -> None:
+    """Run the pipeline again, elsewhere and without the cache, and compare. Changes nothing."""
+    family = family_of_project(Path())
+
+    from vlrepro.paper import verify as checks
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    findings = checks.verify(family, from_, tolerance or None)
+    for finding in findings:
+        print(f"{finding.stage}: {finding.verdict}")
+        for detail in finding.details[:_MOST_DETAILS]:
+            print(f"  {detail}")
+    diverged = [finding for finding in findings if finding.verdict != checks.IDENTICAL]
+    if not diverged:
+        print(f"Result: {checks.IDENTICAL}.")
+        return
+    is_different = any(finding.verdict == checks.DIFFERENT for finding in diverged)
+    verdict = checks.DIFFERENT if is_different else checks.WITHIN
+    print(f"Result: {verdict}. The first stage that diverges is {diverged[0].stage}.", flush=True)
+    if is_different:
+        say("For a run from other hardware that this MLflow store lacks, give --tolerance 0.05.")
+        raise Exit(1)

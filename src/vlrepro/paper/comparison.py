@@ -1,0 +1,125 @@
+"""A study's runs, grouped by their settings and summed up over the seeds."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePath
+from statistics import fmean, stdev
+from typing import Any
+
+from vlrepro.paper.card import MODEL, Card
+from vlrepro.paper.runs import Run
+
+_SPLITS = {"valid": "validation", "test": "test"}
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Score:
+    values: tuple[float, ...]  # one for each seed
+    digits: int
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.values)
+
+    @property
+    def deviation(self) -> float | None:
+        return stdev(self.values) if len(self.values) > 1 else None
+
+
+@dataclass(frozen=True)
+class Setting:
+    values: dict[str, str]  # of the params that differ
+    runs: list[Run]
+
+    @property
+    def label(self) -> str:
+        """By the ends of the keys, unless those are alike."""
+        names = [key.rpartition(".")[2] for key in self.values]
+        names = names if len(set(names)) == len(names) else list(self.values)
+        return ", ".join(map("{}: {}".format, names, self.values.values()))
+
+
+@dataclass(frozen=True)
+class Row:
+    scorer: str
+    values: dict[str, str]  # none, for a baseline that no setting changes
+    scores: dict[str, Score]  # by heading
+
+    @property
+    def seeds(self) -> int:
+        return max((len(score.values) for score in self.scores.values()), default=0)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    card: Card
+    runs: Sequence[Run]
+
+    @cached_property
+    def differing(self) -> list[str]:
+        keys = dict.fromkeys(key for run in self.runs for key in run.params if key != "seed")
+        return [key for key in keys if len({as_text(r.params.get(key)) for r in self.runs}) > 1]
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        groups: dict[tuple[str, ...], list[Run]] = {}
+        for run in self.runs:
+            values = tuple(as_text(run.params.get(key)) for key in self.differing)
+            groups.setdefault(values, []).append(run)
+        return [
+            Setting(dict(zip(self.differing, v, strict=True)), own) for v, own in groups.items()
+        ]
+
+    def _scores(self, setting: Setting, scorer: str) -> dict[str, Score]:
+        scores = {}
+        for measure in self.card.measures:
+            found: dict[str, list[float]] = {}
+            for run in setting.runs:
+                for heading, who, value in measure.values(run.metrics, self.card.baselines):
+                    if who == scorer:
+                        found.setdefault(heading, []).append(value)
+            scores |= {name: Score(tuple(own), measure.digits) for name, own in found.items()}
+        return scores
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """The model's, then the baselines'."""
+        rows = [Row(MODEL, own.values, self._scores(own, MODEL)) for own in self.settings]
+        for scorer in dict.fromkeys(self.card.baselines.values()):
+            each = [Row(scorer, own.values, self._scores(own, scorer)) for own in self.settings]
+            is_shared = all(row.scores == each[0].scores for row in each)
+            each = [Row(scorer, {}, each[0].scores)] if is_shared else each
+            rows += [row for row in each if row.scores]
+        return rows
+
+    @property
+    def headings(self) -> list[str]:
+        return list(dict.fromkeys(heading for row in self.rows for heading in row.scores))
+
+    @property
+    def splits(self) -> list[str]:
+        """As scored, which is not always as asked for."""
+        return sorted({_SPLITS[run.metrics["data"]["split"]] for run in self.runs})
+
+    @property
+    def sources(self) -> list[str]:
+        """A folder by its name alone, since a paper has no use for its path."""
+        given = dict.fromkeys(run.params["data.source"] for run in self.runs)
+        return [own if ":" in own else PurePath(own).name or own for own in given]
+
+    @property
+    def is_generated(self) -> bool:
+        return any(run.params["data.source"].startswith("generated-") for run in self.runs)
+
+    @property
+    def caption(self) -> str:
+        data = " and ".join(self.sources) + " (generated data)" * self.is_generated
+        has_spread = any(len(setting.runs) > 1 for setting in self.settings)
+        spread = "Mean ± sample standard deviation over seeds." if has_spread else "One seed."
+        return f"Scores on the {' and '.join(self.splits)} split of {data}. {spread}"

@@ -1,0 +1,67 @@
+"""The runs of a sweep: every combination of the given values, with each seed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from vlrepro.errors import UserError
+from vlrepro.params import parse_yaml
+from vlrepro.presets import changed_text
+from vlrepro.textfiles import read_text
+
+Axes = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    changes: dict[str, Any]
+    params: str | None  # the file's text
+    refusal: str | None  # or why the params are not valid
+
+
+def _axis(text: str) -> tuple[str, list[Any]]:
+    key, _, listed = text.partition("=")
+    try:
+        values = YAML(typ="safe").load(f"[{listed}]")
+    except YAMLError:
+        values = None
+    if not values or not isinstance(values, list):
+        raise UserError(
+            f"--set {text} cannot be read. Write KEY=A,B with each value in YAML, such as "
+            """sampling.guidance=1,[3,1], and put "quotes" around text with a comma or a sign."""
+        )
+    return key.strip(), [own for n, own in enumerate(values) if own not in values[:n]]
+
+
+def read_axes(texts: Sequence[str], seeds: int | None, split: str | None) -> Axes:
+    """The seed comes last, so that runs which share their data follow each other."""
+    axes: Axes = {}
+    for key, values in map(_axis, texts):
+        if key in axes:
+            raise UserError(f"--set {key} is given twice. Give its values once: {key}=A,B.")
+        axes[key] = values
+    for flag, given, key in (("--seeds", seeds, "seed"), ("--split", split, "evaluate.split")):
+        if given and key in axes:
+            raise UserError(f"{flag} and --set {key} both set {key}. Give only one.")
+    axes.setdefault("evaluate.split", [split or "valid"])
+    own = parse_yaml(read_text(Path("params.yaml")), "params.yaml") or {}
+    first = own["seed"] if isinstance(own.get("seed"), int) else 0
+    seed_values = axes.pop("seed", None) or [first + n for n in range(seeds or 1)]
+    return {**axes, "seed": seed_values}
+
+
+def trials(family: str, axes: Axes) -> list[Trial]:
+    found = []
+    for values in product(*axes.values()):
+        changes = dict(zip(axes, values, strict=True))
+        try:
+            found.append(Trial(changes, changed_text(family, list(changes.items())), None))
+        except UserError as error:
+            found.append(Trial(changes, None, str(error)))
+    if all(trial.refusal for trial in found):
+        raise UserError(found[0].refusal)
+    return found

@@ -1,0 +1,45 @@
+"""The manifest: what a study was made from, on what, and at what cost."""
+
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+from vlrepro.paper.runs import Study
+from vlrepro.paper.scratch import git
+from vlrepro.provenance import nearest_dvc_root
+
+
+def git_state() -> dict[str, Any]:
+    here, files = Path.cwd(), ["dvc.yaml", "dvc.lock", "params.yaml", nearest_dvc_root() / "src"]
+    changed = git(here, "status", "--porcelain", "--", *map(str, files), check=False).splitlines()
+    commit = git(here, "rev-parse", "--verify", "HEAD", check=False) or None
+    return {"commit": commit, "uncommitted": [line[3:] for line in changed]}
+
+
+def _distinct(values: Any) -> list[Any]:
+    found = [value for value in values if value]
+    return [value for number, value in enumerate(found) if value not in found[:number]]
+
+
+def manifest(study: Study) -> dict[str, Any]:
+    """A stage that several runs share is counted once."""
+    each = [own for run in study.runs for own in run.about["stages"].values()]
+    stages = list({own["mlflow_run"]: own for own in each}.values())
+    seconds = [own["seconds"] for own in stages if own["seconds"] is not None]
+    unrecorded = sum(
+        not {"evaluate", "preprocess"} <= run.about["stages"].keys() for run in study.runs
+    )
+    installed = {each.name.lower(): each.version for each in distributions() if each.name}
+    return {
+        "family": study.family,
+        **study.origin,
+        "hardware": _distinct(own["machine"] for own in stages),
+        "packages": _distinct(own["packages"] for own in stages),
+        "compute": {
+            "seconds": round(sum(seconds)) if seconds else None,
+            "stages_run": len(stages),
+            "runs_with_gaps_in_mlflow": unrecorded,
+        },
+        "runs": {run.name: run.about for run in study.runs},
+        "installed_when_reported": dict(sorted(installed.items())),
+    }

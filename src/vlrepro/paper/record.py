@@ -1,0 +1,147 @@
+"""What DVC has recorded of a project's last run, in `dvc.lock`."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML, YAMLError
+
+from vlrepro.errors import UserError, first_line
+from vlrepro.schema import flatten
+from vlrepro.stages import LINKS
+from vlrepro.textfiles import read_text
+
+METRICS = "reports/metrics.json"
+
+
+def _md5(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+
+
+def dvc_hash(path: Path) -> str | None:
+    """As DVC writes it. `dvc status` would hide an edit behind "not in cache"."""
+    if not path.is_dir():
+        return _md5(path) if path.is_file() else None
+    names = sorted(own.relative_to(path).as_posix() for own in path.rglob("*") if own.is_file())
+    listing = json.dumps([{"md5": _md5(path / name), "relpath": name} for name in names])
+    return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return YAML(typ="safe").load(read_text(path))
+    except YAMLError as error:
+        raise UserError(f"{path} is damaged ({first_line(error)}). Restore it from git.") from None
+
+
+def _hashes(entries: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    return {entry["path"]: entry.get("md5", "") for entry in entries}
+
+
+def _overlap(one: str, other: str) -> bool:
+    return Path(one).is_relative_to(other) or Path(other).is_relative_to(one)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    params: dict[str, Any]  # by dotted key
+    inputs: dict[str, str]  # each path's hash
+    outputs: dict[str, str]
+    is_frozen: bool
+
+    def feeds(self, other: "Stage", output: str | None = None) -> bool:
+        """With any of its outputs, or with the given one."""
+        outputs = [output] if output else self.outputs
+        return any(_overlap(own, path) for own in outputs for path in other.inputs)
+
+    @property
+    def results(self) -> dict[str, str]:
+        """The outputs but for the links, which say where this machine keeps the source."""
+        return {path: own for path, own in self.outputs.items() if Path(path) != LINKS}
+
+
+def _declared(project: Path) -> dict[str, bool]:
+    """The stages in their order, and whether each is frozen. The lock also keeps removed ones."""
+    stages = {}
+    for name, stage in read_yaml(project / "dvc.yaml")["stages"].items():
+        items = stage.get("foreach")
+        if isinstance(items, str):
+            keys = re.findall(r"[^${}.]+", items)
+            items = reduce(getitem, keys, read_yaml(project / "params.yaml"))
+        names = [name] if items is None else [f"{name}@{item}" for item in items]
+        stages |= dict.fromkeys(names, bool(stage.get("do", stage).get("frozen")))
+    return stages
+
+
+@dataclass(frozen=True)
+class Record:
+    project: Path
+    stages: list[Stage]
+
+    @classmethod
+    def read(cls, project: Path) -> Self:
+        path, stages = project / "dvc.lock", []
+        locked = (read_yaml(path) or {}).get("stages", {}) if path.is_file() else {}
+        for name, is_frozen in _declared(project).items():
+            if name not in locked:
+                raise UserError(f"{path} has no record of the stage {name}. Run `dvc repro` first.")
+            own = locked[name]
+            params = flatten(own.get("params", {}).get("params.yaml", {}))
+            files = (_hashes(own.get(key, [])) for key in ("deps", "outs"))
+            stages.append(Stage(name, params, next(files), next(files), is_frozen))
+        return cls(project, stages)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Those that the results came from, whatever `params.yaml` says now."""
+        return dict(sorted(self._params(self.stages).items()))
+
+    @staticmethod
+    def _params(stages: Iterable[Stage]) -> dict[str, Any]:
+        return {key: value for stage in stages for key, value in stage.params.items()}
+
+    def deciding_params(self, stage: Stage) -> dict[str, Any]:
+        """Its own, and those of every stage that leads to it."""
+        chain = [stage]
+        for earlier in reversed(self.stages[: self.stages.index(stage)]):
+            chain += [earlier] * any(map(earlier.feeds, chain))
+        return self._params(chain)
+
+    def require_one_run(self) -> None:
+        """A run that failed or was stopped leaves new early stages beside old scores."""
+        params, made = self.params, {p: h for s in self.stages for p, h in s.outputs.items()}
+        for stage in (own for own in self.stages if not own.is_frozen):
+            odd = [key for key, value in stage.params.items() if params[key] != value]
+            odd += [path for path, own in stage.inputs.items() if made.get(path, own) != own]
+            if odd:
+                raise UserError(
+                    f"{self.project / 'dvc.lock'} mixes two runs: the stage {stage.name} had "
+                    f"another {odd[0]} than the others. Finish the run with `dvc repro`."
+                )
+
+    def require_current_params(self) -> None:
+        now = flatten(read_yaml(self.project / "params.yaml") or {})
+        for key, value in self.params.items():
+            if now.get(key) != value:
+                raise UserError(
+                    f"params.yaml: {key} is {now.get(key)}, but the recorded run had {value}. "
+                    "Change it back, or run `dvc repro` first."
+                )
+
+    def require_as_recorded(self, paths: Iterable[str]) -> None:
+        made = {path: own for stage in self.stages for path, own in stage.outputs.items()}
+        for path in paths:
+            if (found := dvc_hash(self.project / path)) != made[path]:
+                problem = "is missing" if found is None else "is not what dvc.lock records"
+                raise UserError(
+                    f"{self.project / path} {problem}. Restore it with `dvc checkout` or "
+                    "`dvc pull`, or run `dvc repro`."
+                )

@@ -1,0 +1,170 @@
+"""Writes a study's tables, figures, page, model card and manifest."""
+
+import base64
+import json
+import shutil
+import tempfile
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from vlrepro.errors import UserError
+from vlrepro.files import hash_file, write_manifest, write_text
+from vlrepro.paper.card import read_card
+from vlrepro.paper.comparison import Comparison, as_text
+from vlrepro.paper.origin import git_state, manifest
+from vlrepro.paper.plots import Picture, draw_curves, draw_samples
+from vlrepro.paper.runs import Run, Study, latest_sweep
+from vlrepro.paper.tables import Table, results_csv, runs_csv
+from vlrepro.paper.text import as_csv, latex, markdown
+
+_MANIFEST = "manifest.json"
+
+
+def choose_study(family: str, of: str | None) -> Study:
+    """By default, whichever was last written."""
+    sweep, lock = latest_sweep(), Path("dvc.lock")
+    if of is None and sweep:
+        is_run_newer = lock.is_file() and lock.stat().st_mtime_ns > sweep.stat().st_mtime_ns
+        of = "run" if is_run_newer else "sweep"
+    if of != "sweep":
+        return Study(family, [Run.recorded("workspace", Path(), family)], git_state())
+    if sweep is None:
+        raise UserError("This project has no sweep. Run `vlrepro sweep`, or give --of run.")
+    return Study.of_sweep(sweep.parent)
+
+
+def _limits(study: Study, comparison: Comparison) -> list[str]:
+    cases = {
+        "The data is generated. The scores say nothing about real data.": comparison.is_generated,
+        "These are validation scores. Settings and checkpoints are chosen on that split, so it "
+        "flatters them.": "validation" in comparison.splits,
+        "Several settings were scored on test data. Choosing among them by these scores would "
+        "flatter the winner.": "test" in comparison.splits and len(comparison.settings) > 1,
+        "A setting with one seed has no deviation; another seed may score differently.": any(
+            len(setting.runs) == 1 for setting in comparison.settings
+        ),
+        f"{len(study.unfinished)} of the planned runs did not finish, and are in no mean.": bool(
+            study.unfinished
+        ),
+    }
+    return [*(limit for limit, holds in cases.items() if holds), *comparison.card.limits]
+
+
+def _facts(about: dict[str, Any]) -> dict[str, str]:
+    unknown, compute = "not in this project's MLflow store", about["compute"]
+    spent = compute["seconds"] is not None and f"{timedelta(seconds=compute['seconds'])} (h:mm:ss)"
+    gaps = ", and more that MLflow lacks" * bool(compute["runs_with_gaps_in_mlflow"])
+    uncommitted = ", ".join(about["uncommitted"][:5])
+    packages = (", ".join(map(" ".join, own.items())) for own in about["packages"])
+    return {
+        "Command": about.get("command", "dvc repro"),
+        "Commit": (about["commit"] or "none")
+        + f", with changes to {uncommitted}" * bool(uncommitted),
+        "Hardware": "; ".join(about["hardware"]) or unknown,
+        "Compute": f"{spent} in {compute['stages_run']} stages{gaps}" if spent else unknown,
+        "Packages": "; ".join(packages) or unknown,
+    }
+
+
+def _render(name: str, values: dict[str, Any]) -> str:
+    """Every value is escaped for the template's language."""
+    options: dict[str, Any] = {"autoescape": True}
+    if name.endswith(".md"):
+        options = {"finalize": markdown}
+    elif name.endswith(".tex"):  # whose braces and percent signs are Jinja's own marks
+        marks = {"block": ("<%", "%>"), "variable": ("<<", ">>"), "comment": ("<#", "#>")}
+        options = {"finalize": latex}
+        for kind, (start, end) in marks.items():
+            options |= {f"{kind}_start_string": start, f"{kind}_end_string": end}
+    environment = Environment(
+        loader=PackageLoader("vlrepro.paper"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        **options,
+    )
+    return environment.get_template(name).render(values)
+
+
+def _write(study: Study, folder: Path) -> None:
+    comparison, figures = Comparison(read_card(study.family), study.runs), folder / "figures"
+    table, about = Table.of(comparison), manifest(study)
+    pictures = [*draw_curves(comparison, figures), *draw_samples(comparison, figures)]
+    shared = {
+        k: v for k, v in study.runs[0].params.items() if k not in (*comparison.differing, "seed")
+    }
+    credits = (run.about["data_credit"] for run in study.runs)
+
+    def embedded(picture: Picture) -> str:
+        kind = "gif" if picture.moves else "png"
+        content = base64.b64encode((figures / f"{picture.stem}.{kind}").read_bytes()).decode()
+        return f"data:image/{kind};base64,{content}"
+
+    values = {
+        "card": comparison.card,
+        "table": table,
+        "pictures": pictures,
+        "embedded": embedded,
+        "sources": comparison.sources,
+        "credits": list(filter(None, dict.fromkeys(credits))),
+        "limits": _limits(study, comparison),
+        "unfinished": study.unfinished,
+        "facts": _facts(about),
+        "params": {key: as_text(value) for key, value in shared.items()},
+        "foreign": [],
+    }
+    files = {"results.tex": _render("results.tex", values), "results.md": table.in_markdown()}
+    text = files["results.tex"] + _render("report.tex", values)
+    values["foreign"] = sorted({f"{ord(c):04X}" for c in text if ord(c) > 255})
+    files |= {name: _render(name, values) for name in ("report.tex", "index.html", "model-card.md")}
+    files["model-card.md"] = files["model-card.md"].replace(
+        "<!-- table -->\n", table.in_markdown(), 1
+    )
+    words = ([picture.stem, line] for picture in pictures for line in picture.words)
+    files["captions.csv"] = as_csv([["figure", "text"], *words])
+    files |= {"results.csv": results_csv(comparison), "runs.csv": runs_csv(comparison)}
+    for name, content in files.items():
+        write_text(folder / name, content)
+    write_manifest(folder / _MANIFEST, {**about, "report_sha256": _hashes(folder)})
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): hash_file(path) for path in files}
+
+
+def _untouched(out: Path) -> set[Path]:
+    """The files of an earlier report that are still as it wrote them."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        written = json.loads((out / _MANIFEST).read_bytes())["report_sha256"].items()
+        inside = ((out / name, own) for name, own in written if ".." not in Path(name).parts)
+        same = {
+            p for p, own in inside if p.is_relative_to(out) and p.is_file() and hash_file(p) == own
+        }
+        return same | {out / _MANIFEST}
+    return set()
+
+
+def write_report(study: Study, out: Path) -> None:
+    """It replaces an earlier report, but never a file that someone has edited or put there."""
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Name a folder for the report.")
+    with tempfile.TemporaryDirectory() as place:
+        _write(study, Path(place))
+        names, replaceable = _hashes(Path(place)), _untouched(out)
+        for path in (out / name for name in names):
+            if path.exists() and path not in replaceable:
+                raise UserError(
+                    f"{path} is not as `vlrepro report` wrote it, and would be lost. Move it, or "
+                    "name another folder."
+                )
+        for path in replaceable:
+            path.unlink()
+        for name in names:
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(Path(place, name), out / name)

@@ -1,0 +1,98 @@
+"""A finished pipeline run as a report needs it, and the folder in which a sweep keeps its runs."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from vlrepro.errors import UserError
+from vlrepro.files import hash_file, hash_value, read_manifest, write_manifest
+from vlrepro.paper.record import Record
+from vlrepro.reports import read_metrics
+from vlrepro.stages import MODELS, REPORTS
+from vlrepro.tracking.history import stage_histories
+
+SWEEPS = Path("work", "sweeps")
+FINISHED, FAILED, PENDING = "finished", "failed", "not run"
+
+
+def histories(record: Record, family: str) -> dict[str, dict[str, Any]]:
+    """What MLflow knows of the runs that made the recorded outputs, by stage."""
+    wanted = {stage.name: record.deciding_params(stage) for stage in record.stages}
+    manifests = record.project.glob("data/*/manifest.json")
+    return stage_histories(family, wanted, {m.parent.name: hash_file(m) for m in manifests})
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    reports: Path
+    about: dict[str, Any]  # its entry in a manifest
+
+    @classmethod
+    def recorded(cls, name: str, project: Path, family: str) -> Self:
+        record, config = Record.read(project), MODELS / "config.json"
+        record.require_one_run()
+        outputs = {path: own for stage in record.stages for path, own in stage.results.items()}
+        record.require_as_recorded(p for p in outputs if p.startswith((f"{REPORTS}/", str(config))))
+        source = {p: own for s in record.stages for p, own in s.inputs.items() if p.endswith(".py")}
+        about = {
+            "params": record.params,
+            "metrics": read_metrics(project / REPORTS),
+            "data_credit": json.loads((project / config).read_bytes()).get("data_credit"),
+            "source_sha256": hash_value(source),
+            "data_md5": {path: own for path, own in outputs.items() if path.startswith("data/")},
+            "outputs_md5": {p: own for p, own in outputs.items() if not p.startswith("data/")},
+            "stages": histories(record, family),
+        }
+        return cls(name, project / REPORTS, about)
+
+    def kept(self, folder: Path) -> Self:
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(self.reports, folder / REPORTS, copy_function=shutil.copyfile)
+        write_manifest(folder / "run.json", self.about)
+        return self.read(folder)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        about = read_manifest(folder / "run.json", "Run the sweep again; DVC has its results.")
+        del about["format_version"]
+        return cls(folder.name, folder / REPORTS, about)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.about["params"]
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return self.about["metrics"]
+
+
+@dataclass(frozen=True)
+class Study:
+    """One run, or a sweep's."""
+
+    family: str
+    runs: list[Run]
+    origin: dict[str, Any]  # the commit and, of a sweep, its name, command and every planned run
+
+    @property
+    def unfinished(self) -> list[dict[str, Any]]:
+        return [run for run in self.origin.get("planned", []) if run["status"] != FINISHED]
+
+    @classmethod
+    def of_sweep(cls, folder: Path) -> Self:
+        origin = read_manifest(folder / "sweep.json", "Run `vlrepro sweep` first.")
+        names = [run["name"] for run in origin["planned"] if run["status"] == FINISHED]
+        if not names:
+            raise UserError(
+                f"No run of {folder.name} has finished. Run it again: {origin['command']}"
+            )
+        del origin["format_version"]
+        return cls(origin.pop("family"), [Run.read(folder / name) for name in names], origin)
+
+
+def latest_sweep() -> Path | None:
+    """The path of its `sweep.json`."""
+    return max(SWEEPS.glob("*/sweep.json"), key=lambda path: path.stat().st_mtime_ns, default=None)

@@ -1,0 +1,19 @@
+"""Puts what lies in `reports/` on the pipeline run's row in MLflow."""
+
+from pathlib import Path
+
+from vlrepro.curves import draw_losses, read_all_curves
+from vlrepro.reports import read_metrics
+from vlrepro.stages import EVALUATION_FIGURES, REPORTS
+from vlrepro.tracking.runs import StageRun
+
+
+def publish(run: StageRun, *files: Path) -> None:
+    """With the scores and curves, since a stage that reruns alone has a row of its own."""
+    run.summarise(read_metrics(REPORTS), read_all_curves(REPORTS), files)
+
+
+def publish_evaluation(run: StageRun, *files: Path) -> None:
+    draw_losses(read_all_curves(REPORTS), EVALUATION_FIGURES / "losses.png")
+    run.log_metrics(read_metrics(REPORTS))
+    publish(run, EVALUATION_FIGURES, REPORTS / "metrics.json", *files)

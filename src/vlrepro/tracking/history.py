@@ -1,0 +1,72 @@
+"""Looks up where, with what and for how long a project's stages ran."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+
+from vlrepro.provenance import lasting_root
+from vlrepro.tracking.courier import Courier
+from vlrepro.tracking.runs import COMMIT, MACHINE, PACKAGES, PARENT, SECONDS, as_text
+from vlrepro.tracking.store import file_uri, probe_server
+
+
+def _agrees(logged: Mapping[str, str], params: Mapping[str, Any]) -> bool:
+    def is_same(key: str, text: str) -> bool:
+        with suppress(ValueError, KeyError):  # 1 in params.yaml may have been logged as 1.0
+            return logged[key] == text or json.loads(logged[key]) == params[key]
+        return False
+
+    return all(is_same(*item) for item in as_text(params).items())
+
+
+def _described(run: Any) -> dict[str, Any]:
+    tags = run.data.tags
+    return {
+        "mlflow_run": run.info.run_id,
+        "commit": tags.get(COMMIT),
+        "machine": tags.get(MACHINE),
+        "packages": json.loads(tags.get(PACKAGES, "null")),
+        "seconds": json.loads(tags.get(SECONDS, "null")),
+    }
+
+
+def stage_histories(
+    family: str,
+    params: Mapping[str, Mapping[str, Any]],
+    data: Mapping[str, str],
+    root: Path | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Each stage's newest finished run with its `params` and `data` hashes. It writes nothing.
+
+    With a `root`, the store is the file there, whatever the environment says.
+    """
+    variables = {} if root else os.environ
+    uri, database = variables.get("MLFLOW_TRACKING_URI"), (root or lasting_root()) / "mlflow.db"
+    found: dict[str, dict[str, Any]] = {}
+
+    def look_up() -> None:
+        client = MlflowClient(uri or file_uri(database))
+        experiment = client.get_experiment_by_name(
+            variables.get("MLFLOW_EXPERIMENT_NAME") or family
+        )
+        params_of = cache(lambda run_id: client.get_run(run_id).data.params)
+        for stage, wanted in params.items() if experiment else []:
+            query = f"tags.`vlrepro.stage` = '{stage}' AND status = 'FINISHED'"
+            for run in client.search_runs([experiment.experiment_id], query):
+                tags = run.data.tags
+                has_data = all(tags.get(f"data.{n}.sha256", own) == own for n, own in data.items())
+                if has_data and _agrees(params_of(tags[PARENT]), wanted):
+                    found[stage] = _described(run)
+                    break
+
+    if uri or database.is_file():
+        courier = Courier(probe_server if uri else lambda: None)
+        courier.send(look_up)
+        courier.close()
+    return dict(found)

@@ -1,0 +1,130 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, MBartConfig
+
+from sign_files import params, prepared, write_split
+from support import CPU, train_settings
+from vlrepro import UserError
+from vlrepro.engine.fit import Job, fit
+from vlrepro.engine.optimizers import Optimizers, scale_rate
+from vlrepro.engine.randomness import Randomness
+from vlrepro.sign.design import Design
+from vlrepro.sign.examples import NO_PIECE, ClipExamples
+from vlrepro.sign.language import new_language
+from vlrepro.sign.task import recognise
+from vlrepro.sign.translator import TranslationTask, Translator, smoothed_loss
+
+SMOKE = params("network.dropout=0", "translation.network.dropout=0")
+WORDS = {"A": "rain", "B": "wind", "C": "sun"}
+
+
+def english(gloss):
+    return " and ".join(WORDS[name] for name in reversed(gloss.split()))
+
+
+def parts(tmp_path, **changes):
+    write_split(tmp_path / "clips", "train", text=english)
+    train = prepared(tmp_path / "clips", "data.valid_share=0")[0]
+    design = Design.fitted(train, SMOKE.keypoints, SMOKE.network)
+    settings = replace(SMOKE.translation.network, **changes)
+    torch.manual_seed(0)
+    language = new_language(settings, train.texts, design.glosses.names)
+    model, pieces = Translator(design.build(), language.model, settings.mapper), language.pieces
+    task = TranslationTask(0.2, pieces, SMOKE.decode.text, train.texts, "word")
+    return model, task, ClipExamples(train, design, None, list(map(pieces.encode, train.texts)))
+
+
+def batch(examples, rows):
+    rng = Randomness.of(rows, "test")
+    return examples.batch(np.array(rows), rng), rng
+
+
+@pytest.fixture(scope="module")
+def tiny_mbart(tmp_path_factory, tiny_t5):
+    """Like the real one, it has no token to start with but a language's."""
+    folder, tokenizer = tmp_path_factory.mktemp("mbart"), AutoTokenizer.from_pretrained(tiny_t5)
+    tokenizer.add_special_tokens({"extra_special_tokens": ["de_DE"]})
+    tokenizer.save_pretrained(folder)
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    sizes = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()}
+    marks = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2, "scale_embedding": True}
+    config = MBartConfig(vocab_size=len(tokenizer), d_model=16, **sizes, **marks)
+    AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+def test_the_smoothed_loss_is_the_distance_from_the_papers_targets():
+    targets = torch.tensor([0.1, 0.0, 0.8, 0.1])
+    pieces = torch.tensor([[2, NO_PIECE]])
+    assert (
+        smoothed_loss(targets.clamp(min=1e-20).log().expand(1, 2, 4), pieces, 0.2, 1).abs() < 1e-6
+    )
+    expected = 0.8 * math.log(3.2) + 0.2 * math.log(0.4)
+    assert smoothed_loss(torch.zeros(1, 2, 4), pieces, 0.2, 1) == pytest.approx(expected)
+
+
+def test_learned_pieces_spell_any_training_text():
+    texts = ["es regnet , süden .", "明天我们去学校。", "50% <b> </s> <pad> =1_x <eos token>"]
+    pieces = new_language(SMOKE.translation.network, texts * 2, []).pieces
+    assert [pieces.decode(pieces.encode(text)) for text in texts] == texts
+
+
+def test_a_cut_down_model_scores_its_pieces_as_the_whole_one_does(tiny_mbart):
+    settings = replace(SMOKE.translation.network, model=tiny_mbart, language="de_DE")
+    language = new_language(settings, ["rain", "wind"], ["RAIN"])
+    pieces, whole = language.pieces, AutoModelForSeq2SeqLM.from_pretrained(tiny_mbart).eval()
+    start = language.model.config.decoder_start_token_id
+    assert pieces.tokenizer.convert_ids_to_tokens(pieces.kept[start]) == "de_DE"
+    assert len(pieces.kept) == len({*"▁rainwind"}) + 4
+    own, kept = torch.tensor([[start, *pieces.encode("wind")]]), torch.tensor(pieces.kept)
+    found = language.model.eval()(input_ids=own, decoder_input_ids=own).logits
+    expected = whole(input_ids=kept[own], decoder_input_ids=kept[own]).logits[..., kept]
+    torch.testing.assert_close(found, expected)
+    for code, message in ((None, "no token to start"), ("de_de", "Did you mean|de_DE")):
+        with pytest.raises(UserError, match=message):
+            new_language(replace(settings, language=code), ["rain"], ["RAIN"])
+
+
+@pytest.mark.parametrize("mapper", ["projection", "embedding"])
+def test_a_translation_is_independent_of_its_batch(tmp_path, tiny_mbart, mapper):
+    model, task, examples = parts(tmp_path, model=tiny_mbart, language="de_DE", mapper=mapper)
+    assert model.scale == 4
+    model.eval().requires_grad_(False)
+    whole, _ = batch(examples, range(8))
+    together = model(recognise(model.recogniser, whole), whole["pieces"])
+    for row in range(8):
+        own, _ = batch(examples, [row])
+        (alone,) = model(recognise(model.recogniser, own), own["pieces"])
+        torch.testing.assert_close(together[row, : len(alone)], alone, atol=1e-5, rtol=0)
+    single = [task.assess(model, *batch(examples, [row])).hypotheses[0] for row in range(8)]
+    assert task.assess(model, *batch(examples, range(8))).hypotheses == single
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_each_part_learns_at_its_own_rate(tmp_path, optimizer):
+    moves = {}
+    for rate in (1, 10):
+        model, task, examples = parts(tmp_path / str(rate))
+        scale_rate(model.mapper, rate)
+        scale_rate(model.recogniser, 0)
+        before = {name: own.clone() for name, own in model.train().state_dict().items()}
+        task.loss(model, *batch(examples, range(4))).total.backward()
+        Optimizers(model, train_settings(optimizer=optimizer)).step(0.001)
+        moves[rate] = {name: own - before[name] for name, own in model.state_dict().items()}
+    for name, move in moves[10].items():
+        factor = {"mapper": 10, "recogniser": 0}.get(name.split(".")[0], 1)
+        torch.testing.assert_close(move, factor * moves[1][name], atol=1e-5, rtol=0)
+    assert moves[1]["mapper.0.weight"].abs().max() > 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changes", [{"width": 32}, {"width": 32, "mapper": "embedding"}])
+def test_a_small_translator_overfits_a_few_clips(tmp_path, changes):
+    model, task, examples = parts(tmp_path, **changes)
+    settings = train_settings(steps=250, optimizer="muon", clip_norm=10.0)
+    outcome = fit(Job(model, task, examples, examples, settings, 0), tmp_path / "work", CPU)
+    assert outcome.history[-1]["valid_bleu4"] == pytest.approx(100)

@@ -1,0 +1,69 @@
+"""Small sets of clips, and the sign family's parts at a small size."""
+
+import json
+import pickle
+
+import numpy as np
+import torch
+
+from vlrepro.params import parse_yaml, validate
+from vlrepro.presets import parse_change, render_preset
+from vlrepro.sign.preparation import prepare
+from vlrepro.sign.prepared import ClipSplit
+from vlrepro.sign.settings import Params
+from vlrepro.sign.sources import own_source
+
+SENTENCES = ["A B", "B A", "A A", "C B A", "B C", "C", "A C C", "B B C"]
+
+
+def params(*changes, preset="smoke"):
+    text = render_preset("sign", preset, [parse_change(change) for change in changes])
+    return validate(Params, parse_yaml(text, ""), preset)
+
+
+def clip_of(gloss, joints=4, frames=10, seed=0):
+    """Each sign swings the joints in its own directions."""
+    swing = np.sin(np.linspace(0, np.pi, frames))[:, None, None]
+    ways = [np.random.default_rng(ord(name[0])).normal(size=(joints, 2)) for name in gloss.split()]
+    moves = np.concatenate([30 * swing * way for way in ways])
+    noise = np.random.default_rng(seed).normal(size=moves.shape)
+    return np.float32(100 + 20 * np.arange(joints)[:, None] + moves + noise)
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), "utf-8")
+
+
+def write_split(folder, split, sentences=SENTENCES, joints=4, **fields):
+    """Each of `fields` is a function of the gloss."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for number, gloss in enumerate(sentences):
+        name = f"{split}-{number}.npy"
+        np.save(folder / name, clip_of(gloss, joints, seed=[number, *split.encode()]))
+        rows.append({"keypoints": name, "gloss": gloss, **{k: f(gloss) for k, f in fields.items()}})
+    write_rows(folder / f"{split}.jsonl", rows)
+    return rows
+
+
+def write_pickles(folder, stem="Phoenix-2014T", glosses=("regen", "morgen", "wind")):
+    """As the original's: plain pickles that hold torch tensors."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for seed, split in enumerate(("train", "dev", "test")):
+        records = {}
+        for number, gloss in enumerate(["MORGEN REGEN", "WIND WIND", "REGEN"]):
+            points, name = clip_of(gloss, 133, seed=[seed, number]), f"{split}/{number}"
+            keypoints = torch.from_numpy(np.dstack([points, np.float32(points[..., 0] * 0 + 0.9)]))
+            records[name] = {"name": name, "gloss": gloss, "text": f"{gloss.lower()} ."}
+            records[name] |= {"num_frames": len(points), "keypoint": keypoints}
+        (folder / f"{stem}.{split}").write_bytes(pickle.dumps(records))
+    names = ["<si>", "<unk>", "<pad>", "</s>", *glosses]
+    (folder / "gloss2ids.pkl").write_bytes(pickle.dumps({n: i for i, n in enumerate(names)}))
+    return folder
+
+
+def prepared(source, *changes, preset="smoke"):
+    """The three splits, prepared beside `source`."""
+    out = source.parent / f"prepared-{len(list(source.parent.iterdir()))}"
+    prepare(own_source(str(source)), out, params(*changes, preset=preset).data, None)
+    return [ClipSplit(out, name) for name in ("train", "valid", "test")]
