@@ -24,7 +24,8 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name == "pipeline" or "parser_folder" in item.fixturenames:
             item.add_marker("slow")
         # So that each costly fixture is made by one worker only.
-        group = "smoke" if "smoke" in item.fixturenames else item.path.stem
+        group = getattr(item.module, "GROUP", item.path.stem)
+        group = "smoke" if "smoke" in item.fixturenames else group
         item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import vlrepro
+from paper_checks import check_paper_commands
 from published_sets import bars, mnist
 from runs import killed_and_rerun, recorded
 from support import commit, flat, run, set_param, stages_run, the_error, tracked_runs
@@ -192,3 +193,7 @@ def test_colour_images_without_captions_are_refused_by_a_grey_model_and_can_be_e
     run(copy, "vlrepro", "export", "out")
     report = run(copy, "vlrepro", "inspect", "out", "--family", "autoencoder").stdout
     assert "4 rows give 4 distinct images" in report
+
+
+def test_sweep_report_and_verify(copy):
+    check_paper_commands(copy, "generate.count=2,3", "PSNR", "reconstruction.model.psnr")

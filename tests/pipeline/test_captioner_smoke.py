@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import vlrepro
+from paper_checks import check_paper_commands
 from runs import killed_and_rerun, recorded
 from support import commit, run, set_param, stages_run, the_error, tracked_runs
 from vlrepro.captioner.scenes import make_scene
@@ -166,3 +167,7 @@ def test_the_shared_commands_know_this_family(project, tmp_path):
     assert len(list(tmp_path.glob("pairs/test/*.png"))) == 16
     result = run(project, "vlrepro", "generate", "a cup", "--out", tmp_path / "no", check=False)
     assert "Use `vlrepro predict`" in the_error(result)
+
+
+def test_sweep_report_and_verify(copy):
+    check_paper_commands(copy, "generate.count=1,2", "Own image", "own_image.model")

@@ -11,6 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import vlrepro
+from paper_checks import check_paper_commands
 from runs import killed_and_rerun, recorded
 from support import new_project, run, set_param, stages_run, the_error, tracked_runs
 from vcr_files import record, vcr, write_table
@@ -162,3 +163,7 @@ def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):
         assert 1e-5 < moved < 1e-4
     assert all(torch.isfinite(weight).all() for weight in trained.values())
     shutil.rmtree(project)  # it holds gigabytes
+
+
+def test_sweep_report_and_verify(copy):
+    check_paper_commands(copy, "generate.count=1,2", "Q→AR", "q_to_ar.model")

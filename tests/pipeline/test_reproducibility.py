@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import vlrepro
+from paper_checks import ODD, check_paper_commands, check_text_stays_text
 from runs import recorded
 from support import run, stages_run, tracked_runs
 
@@ -72,3 +73,9 @@ def test_a_queued_experiment_runs_the_queued_code_and_logs_to_the_project(smoke,
     assert (parent.info.run_name, name, ran.data.metrics) == ("later", "generate", {"queued": 1})
     assert client.list_artifacts(parent.info.run_id)
     assert parent.info.artifact_uri.startswith(str(project))
+
+
+def test_sweep_report_and_verify(copy):
+    change = f"generate.prompts=[red heart],['{ODD}']"
+    out = check_paper_commands(copy, change, "PSNR of sr", "super_resolution.sr.psnr")
+    check_text_stays_text(out)

@@ -7,7 +7,7 @@ measures:
   - {name: "Fréchet of samples (*)", path: "*.{who}.frechet_distance", model: correlated, better: lower, digits: 0}
 baselines:
   mean_image: Mean image
-  corrupted: Corrupted input
+  input: Corrupted input
   clustered: Clustered sampler
   independent: Independent bits
   real_floor: Real images

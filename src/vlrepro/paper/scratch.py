@@ -1,6 +1,7 @@
 """A stand-in for a project, in which DVC can run without touching the real one."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,10 @@ from vlrepro.schema import flatten
 from vlrepro.stages import LINKS, OUTPUTS
 
 _COPIED = ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", "src", LINKS)
+_ABOUT_THE_STAND_IN = re.compile(
+    r"To (track|enable)|\t(git add|dvc config)|Use `dvc push|WARNING: No file hash|> PYTHONPATH"
+    r"|(Generating|Updating) lock file|Experiment results have been applied|Ran experiment"
+)
 _LEFT_OUT = (*OUTPUTS, "work", "dvc.lock", ".git", ".dvc", "mlflow.db", "mlruns")
 
 
@@ -117,8 +122,7 @@ class Scratch:
             try:
                 for line in map(str.rstrip, process.stdout or []):
                     errors += [line.partition(": ")[2]] * line.lower().startswith("error: ")
-                    # Its advice to `git add` is about the stand-in.
-                    if line and not line.lstrip().startswith(("To ", "git add", "dvc ", "Use `")):
+                    if line and not _ABOUT_THE_STAND_IN.match(line):
                         say(line)
             except BaseException:
                 process.terminate()

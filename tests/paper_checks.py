@@ -1,0 +1,91 @@
+"""What `sweep`, `report` and `verify` must do in any family's project."""
+
+import json
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pandas as pd
+import pytest
+
+from support import run
+from vlrepro.files import hash_file
+
+ODD = "=50% of_a <b>bold</b> & $x^2$ \\input{y} #1"
+
+
+def state(folder, *left_out):
+    """Every file's hash, and git's view of them."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    skipped = {".git", "__pycache__", *left_out}
+    hashes = {p: hash_file(p) for p in files if not skipped & {*p.relative_to(folder).parts}}
+    commands = (["status", "--porcelain", "--branch"], ["rev-parse", "HEAD"], ["stash", "list"])
+    return hashes, [subprocess.check_output(["git", *own], cwd=folder) for own in commands]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.text += text
+
+
+def compiled(out):
+    """The PDF's text, or None without LaTeX."""
+    if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
+        return None
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]
+    result = subprocess.run(command, cwd=out, capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stdout[-2000:]
+    text = subprocess.check_output(["pdftotext", "report.pdf", "-"], cwd=out, text=True)
+    return " ".join(text.split())
+
+
+def check_text_stays_text(out, text=ODD):
+    page = Page(out / "index.html")
+    assert text in page.text
+    assert "b" not in page.tags
+    assert f"'{text}" in list(pd.read_csv(out / "captions.csv")["text"])
+    assert "<b>" not in (out / "model-card.md").read_text("utf-8")
+    assert r"=50\% of\_a \textless{}b\textgreater{}" in (out / "report.tex").read_text("utf-8")
+    assert "=50% of_a <b>bold</b>" in (compiled(out) or text)
+
+
+def check_paper_commands(project, change, heading, metric):
+    """`change` is a key and two values that need no training. `metric` is shown as `heading`."""
+    before = state(project)
+    lines = run(project, "vlrepro", "verify").stdout.splitlines()
+    assert lines[-1] == "Result: identical."
+    assert {"download: identical", "evaluate: identical", "generate: identical"} <= set(lines)
+    assert state(project) == before
+
+    before = state(project, "work", ".dvc", "mlflow.db", "mlruns")
+    result = run(project, "vlrepro", "sweep", "--set", change)
+    assert not re.search("Running stage '(download|preprocess|train)", result.stderr)
+    assert state(project, "work", ".dvc", "mlflow.db", "mlruns") == before
+
+    run(project, "vlrepro", "report", out := project.parent / "paper")
+    assert result.stdout == (out / "results.md").read_text("utf-8")
+    table, each = (pd.read_csv(out / f"{name}.csv") for name in ("results", "runs"))
+    assert list(table.columns[:5]) == ["scorer", change.split("=")[0], "data", "split", "seeds"]
+    assert set(table["split"]) == {"validation"}
+    assert list(table["scorer"][:3] == "Model") == [True, True, False]
+    recorded = each[each["metric"] == metric]["value"].astype(float)
+    assert list(table[f"{heading} mean"][:2]) == pytest.approx(list(recorded))
+    page = Page(out / "index.html")
+    assert len(page.sources) >= 3
+    assert all(source.startswith("data:image/") for source in page.sources)
+    assert len(list(out.glob("figures/*.pdf"))) == len(page.sources)
+    manifest = json.loads((out / "manifest.json").read_bytes())
+    assert manifest["compute"]["seconds"] > 0
+    assert manifest["compute"]["runs_with_gaps_in_mlflow"] == 0
+    assert "Scores on the validation split" in (compiled(out) or result.stdout)
+    return out

@@ -1,0 +1,189 @@
+"""Sweeps, reports, verification and serving, on the family that needs no pretrained model."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from urllib.request import Request, urlopen
+
+import pandas as pd
+import pytest
+from safetensors.torch import load_file, save_file
+
+import vlrepro
+from paper_checks import ODD, check_paper_commands, check_text_stays_text, state
+from sign_files import SENTENCES, clip_of, write_split
+from support import commit, environment, new_project, run, set_param, the_error, tracked_runs
+
+GROUP = "test_sign"  # whose project this shares
+
+
+@pytest.fixture(scope="module")
+def project(smoke_of):
+    return smoke_of("sign")
+
+
+def verify(folder, *options, **variables):
+    result = run(folder, "vlrepro", "verify", *options, check=False, **variables)
+    assert "Traceback" not in result.stderr, result.stderr
+    assert (result.returncode == 0) == ("Result: different" not in result.stdout), result.stderr
+    return result.stdout
+
+
+def rewrite(path, content):
+    path.unlink()
+    path.write_text(json.dumps(content))
+
+
+def test_the_three_commands(copy):
+    check_paper_commands(copy, "decode.beam=1,3", "WER", "wer.model")
+
+
+def test_an_edited_metric_fails_also_after_dvc_commit(copy):
+    metrics = json.loads((path := copy / "reports/metrics.json").read_bytes())
+    metrics["wer"]["model"] -= 0.01
+    rewrite(path, metrics)
+    assert "is not what dvc.lock records" in the_error(
+        run(copy, "vlrepro", "report", "out", check=False)
+    )
+    run(copy, "dvc", "commit", "--force")
+    printed = verify(copy, "--from", "evaluate")
+    assert f"wer.model is recorded as {metrics['wer']['model']}" in printed
+    assert printed.endswith("Result: different. The first stage that diverges is evaluate.\n")
+
+
+def test_swapped_weights_fail_also_after_dvc_commit(copy):
+    weights = load_file(path := copy / "models/recogniser/model.safetensors")
+    path.unlink()
+    save_file({n: own.flip(0) if "classifier" in n else own for n, own in weights.items()}, path)
+    run(copy, "dvc", "commit", "--force")
+    printed = verify(copy)
+    assert "preprocess: identical\ntrain: different\n" in printed
+    assert printed.endswith("The first stage that diverges is train.\n")
+    # No tolerance hides them: new weights give the recorded scores, but these do not.
+    printed = verify(copy, "--from", "train", "--tolerance", "0.05")
+    assert "train: within tolerance" in printed
+    assert "evaluate, from the recorded weights: different" in printed
+
+
+def test_from_evaluate_trains_nothing_and_other_threads_get_a_tolerance(copy):
+    shutil.rmtree(copy / "data/raw")
+    threads = "2" if os.environ.get("OMP_NUM_THREADS") == "1" else "1"
+    result = run(copy, "vlrepro", "verify", "--from", "evaluate", OMP_NUM_THREADS=threads)
+    assert re.findall("Running stage '(.*)'", result.stderr) == ["evaluate", "generate"]
+    assert "another set-up" in result.stderr
+    assert "Did you mean 'evaluate'" in the_error(
+        run(copy, "vlrepro", "verify", "--from", "evaluat", check=False)
+    )
+    set_param(copy, "train.steps", 61)
+    assert "the recorded run had 60" in the_error(run(copy, "vlrepro", "verify", check=False))
+    run(copy, "vlrepro", "report", "out")
+    (about,) = json.loads((copy / "out/manifest.json").read_bytes())["runs"].values()
+    assert about["params"]["train.steps"] == 60
+
+
+def test_a_sweep_resumes_goes_on_past_failures_and_groups_its_runs(tmp_path):
+    """In a project that has never run, with its data in a folder that git ignores."""
+    changes = ["translation.enabled=false", "data.source=data/mine"]
+    project = new_project(tmp_path, "sign", *changes)
+    write_split(project / "data/mine", "train", SENTENCES * 2)
+    write_split(project / "data/mine", "valid", ["A B", ODD])
+    set_param(project, "train.steps", 200)  # not committed
+    before = state(project, "work", ".dvc", "mlflow.db", "mlruns")
+    options = ["sweep", "--seeds", "2", "--set", "network.heads=null,{a: [gone]},7"]
+    command = [sys.executable, "-m", "vlrepro", *options]
+    with subprocess.Popen(command, cwd=project, env=environment(), start_new_session=True) as sweep:
+        while not (
+            list(project.glob("work/sweeps/*/*-1/run.json"))
+            and list(project.glob("work/sweeps/work/train/[0-9a-f][0-9a-f]*/step-*.pt"))
+        ):
+            assert sweep.poll() is None
+            time.sleep(0.01)
+        os.killpg(sweep.pid, signal.SIGKILL)
+
+    result = run(project, "vlrepro", *options, check=False)
+    assert result.returncode == 1
+    assert "Resuming from step" in result.stderr
+    assert result.stderr.count("Running stage 'train'") == 3  # the second seed, and two failures
+    assert "Running stage 'download'" not in result.stderr
+    failures = [line for line in result.stderr.splitlines() if line.startswith("Failed: ")]
+    assert ["'gone' is no stream" in line for line in failures] == [True, True, False, False]
+    assert state(project, "work", ".dvc", "mlflow.db", "mlruns") == before
+    _, [(_, rows)] = tracked_runs(project, "sign")
+    assert [row.info.status for _, row in rows] == ["FINISHED"] * 2 + ["FAILED"] * 4
+    listed = run(project, "dvc", "exp", "list", "--name-only").stdout.split()
+    assert sorted(listed) == [name for name, _ in rows[:2]]
+
+    run(project, "vlrepro", "report", "paper")
+    scores = pd.Series([row.data.metrics["wer.model"] for _, row in rows[:2]])
+    model = pd.read_csv(project / "paper/results.csv").iloc[0]
+    expected = [2, scores.mean(), scores.std()]
+    assert list(model[["seeds", "WER mean", "WER deviation"]]) == pytest.approx(expected)
+    assert "4 of the planned runs did not finish" in (project / "paper/model-card.md").read_text()
+    check_text_stays_text(project / "paper")
+    run(project, "dvc", "exp", "apply", rows[1][0])
+    assert vlrepro.load(project).predict([{"keypoints": clip_of("B C")}])[0]["gloss"] == "B C"
+
+
+def test_a_run_from_dvcs_cache_appears_and_a_report_loses_no_edit(copy):
+    result = run(copy, "vlrepro", "sweep", "--split", "test")
+    assert "Running stage" not in result.stderr
+    _, [(_, row)] = tracked_runs(copy, "sign")[1][-1]
+    assert "the report on sweep-" in run(copy, "vlrepro", "report", "out").stderr
+    recorded = json.loads((copy / "reports/metrics.json").read_bytes())
+    assert row.data.metrics["wer.model"] == recorded["wer"]["model"]
+    assert f"| Model | 1 | {recorded['wer']['model']:.1f} |" in result.stdout
+    run(copy, "vlrepro", "report", "out", "--of", "run")
+    assert (copy / "out/results.md").read_text("utf-8") == result.stdout
+    (copy / "out/model-card.md").write_text("Mine")
+    assert "would be lost" in the_error(run(copy, "vlrepro", "report", "out", check=False))
+    assert (copy / "out/model-card.md").read_text() == "Mine"
+
+
+def test_a_checkouts_layout_with_data_outside_it(tmp_path):
+    root = new_project(tmp_path, "sign", "translation.enabled=false", "data.source=../../../clips")
+    write_split(tmp_path / "clips", "train", SENTENCES * 2)
+    (project := root / "pipelines/sign").mkdir(parents=True)
+    pipeline = (root / "dvc.yaml").read_text()
+    (project / "dvc.yaml").write_text(re.sub(r"(PYTHONPATH=|- )src\b", r"\1../../src", pipeline))
+    shutil.copy(root / "params.yaml", project)
+    commit(root)
+    before = state(root, "work", ".dvc", "mlflow.db", "mlruns")
+    assert "| Model | 1 |" in run(project, "vlrepro", "sweep").stdout
+    assert state(root, "work", ".dvc", "mlflow.db", "mlruns") == before
+
+
+def test_a_registered_model_is_served(project, tmp_path, monkeypatch):
+    import mlflow
+
+    shutil.copy(project / "mlflow.db", tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{tmp_path}/mlflow.db")
+    client, [(parent, _)] = tracked_runs(tmp_path, "sign")
+    (logged,) = client.search_logged_models([parent.info.experiment_id])
+    assert int(mlflow.register_model(logged.model_uri, "signs").version) == 1
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        port = holder.getsockname()[1]
+    command = [sys.executable, "-m", "mlflow", "models", "serve", "--model-uri", "models:/signs/1"]
+    command += ["--env-manager", "local", "--host", "127.0.0.1", "--port", str(port)]
+    rows = [{"keypoints": clip_of("A B", 133).tolist()}]
+    body = json.dumps({"dataframe_records": rows}).encode()
+    request = Request(
+        f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}
+    )
+    variables = environment(MLFLOW_TRACKING_URI=uri)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=variables, start_new_session=True, **options
+    ) as server:
+        try:
+            assert any(f"running on http://127.0.0.1:{port}" in line for line in server.stdout)
+            with urlopen(request, timeout=120) as answer:
+                served = json.load(answer)["predictions"]
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+    assert served == vlrepro.load(project).predict(rows)

@@ -1,0 +1,144 @@
+import csv
+import io
+import re
+from contextlib import chdir
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from vlrepro import UserError
+from vlrepro.families import PACKAGES
+from vlrepro.paper.card import read_card
+from vlrepro.paper.comparison import Comparison
+from vlrepro.paper.grid import read_axes, trials
+from vlrepro.paper.plots import band
+from vlrepro.paper.record import Record, Stage
+from vlrepro.paper.runs import Run
+from vlrepro.paper.tables import Table, results_csv
+from vlrepro.paper.text import as_csv, latex, markdown
+from vlrepro.paper.verify import moved_metrics
+from vlrepro.presets import render_preset
+
+texts = st.text("ab1 %_<>&#$\\{}[]*`|~^=+-@'\"!()\n", max_size=20)
+
+
+def run_of(seed, rate, wer, blind):
+    params = {"seed": seed, "data.source": "/home/me/clips", "train.rate": rate, "train.steps": 9}
+    scores = {"model": wer, "without_gloss_model": blind, "constant": 80.0}
+    metrics = {"data": {"split": "valid"}, "wer": scores}
+    return Run(f"run-{rate}-{seed}", None, {"params": params, "metrics": metrics})
+
+
+def test_a_table_has_means_deviations_baselines_and_only_the_params_that_differ():
+    runs = [run_of(seed, 0.1, wer, 30.0) for seed, wer in enumerate([10.0, 12.0, 17.0])]
+    runs += [run_of(seed, 0.2, 20.0, 40.0 + seed) for seed in range(3)]
+    comparison = Comparison(read_card("sign"), runs)
+    assert Table.of(comparison).in_markdown().splitlines() == [
+        "|  | train.rate | Seeds | WER ↓ |",
+        "| --- | --- | ---: | ---: |",
+        "| Model | 0.1 | 3 | 13.0 ± 3.6 |",
+        "| Model | 0.2 | 3 | 20.0 ± 0.0 |",
+        "| Without the gloss model | 0.1 | 3 | 30.0 ± 0.0 |",
+        "| Without the gloss model | 0.2 | 3 | 41.0 ± 1.0 |",
+        "| One constant sentence |  | 3 | 80.0 ± 0.0 |",
+        "",
+        "Scores on the validation split of clips. Mean ± sample standard deviation over seeds.",
+    ]
+    assert f"Model,0.1,clips,validation,3,13.0,{13**0.5}" in results_csv(comparison)
+    alone = Table.of(Comparison(read_card("sign"), runs[:1]))
+    assert (alone.models, alone.caption[-9:]) == ([["Model", "1", "10.0"]], "One seed.")
+
+
+def test_a_band_covers_the_steps_that_all_seeds_have():
+    steps, mean, spread = band([{1: 1.0, 2: 4.0, 3: 0.0}, {1: 3.0, 2: 4.0}])
+    assert (steps, list(mean)) == ([1, 2], [2, 4])
+    np.testing.assert_allclose(spread, [2**0.5, 0])
+
+
+@given(texts)
+def test_markdown_shows_text_as_it_is(text):
+    (inline,) = MarkdownIt().enable("strikethrough").parseInline(markdown(text))
+    assert {token.type for token in inline.children} <= {"text"}
+    assert "".join(token.content for token in inline.children) == " ".join(text.split())
+
+
+@given(texts)
+def test_latex_leaves_no_special_character_bare(text):
+    rest = re.sub(r"\\text[a-z]+\{\}|\\[%_&#${}]|\{[][*]?\}", "", latex(text))
+    assert not set(rest) & set("\\%_&#${}~^<>|[]*\n")
+
+
+@given(texts)
+def test_no_cell_starts_a_formula(text):
+    ((cell, number),) = csv.reader(io.StringIO(as_csv([[text, -1.5]]), newline=""))
+    assert cell in (text, f"'{text}")
+    assert number == "-1.5"
+    assert not cell.lstrip().startswith(tuple("=+-@")) or float(cell) < 0
+
+
+def test_a_tolerance_is_for_scores_and_not_for_counts():
+    recorded = {"clips": 200, "wer": {"model": 20.0}, "match": 0.5, "split": "test"}
+    assert not list(
+        moved_metrics(recorded, {**recorded, "wer": {"model": 20.9}, "match": 0.54}, 0.05)
+    )
+    for change in ({"clips": 199}, {"wer": {"model": 22.0}}, {"match": 0.56}, {"more": 1.0}):
+        assert len(list(moved_metrics(recorded, recorded | change, 0.05))) == 1
+
+
+def test_a_lock_from_two_runs_is_refused(tmp_path):
+    def record(seed, weights):
+        train = Stage("train", {"seed": 0}, {}, {"models/a": "new"}, False)
+        return Record(tmp_path, [train, Stage("evaluate", {"seed": seed}, weights, {}, False)])
+
+    record(0, {"models/a": "new"}).require_one_run()
+    for mixed in (record(1, {}), record(0, {"models/a": "old"})):
+        with pytest.raises(UserError, match="mixes two runs"):
+            mixed.require_one_run()
+
+
+@pytest.fixture
+def with_params(tmp_path):
+    (tmp_path / "params.yaml").write_text(render_preset("text-to-image", "smoke", [("seed", 5)]))
+    with chdir(tmp_path):
+        yield
+
+
+@pytest.mark.usefixtures("with_params")
+def test_a_grid_takes_lists_and_quoted_text():
+    sets = ["sampling.guidance=1,[3, 1],1", 'generate.prompts=["50%, <b>"]']
+    axes = read_axes(sets, 2, None)
+    assert axes == {
+        "sampling.guidance": [1, [3, 1]],
+        "generate.prompts": [["50%, <b>"]],
+        "evaluate.split": ["valid"],
+        "seed": [5, 6],
+    }
+    assert [trial.refusal for trial in trials("text-to-image", axes)] == [None] * 4
+
+
+@pytest.mark.usefixtures("with_params")
+@pytest.mark.parametrize(
+    ("sets", "message"),
+    [
+        (["sampling.guidence=1,2"], "Did you mean 'guidance'"),
+        (["sampling.sampler=euler"], "sampling.sampler is"),
+        (["sampling.guidance"], "cannot be read"),
+        (["sampling.guidance=[1"], "cannot be read"),
+        (["sampling.guidance=1", "sampling.guidance=2"], "is given twice"),
+        (["seed=1,2"], "Give only one"),
+    ],
+)
+def test_a_wrong_grid_is_refused_before_any_work(sets, message):
+    with pytest.raises(UserError, match=message):
+        trials("text-to-image", read_axes(sets, 2, None))
+
+
+@pytest.mark.parametrize("family", PACKAGES)
+def test_every_family_has_a_card(family):
+    card = read_card(family)
+    assert all("{who}" in measure.path for measure in card.measures)
+    assert card.baselines
+    assert card.limits
