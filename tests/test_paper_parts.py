@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+import subprocess
 from contextlib import chdir
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from support import commit
 from vlrepro import UserError
 from vlrepro.families import PACKAGES
 from vlrepro.paper.card import read_card
@@ -17,6 +19,7 @@ from vlrepro.paper.grid import read_axes, trials
 from vlrepro.paper.plots import band
 from vlrepro.paper.record import Record, Stage
 from vlrepro.paper.runs import Run
+from vlrepro.paper.scratch import Scratch
 from vlrepro.paper.tables import Table, results_csv
 from vlrepro.paper.text import as_csv, latex, markdown
 from vlrepro.paper.verify import moved_metrics
@@ -82,10 +85,10 @@ def test_no_cell_starts_a_formula(text):
 def test_a_tolerance_is_for_scores_and_not_for_counts():
     recorded = {"clips": 200, "wer": {"model": 20.0}, "match": 0.5, "split": "test"}
     assert not list(
-        moved_metrics(recorded, {**recorded, "wer": {"model": 20.9}, "match": 0.54}, 0.05)
+        moved_metrics(recorded, {**recorded, "wer": {"model": 20.9}, "match": 0.54}, 0.05, 1)
     )
     for change in ({"clips": 199}, {"wer": {"model": 22.0}}, {"match": 0.56}, {"more": 1.0}):
-        assert len(list(moved_metrics(recorded, recorded | change, 0.05))) == 1
+        assert len(list(moved_metrics(recorded, recorded | change, 0.05, 1))) == 1
 
 
 def test_a_lock_from_two_runs_is_refused(tmp_path):
@@ -142,3 +145,32 @@ def test_every_family_has_a_card(family):
     assert all("{who}" in measure.path for measure in card.measures)
     assert card.baselines
     assert card.limits
+
+
+def test_a_stand_in_links_to_no_place_that_a_stage_writes(tmp_path):
+    project, elsewhere = tmp_path / "project", tmp_path / "disk"
+    for path in (
+        "disk/w",
+        "clips/a",
+        *(f"project/{n}" for n in ("out/a.onnx", "out/in", ".dvc/config")),
+    ):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(path)
+    stage = {"foreach": ["a"], "do": {"cmd": "true", "outs": [{"out/${item}.onnx": {}}]}}
+    (project / "dvc.yaml").write_text(str({"stages": {"export": stage}}))
+    (project / "params.yaml").write_text("seed: 0")
+    (project / ".gitignore").write_text("/out")
+    for name, target in {"models": elsewhere, "alias": "params.yaml", "mine": "../clips"}.items():
+        (project / name).symlink_to(target)
+    subprocess.run(["git", "init", "--quiet"], cwd=project, check=True)
+    commit(project)
+    with chdir(project):
+        own = Scratch.make(tmp_path / "scratch", {}).project
+    assert not (own / "models").exists()
+    assert not (own / "out").is_symlink()
+    assert [path.name for path in (own / "out").iterdir()] == ["in"]
+    assert [str((own / name).readlink()) for name in ("alias", "mine")] == [
+        "params.yaml",
+        "../clips",
+    ]
+    assert (own / "mine/a").read_text() == "clips/a"

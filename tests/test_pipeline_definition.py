@@ -5,12 +5,13 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 
 from support import ROOT, environment
-from vlrepro.families import PACKAGES
-from vlrepro.params import parse_yaml
+from vlrepro.families import PACKAGES, params_type
+from vlrepro.params import parse_yaml, validate
 from vlrepro.presets import render_preset
 from vlrepro.schema import flatten
 
@@ -76,3 +77,12 @@ def test_every_param_belongs_to_a_stage(family):
     assert [key for key in keys if not f"{key}.".startswith(listed)] == []
     # DVC's run cache ignores these keys, and would serve a stale result when one changes.
     assert not {"size", "nfiles"} & {part for key in keys for part in key.split(".")}
+
+
+@pytest.mark.parametrize("family", PACKAGES)
+def test_the_default_preset_names_every_key(family):
+    written = parse_yaml(render_preset(family, "default"), "")
+    assert (
+        flatten(asdict(validate(params_type(family), written, ""))).keys()
+        == flatten(written).keys()
+    )

@@ -426,6 +426,7 @@ stages:
   evaluate:
     cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.evaluate
     params:
+      - data.source
       - evaluate
     metrics: [reports/metrics.json]
     outs: [models/config.json, reports/groups.json, reports/figures/evaluate]

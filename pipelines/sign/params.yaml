@@ -134,7 +134,7 @@ scoring:
 
 decode:
   head: ensemble  # or a head's name, or best: chosen on validation data
-  beam: 5
+  beams: 5
   gloss_model_order: null  # such as 3, for an n-gram model of the training glosses
   gloss_model_weights: [0.5, 0.25, 1.0, 0.0]  # of several, validation data chooses; ties go first
   gloss_bonuses: [1.0, 0.0, 2.0]  # added for each gloss with that model, and chosen likewise

@@ -4,6 +4,7 @@ import csv
 from collections.abc import Mapping
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vlrepro.figures import save_plot
@@ -28,17 +29,23 @@ def read_all_curves(reports: Path) -> dict[str, Curves]:
     return {folder.name: curves for folder in folders if (curves := read_curves(folder))}
 
 
+def finish_panel(axes: Axes, measure: str) -> None:
+    bottom, top = axes.dataLim.intervaly
+    axes.set(xlabel="step", ylabel=measure, yscale="log" if top > 10 * bottom > 0 else "linear")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
 def draw_losses(networks: Mapping[str, Curves], path: Path) -> None:
     figure = Figure(figsize=(4.5 * len(networks), 3.2), layout="constrained")
     panels = figure.subplots(1, len(networks), squeeze=False)[0]
     for axes, (name, curves) in zip(panels, networks.items(), strict=True):
         for column, label, style in (
             ("train_loss", "training", "-"),
-            ("valid_loss", "validation (averaged weights)", "o-"),
+            ("valid_loss", "validation", "o-"),
         ):
             if points := curves.get(column):
                 axes.plot(list(points), list(points.values()), style, label=label, markersize=3)
-        axes.set(title=name, xlabel="step", ylabel="loss", yscale="log")
-        axes.spines[["top", "right"]].set_visible(False)
+        finish_panel(axes, "loss")
+        axes.set_title(name)
         axes.legend(frameon=False)
     save_plot(figure, path, 130)

@@ -15,7 +15,7 @@ from vlrepro.parallel import core_count
 
 PACKAGE = Path(__file__).resolve().parent
 WORK_VARIABLE = "VLREPRO_INTERNAL_WORK"  # a sweep's checkpoints lie apart from the project's own
-_DECIDE_RESULTS = ("torch", "torchvision", "numpy", "scipy", "pillow", "transformers", "tokenizers")
+DECIDE_RESULTS = ("torch", "torchvision", "numpy", "scipy", "pillow", "transformers", "tokenizers")
 
 
 def nearest_dvc_root() -> Path:
@@ -69,7 +69,7 @@ def describe_machine() -> str:
 
 
 def package_versions() -> dict[str, str]:
-    names = (*_DECIDE_RESULTS, "dvc", "mlflow")
+    names = (*DECIDE_RESULTS, "dvc", "mlflow")
     return {"python": platform.python_version(), **{name: version(name) for name in names}}
 
 

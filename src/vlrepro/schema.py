@@ -4,6 +4,7 @@ Settings are plain frozen dataclasses, so the engine and the networks need no se
 `vlrepro.params` has pydantic check their types and the limits declared here.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
@@ -22,6 +23,9 @@ class Limits:
         return handler(kind) | self._limits
 
 
+Whole = Annotated[int, Limits(ge=0)]
+Seed = Annotated[int, Limits(ge=0, lt=2**62)]
+Rate = Annotated[float, Limits(ge=0, lt=1)]
 Count = Annotated[int, Limits(ge=1)]
 Positive = Annotated[float, Limits(gt=0)]
 NonNegative = Annotated[float, Limits(ge=0)]
@@ -41,6 +45,10 @@ class SettingError(ValueError):
 def require(condition: object, key: str, problem: str) -> None:
     if not condition:
         raise SettingError(key, problem)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -21,7 +21,7 @@ from vlrepro.engine.processes import announce, from_all, is_leader, process_coun
 from vlrepro.engine.weights import WEIGHTS, load_weights, read_config, save_network
 from vlrepro.engine.workspace import fingerprint, workspace
 from vlrepro.errors import UserError, say
-from vlrepro.files import hash_file, write_text
+from vlrepro.files import hash_file, hash_value, write_text
 from vlrepro.progress import Progress
 from vlrepro.provenance import imported_code, work_folder
 from vlrepro.tracking.runs import StageRun, track
@@ -110,7 +110,7 @@ def _start_from_weights(stage: TrainingStage, job: Job) -> str | None:
             "Name a copy of a trained models/ folder: DVC clears the project's own first."
         )
     for name in stage.must_match:
-        if read_config(folder).get(name) != stage.config[name]:
+        if hash_value(read_config(folder).get(name)) != hash_value(stage.config[name]):
             raise UserError(
                 f"params.yaml: {key} is {given}, whose {name} is not this project's, so its "
                 f"weights would mean something else. Give both the same {name}, or write null."

@@ -41,7 +41,7 @@ def rewrite(path, content):
 
 
 def test_the_three_commands(copy):
-    check_paper_commands(copy, "decode.beam=1,3", "WER", "wer.model")
+    check_paper_commands(copy, "decode.beams=1,3", "WER", "wer.model")
 
 
 def test_an_edited_metric_fails_also_after_dvc_commit(copy):
@@ -81,8 +81,8 @@ def test_from_evaluate_trains_nothing_and_other_threads_get_a_tolerance(copy):
         run(copy, "vlrepro", "verify", "--from", "evaluat", check=False)
     )
     set_param(copy, "train.steps", 61)
-    assert "the recorded run had 60" in the_error(run(copy, "vlrepro", "verify", check=False))
-    run(copy, "vlrepro", "report", "out")
+    assert "the recorded run had 60" in run(copy, "vlrepro", "report", "out").stderr
+    assert "the recorded run had 60" in (copy / "out/model-card.md").read_text("utf-8")
     (about,) = json.loads((copy / "out/manifest.json").read_bytes())["runs"].values()
     assert about["params"]["train.steps"] == 60
 

@@ -77,5 +77,5 @@ def test_a_queued_experiment_runs_the_queued_code_and_logs_to_the_project(smoke,
 
 def test_sweep_report_and_verify(copy):
     change = f"generate.prompts=[red heart],['{ODD}']"
-    out = check_paper_commands(copy, change, "PSNR of sr", "super_resolution.sr.psnr")
+    out = check_paper_commands(copy, change, "PSNR of sr", "super_resolution.sr.psnr.model")
     check_text_stays_text(out)

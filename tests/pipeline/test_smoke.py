@@ -44,7 +44,7 @@ def test_every_score_stands_beside_a_baseline(smoke):
     assert floor["kid_low"] < 0 < floor["kid_high"] < model["kid_low"] < model["kid"]
     assert floor["frechet_distance"] < model["frechet_distance"]
     enlarged = metrics["super_resolution"]["sr"]
-    assert min(enlarged["psnr"], enlarged["bicubic_psnr"]) > 14
+    assert min(enlarged["psnr"].values()) > 14
     figures = {path.name for path in (smoke / "reports/figures").rglob("*.png")}
     assert figures == {"samples.png", "held_out.png", "memorisation.png", "losses.png"}
 
@@ -126,7 +126,7 @@ def test_one_u_net_scored_as_photographs_on_validation_data(copy, tiny_clip):
     metrics = metrics_of(copy)
     assert list(metrics) == ["data", "dinov2_prompt_match", "dinov2", "clip_score", "memorisation"]
     counts = json.loads((copy / "data/prepared/manifest.json").read_text())["images"]
-    assert metrics["data"] == {"split": "valid", "images": counts["valid"]}
+    assert metrics["data"] == {"split": "valid", "images": counts["valid"], "generated": False}
     assert metrics["clip_score"]["features"] == tiny_clip.name
     assert vlrepro.load(copy).generate("cat")[0].size == (8, 8)
 

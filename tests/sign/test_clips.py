@@ -143,7 +143,7 @@ def test_missing_points_are_filled_and_marked(gap):
     clip = np.ones((5, 133, 3), np.float32) * np.float32([[[t + 1, 9, 1]] for t in range(5)])
     clip[:, 9, 1] = 40
     clip[1:3, 7] = clip[:, 91:112] = gap
-    whole = ClipFormat(find_skeleton("auto", 133), True, 0.2).whole(clip, "")
+    whole = ClipFormat(find_skeleton("auto", 133), 1.0, 0.2).whole(clip, "")
     assert whole[:, 7].tolist() == [[1, 9, 1], [2, 9, 0], [3, 9, 0], [4, 9, 1], [5, 9, 1]]
     assert (whole[:, 91:112] == (whole[:, 9] * (1, 1, 0))[:, None]).all()  # on the wrist
 
@@ -255,3 +255,18 @@ def test_generated_splits_share_no_person_and_no_sentence(tmp_path):
     assert len(set(english.values())) == len(english)
     assert english["YESTERDAY CHILD CUP CUP RED BUY"] == "the child bought the red cups yesterday ."
     assert english["MOTHER KEY LOSE QUESTION"] == "does mother lose the key ?"
+
+
+def test_a_third_channel_unlike_trainings_is_doubted():
+    form, clip = ClipFormat(find_skeleton("auto", 4), 0.8, 0), np.ones((30, 4, 3), np.float32)
+    clip[5:] = 0  # a hand that is seldom seen
+    assert form.doubt(clip) is form.doubt(clip[..., :2]) is None
+    assert "has depth" in form.doubt(clip * (1, 1, -1) * (np.arange(4) == 0)[:, None])
+    assert "about 90, and training had 0.8" in form.doubt(clip * 90)
+
+
+def test_a_split_without_a_detected_point_is_refused(source):
+    for path in source.glob("*.npy"):
+        np.save(path, np.load(path) * np.nan)
+    with pytest.raises(UserError, match="no point is detected, nor in any other train clip"):
+        prepared(source)

@@ -4,7 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, MBartConfig
+from tokenizers import normalizers
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, MBartConfig, T5Config
 
 from sign_files import params, prepared, write_split
 from support import CPU, train_settings
@@ -14,7 +15,7 @@ from vlrepro.engine.optimizers import Optimizers, scale_rate
 from vlrepro.engine.randomness import Randomness
 from vlrepro.sign.design import Design
 from vlrepro.sign.examples import NO_PIECE, ClipExamples
-from vlrepro.sign.language import new_language
+from vlrepro.sign.language import Pieces, _with_signs_restored, build_model, described, new_language
 from vlrepro.sign.task import recognise
 from vlrepro.sign.translator import TranslationTask, Translator, smoothed_loss
 
@@ -128,3 +129,28 @@ def test_a_small_translator_overfits_a_few_clips(tmp_path, changes):
     settings = train_settings(steps=250, optimizer="muon", clip_norm=10.0)
     outcome = fit(Job(model, task, examples, examples, settings, 0), tmp_path / "work", CPU)
     assert outcome.history[-1]["valid_bleu4"] == pytest.approx(100)
+
+
+def test_a_head_of_its_own_survives_cutting_down_and_reloading(tiny_t5, tmp_path):
+    """As Flan-T5 and mT5 have."""
+    config = T5Config.from_pretrained(tiny_t5, is_encoder_decoder=True, decoder_start_token_id=0)
+    whole = AutoModelForSeq2SeqLM.from_config(config).eval()
+    whole.lm_head.weight = torch.nn.Parameter(torch.randn(whole.lm_head.weight.shape))
+    whole.save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(tiny_t5).save_pretrained(tmp_path)
+    language = new_language(
+        replace(SMOKE.translation.network, model=str(tmp_path)), ["rain"], ["A"]
+    )
+    again = build_model(described(language.model)).eval()
+    again.load_state_dict(language.model.state_dict())
+    own, kept = torch.tensor([language.pieces.encode("rain")]), torch.tensor(language.pieces.kept)
+    expected = whole(input_ids=kept[own], decoder_input_ids=kept[own]).logits[..., kept]
+    torch.testing.assert_close(again(input_ids=own, decoder_input_ids=own).logits, expected)
+
+
+def test_punctuation_that_a_tokenizer_rewrites_comes_back():
+    texts = ["你好，你去吗？", "好，去。?", "去吗?"]
+    tokenizer = new_language(SMOKE.translation.network, texts, []).pieces.tokenizer
+    tokenizer.backend_tokenizer.normalizer = normalizers.NFKC()
+    pieces = _with_signs_restored(Pieces(tokenizer, range(len(tokenizer))), texts)
+    assert pieces.decode(pieces.encode(texts[0])) == "你好，你去吗?"  # the texts prefer "?"

@@ -9,7 +9,7 @@ baselines:
   mean_image: Mean image
   input: Corrupted input
   clustered: Clustered sampler
-  independent: Independent bits
+  independent: Independent codes (the prior)
   real_floor: Real images
 limits:
   - Its samples are far from real images, and its codes keep only what the training data varies in.

@@ -5,7 +5,18 @@ from typing import Annotated, ClassVar, Literal
 
 from vlrepro.data.settings import DataSettings, DownloadSettings
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.schema import Count, Limits, Name, NonNegative, Settings, Share, require
+from vlrepro.schema import (
+    Count,
+    Limits,
+    Name,
+    NonNegative,
+    Rate,
+    Seed,
+    Settings,
+    Share,
+    Whole,
+    require,
+)
 
 FAMILY = "autoencoder"
 _SIDES = (16, 32, 64, 128, 256)
@@ -58,13 +69,13 @@ class AttributeSettings(Settings):
     fewest_images: Count
     most: Count
     contrast: bool
-    threshold: Annotated[float, Limits(ge=0, lt=1)]
+    threshold: Rate
 
 
 @dataclass(frozen=True)
 class EvaluateSettings(Settings):
     split: Literal["valid", "test"]
-    border: Annotated[int, Limits(ge=0)]
+    border: Whole
     corruption: Corruption
     images: Count
     dinov2: Name | None
@@ -83,7 +94,7 @@ class GenerateSettings(Settings):
 
 @dataclass(frozen=True)
 class Params(Settings):
-    seed: Annotated[int, Limits(ge=0, lt=2**62)]
+    seed: Seed
     data: ImageSettings
     download: DownloadSettings
     network: NetworkSettings

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from vlrepro.data.settings import DataSettings, DownloadSettings, ImageEncoderSettings
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.errors import UserError
-from vlrepro.schema import Count, Limits, Name, Settings, require
+from vlrepro.schema import Count, Limits, Name, Rate, Seed, Settings, require
 
 FAMILY = "captioner"
 
@@ -75,8 +75,8 @@ class DecoderSettings(Settings):
     blocks: Count
     heads: Count
     width: Count
-    dropout: Annotated[float, Limits(ge=0, lt=1)]
-    blind_share: Annotated[float, Limits(ge=0, lt=1)]
+    dropout: Rate
+    blind_share: Rate
     captions_per_example: Annotated[int, Limits(ge=1, le=64)]
 
     def __post_init__(self) -> None:
@@ -104,7 +104,7 @@ class GenerateSettings(Settings):
 
 @dataclass(frozen=True)
 class Params(Settings):
-    seed: Annotated[int, Limits(ge=0, lt=2**62)]
+    seed: Seed
     data: DataSettings
     scenes: SceneSettings
     download: DownloadSettings

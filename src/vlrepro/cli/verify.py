@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from vlrepro.errors import say
 from vlrepro.families import family_of_project
 
 _MOST_DETAILS = 12
@@ -18,7 +17,7 @@ def verify(
     ] = None,
     tolerance: Annotated[
         float | None,
-        Option(min=0, help="How far metrics may move. Default: 0.05 on other hardware, else not."),
+        Option(min=0, help="How far metrics may move. By default, only on other hardware."),
     ] = None,
 ) -> None:
     """Run the pipeline again, elsewhere and without the cache, and compare. Changes nothing."""
@@ -27,7 +26,7 @@ def verify(
     from vlrepro.paper import verify as checks
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    findings = checks.verify(family, from_, tolerance or None)
+    findings = checks.verify(family, from_, tolerance)
     for finding in findings:
         print(f"{finding.stage}: {finding.verdict}")
         for detail in finding.details[:_MOST_DETAILS]:
@@ -40,5 +39,4 @@ def verify(
     verdict = checks.DIFFERENT if is_different else checks.WITHIN
     print(f"Result: {verdict}. The first stage that diverges is {diverged[0].stage}.", flush=True)
     if is_different:
-        say("For a run from other hardware that this MLflow store lacks, give --tolerance 0.05.")
         raise Exit(1)

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from vlrepro.errors import UserError, first_line, say
 from vlrepro.files import read_manifest, write_manifest
 
-_SMALL_FILES = (".json", ".model", ".txt")
+_SMALL_FILES = (".json", ".model", ".spm", ".txt")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,17 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
-from vlrepro.schema import Count, Limits, Name, Positive, Settings, Share, require
+from vlrepro.schema import (
+    Count,
+    Limits,
+    Name,
+    Positive,
+    Rate,
+    Settings,
+    Share,
+    Whole,
+    require,
+)
 
 SPLITS = ("train", "valid", "test")
 SCENES = "generated-scenes"  # as `data.source`, for the families that make their own
@@ -30,9 +40,9 @@ class DataSettings(Settings):
     image_size: Annotated[int, Limits(ge=4, le=4096)]
     fit: Literal["crop", "pad", "frame"]
     storage: Literal["pixels", "png", "jpeg"]
-    split_seed: Annotated[int, Limits(ge=0)]
-    valid_share: Annotated[float, Limits(ge=0, lt=1)]
-    test_share: Annotated[float, Limits(ge=0, lt=1)]
+    split_seed: Whole
+    valid_share: Rate
+    test_share: Rate
 
     @property
     def background_rgb(self) -> tuple[int, ...]:

@@ -2,9 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
-from vlrepro.schema import Count, Limits, Name, NonNegative, Positive, Settings, Share, require
+from vlrepro.schema import (
+    Count,
+    Name,
+    NonNegative,
+    Positive,
+    Rate,
+    Settings,
+    Share,
+    Whole,
+    require,
+)
 
 
 @dataclass(frozen=True)
@@ -16,7 +26,7 @@ class TrainSettings(Settings):
     optimizer: Literal["adam", "adamw", "muon", "adafactor"]
     learning_rate: Positive
     weight_decay: NonNegative
-    warmup_steps: Annotated[int, Limits(ge=0)]
+    warmup_steps: Whole
     decay: Literal["linear", "cosine"]
     decay_share: Share
     clip_norm: Positive | None
@@ -34,7 +44,7 @@ class TrainSettings(Settings):
     init_from: Name | None
     compile: bool = False
     validations_per_epoch: Positive | None = None
-    adam_beta2: Annotated[float, Limits(ge=0, lt=1)] = 0.99
+    adam_beta2: Rate = 0.99
     adam_epsilon: Positive = 1e-8
 
     def __post_init__(self) -> None:

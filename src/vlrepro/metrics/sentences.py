@@ -56,8 +56,8 @@ def error_rates(references: Sequence[str], hypotheses: Sequence[str]) -> dict[st
 
 
 def unit_cost_wer(references: Sequence[str], hypotheses: Sequence[str]) -> float:
-    spaced = [[" ".join(text.split()) for text in texts] for texts in (references, hypotheses)]
-    return 100 * jiwer.wer(*spaced)
+    wanted, found = ([" ".join(text.split()) for text in own] for own in (references, hypotheses))
+    return 100 * jiwer.wer(wanted, found)
 
 
 def bleu(references: Sequence[str], hypotheses: Sequence[str], level: Level, order: int) -> float:

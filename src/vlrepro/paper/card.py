@@ -46,6 +46,7 @@ class Card(Settings):
     measures: tuple[Measure, ...]
     baselines: dict[str, str]  # each one's label, by its key in the metrics
     limits: tuple[str, ...]
+    scale: float = 1  # 100 if the scores are percentages
 
 
 def read_card(family: str) -> Card:

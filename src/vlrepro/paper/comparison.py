@@ -1,21 +1,16 @@
 """A study's runs, grouped by their settings and summed up over the seeds."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 from statistics import fmean, stdev
-from typing import Any
 
 from vlrepro.paper.card import MODEL, Card
 from vlrepro.paper.runs import Run
+from vlrepro.schema import as_text
 
 _SPLITS = {"valid": "validation", "test": "test"}
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -77,7 +72,7 @@ class Comparison:
         ]
 
     def _scores(self, setting: Setting, scorer: str) -> dict[str, Score]:
-        scores = {}
+        scores: dict[str, Score] = {}
         for measure in self.card.measures:
             found: dict[str, list[float]] = {}
             for run in setting.runs:
@@ -115,7 +110,7 @@ class Comparison:
 
     @property
     def is_generated(self) -> bool:
-        return any(run.params["data.source"].startswith("generated-") for run in self.runs)
+        return any(run.metrics["data"].get("generated") for run in self.runs)
 
     @property
     def caption(self) -> str:

@@ -9,9 +9,8 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from vlrepro.errors import UserError
-from vlrepro.params import parse_yaml
+from vlrepro.paper.record import read_yaml
 from vlrepro.presets import changed_text
-from vlrepro.textfiles import read_text
 
 Axes = dict[str, list[Any]]
 
@@ -48,7 +47,7 @@ def read_axes(texts: Sequence[str], seeds: int | None, split: str | None) -> Axe
         if given and key in axes:
             raise UserError(f"{flag} and --set {key} both set {key}. Give only one.")
     axes.setdefault("evaluate.split", [split or "valid"])
-    own = parse_yaml(read_text(Path("params.yaml")), "params.yaml") or {}
+    own = read_yaml(Path("params.yaml"))
     first = own["seed"] if isinstance(own.get("seed"), int) else 0
     seed_values = axes.pop("seed", None) or [first + n for n in range(seeds or 1)]
     return {**axes, "seed": seed_values}

@@ -15,12 +15,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from vlrepro.curves import Curves, read_all_curves
+from vlrepro.curves import Curves, finish_panel, read_all_curves
 from vlrepro.figures import DESCRIPTION, save_plot
 from vlrepro.paper.comparison import Comparison
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_STYLES = [{"color": c, "linestyle": dash} for dash in ("-", "--", ":") for c in _COLOURS]
+_STYLES: Any = [{"color": c, "linestyle": dash} for dash in ("-", "--", ":") for c in _COLOURS]
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
 _COLUMNS = {
     "train_loss": "training loss",
@@ -52,11 +52,7 @@ def _draw_panel(axes: Axes, column: str, settings: Sequence[Sequence[Curves]]) -
         axes.plot(steps, mean, marker="o" * (len(steps) < 15), markersize=3, **style)
         low, high = mean - spread, mean + spread
         axes.fill_between(steps, low, high, color=style["color"], alpha=0.2, linewidth=0)
-    bottom, top = axes.dataLim.intervaly
-    axes.set(
-        xlabel="step", ylabel=_COLUMNS[column], yscale="log" if top > 10 * bottom > 0 else "linear"
-    )
-    axes.spines[["top", "right"]].set_visible(False)
+    finish_panel(axes, _COLUMNS[column])
 
 
 def _file_name(text: str) -> str:
@@ -91,8 +87,9 @@ def draw_curves(comparison: Comparison, folder: Path) -> Iterator[Picture]:
 def _save_sheet(source: Path, stem: Path) -> list[str]:
     """Pixel for pixel. Of an animation, the middle frame. Returns its words."""
     with Image.open(source) as image:
+        text = image.info.get(DESCRIPTION) or image.info.get("comment", b"").decode()
         image.seek(getattr(image, "n_frames", 1) // 2)
-        still, words = image.convert("RGB"), image.info.get(DESCRIPTION, "").splitlines()
+        still, words = image.convert("RGB"), text.splitlines()
     figure = Figure(figsize=(still.width / 150, still.height / 150))
     axes = figure.add_axes((0, 0, 1, 1))
     axes.imshow(still, interpolation="none")

@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +15,7 @@ from vlrepro.schema import flatten
 from vlrepro.stages import LINKS
 from vlrepro.textfiles import read_text
 
-METRICS = "reports/metrics.json"
+METRICS, _CURVES = "reports/metrics.json", "reports/plots"
 
 
 def _md5(path: Path) -> str:
@@ -36,9 +34,16 @@ def dvc_hash(path: Path) -> str | None:
 
 def read_yaml(path: Path) -> Any:
     try:
-        return YAML(typ="safe").load(read_text(path))
+        content = YAML(typ="safe").load(read_text(path))
     except YAMLError as error:
         raise UserError(f"{path} is damaged ({first_line(error)}). Restore it from git.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no keys and values. Restore it from git.")
+    return content
+
+
+def declared_stages(project: Path) -> dict[str, Any]:
+    return read_yaml(project / "dvc.yaml").get("stages", {})
 
 
 def _hashes(entries: Iterable[Mapping[str, Any]]) -> dict[str, str]:
@@ -70,12 +75,16 @@ class Stage:
 
 def _declared(project: Path) -> dict[str, bool]:
     """The stages in their order, and whether each is frozen. The lock also keeps removed ones."""
-    stages = {}
-    for name, stage in read_yaml(project / "dvc.yaml")["stages"].items():
+    stages: dict[str, bool] = {}
+    for name, stage in declared_stages(project).items():
         items = stage.get("foreach")
         if isinstance(items, str):
-            keys = re.findall(r"[^${}.]+", items)
-            items = reduce(getitem, keys, read_yaml(project / "params.yaml"))
+            key, params = items.strip("${} "), read_yaml(project / "params.yaml")
+            items = reduce(lambda own, part: (own or {}).get(part), key.split("."), params)
+            if not isinstance(items, dict | list):
+                raise UserError(
+                    f"params.yaml: {key} is missing, and dvc.yaml needs it. Restore it."
+                )
         names = [name] if items is None else [f"{name}@{item}" for item in items]
         stages |= dict.fromkeys(names, bool(stage.get("do", stage).get("frozen")))
     return stages
@@ -89,7 +98,7 @@ class Record:
     @classmethod
     def read(cls, project: Path) -> Self:
         path, stages = project / "dvc.lock", []
-        locked = (read_yaml(path) or {}).get("stages", {}) if path.is_file() else {}
+        locked = read_yaml(path).get("stages", {}) if path.is_file() else {}
         for name, is_frozen in _declared(project).items():
             if name not in locked:
                 raise UserError(f"{path} has no record of the stage {name}. Run `dvc repro` first.")
@@ -121,20 +130,29 @@ class Record:
         for stage in (own for own in self.stages if not own.is_frozen):
             odd = [key for key, value in stage.params.items() if params[key] != value]
             odd += [path for path, own in stage.inputs.items() if made.get(path, own) != own]
+            # A folder of several stages' outputs has a hash of its own. The curves are small.
+            curves, recorded = dvc_hash(self.project / _CURVES), stage.inputs.get(_CURVES)
+            odd += [_CURVES] * bool(curves and recorded and curves != recorded)
             if odd:
                 raise UserError(
                     f"{self.project / 'dvc.lock'} mixes two runs: the stage {stage.name} had "
                     f"another {odd[0]} than the others. Finish the run with `dvc repro`."
                 )
 
-    def require_current_params(self) -> None:
-        now = flatten(read_yaml(self.project / "params.yaml") or {})
-        for key, value in self.params.items():
-            if now.get(key) != value:
-                raise UserError(
-                    f"params.yaml: {key} is {now.get(key)}, but the recorded run had {value}. "
-                    "Change it back, or run `dvc repro` first."
-                )
+    def changes_since(self) -> list[str]:
+        """How the params and the source now differ from those that were run."""
+        now = flatten(read_yaml(self.project / "params.yaml"))
+        changes = [
+            f"{key} is {now.get(key)}, but the recorded run had {value}"
+            for key, value in self.params.items()
+            if now.get(key) != value
+        ]
+        edited = (p for p, own in self.source.items() if dvc_hash(self.project / p) != own)
+        return [*changes, *(f"{path} has been edited" for path in edited)]
+
+    @property
+    def source(self) -> dict[str, str]:
+        return {p: own for s in self.stages for p, own in s.inputs.items() if p.endswith(".py")}
 
     def require_as_recorded(self, paths: Iterable[str]) -> None:
         made = {path: own for stage in self.stages for path, own in stage.outputs.items()}

@@ -11,15 +11,17 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vlrepro.errors import UserError
+from vlrepro.errors import UserError, say
 from vlrepro.files import hash_file, write_manifest, write_text
 from vlrepro.paper.card import read_card
-from vlrepro.paper.comparison import Comparison, as_text
+from vlrepro.paper.comparison import Comparison
 from vlrepro.paper.origin import git_state, manifest
 from vlrepro.paper.plots import Picture, draw_curves, draw_samples
+from vlrepro.paper.record import Record
 from vlrepro.paper.runs import Run, Study, latest_sweep
 from vlrepro.paper.tables import Table, results_csv, runs_csv
 from vlrepro.paper.text import as_csv, latex, markdown
+from vlrepro.schema import as_text
 
 _MANIFEST = "manifest.json"
 
@@ -31,7 +33,13 @@ def choose_study(family: str, of: str | None) -> Study:
         is_run_newer = lock.is_file() and lock.stat().st_mtime_ns > sweep.stat().st_mtime_ns
         of = "run" if is_run_newer else "sweep"
     if of != "sweep":
-        return Study(family, [Run.recorded("workspace", Path(), family)], git_state())
+        run, changes = (
+            Run.recorded("workspace", Path(), family),
+            Record.read(Path()).changes_since(),
+        )
+        if changes:
+            say(f"Warning: this reports the recorded run, and since then {changes[0]}.")
+        return Study(family, [run], {**git_state(), "changed_since_the_run": changes})
     if sweep is None:
         raise UserError("This project has no sweep. Run `vlrepro sweep`, or give --of run.")
     return Study.of_sweep(sweep.parent)
@@ -59,11 +67,13 @@ def _facts(about: dict[str, Any]) -> dict[str, str]:
     spent = compute["seconds"] is not None and f"{timedelta(seconds=compute['seconds'])} (h:mm:ss)"
     gaps = ", and more that MLflow lacks" * bool(compute["runs_with_gaps_in_mlflow"])
     uncommitted = ", ".join(about["uncommitted"][:5])
+    changes = about.get("changed_since_the_run")
     packages = (", ".join(map(" ".join, own.items())) for own in about["packages"])
     return {
         "Command": about.get("command", "dvc repro"),
         "Commit": (about["commit"] or "none")
         + f", with changes to {uncommitted}" * bool(uncommitted),
+        **({"Changed since the run": "; ".join(changes[:5])} if changes else {}),
         "Hardware": "; ".join(about["hardware"]) or unknown,
         "Compute": f"{spent} in {compute['stages_run']} stages{gaps}" if spent else unknown,
         "Packages": "; ".join(packages) or unknown,
@@ -129,7 +139,10 @@ def _write(study: Study, folder: Path) -> None:
     files["captions.csv"] = as_csv([["figure", "text"], *words])
     files |= {"results.csv": results_csv(comparison), "runs.csv": runs_csv(comparison)}
     for name, content in files.items():
-        write_text(folder / name, content)
+        # Without the mark, Excel takes a CSV file for Western text.
+        write_text(
+            folder / name, "\ufeff" * (name.endswith(".csv") and not content.isascii()) + content
+        )
     write_manifest(folder / _MANIFEST, {**about, "report_sha256": _hashes(folder)})
 
 

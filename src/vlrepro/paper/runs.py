@@ -33,15 +33,14 @@ class Run:
     @classmethod
     def recorded(cls, name: str, project: Path, family: str) -> Self:
         record, config = Record.read(project), MODELS / "config.json"
-        record.require_one_run()
         outputs = {path: own for stage in record.stages for path, own in stage.results.items()}
         record.require_as_recorded(p for p in outputs if p.startswith((f"{REPORTS}/", str(config))))
-        source = {p: own for s in record.stages for p, own in s.inputs.items() if p.endswith(".py")}
+        record.require_one_run()
         about = {
             "params": record.params,
             "metrics": read_metrics(project / REPORTS),
             "data_credit": json.loads((project / config).read_bytes()).get("data_credit"),
-            "source_sha256": hash_value(source),
+            "source_sha256": hash_value(record.source),
             "data_md5": {path: own for path, own in outputs.items() if path.startswith("data/")},
             "outputs_md5": {p: own for p, own in outputs.items() if not p.startswith("data/")},
             "stages": histories(record, family),

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable
 
+_JOINERS = "\u200c\u200d"  # part of the spelling in Persian, and of emoji
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "%_&#${}"},
     "\\": r"\textbackslash{}",
@@ -27,7 +28,9 @@ _LATEX = {
 
 
 def _one_line(text: object) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+    return " ".join(
+        "".join(c if c.isprintable() or c in _JOINERS else " " for c in str(text)).split()
+    )
 
 
 def latex(text: object) -> str:

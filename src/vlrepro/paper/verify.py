@@ -2,23 +2,26 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from vlrepro.errors import UserError, say, some_of, suggest
 from vlrepro.files import hash_file, write_text
+from vlrepro.paper.card import read_card
 from vlrepro.paper.record import METRICS, Record, Stage, dvc_hash
 from vlrepro.paper.runs import histories
 from vlrepro.paper.scratch import Scratch
-from vlrepro.provenance import WORK_VARIABLE
+from vlrepro.provenance import DECIDE_RESULTS, WORK_VARIABLE
 from vlrepro.reports import read_metrics
 from vlrepro.schema import flatten
-from vlrepro.stages import REPORTS
+from vlrepro.stages import MODELS, REPORTS
 from vlrepro.tracking.history import stage_histories
 
 IDENTICAL, WITHIN, DIFFERENT = "identical", "within tolerance", "different"
-TOLERANCE = 0.05
+_AFTER_TRAINING, _FROM_WEIGHTS = 0.05, 0.01  # the tolerances on another set-up
+_EVALUATE = "evaluate"
 _UNSET = ("DVC_ROOT", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", WORK_VARIABLE)
 
 
@@ -30,14 +33,14 @@ class Finding:
 
 
 def moved_metrics(
-    recorded: Mapping[str, Any], found: Mapping[str, Any], tolerance: float
+    recorded: Mapping[str, Any], found: Mapping[str, Any], tolerance: float, scale: float
 ) -> Iterator[str]:
-    """A score may move by `tolerance` times its size, or times 1 if it is smaller. No count may."""
+    """A score may move by `tolerance` times its size, or `scale` if more. No count may."""
     before, after = flatten(recorded), flatten(found)
     for name in sorted(before.keys() | after.keys()):
         old, new = before.get(name, "absent"), after.get(name, "absent")
         if isinstance(old, float) and isinstance(new, float):
-            if abs(old - new) <= tolerance * max(abs(old), abs(new), 1):
+            if abs(old - new) <= tolerance * max(abs(old), abs(new), scale):
                 continue
         elif old == new:
             continue
@@ -62,6 +65,7 @@ def _lend_inputs(record: Record, rerun: Sequence[Stage], scratch: Scratch) -> li
             findings.append(Finding(stage.name, DIFFERENT, _edited(changed)))
         for path in needed:
             (scratch.project / path).parent.mkdir(parents=True, exist_ok=True)
+            (scratch.project / path).unlink(missing_ok=True)
             (scratch.project / path).symlink_to(Path(path).resolve())
     return findings
 
@@ -83,50 +87,51 @@ def _other_files(path: str, scratch: Scratch) -> str:
     return f"{path} has other bytes" + (f", in {some_of(names, 3)}" if names and sides[0] else "")
 
 
-def _compare(stage: Stage, scratch: Scratch, tolerance: float | None) -> Finding:
-    """Without a `tolerance`, only the same bytes pass."""
+def _compare(stage: Stage, scratch: Scratch, tolerance: float, scale: float) -> Finding:
+    """With a `tolerance` of 0, only the same bytes pass."""
     wanted = stage.results
     edited = [path for path, own in wanted.items() if dvc_hash(Path(path)) not in (own, None)]
     other = [path for path, own in wanted.items() if dvc_hash(scratch.project / path) != own]
     details = [*_edited(edited), *(_other_files(path, scratch) for path in other)]
-    faults = []
-    if METRICS in (*edited, *other):
-        try:
-            recorded = read_metrics(REPORTS)
-        except ValueError:
-            recorded = {}
-        faults = list(
-            moved_metrics(recorded, read_metrics(scratch.project / REPORTS), tolerance or 0)
-        )
-        faults = faults if recorded else [f"{METRICS} cannot be read; `dvc pull` fetches it"]
     if not details:
         return Finding(stage.name, IDENTICAL)
-    changed = [
-        path
-        for path, own in stage.inputs.items()
-        if path.endswith(".py") and dvc_hash(Path(path)) != own
-    ]
-    if changed:
-        faults.append(f"its source has changed since the run: {some_of(changed, 3)}")
-    is_close = tolerance is not None and not edited and not faults
+    faults = []
+    if METRICS in (*edited, *other):
+        faults = [f"{METRICS} cannot be read; `dvc pull` fetches it"]
+        with suppress(ValueError):
+            if recorded := read_metrics(REPORTS):
+                found = read_metrics(scratch.project / REPORTS)
+                faults = list(moved_metrics(recorded, found, tolerance, scale))
+    is_close = tolerance and not edited and not faults
     return Finding(stage.name, WITHIN if is_close else DIFFERENT, [*details, *faults])
 
 
-def _changed_machine(record: Record, scratch: Scratch, family: str) -> str | None:
-    """None also if MLflow does not know what the run was made on."""
-    then = histories(record, family)
-    now = stage_histories(family, {name: {} for name in then}, {}, scratch.dvc_root)
-    for name in now:
-        for key in ("machine", "packages"):
-            if then[name][key] and then[name][key] != now[name][key]:
-                return f"{name} was run with {then[name][key]}, and now with {now[name][key]}"
-    return None
+def _set_up(history: Mapping[str, Any]) -> str:
+    packages = (f"{name} {(history['packages'] or {}).get(name)}" for name in DECIDE_RESULTS)
+    return ", ".join([str(history["machine"]), *packages])
+
+
+def _default_tolerance(record: Record, scratch: Scratch, family: str, trains: bool) -> float:
+    then = {name: own for name, own in histories(record, family).items() if own["machine"]}
+    if not then:
+        say("MLflow does not know this run's hardware. If it was other, give --tolerance 0.05.")
+    for name, now in stage_histories(family, {n: {} for n in then}, {}, scratch.dvc_root).items():
+        if _set_up(then[name]) != _set_up(now):
+            tolerance = _AFTER_TRAINING if trains else _FROM_WEIGHTS
+            say(f"This is another set-up, so the tolerance is {tolerance}.")
+            say(f"  Then: {_set_up(then[name])}\n  Now:  {_set_up(now)}")
+            return tolerance
+    return 0
+
+
+def _makes_weights(stage: Stage) -> bool:
+    return stage.name != _EVALUATE and any(Path(p).is_relative_to(MODELS) for p in stage.outputs)
 
 
 def _rerun(
     record: Record, family: str, start: str | None, tolerance: float | None
-) -> tuple[list[Finding], float | None]:
-    stages, failure = _stages_from(record, start), []
+) -> list[Finding]:
+    stages, failure, scale = _stages_from(record, start), [], read_card(family).scale
     with tempfile.TemporaryDirectory(prefix="vlrepro-verify-") as place:
         scratch = Scratch.make(Path(place).resolve(), dict.fromkeys(_UNSET))
         settings = "[core]\n    no_scm = true\n    check_update = false\n"
@@ -137,23 +142,26 @@ def _rerun(
                 failure = [Finding(stage.name, DIFFERENT, [f"it failed: {error}"])]
                 stages = stages[:number]
                 break
-        if tolerance is None and (change := _changed_machine(record, scratch, family)):
-            say(f"This is another set-up, so the metrics may move by {TOLERANCE}: {change}.")
-            tolerance = TOLERANCE
-        findings += [_compare(stage, scratch, tolerance) for stage in stages if stage.results]
-    return findings + failure, tolerance
+        if tolerance is None:
+            tolerance = _default_tolerance(
+                record, scratch, family, any(map(_makes_weights, stages))
+            )
+        findings += [_compare(own, scratch, tolerance, scale) for own in stages if own.results]
+    return findings + failure
 
 
 def verify(family: str, start: str | None, tolerance: float | None) -> list[Finding]:
     record = Record.read(Path())
-    record.require_current_params()
-    findings, tolerance = _rerun(record, family, start, tolerance)
+    for change in (changes := record.changes_since())[:5]:
+        say(f"Warning: {change}.")
+    # A tolerance is for other hardware, and never for other code or params.
+    findings = _rerun(record, family, start, 0 if changes else tolerance)
     verdicts = {finding.stage: finding.verdict for finding in findings}
-    is_trained_anew = any(v == WITHIN and s.startswith("train") for s, v in verdicts.items())
-    if is_trained_anew and DIFFERENT not in verdicts.values():
+    has_new_weights = any(
+        verdicts.get(s.name) == WITHIN for s in record.stages if _makes_weights(s)
+    )
+    if has_new_weights and DIFFERENT not in verdicts.values():
         say("The new weights are not the recorded ones, so those are scored as well.")
-        again, _ = _rerun(record, family, "evaluate", tolerance)
-        findings += [
-            Finding(f"{f.stage}, from the recorded weights", f.verdict, f.details) for f in again
-        ]
+        again = _rerun(record, family, _EVALUATE, _FROM_WEIGHTS if tolerance is None else tolerance)
+        findings += [replace(own, stage=f"{own.stage}, from the recorded weights") for own in again]
     return findings

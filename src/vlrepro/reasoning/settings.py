@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.schema import Count, Limits, Name, Positive, Settings, require
+from vlrepro.schema import Count, Limits, Name, Positive, Rate, Seed, Settings, Whole, require
 
 FAMILY = "reasoning"
-_Whole = Annotated[int, Limits(ge=0)]
 
 
 @dataclass(frozen=True)
@@ -19,15 +18,15 @@ class DataSettings(Settings):
     image_size: Annotated[int, Limits(ge=16, le=1024)]
     fit: Literal["crop", "pad"]
     storage: Literal["pixels", "png", "jpeg"]
-    split_seed: _Whole
-    valid_share: Annotated[float, Limits(ge=0, lt=1)]
+    split_seed: Whole
+    valid_share: Rate
 
 
 @dataclass(frozen=True)
 class SceneSettings(Settings):
     train: Count
-    valid: _Whole
-    test: _Whole
+    valid: Whole
+    test: Whole
     questions: Count
     side: Annotated[int, Limits(ge=48, le=2048)]
 
@@ -57,11 +56,11 @@ class TextSettings(Settings):
 @dataclass(frozen=True)
 class NetworkSettings(Settings):
     max_pieces: Annotated[int, Limits(ge=8)]
-    max_objects: _Whole
+    max_objects: Whole
     layers: Count
     heads: Count
     width: Count
-    dropout: Annotated[float, Limits(ge=0, lt=1)]
+    dropout: Rate
     boxes: Literal["sines", "table"]
     head_layers: Literal[1, 2]
     head_width: Count
@@ -98,7 +97,7 @@ class GenerateSettings(Settings):
 
 @dataclass(frozen=True)
 class Params(Settings):
-    seed: Annotated[int, Limits(ge=0, lt=2**62)]
+    seed: Seed
     data: DataSettings
     scenes: SceneSettings
     image_encoder: ImageEncoderSettings

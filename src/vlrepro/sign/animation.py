@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from vlrepro.figures import font_of, wrap
+from vlrepro.figures import description, font_of, wrap
 from vlrepro.files import atomic_write
 from vlrepro.sign.poses import Poses
 from vlrepro.sign.reader import Reading
@@ -100,6 +101,7 @@ def animate(
         for n, actor in enumerate(actors):
             sheet.paste(actor.panel(frame), (n % columns * _WIDTH, top + n // columns * height))
         pictures.append(sheet.quantize(64, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE))
-    options = {"duration": round(1000 * step / frames_per_second), "loop": 0}
+    options: dict[str, Any] = {"duration": round(1000 * step / frames_per_second), "loop": 0}
+    options["comment"] = description([note, *(scene.label or "" for scene in scenes)]).encode()
     with atomic_write(path) as file:
         pictures[0].save(file, "GIF", save_all=True, append_images=pictures[1:], **options)

@@ -7,6 +7,7 @@ measures:
   - {name: WER of new sentences, path: "wer_of_new_sentences.{who}", better: lower, digits: 1}
   - {name: BLEU-4, path: "bleu4.{who}", better: higher, digits: 1}
   - {name: ROUGE-L, path: "rouge_l.{who}", better: higher, digits: 1}
+scale: 100
 baselines: {without_gloss_model: Without the gloss model, constant: One constant sentence}
 limits:
   - It knows only the glosses of its training data, and needs keypoints from the same pose estimator.

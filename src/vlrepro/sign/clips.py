@@ -1,7 +1,7 @@
 """A clip's array as people save it, made into (frames, joints, 3): x, y and confidence."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -70,22 +70,40 @@ def _is_nested(values: Any) -> bool:
 
 def looks_like_depth(array: np.ndarray) -> bool:
     """No confidence is negative, though a few of a heat map's peaks may be."""
-    return array.shape[2] == 3 and (array[..., 2] < 0).mean() > 0.1
+    given = array[..., 2:][np.nan_to_num(array[..., 2:]) != 0]
+    return bool(len(given)) and (given < 0).mean() > 0.1
+
+
+def typical_confidence(arrays: Iterable[np.ndarray]) -> float:
+    """Of the points that have one; 0 if none has."""
+    values = np.concatenate([array[..., 2:].ravel() for array in arrays])
+    return (
+        float(np.median(found)) if len(found := values[(values > 0) & (values < np.inf)]) else 0.0
+    )
 
 
 @dataclass(frozen=True)
 class ClipFormat:
     skeleton: Skeleton
-    has_confidence: bool
+    confidence: float  # its usual size in the training clips; 0 if they have none
     min_confidence: float
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
         skeleton = find_skeleton(stored["skeleton"], stored["joints"])
-        return cls(skeleton, stored["has_confidence"], stored["min_confidence"])
+        return cls(skeleton, stored["confidence"], stored["min_confidence"])
 
     def described(self) -> dict[str, Any]:
         return {**vars(self), "skeleton": self.skeleton.name, "joints": self.skeleton.joints}
+
+    def doubt(self, array: np.ndarray) -> str | None:
+        """Why the network may misread a clip whose shape is right."""
+        own = typical_confidence([array]) if array.shape[2] == 3 else 1
+        if self.confidence and looks_like_depth(array):
+            return "has depth in its third channel, where the model wants confidence"
+        if self.confidence and own and not 0.25 < own / self.confidence < 4:
+            return f"has confidences of about {own:.2g}, and training had {self.confidence:.2g}"
+        return None
 
     def whole(self, array: np.ndarray, place: str) -> np.ndarray:
         """Without gaps. A point that was missing has the confidence 0."""
@@ -96,7 +114,7 @@ class ClipFormat:
                 "3 from the same pose estimator."
             )
         points = array[..., :2].copy()
-        if self.has_confidence and array.shape[2] == 3:
+        if self.confidence and array.shape[2] == 3:
             confidence = np.nan_to_num(array[..., 2], posinf=0, neginf=0)
             is_seen = confidence > self.min_confidence
         else:
@@ -108,7 +126,7 @@ class ClipFormat:
 
     def _fill(self, points: np.ndarray, is_seen: np.ndarray) -> None:
         """Between a joint's sightings, a straight line. One never seen sits on its parent."""
-        frames, ever = np.arange(len(points)), is_seen.any(0)
+        frames, ever = np.arange(len(points)), np.asarray(is_seen.any(0))
         points[:, ~ever] = points[is_seen].mean(0) if ever.any() else 0
         for joint in np.flatnonzero(ever & ~is_seen.all(0)):
             seen = is_seen[:, joint]

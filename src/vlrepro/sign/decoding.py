@@ -18,17 +18,17 @@ Scores = Mapping[str, np.ndarray]  # one clip's log-probabilities, by head and f
 @dataclass(frozen=True)
 class Decoder:
     head: str
-    beam: int
+    beams: int
     text: SearchSettings
     fusion: Fusion | None = None
 
     def labels(self, scores: Scores) -> Labels:
-        return beam_search(scores[self.head], self.beam, self.fusion)
+        return beam_search(scores[self.head], self.beams, self.fusion)
 
     def settings(self) -> dict[str, Any]:
         own = self.fusion
         gloss_model = own and {"order": own.model.order, "weight": own.weight, "bonus": own.bonus}
-        search = {"head": self.head, "beam": self.beam, "text": asdict(self.text)}
+        search = {"head": self.head, "beams": self.beams, "text": asdict(self.text)}
         return {**search, "gloss_model": gloss_model}
 
     def described(self) -> dict[str, Any]:
@@ -41,7 +41,7 @@ class Decoder:
         if own := stored["gloss_model"]:
             counts = ([*map(int, row.split())] for row in stored["gloss_counts"])
             fusion = Fusion(GlossModel(classes, own["order"], counts), own["weight"], own["bonus"])
-        return cls(stored["head"], stored["beam"], SearchSettings(**stored["text"]), fusion)
+        return cls(stored["head"], stored["beams"], SearchSettings(**stored["text"]), fusion)
 
 
 def candidate_heads(settings: DecodeSettings, heads: Sequence[str]) -> list[Decoder]:
@@ -50,7 +50,7 @@ def candidate_heads(settings: DecodeSettings, heads: Sequence[str]) -> list[Deco
         hint = suggest(settings.head, [*names, BEST])
         raise UserError(f"params.yaml: decode.head is {settings.head}, which is no head. {hint}")
     wanted = names if settings.head == BEST else [settings.head]
-    return [Decoder(name, settings.beam, settings.text) for name in wanted]
+    return [Decoder(name, settings.beams, settings.text) for name in wanted]
 
 
 def candidate_fusions(

@@ -90,7 +90,7 @@ def gloss_metrics(found: Recognitions, decoder: Decoder, train: ClipSplit) -> di
 def text_metrics(
     references: Sequence[str], hypotheses: Sequence[str], train: ClipSplit, level: Level
 ) -> dict[str, Any]:
-    constant = best_constant(train.texts, lambda *pair: -text_scores(*pair, level)["rouge_l"])
+    constant = best_constant(train.texts, lambda a, b: -text_scores(a, b, level)["rouge_l"])
     answers = {"model": hypotheses, "constant": [constant] * len(references)}
     return _by_measure({who: text_scores(references, own, level) for who, own in answers.items()})
 

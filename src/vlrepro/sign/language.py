@@ -1,7 +1,9 @@
 """The text side: an encoder-decoder from transformers, cut down to the pieces in use."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from vlrepro.files import hash_value
 from vlrepro.sign.settings import TranslatorSettings
 
 _KEY = "params.yaml: translation.network.model"
+_OWN_HEAD = "has_own_head"
 _TOKEN_KEYS = ("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id")
 
 
@@ -27,6 +30,7 @@ class Pieces:
 
     tokenizer: Any
     kept: Sequence[int]
+    restored: Mapping[str, str] = field(default_factory=dict)  # see `_with_signs_restored`
 
     @cached_property
     def classes(self) -> dict[int, int]:
@@ -44,7 +48,10 @@ class Pieces:
     def decode(self, classes: Iterable[int]) -> str:
         numbers = [self.kept[own] for own in classes]
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        return " ".join(self.tokenizer.decode(numbers, **options).split())
+        text = self.tokenizer.decode(numbers, **options)
+        for plain, sign in self.restored.items():
+            text = text.replace(plain, sign)
+        return " ".join(text.split())
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,11 @@ def load_tokenizer(folder: Path, key: str) -> Any:
     from transformers import AutoTokenizer
 
     with loading(Pretrained(folder, None), key):
-        tokenizer = AutoTokenizer.from_pretrained(folder)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):  # what it makes without its files
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(folder)
+        except TypeError:  # as Marian's does without its files; others then know no word
+            tokenizer = None
+        if tokenizer is None or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise ValueError("its tokenizer files are missing")
     return tokenizer
 
@@ -79,13 +89,21 @@ def build_model(config: dict[str, Any]) -> Any:
     """With random weights."""
     from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-    return AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
+    settings = AutoConfig.for_model(**{k: v for k, v in config.items() if k != _OWN_HEAD})
+    model = AutoModelForSeq2SeqLM.from_config(settings, dtype=torch.float32)
+    if config.get(_OWN_HEAD):  # transformers ties T5's to the embedding, whatever the config says
+        head = model.get_output_embeddings()
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
+    return model
 
 
 def described(model: Any) -> dict[str, Any]:
     """What `build_model` needs, without paths and versions."""
-    config = model.config.to_diff_dict().items()
-    return {key: value for key, value in config if key not in ("transformers_version", "dtype")}
+    config = model.config.to_diff_dict()
+    config[_OWN_HEAD] = (
+        model.get_output_embeddings().weight is not model.get_input_embeddings().weight
+    )
+    return {k: v for k, v in config.items() if k not in ("transformers_version", "dtype")}
 
 
 def _new_language(settings: TranslatorSettings, texts: Sequence[str]) -> Language:
@@ -119,6 +137,19 @@ def _used(tokenizer: Any, texts: Iterable[str], marks: Iterable[int]) -> Pieces:
     return Pieces(tokenizer, sorted({*marks, *(n for t in texts for n in _split(tokenizer, t))}))
 
 
+def _with_signs_restored(pieces: Pieces, texts: Sequence[str]) -> Pieces:
+    """SentencePiece makes "，" into ",". Where the texts prefer the first, output gets it back."""
+    whole, restored = "\n".join(texts), {}
+    for sign, count in sorted(Counter(whole).items()):
+        plain = unicodedata.normalize("NFKC", sign)
+        is_rewritten = plain != sign and _split(pieces.tokenizer, sign) == _split(
+            pieces.tokenizer, plain
+        )
+        if is_rewritten and unicodedata.category(sign)[0] == "P" and count > whole.count(plain):
+            restored[plain] = sign
+    return replace(pieces, restored=restored)
+
+
 def _marks(settings: TranslatorSettings, config: Any, tokenizer: Any) -> dict[str, int]:
     marks = {key: getattr(config, key, None) for key in _TOKEN_KEYS}
     marks["eos_token_id"] = tokenizer.eos_token_id
@@ -145,10 +176,12 @@ def _pretrained_language(
     whole = load_frozen(AutoModelForSeq2SeqLM, source, _KEY)
     tokenizer, table = load_tokenizer(source.folder, _KEY), whole.get_input_embeddings().weight
     marks = _marks(settings, whole.config, tokenizer)
-    pieces = _used(tokenizer, texts, marks.values())
-    unknown = sum(tokenizer.unk_token_id in _split(tokenizer, text) for text in texts)
-    if unknown:
-        announce(f"Warning: {source.label} cannot spell {unknown} of {len(texts)} training texts.")
+    pieces = _with_signs_restored(_used(tokenizer, texts, marks.values()), texts)
+    if lost := [text for text in texts if pieces.decode(pieces.encode(text)) != text]:
+        announce(
+            f"Warning: {source.label} cannot spell {len(lost)} of the {len(texts)} training texts "
+            f"exactly, such as {lost[0]!r}, which limits its scores."
+        )
     config, known = described(whole), whole.config.to_dict()
     changes = {  # under the names that the architectures use
         **dict.fromkeys(["vocab_size", "decoder_vocab_size"], len(pieces.kept)),

@@ -45,7 +45,7 @@ class Translation:
     def __init__(self, folder: Path, device: torch.device) -> None:
         config, self.design = read_config(folder), Design.read(folder)
         tokenizer = load_tokenizer(folder / TOKENIZER, str(folder))
-        self.pieces = Pieces(tokenizer, config["pieces"])
+        self.pieces = Pieces(tokenizer, config["pieces"], config["restored"])
         found = (len(self.pieces.kept), self.pieces.digest)
         require_vocabulary(folder, "pieces of text", found, config["text vocabulary"])
         text = build_model(config["text_model"])

@@ -28,7 +28,7 @@ def measure_habits(clips: Iterable[tuple[np.ndarray, str | None]], anchor: int |
     for name, (count, first, second) in sorted(sums.items()):
         deviation = np.sqrt((second / count - (first / count) ** 2).clip(min=0))
         floor = 0.05 * deviation.max() or 1  # for a joint that hardly moves
-        habits[name] = np.float32([first / count, deviation.clip(min=floor)]).tolist()
+        habits[name] = np.array([first / count, deviation.clip(min=floor)], np.float32).tolist()
     return habits
 
 
@@ -116,7 +116,7 @@ def resampled(
     if settings.frames == "random":
         return pose[_random_frames(count, wanted, rng)]
     times = _smooth_times(count, wanted, settings.warp, rng)
-    before, share = times.astype(int), np.float32(times % 1)[:, None, None]
+    before, share = times.astype(int), (times % 1).astype(np.float32)[:, None, None]
     return pose[before] * (1 - share) + pose[np.minimum(before + 1, count - 1)] * share
 
 

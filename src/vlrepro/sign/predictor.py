@@ -36,27 +36,30 @@ class Predictor:
         placed = [(row, f"row {number}") for number, row in enumerate(rows, start=1)]
         return list(self._predict_file(placed, Path(), None if out is None else Path(out)))
 
-    def _clip(self, row: Mapping[str, Any], beside: Path, place: str) -> np.ndarray:
+    def _array(self, row: Mapping[str, Any], beside: Path, place: str) -> np.ndarray:
         if not isinstance(row, Mapping):
             raise UserError(f'{place}: a row must be a mapping, such as {{"keypoints": "a.npy"}}.')
         given = row.get("keypoints")
         if isinstance(given, list | tuple) or hasattr(given, "shape"):
-            return self._design.form.whole(checked(given, f"{place}: the array"), place)
-        return self._design.form.whole(read_array(find_array(given, beside, place), place), place)
+            return checked(given, f"{place}: the array")
+        return read_array(find_array(given, beside, place), place)
 
     def _predict_file(
         self, rows: Sequence[tuple[Mapping[str, Any], str]], beside: Path, out: Path | None
     ) -> Iterator[dict[str, Any]]:
         """Every row is checked before any result."""
+        form = self._design.form
         for row, place in rows:
-            if not self._clip(row, beside, place)[..., 2].any():
-                say(f"Warning: {place} has no detected point.")
+            array = self._array(row, beside, place)
+            is_blank = not form.whole(array, place)[..., 2].any()
+            if doubt := form.doubt(array) or is_blank * "has no detected point":
+                say(f"Warning: {place} {doubt}.")
             signer, habits = signer_of(row, place), self._design.poses.habits
             if len(habits) > 1 and (not signer or signer not in habits):
                 say(f"Warning: {place} names no training signer, so is normalised like them all.")
         names = unused_names(out, ".gif") if out else iter([])
         for row, place in rows:
-            clip = self._clip(row, beside, place)
+            clip = form.whole(self._array(row, beside, place), place)
             reading = self._reader.read(clip, signer_of(row, place))
             result: dict[str, Any] = {"gloss": " ".join(reading.glosses), "frames": reading.frames}
             if reading.text is not None:

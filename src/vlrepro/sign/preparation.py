@@ -6,15 +6,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from vlrepro.data.settings import SPLITS
 from vlrepro.data.shards import RaggedWriter
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.errors import UserError, say, some_of
 from vlrepro.files import json_lines, seal, write_text
 from vlrepro.progress import Progress
-from vlrepro.sign.clips import ClipFormat, looks_like_depth
+from vlrepro.sign.clips import ClipFormat, looks_like_depth, typical_confidence
 from vlrepro.sign.prepared import Row
 from vlrepro.sign.settings import DataSettings
 from vlrepro.sign.skeletons import MEDIAPIPE, find_skeleton
@@ -26,14 +24,15 @@ _CLIPS_TO_LOOK_AT = 20
 def _format(first: Sequence[Entry], data: DataSettings) -> ClipFormat:
     arrays = [entry.load() for entry in first]
     skeleton = find_skeleton(data.skeleton, arrays[0].shape[1])
-    has_confidence = data.third_channel == "confidence"
-    if data.third_channel == "auto":
-        is_depth = skeleton.name == MEDIAPIPE or any(map(looks_like_depth, arrays))
-        is_empty = not any(array[..., 2:].any() for array in arrays)
-        has_confidence = not (is_depth or is_empty)
-    third = "the third channel is confidence" if has_confidence else "only x and y are used"
+    is_depth = skeleton.name == MEDIAPIPE or any(map(looks_like_depth, arrays))
+    is_used = data.third_channel == "confidence" or (data.third_channel == "auto" and not is_depth)
+    confidence = round(typical_confidence(arrays), 3) if is_used else 0.0
+    third = "only x and y are used"
+    if confidence:
+        third = f"the third channel is taken for confidence, of about {confidence}"
+        third += " (if it is depth, set data.third_channel to ignore)" * (confidence > 1.1)
     say(f"The skeleton is {skeleton.name}, with {skeleton.joints} joints; {third}.")
-    return ClipFormat(skeleton, has_confidence, data.min_confidence)
+    return ClipFormat(skeleton, confidence, data.min_confidence)
 
 
 def _carved(train: Sequence[Entry], data: DataSettings) -> set[str]:
@@ -72,12 +71,13 @@ def _write_split(
 ) -> dict[str, Any]:
     """Adds each training clip's hash to `trained_on`."""
     writer, missing, points = RaggedWriter(folder, f"{split}-clips"), 0, 0
-    blank, copies = [], []
+    blank, copies, unlike = [], [], []
     with Progress(f"Preparing {split} clips", len(entries)) as progress:
         for done, entry in enumerate(entries, start=1):
-            writer.append(clip := form.whole(entry.load(), entry.place))
+            writer.append(clip := form.whole(array := entry.load(), entry.place))
+            unlike += [entry.row.name] * bool(form.doubt(array))
             missing, points = missing + int((clip[..., 2] == 0).sum()), points + clip[..., 2].size
-            digest = hashlib.sha256(np.ascontiguousarray(clip)).digest()
+            digest = hashlib.sha256(clip.tobytes()).digest()
             if not clip[..., 2].any():
                 blank.append(entry.row.name)
             elif split == "train":
@@ -86,7 +86,13 @@ def _write_split(
                 copies.append(entry.row.name)
             progress.update(done)
     writer.close()
+    if entries and len(blank) == len(entries):
+        raise UserError(
+            f"{entries[0].place}: no point is detected, nor in any other {split} clip. Check the "
+            "arrays, data.third_channel and data.min_confidence."
+        )
     _warn(blank, split, "have no detected point")
+    _warn(unlike, split, "have another kind of third channel than the first")
     _warn(copies, split, "are also training clips, which flatters scores")
     _warn([entry.row.name for entry in entries if not entry.row.gloss], split, "have no gloss")
     texts = sum(entry.row.text is not None for entry in entries)

@@ -7,13 +7,22 @@ from typing import Annotated, Literal
 
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.metrics.gloss_cleanup import Protocol
-from vlrepro.schema import Count, Limits, Name, NonNegative, Positive, Settings, require
+from vlrepro.schema import (
+    Count,
+    Limits,
+    Name,
+    NonNegative,
+    Positive,
+    Rate,
+    Seed,
+    Settings,
+    Whole,
+    require,
+)
 
 FAMILY = "sign"
 GENERATED_SIGNER = "generated-signer"  # as `data.source`
 ENSEMBLE, BEST = "ensemble", "best"  # as `decode.head`
-_Whole = Annotated[int, Limits(ge=0)]
-_Rate = Annotated[float, Limits(ge=0, lt=1)]
 _Filled = Limits(min_length=1)
 
 
@@ -33,8 +42,8 @@ class DataSettings(Settings):
     min_confidence: NonNegative
     upper_case: bool
     limit: Count | None
-    split_seed: _Whole
-    valid_share: _Rate
+    split_seed: Whole
+    valid_share: Rate
 
 
 @dataclass(frozen=True)
@@ -47,10 +56,10 @@ class SignerSettings(Settings):
 
 @dataclass(frozen=True)
 class KeypointSettings(Settings):
-    streams: dict[str, tuple[_Whole | str, ...]] | None
+    streams: dict[str, tuple[Whole | str, ...]] | None
     normalise: Literal["body", "frame", "signer"]
     frame: tuple[Positive, Positive] | None
-    anchor: _Whole | None
+    anchor: Whole | None
     motion: bool
     bones: bool
     max_frames: Annotated[int, Limits(ge=8)]
@@ -73,9 +82,9 @@ class KeypointSettings(Settings):
 class AugmentSettings(Settings):
     length: tuple[Positive, Positive]
     frames: Literal["random", "smooth"]
-    warp: _Rate
+    warp: Rate
     rotation: Annotated[float, Limits(ge=0, le=180)]
-    stretch: _Rate
+    stretch: Rate
     shift: NonNegative
 
     def __post_init__(self) -> None:
@@ -94,7 +103,7 @@ class NetworkSettings(Settings):
     heads: dict[str, tuple[Name, ...]] | None
     head_width: Count
     head_hidden: Count
-    dropout: _Rate
+    dropout: Rate
     distillation: NonNegative
 
     def __post_init__(self) -> None:
@@ -118,8 +127,8 @@ class TranslatorSettings(Settings):
     width: Count
     vocabulary: Annotated[int, Limits(ge=256)]
     mapper: Literal["projection", "embedding"]
-    dropout: _Rate
-    attention_dropout: _Rate
+    dropout: Rate
+    attention_dropout: Rate
 
     def __post_init__(self) -> None:
         problem = f"is shared among {self.heads} heads. Use a multiple of that."
@@ -138,7 +147,7 @@ class SearchSettings(Settings):
 class TranslationSettings(Settings):
     enabled: bool
     network: TranslatorSettings
-    label_smoothing: _Rate
+    label_smoothing: Rate
     mapper_rate: Positive
     recogniser_rate: NonNegative
     validation_search: SearchSettings
@@ -154,7 +163,7 @@ class ScoringSettings(Settings):
 @dataclass(frozen=True)
 class DecodeSettings(Settings):
     head: Name
-    beam: Count
+    beams: Count
     gloss_model_order: Count | None
     gloss_model_weights: Annotated[tuple[NonNegative, ...], _Filled]
     gloss_bonuses: Annotated[tuple[float, ...], _Filled]
@@ -174,7 +183,7 @@ class GenerateSettings(Settings):
 
 @dataclass(frozen=True)
 class Params(Settings):
-    seed: Annotated[int, Limits(ge=0, lt=2**62)]
+    seed: Seed
     data: DataSettings
     signer: SignerSettings
     keypoints: KeypointSettings

@@ -134,7 +134,7 @@ def own_source(source: str) -> Source | None:
         hint = suggest(source, [GENERATED_SIGNER]) if source.startswith("gen") else ""
         raise UserError(
             f"params.yaml: data.source is {source}, which is no folder. No stage fetches it: name "
-            f"{wanted}. {hint or 'docs/sign.md says where to get the published ones.'}"
+            f"{wanted}. {hint or 'MSKA publishes them with its code.'}"
         )
     for pattern, reader in ((_TABLE, _read_table), (_PICKLE, _read_pickled)):
         if "train" in (files := _by_split(folder, pattern)):

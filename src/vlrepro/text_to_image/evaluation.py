@@ -135,8 +135,7 @@ class Evaluation:
                 bicubic = resize(small, design.image_size)
                 by_bicubic += list(psnr(to_pixels(bicubic), to_pixels(real)))
             result[name] = {
-                "psnr": np.mean(by_model),
-                "bicubic_psnr": np.mean(by_bicubic),
+                "psnr": {"model": np.mean(by_model), "bicubic": np.mean(by_bicubic)},
                 "images": len(captions),
             }
         return result
@@ -181,8 +180,8 @@ class Evaluation:
             ]
             cards.append(Card(f"{self.captions[captions[index]]} | {neighbour}", pictures))
         scores = {
-            "sample_distance": np.median(distances[: len(drawn)]),
-            "real_distance": np.median(distances[len(drawn) :]),
+            "model": np.median(distances[: len(drawn)]),
+            "real": np.median(distances[len(drawn) :]),
         }
         title = f"Of {len(drawn)} samples, those nearest to a training image: prompt | its caption."
         return scores, contact_sheet(cards, title)

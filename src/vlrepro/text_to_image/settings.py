@@ -7,7 +7,17 @@ from typing import Annotated, Literal, TypeVar
 
 from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSettings
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.schema import Count, Limits, Name, NonNegative, Settings, Share, require
+from vlrepro.schema import (
+    Count,
+    Limits,
+    Name,
+    NonNegative,
+    Rate,
+    Seed,
+    Settings,
+    Share,
+    require,
+)
 from vlrepro.text_to_image.shape import UNetShape
 
 FAMILY = "text-to-image"
@@ -22,7 +32,7 @@ class DiffusionSettings(Settings):
     shift: Annotated[float, Limits(ge=-8, le=8)]
     loss: Literal["l2", "l1", "huber"]
     weighting: Literal["none", "min_snr", "capped_v"]
-    caption_drop: Annotated[float, Limits(ge=0, lt=1)]
+    caption_drop: Rate
 
 
 @dataclass(frozen=True)
@@ -158,7 +168,7 @@ class GenerateSettings(Settings):
 
 @dataclass(frozen=True)
 class Params(Settings):
-    seed: Annotated[int, Limits(ge=0, lt=2**62)]
+    seed: Seed
     data: DataSettings
     download: DownloadSettings
     text_encoder: TextEncoderSettings

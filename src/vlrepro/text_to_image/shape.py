@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from vlrepro.schema import Count, Limits, Settings, require
+from vlrepro.schema import Count, Limits, Settings, Whole, require
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class UNetShape(Settings):
     heads: Count
     context_width: Annotated[int, Limits(ge=2)]
     positions: bool
-    sketch_width: Annotated[int, Limits(ge=0)] = 0
+    sketch_width: Whole = 0
 
     def __post_init__(self) -> None:
         levels = len(self.widths)

@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 
 from vlrepro.provenance import lasting_root
 from vlrepro.tracking.courier import Courier
-from vlrepro.tracking.runs import COMMIT, MACHINE, PACKAGES, PARENT, SECONDS, as_text
+from vlrepro.tracking.runs import COMMIT, MACHINE, PACKAGES, PARENT, SECONDS, as_params
 from vlrepro.tracking.store import file_uri, probe_server
 
 
@@ -22,7 +22,7 @@ def _agrees(logged: Mapping[str, str], params: Mapping[str, Any]) -> bool:
             return logged[key] == text or json.loads(logged[key]) == params[key]
         return False
 
-    return all(is_same(*item) for item in as_text(params).items())
+    return all(is_same(*item) for item in as_params(params).items())
 
 
 def _described(run: Any) -> dict[str, Any]:
@@ -56,7 +56,9 @@ def stage_histories(
             variables.get("MLFLOW_EXPERIMENT_NAME") or family
         )
         params_of = cache(lambda run_id: client.get_run(run_id).data.params)
-        for stage, wanted in params.items() if experiment else []:
+        if experiment is None:
+            return
+        for stage, wanted in params.items():
             query = f"tags.`vlrepro.stage` = '{stage}' AND status = 'FINISHED'"
             for run in client.search_runs([experiment.experiment_id], query):
                 tags = run.data.tags

@@ -16,7 +16,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from vlrepro.files import hash_file, hash_value
 from vlrepro.provenance import describe_machine, git_commit, hash_package, package_versions
-from vlrepro.schema import flatten
+from vlrepro.schema import as_text, flatten
 from vlrepro.tracking.courier import Courier
 from vlrepro.tracking.store import open_store, probe_server, store_lock
 
@@ -68,7 +68,7 @@ class StageRun:
         with store_lock():
             self._join_pipeline_run(key)
         for run_id, params in ((self.run_id, own_params), (self.parent_id, self._params)):
-            self.client.log_batch(run_id, params=[Param(*p) for p in as_text(params).items()])
+            self.client.log_batch(run_id, params=[Param(*p) for p in as_params(params).items()])
             self.client.update_run(run_id, "RUNNING")
 
     def _join_pipeline_run(self, key: str) -> None:
@@ -85,7 +85,7 @@ class StageRun:
                 for point in self.client.get_metric_history(self.run_id, name)
             }
             parent = self.client.get_run(self.parent_id)
-            is_own = parent.data.params.items() <= as_text(self._params).items()
+            is_own = parent.data.params.items() <= as_params(self._params).items()
             if not is_own or parent.info.lifecycle_stage != "active":
                 # Params of other stages changed meanwhile, so this is now another pipeline run.
                 self.parent_id = self._find_or_create_parent()
@@ -178,12 +178,9 @@ def _rank(stage: str) -> int:
     return _STAGES.index(stage.partition("@")[0])
 
 
-def as_text(params: Mapping[str, Any]) -> dict[str, str]:
+def as_params(params: Mapping[str, Any]) -> dict[str, str]:
     longest = 6000  # MLflow's limit
-    return {
-        name: (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:longest]
-        for name, value in params.items()
-    }
+    return {name: as_text(value)[:longest] for name, value in params.items()}
 
 
 def _as_metrics(metrics: Mapping[str, Any], step: int) -> list[Metric]:

@@ -6,7 +6,7 @@ from typing import Any
 from mlflow.entities import Param
 
 from vlrepro.tracking.courier import Courier
-from vlrepro.tracking.runs import EXPERIMENT, PARENT, AllCurves, as_text, summary_points
+from vlrepro.tracking.runs import EXPERIMENT, PARENT, AllCurves, as_params, summary_points
 from vlrepro.tracking.store import open_store, probe_server
 
 _SWEEP = "vlrepro.sweep"
@@ -34,7 +34,7 @@ class SweepRun:
         run = self._newest(f"run_name = '{name}'")
         if run is None:
             run = self._client.create_run(self._experiment, tags={EXPERIMENT: name}, run_name=name)
-        new = [Param(*own) for own in as_text(params).items() if own[0] not in run.data.params]
+        new = [Param(*own) for own in as_params(params).items() if own[0] not in run.data.params]
         self._client.log_batch(run.info.run_id, params=new)
         for tag, value in {PARENT: self._id, _SWEEP: self._name}.items():
             self._client.set_tag(run.info.run_id, tag, value)

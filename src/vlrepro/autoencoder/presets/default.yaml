@@ -58,6 +58,7 @@ train:
   learning_rate: 0.004  # at its peak
   weight_decay: 0.05  # on weight matrices only
   adam_beta2: 0.99  # how slowly Adam's second moment forgets
+  adam_epsilon: 0.00000001  # added to that moment's root
   warmup_steps: 100  # of linear rise
   decay: linear  # linear or cosine
   decay_share: 0.6  # the last share of the steps, over which the rate falls

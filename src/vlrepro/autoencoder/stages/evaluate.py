@@ -64,7 +64,7 @@ def main() -> None:
         held_out, settings = PreparedSplit(PREPARED, split).pixels, model.coder.settings
         code = {"kind": settings.kind, "length": settings.code_length}
         metrics: dict[str, Any] = {
-            "data": {"split": split, "images": len(held_out)},
+            "data": {"split": split, "images": len(held_out), "generated": False},
             "code": code | read_config(MODELS / LATENTS)["fit"],
         }
         if len(held_out):

@@ -12,6 +12,7 @@ from vlrepro.captioner.scoring import Captioner
 from vlrepro.captioner.settings import FAMILY, Params
 from vlrepro.captioner.stages import BENCHMARKS, IMAGE_ENCODER
 from vlrepro.data.prepared import PreparedSplit
+from vlrepro.data.settings import SCENES
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.errors import say
 from vlrepro.files import write_json, write_manifest
@@ -46,7 +47,12 @@ def main() -> None:
         # First, so that the model can be used even if scoring fails.
         write_manifest(MODELS / "config.json", {"family": FAMILY, "data_credit": split.credit})
         metrics: dict[str, Any] = {
-            "data": {"split": name, "images": len(split), "captions": split.caption_total},
+            "data": {
+                "split": name,
+                "images": len(split),
+                "captions": split.caption_total,
+                "generated": params.data.source == SCENES,
+            },
             "scorer": {
                 "order": model.decoder.settings.scoring_order,
                 "encoder": f"{model.encoder.source.label} at {model.encoder.image_size} px",

@@ -12,7 +12,7 @@ from vlrepro.engine.processes import is_leader
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.engine.weights import WEIGHTS, load_weights
 from vlrepro.errors import say
-from vlrepro.files import hash_file, write_manifest
+from vlrepro.files import hash_file, hash_value, write_manifest
 from vlrepro.params import read_params
 from vlrepro.sign.design import RECOGNISER, TOKENIZER, TRANSLATOR, Design
 from vlrepro.sign.examples import ClipExamples
@@ -34,6 +34,8 @@ def _new_translator(
     model = Translator(recogniser, language.model, settings.network.mapper)
     if language.gloss_vectors is not None and not model.reads_features:
         model.start_from(language.gloss_vectors)
+    if settings.train.gradient_checkpointing and model.text.supports_gradient_checkpointing:
+        model.text.gradient_checkpointing_enable({"use_reentrant": False})
     scale_rate(model.mapper, settings.mapper_rate)
     scale_rate(model.recogniser, settings.recogniser_rate)
     return model.train()
@@ -56,7 +58,7 @@ def train_translator(params: Params) -> None:
         data={
             PREPARED.name: hash_file(PREPARED / "manifest.json"),
             RECOGNISER: hash_file(MODELS / RECOGNISER / WEIGHTS),
-            "pieces": pieces.digest,
+            "language": hash_value([language.label, pieces.digest]),
         },
         config={
             "mapper": settings.network.mapper,
@@ -64,12 +66,13 @@ def train_translator(params: Params) -> None:
             "text_model": described(language.model),
             "text vocabulary": {"count": len(pieces.kept), "sha256": pieces.digest},
             "pieces": list(pieces.kept),
+            "restored": pieces.restored,
             **design.described(),
         },
         model_folder=MODELS / TRANSLATOR,
         curve_folder=CURVES,
         preview=None,
-        must_match=("gloss vocabulary", "text vocabulary"),
+        must_match=("gloss vocabulary", "text vocabulary", "keypoints", "clip_format"),
     )
     search, level = settings.validation_search, params.scoring.level
     task = TranslationTask(settings.label_smoothing, pieces, search, valid.texts, level)

@@ -73,6 +73,7 @@ unets:
       learning_rate: 0.01  # at its peak
       weight_decay: 0.0  # on weight matrices only
       adam_beta2: 0.99  # how slowly Adam's second moment forgets
+      adam_epsilon: 0.00000001  # added to that moment's root
       warmup_steps: 10  # of linear rise
       decay: linear  # linear or cosine
       decay_share: 0.6  # the last share of the steps, over which the rate falls
@@ -129,6 +130,7 @@ unets:
       learning_rate: 0.008
       weight_decay: 0.0
       adam_beta2: 0.99
+      adam_epsilon: 0.00000001
       warmup_steps: 30
       decay: linear
       decay_share: 0.6

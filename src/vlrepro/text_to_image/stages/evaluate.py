@@ -65,7 +65,9 @@ def main() -> None:
         config = {"family": FAMILY, "unets": list(params.cascade), "sampling": sampling}
         write_manifest(MODELS / "config.json", {**config, "data_credit": train.prepared.credit})
 
-        metrics: dict[str, Any] = {"data": {"split": split, "images": len(held_out)}}
+        metrics: dict[str, Any] = {
+            "data": {"split": split, "images": len(held_out), "generated": False}
+        }
         if len(held_out):
             with memory_advice(f"Lower evaluate.batch_size (now {params.evaluate.batch_size})."):
                 scores, figures = _score(Evaluation(params, cascade, train, held_out), device)
