@@ -32,6 +32,8 @@ def read_all_curves(reports: Path) -> dict[str, Curves]:
 def finish_panel(axes: Axes, measure: str) -> None:
     bottom, top = axes.dataLim.intervaly
     axes.set(xlabel="step", ylabel=measure, yscale="log" if top > 10 * bottom > 0 else "linear")
+    if axes.get_yscale() == "log":  # plain numbers, since reports turn mathematical text off
+        axes.yaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
 
 

@@ -14,7 +14,8 @@ from vlrepro.files import hash_file, hash_value
 from vlrepro.parallel import core_count
 
 PACKAGE = Path(__file__).resolve().parent
-WORK_VARIABLE = "VLREPRO_INTERNAL_WORK"  # a sweep's checkpoints lie apart from the project's own
+# Set by a sweep, whose runs log to the real project and keep their checkpoints apart from its own.
+ROOT_VARIABLE, WORK_VARIABLE = "VLREPRO_INTERNAL_ROOT", "VLREPRO_INTERNAL_WORK"
 DECIDE_RESULTS = ("torch", "torchvision", "numpy", "scipy", "pillow", "transformers", "tokenizers")
 
 
@@ -25,7 +26,8 @@ def nearest_dvc_root() -> Path:
 
 def lasting_root() -> Path:
     """The real DVC root, also for a queued experiment, which runs in a temporary copy."""
-    return Path(os.environ.get("DVC_ROOT") or nearest_dvc_root()).resolve()
+    named = os.environ.get(ROOT_VARIABLE) or os.environ.get("DVC_ROOT")
+    return Path(named or nearest_dvc_root()).resolve()
 
 
 def work_folder() -> Path:

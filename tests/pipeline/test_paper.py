@@ -116,6 +116,9 @@ def test_a_sweep_resumes_goes_on_past_failures_and_groups_its_runs(tmp_path):
     assert state(project, "work", ".dvc", "mlflow.db", "mlruns") == before
     _, [(_, rows)] = tracked_runs(project, "sign")
     assert [row.info.status for _, row in rows] == ["FINISHED"] * 2 + ["FAILED"] * 4
+    assert (
+        "vlrepro.pipeline" in rows[0][1].data.tags
+    )  # its stages logged to the project's own store
     listed = run(project, "dvc", "exp", "list", "--name-only").stdout.split()
     assert sorted(listed) == [name for name, _ in rows[:2]]
 

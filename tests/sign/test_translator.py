@@ -133,7 +133,8 @@ def test_a_small_translator_overfits_a_few_clips(tmp_path, changes):
 
 def test_a_head_of_its_own_survives_cutting_down_and_reloading(tiny_t5, tmp_path):
     """As Flan-T5 and mT5 have."""
-    config = T5Config.from_pretrained(tiny_t5, is_encoder_decoder=True, decoder_start_token_id=0)
+    config = T5Config.from_pretrained(tiny_t5, is_encoder_decoder=True)
+    config.decoder_start_token_id = 0
     whole = AutoModelForSeq2SeqLM.from_config(config).eval()
     whole.lm_head.weight = torch.nn.Parameter(torch.randn(whole.lm_head.weight.shape))
     whole.save_pretrained(tmp_path)

@@ -20,7 +20,7 @@ from vlrepro.paper.grid import Axes, Trial, trials
 from vlrepro.paper.origin import git_state
 from vlrepro.paper.runs import FAILED, FINISHED, PENDING, SWEEPS, Run
 from vlrepro.paper.scratch import Scratch, git, repository_root
-from vlrepro.provenance import WORK_VARIABLE, nearest_dvc_root
+from vlrepro.provenance import ROOT_VARIABLE, WORK_VARIABLE, nearest_dvc_root
 from vlrepro.tracking.sweeps import SweepRun
 
 
@@ -41,7 +41,7 @@ def _cache_folder() -> str:
 def _stand_in(folder: Path, axes: Axes) -> Scratch:
     """With the project's history, cache and MLflow store, and checkpoints that outlast it."""
     root, dvc_root = repository_root(Path.cwd()), nearest_dvc_root()
-    variables = {"DVC_ROOT": str(dvc_root), WORK_VARIABLE: str((SWEEPS / "work").resolve())}
+    variables = {ROOT_VARIABLE: str(dvc_root), WORK_VARIABLE: str((SWEEPS / "work").resolve())}
     scratch = Scratch.make(folder, variables, axes)
     git(folder, "clone", "--quiet", "--shared", "--no-checkout", root, ".clone")
     (folder / ".clone" / ".git").rename(scratch.root / ".git")

@@ -13,7 +13,7 @@ from vlrepro.paper.card import read_card
 from vlrepro.paper.record import METRICS, Record, Stage, dvc_hash
 from vlrepro.paper.runs import histories
 from vlrepro.paper.scratch import Scratch
-from vlrepro.provenance import DECIDE_RESULTS, WORK_VARIABLE
+from vlrepro.provenance import DECIDE_RESULTS
 from vlrepro.reports import read_metrics
 from vlrepro.schema import flatten
 from vlrepro.stages import MODELS, REPORTS
@@ -22,7 +22,7 @@ from vlrepro.tracking.history import stage_histories
 IDENTICAL, WITHIN, DIFFERENT = "identical", "within tolerance", "different"
 _AFTER_TRAINING, _FROM_WEIGHTS = 0.05, 0.01  # the tolerances on another set-up
 _EVALUATE = "evaluate"
-_UNSET = ("DVC_ROOT", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", WORK_VARIABLE)
+_UNSET = ("DVC_ROOT", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 
 from vlrepro.figures import description, font_of, wrap
 from vlrepro.files import atomic_write
@@ -86,6 +87,16 @@ class _Actor:
         return image
 
 
+@cache
+def _palette() -> Image.Image:
+    """Each ink, fading to white. One for all frames keeps the file small and the white clean."""
+    inks = np.array([ImageColor.getrgb(ink) for ink in (_INK, *_HANDS.values())])
+    shades = np.linspace(inks, 255, 12).round().astype(np.uint8)
+    palette = Image.new("P", (1, 1))
+    palette.putpalette(shades.tobytes())
+    return palette
+
+
 def animate(
     scenes: Sequence[Scene], poses: Poses, note: str, frames_per_second: float, path: Path
 ) -> None:
@@ -100,7 +111,7 @@ def animate(
         sheet = blank.copy()
         for n, actor in enumerate(actors):
             sheet.paste(actor.panel(frame), (n % columns * _WIDTH, top + n // columns * height))
-        pictures.append(sheet.quantize(64, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE))
+        pictures.append(sheet.quantize(palette=_palette(), dither=Image.Dither.NONE))
     options: dict[str, Any] = {"duration": round(1000 * step / frames_per_second), "loop": 0}
     options["comment"] = description([note, *(scene.label or "" for scene in scenes)]).encode()
     with atomic_write(path) as file:
