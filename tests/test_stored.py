@@ -23,6 +23,7 @@ from vlrepro.reasoning.evaluation import Scorer
 from vlrepro.reasoning.examples import stored_regions
 from vlrepro.reasoning.model import Model
 from vlrepro.reasoning.prepared import QuestionSplit
+from vlrepro.sign.prepared import ClipSplit
 
 STORED = ROOT / "tests/stored"
 
@@ -103,6 +104,16 @@ def test_a_reasoner_scores_its_data_as_it_did(stored):
         (5, 16, 16, 3),
         (48, 48),
     )
+
+
+def test_a_sign_model_reads_its_data_as_it_did(stored):
+    valid = ClipSplit(stored / "sign/prepared", "valid")
+    rows = [{"keypoints": clip, "signer": "ann"} for clip in valid.clips]
+    assert vlrepro.load(stored / "sign").predict(rows) == [
+        {"gloss": "A B", "frames": [4, 12], "text": "b and a"},
+        {"gloss": "C B A", "frames": [6, 12, 24], "text": "a and b and c"},
+    ]
+    assert (valid.glosses, valid.texts[0]) == (["A B", "C B A"], "b and a")
 
 
 @pytest.mark.parametrize(

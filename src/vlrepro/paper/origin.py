@@ -4,8 +4,8 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+from vlrepro.paper.git import git
 from vlrepro.paper.runs import Study
-from vlrepro.paper.scratch import git
 from vlrepro.provenance import nearest_dvc_root
 
 

@@ -1,100 +1,23 @@
 """A stand-in for a project, in which DVC can run without touching the real one."""
 
-import glob
 import os
 import re
-import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from vlrepro.errors import UserError, say
-from vlrepro.paper.record import declared_stages, read_yaml
+from vlrepro.errors import say
+from vlrepro.paper.git import repository_root
+from vlrepro.paper.mirror import mirror
 from vlrepro.provenance import nearest_dvc_root
-from vlrepro.stages import LINKS, OUTPUTS
 
-_COPIED = ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", "src", LINKS)
 _ABOUT_THE_STAND_IN = re.compile(
     r"To (track|enable)|\t(git add|dvc config)|Use `dvc push|WARNING: No file hash|> PYTHONPATH"
     r"|(Generating|Updating) lock file|Experiment results have been applied|Ran experiment"
 )
-_WRITTEN = (*OUTPUTS, "work", "dvc.lock", ".git", ".dvc", "mlflow.db", "mlruns")
-
-
-def git(folder: Path, *arguments: str | Path, check: bool = True) -> str:
-    """Without `check`, a failure gives ""."""
-    if shutil.which("git") is None and not check:
-        return ""
-    command = ["git", "--no-optional-locks", *map(str, arguments)]
-    result = subprocess.run(command, cwd=folder, capture_output=True)
-    if result.returncode and check:
-        raise UserError(f"`git {arguments[0]}` failed in {folder}: {os.fsdecode(result.stderr)}")
-    return "" if result.returncode else os.fsdecode(result.stdout).rstrip("\n")
-
-
-def repository_root(project: Path) -> Path:
-    """Git's, or DVC's for a project without git."""
-    return Path(git(project, "rev-parse", "--show-toplevel", check=False) or nearest_dvc_root())
-
-
-def _declared_outputs(home: Path) -> Iterator[Path]:
-    """Also those of a user's own stages. A path with ${...} gives its matches and its folder."""
-    for stage in declared_stages(home).values():
-        own = stage.get("do", stage)
-        for entry in (each for key in ("outs", "metrics", "plots") for each in own.get(key, [])):
-            name = os.path.join(own.get("wdir", ""), *[entry] if isinstance(entry, str) else entry)  # noqa: PTH118
-            pattern = os.path.normpath(home / re.sub(r"\$\{.*?\}", "*", name))
-            yield from map(Path, [pattern, *glob.glob(glob.escape(pattern).replace("[*]", "*"))])  # noqa: PTH207
-
-
-def _mirror(project: Path, root: Path, tracked: set[Path], target: Path) -> None:
-    """Copies the source and what git tracks, and links the rest, such as a user's data.
-
-    Nothing that a stage writes is a link, or lies behind one.
-    """
-    if odd := [path for path in _declared_outputs(project) if not path.is_relative_to(root)]:
-        raise UserError(f"dvc.yaml: a stage would overwrite {odd[0]}. Keep outputs under {root}.")
-    homes = {project, nearest_dvc_root(), *(p.parent for p in tracked if p.name == "dvc.yaml")}
-    copied = tracked | {home / name for home in homes for name in _COPIED}
-    written = {home / name for home in {*homes, root} for name in _WRITTEN}
-    written |= {*_declared_outputs(project)}
-    written -= {home / LINKS for home in homes}
-    opened = {folder for path in copied | written for folder in path.parents}
-
-    def mirror(folder: Path, is_copied: bool) -> None:
-        (target / folder.relative_to(root)).mkdir(parents=True, exist_ok=True)
-        for path in (path for path in folder.iterdir() if path.name != "__pycache__"):
-            own, wanted = target / path.relative_to(root), is_copied or path in copied
-            if path in written:
-                if path in tracked and path.is_file():  # or an experiment would delete it
-                    shutil.copyfile(path, own)
-            elif path.is_dir() and (path in opened or (wanted and not path.is_symlink())):
-                mirror(path, wanted)
-            elif wanted:
-                shutil.copy2(path, own, follow_symlinks=folder == project and path.name in _COPIED)
-            else:
-                own.symlink_to(path)
-
-    mirror(root, False)
-
-
-def _named_paths(values: object) -> list[str]:
-    """The texts among params that may be paths above the project."""
-    if isinstance(values, Mapping | list | tuple):
-        each = values.values() if isinstance(values, Mapping) else values
-        return [path for value in each for path in _named_paths(value)]
-    return [values] if isinstance(values, str) and values.startswith("..") else []
-
-
-def _levels_above(project: Path, root: Path, tracked: set[Path], params: object) -> int:
-    """How far above the repository relative paths and links lead."""
-    links = (path for path in [*tracked, *(project / LINKS).glob("*")] if path.is_symlink())
-    paths = [link.parent / link.readlink() for link in links if not link.readlink().is_absolute()]
-    paths += [project / name for name in _named_paths(params)]
-    return max((Path(os.path.relpath(path, root)).parts.count("..") for path in paths), default=0)
 
 
 @dataclass(frozen=True)
@@ -111,14 +34,7 @@ class Scratch:
         """Of the project in the working folder. It has no outputs and no DVC settings."""
         project = Path.cwd()
         root = repository_root(project)
-        tracked = {root / n for n in git(root, "ls-files", "-z", check=False).split("\0") if n}
-        depth = _levels_above(project, root, tracked, [read_yaml(Path("params.yaml")), more_params])
-        target = folder.joinpath(*root.parts[len(root.parts) - depth : -1], root.name or "root")
-        _mirror(project, root, tracked, target)
-        for real, own in list(zip(root.parents, target.parents, strict=False))[:depth]:
-            for neighbour in real.iterdir():
-                if not os.path.lexists(own / neighbour.name):
-                    (own / neighbour.name).symlink_to(neighbour)
+        target = mirror(project, root, folder, more_params)
         dvc_root = target / nearest_dvc_root().relative_to(root)
         (dvc_root / ".dvc").mkdir()
         own_variables = {"DVC_SITE_CACHE_DIR": str(folder / ".dvc-site"), **variables}

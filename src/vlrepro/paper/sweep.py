@@ -16,10 +16,11 @@ from vlrepro.curves import read_all_curves
 from vlrepro.errors import UserError, say
 from vlrepro.files import hash_file, hash_value, write_manifest, write_text
 from vlrepro.locks import taking_turns
+from vlrepro.paper.git import git, repository_root
 from vlrepro.paper.grid import Axes, Trial, trials
 from vlrepro.paper.origin import git_state
 from vlrepro.paper.runs import FAILED, FINISHED, PENDING, SWEEPS, Run
-from vlrepro.paper.scratch import Scratch, git, repository_root
+from vlrepro.paper.scratch import Scratch
 from vlrepro.provenance import ROOT_VARIABLE, WORK_VARIABLE, nearest_dvc_root
 from vlrepro.tracking.sweeps import SweepRun
 

@@ -1,0 +1,87 @@
+"""A likeness of a repository, in which stages can write without touching the real one."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from vlrepro.errors import UserError
+from vlrepro.paper.git import git
+from vlrepro.paper.record import declared_stages, read_yaml
+from vlrepro.provenance import nearest_dvc_root
+from vlrepro.stages import LINKS, OUTPUTS
+
+_COPIED = ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", "src", LINKS)
+_WRITTEN = (*OUTPUTS, "work", "dvc.lock", ".git", ".dvc", "mlflow.db", "mlruns")
+
+
+def _declared_outputs(home: Path) -> Iterator[Path]:
+    """Also those of a user's own stages. A path with ${...} gives its matches and its folder."""
+    for stage in declared_stages(home).values():
+        own = stage.get("do", stage)
+        for entry in (each for key in ("outs", "metrics", "plots") for each in own.get(key, [])):
+            name = os.path.join(own.get("wdir", ""), *[entry] if isinstance(entry, str) else entry)  # noqa: PTH118
+            pattern = os.path.normpath(home / re.sub(r"\$\{.*?\}", "*", name))
+            yield from map(Path, [pattern, *glob.glob(glob.escape(pattern).replace("[*]", "*"))])  # noqa: PTH207
+
+
+def _fill(project: Path, root: Path, tracked: set[Path], target: Path) -> None:
+    """Copies the source and what git tracks, and links the rest, such as a user's data.
+
+    Nothing that a stage writes is a link, or lies behind one.
+    """
+    if odd := [path for path in _declared_outputs(project) if not path.is_relative_to(root)]:
+        raise UserError(f"dvc.yaml: a stage would overwrite {odd[0]}. Keep outputs under {root}.")
+    homes = {project, nearest_dvc_root(), *(p.parent for p in tracked if p.name == "dvc.yaml")}
+    copied = tracked | {home / name for home in homes for name in _COPIED}
+    written = {home / name for home in {*homes, root} for name in _WRITTEN}
+    written |= {*_declared_outputs(project)}
+    written -= {home / LINKS for home in homes}
+    opened = {folder for path in copied | written for folder in path.parents}
+
+    def fill(folder: Path, is_copied: bool) -> None:
+        (target / folder.relative_to(root)).mkdir(parents=True, exist_ok=True)
+        for path in (path for path in folder.iterdir() if path.name != "__pycache__"):
+            own, wanted = target / path.relative_to(root), is_copied or path in copied
+            if path in written:
+                if path in tracked and path.is_file():  # or an experiment would delete it
+                    shutil.copyfile(path, own)
+            elif path.is_dir() and (path in opened or (wanted and not path.is_symlink())):
+                fill(path, wanted)
+            elif wanted:
+                shutil.copy2(path, own, follow_symlinks=folder == project and path.name in _COPIED)
+            else:
+                own.symlink_to(path)
+
+    fill(root, False)
+
+
+def _named_paths(values: object) -> list[str]:
+    """The texts among params that may be paths above the project."""
+    if isinstance(values, Mapping | list | tuple):
+        each = values.values() if isinstance(values, Mapping) else values
+        return [path for value in each for path in _named_paths(value)]
+    return [values] if isinstance(values, str) and values.startswith("..") else []
+
+
+def _levels_above(project: Path, root: Path, tracked: set[Path], params: object) -> int:
+    """How far above the repository relative paths and links lead."""
+    links = (path for path in [*tracked, *(project / LINKS).glob("*")] if path.is_symlink())
+    paths = [link.parent / link.readlink() for link in links if not link.readlink().is_absolute()]
+    paths += [project / name for name in _named_paths(params)]
+    return max((Path(os.path.relpath(path, root)).parts.count("..") for path in paths), default=0)
+
+
+def mirror(project: Path, root: Path, folder: Path, more_params: object) -> Path:
+    """The likeness of `root`, deep enough in `folder` for paths that lead above it."""
+    tracked = {root / n for n in git(root, "ls-files", "-z", check=False).split("\0") if n}
+    depth = _levels_above(project, root, tracked, [read_yaml(Path("params.yaml")), more_params])
+    target = folder.joinpath(*root.parts[len(root.parts) - depth : -1], root.name or "root")
+    _fill(project, root, tracked, target)
+    for real, own in list(zip(root.parents, target.parents, strict=False))[:depth]:
+        for neighbour in real.iterdir():
+            if not os.path.lexists(own / neighbour.name):
+                (own / neighbour.name).symlink_to(neighbour)
+    return target
