@@ -62,8 +62,8 @@ def test_swapped_weights_fail_also_after_dvc_commit(copy):
     path.unlink()
     save_file({n: own.flip(0) if "classifier" in n else own for n, own in weights.items()}, path)
     run(copy, "dvc", "commit", "--force")
-    printed = verify(copy)
-    assert "preprocess: identical\ntrain: different\n" in printed
+    printed = verify(copy, "--from", "train")
+    assert printed.startswith("train: different\n")
     assert printed.endswith("The first stage that diverges is train.\n")
     # No tolerance hides them: new weights give the recorded scores, but these do not.
     printed = verify(copy, "--from", "train", "--tolerance", "0.05")

@@ -112,6 +112,7 @@ def sweep(family: str, axes: Axes, command: str) -> tuple[Path, list[dict[str, A
     ]
     record = {"family": family, "sweep": folder.name, "command": command, **state}
     with taking_turns(SWEEPS / ".lock", "sweeping"):
+        write_text(SWEEPS / ".gitignore", "*\n")
         for left in SWEEPS.glob("scratch-*"):
             shutil.rmtree(left, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix="scratch-", dir=SWEEPS.resolve()) as place:

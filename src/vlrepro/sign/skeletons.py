@@ -108,7 +108,7 @@ def heads_of(streams: Streams, named: Mapping[str, Sequence[str]] | None) -> dic
             if not (has_face and name == "face")
         } | ({"fuse": list(streams)} if len(streams) > 1 else {})
     read = {stream for members in named.values() for stream in members}
-    if odd := sorted(read ^ streams.keys()):
+    if odd := [*sorted(read - streams.keys()), *sorted(streams.keys() - read)]:
         raise UserError(
             f"params.yaml: network.heads must read every stream and no other, but {odd[0]!r} is "
             f"{'no stream' if odd[0] in read else 'unread'}. The streams: {', '.join(streams)}."
