@@ -60,13 +60,13 @@ def _processor() -> str:
 
 def describe_machine() -> str:
     """What decides how this stage rounds, as far as it can be told without loading torch."""
-    parts, torch = [_processor(), f"{core_count()} cores"], sys.modules.get("torch")
+    parts, torch = [_processor(), f"cores: {core_count()}"], sys.modules.get("torch")
     if torch:
-        parts += [torch.backends.cpu.get_cpu_capability(), f"{torch.get_num_threads()} threads"]
+        parts += [torch.backends.cpu.get_cpu_capability(), f"threads: {torch.get_num_threads()}"]
         if torch.cuda.is_initialized():
             parts.append(torch.cuda.get_device_name())
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            parts.append(f"{torch.distributed.get_world_size()} processes")
+            parts.append(f"processes: {torch.distributed.get_world_size()}")
     return ", ".join(parts)
 
 

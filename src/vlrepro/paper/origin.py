@@ -29,11 +29,12 @@ def manifest(study: Study) -> dict[str, Any]:
     unrecorded = sum(
         not {"evaluate", "preprocess"} <= run.about["stages"].keys() for run in study.runs
     )
+    machines = _distinct(own["machine"] for own in stages)  # a stage without torch says less
     installed = {each.name.lower(): each.version for each in distributions() if each.name}
     return {
         "family": study.family,
         **study.origin,
-        "hardware": _distinct(own["machine"] for own in stages),
+        "hardware": [m for m in machines if not any(o.startswith(f"{m},") for o in machines)],
         "packages": _distinct(own["packages"] for own in stages),
         "compute": {
             "seconds": round(sum(seconds)) if seconds else None,

@@ -13,7 +13,7 @@ _NOTHING = "–"
 def _written(score: Score | None, row: Row) -> str:
     if score is None:
         return _NOTHING
-    text = f"{score.mean:.{score.digits}f}"
+    text = f"{score.mean:z.{score.digits}f}".replace("-", "−")
     if score.deviation is not None:
         text += f" ± {score.deviation:.{score.digits}f}"
     return text + f" (n = {len(score.values)})" * (len(score.values) != row.seeds)
