@@ -77,6 +77,7 @@ def test_from_evaluate_trains_nothing_and_other_threads_get_a_tolerance(copy):
     result = run(copy, "vlrepro", "verify", "--from", "evaluate", OMP_NUM_THREADS=threads)
     assert re.findall("Running stage '(.*)'", result.stderr) == ["evaluate", "generate"]
     assert "another set-up" in result.stderr
+    assert "Warning: MLflow" not in result.stderr
     assert "Did you mean 'evaluate'" in the_error(
         run(copy, "vlrepro", "verify", "--from", "evaluat", check=False)
     )

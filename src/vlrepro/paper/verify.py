@@ -1,5 +1,6 @@
 """Runs the pipeline again in a stand-in without a cache, and compares it with the record."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -55,8 +56,20 @@ def _stages_from(record: Record, start: str | None) -> list[Stage]:
     return [stage for stage in record.stages[starts[0] :] if not stage.is_frozen]
 
 
+def _lend(path: Path, own: Path) -> None:
+    """Data by a link. The rest is copied, since MLflow refuses to log a model with links."""
+    own.parent.mkdir(parents=True, exist_ok=True)
+    own.unlink(missing_ok=True)
+    if path.parts[0] == "data":
+        own.symlink_to(path.resolve())
+    elif path.is_dir():
+        shutil.copytree(path, own)
+    else:
+        shutil.copyfile(path, own)
+
+
 def _lend_inputs(record: Record, rerun: Sequence[Stage], scratch: Scratch) -> list[Finding]:
-    """Links what the stages before `rerun` made. Finds those outputs that have been changed."""
+    """Lends what the stages before `rerun` made. Finds those outputs that have been changed."""
     findings = []
     for stage in (own for own in record.stages if own not in rerun):
         needed = [p for p in stage.results if any(stage.feeds(later, p) for later in rerun)]
@@ -64,9 +77,7 @@ def _lend_inputs(record: Record, rerun: Sequence[Stage], scratch: Scratch) -> li
         if changed := [path for path in needed if dvc_hash(Path(path)) != stage.outputs[path]]:
             findings.append(Finding(stage.name, DIFFERENT, _edited(changed)))
         for path in needed:
-            (scratch.project / path).parent.mkdir(parents=True, exist_ok=True)
-            (scratch.project / path).unlink(missing_ok=True)
-            (scratch.project / path).symlink_to(Path(path).resolve())
+            _lend(Path(path), scratch.project / path)
     return findings
 
 
