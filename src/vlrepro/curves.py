@@ -1,7 +1,7 @@
 """Reads the training curves and draws them. DVC's own plot pages need the internet."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -23,10 +23,11 @@ def read_curves(folder: Path) -> Curves:
     return curves
 
 
-def read_all_curves(reports: Path) -> dict[str, Curves]:
-    """Of every network that was trained."""
-    folders = sorted((reports / "plots").glob("*/"))
-    return {folder.name: curves for folder in folders if (curves := read_curves(folder))}
+def read_all_curves(reports: Path, networks: Iterable[str] | None = None) -> dict[str, Curves]:
+    """Name the `networks` if params can remove one, since DVC leaves its curves behind."""
+    plots = reports / "plots"
+    names = sorted(folder.name for folder in plots.glob("*/")) if networks is None else networks
+    return {name: curves for name in names if (curves := read_curves(plots / name))}
 
 
 def finish_panel(axes: Axes, measure: str) -> None:

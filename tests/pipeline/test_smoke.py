@@ -128,6 +128,8 @@ def test_one_u_net_scored_as_photographs_on_validation_data(copy, tiny_clip):
     counts = json.loads((copy / "data/prepared/manifest.json").read_text())["images"]
     assert metrics["data"] == {"split": "valid", "images": counts["valid"], "generated": False}
     assert metrics["clip_score"]["features"] == tiny_clip.name
+    logged = tracked_runs(copy)[1][-1][0].data.metrics
+    assert [name for name in logged if name.endswith("train_loss")] == ["base.train_loss"]
     assert vlrepro.load(copy).generate("cat")[0].size == (8, 8)
 
 

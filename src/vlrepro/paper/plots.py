@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from vlrepro.curves import Curves, finish_panel, read_all_curves
+from vlrepro.curves import Curves, finish_panel
 from vlrepro.figures import DESCRIPTION, save_plot
 from vlrepro.paper.comparison import Comparison
 
@@ -60,7 +60,7 @@ def _file_name(text: str) -> str:
 
 
 def draw_curves(comparison: Comparison, folder: Path) -> Iterator[Picture]:
-    every = [[read_all_curves(run.reports) for run in own.runs] for own in comparison.settings]
+    every = [[run.curves for run in own.runs] for own in comparison.settings]
     labels = [textwrap.fill(own.label, 60, max_lines=2) for own in comparison.settings]
     for network in dict.fromkeys(name for own in every for run in own for name in run):
         settings = [[run[network] for run in own if network in run] for own in every]

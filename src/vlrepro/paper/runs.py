@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from vlrepro.curves import Curves, read_all_curves
 from vlrepro.errors import UserError
 from vlrepro.files import hash_file, hash_value, read_manifest, write_manifest
 from vlrepro.paper.record import Record
@@ -58,6 +59,11 @@ class Run:
         about = read_manifest(folder / "run.json", "Run the sweep again; DVC has its results.")
         del about["format_version"]
         return cls(folder.name, folder / REPORTS, about)
+
+    @property
+    def curves(self) -> dict[str, Curves]:
+        folders = (Path(path) for path in self.about["outputs_md5"])
+        return read_all_curves(self.reports, [p.name for p in folders if p.parent.name == "plots"])
 
     @property
     def params(self) -> dict[str, Any]:

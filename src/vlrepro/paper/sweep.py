@@ -12,7 +12,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from vlrepro.curves import read_all_curves
 from vlrepro.errors import UserError, say
 from vlrepro.files import hash_file, hash_value, write_manifest, write_text
 from vlrepro.locks import taking_turns
@@ -93,7 +92,7 @@ def _run_all(scratch: Scratch, folder: Path, grid: list[Trial], record: dict[str
             else:
                 run = Run.recorded(name, scratch.project, family).kept(folder / name)
                 entry["status"] = FINISHED
-                group.add(name, run.params, run.metrics, read_all_curves(run.reports))
+                group.add(name, run.params, run.metrics, run.curves)
             write_manifest(folder / "sweep.json", record)
         status = "FAILED" if any("error" in entry for entry in record["planned"]) else "FINISHED"
     finally:

@@ -78,7 +78,7 @@ def main() -> None:
             say(f"The {split} split is empty, so nothing is scored. Raise data.{split}_share.")
         metrics = write_metrics(REPORTS, metrics)
         print_metrics(metrics)
-        publish_evaluation(run)
+        publish_evaluation(run, networks=params.cascade)
         columns = {"prompt": "string", "seed": "long?"}
         log_model(run, MODELS, columns, {**columns, "image": "string"}, {"sampling": sampling})
 

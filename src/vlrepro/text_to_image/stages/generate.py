@@ -35,7 +35,7 @@ def main() -> None:
         title = f"Sampler {sampling.sampler}, steps {sampling.steps}, guidance {sampling.guidance}."
         save_figure(contact_sheet(cards, title), SHEET)
         say(f"Wrote {SHEET}.")
-        publish(run, SHEET)
+        publish(run, SHEET, networks=params.cascade)
 
 
 if __name__ == "__main__":
