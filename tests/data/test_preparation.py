@@ -14,7 +14,7 @@ from support import CPU, flat
 from vlrepro.data import raw, shards
 from vlrepro.data.collection import collect
 from vlrepro.data.encoded import Encodings, write_encoded
-from vlrepro.data.export import export_pairs
+from vlrepro.data.export import export
 from vlrepro.data.hub import find_pretrained
 from vlrepro.data.images import decode
 from vlrepro.data.pairs import Pairs
@@ -27,7 +27,7 @@ from vlrepro.data.splits import assign_split
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
-from vlrepro.files import json_lines
+from vlrepro.files import json_lines, require_empty
 
 DATA = settings(image_size=8, max_rejected_share=1)
 ALL_TRAIN = replace(DATA, valid_share=0, test_share=0)
@@ -145,10 +145,10 @@ def test_awkward_captions_survive_and_an_export_reads_back(tmp_path):
     assert {text: grey for text, (_, grey) in first.items()} == {
         t: n for n, t in enumerate(captions)
     }
-    export_pairs(tmp_path / "s-data" / "prepared", tmp_path / "out")
+    export(tmp_path / "s-data" / "prepared", tmp_path / "out")
     assert prepared(tmp_path / "out") == first
     with pytest.raises(UserError, match="not an empty folder"):
-        export_pairs(tmp_path / "s-data" / "prepared", tmp_path / "out")
+        require_empty(tmp_path / "out")
 
 
 def test_file_count_follows_shards_not_samples(tmp_path, monkeypatch):

@@ -54,6 +54,7 @@ def test_it_draws_the_colour_asked_for(project):
 
 
 def test_after_kill_9_it_resumes_to_the_same_bytes_in_the_same_run(project, copy):
+    (copy / "mlflow.db").unlink()
     command = [sys.executable, "-m", "dvc", "repro", "--force", "--single-item", "train@base"]
     with subprocess.Popen(command, cwd=copy, env=environment(), start_new_session=True) as process:
         while not list(copy.glob("work/train@base/*/step-*.pt")):
@@ -98,6 +99,7 @@ def test_a_missing_feature_model_is_reported_before_training(copy):
 
 
 def test_divergence_fails_the_stage_and_its_run(copy):
+    (copy / "mlflow.db").unlink()
     shutil.rmtree(copy / "models/unets/base")
     set_param(copy, "unets.base.train.learning_rate", 1e30)
     assert "is not finite at step" in the_error(run(copy, TRAIN, "base", check=False))
