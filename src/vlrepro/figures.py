@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,6 +16,7 @@ from PIL.PngImagePlugin import PngInfo
 from vlrepro.files import atomic_write
 
 DESCRIPTION = "Description"
+PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
 _GAP, _LINE = 8, 15
 _INK, _FAINT, _FRAME = "#1a1a1a", "#666666", "#dddddd"
 _Font = ImageFont.FreeTypeFont

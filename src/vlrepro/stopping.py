@@ -13,9 +13,14 @@ from vlrepro.errors import exit_on_error
 _STARTER = os.getppid()
 
 
+def exit_on_sigterm() -> None:
+    """As an exception, so that clean-ups run."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
 def run_stage(main: Callable[[], None]) -> None:
     """An orphan's result would never be recorded, and it could overwrite a later run's."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
     if "DVC_STAGE" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
         threading.Thread(target=_stop_when_orphaned, daemon=True).start()
     with exit_on_error():

@@ -1,5 +1,4 @@
 import shlex
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,6 +7,7 @@ from typer import Option
 
 from vlrepro.errors import UserError, say
 from vlrepro.families import family_of_project
+from vlrepro.stopping import exit_on_sigterm
 
 
 def sweep(
@@ -29,7 +29,7 @@ def sweep(
     from vlrepro.paper.runs import Study
     from vlrepro.paper.tables import Table
 
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
     family, command = family_of_project(Path()), shlex.join(["vlrepro", *sys.argv[1:]])
     folder, failed = sweeps.sweep(family, read_axes(set_ or [], seeds, split), command)
     for run in failed:

@@ -1,11 +1,10 @@
-import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from vlrepro.families import family_of_project
+from vlrepro.stopping import exit_on_sigterm
 
 _MOST_DETAILS = 12
 
@@ -25,7 +24,7 @@ def verify(
 
     from vlrepro.paper import verify as checks
 
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
     findings = checks.verify(family, from_, tolerance)
     for finding in findings:
         print(f"{finding.stage}: {finding.verdict}")

@@ -4,7 +4,7 @@ Published figures depend on every quirk here, such as `A B C D` becoming `A B+C+
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Literal
 
@@ -55,24 +55,14 @@ def _rewritten(glosses: str, rules: _Rules) -> str:
     return " ".join(" ".join(token for token, _ in groupby(glosses.split(" "))).split())
 
 
-def _phoenix_2014(glosses: str) -> str:
+def clean(glosses: str, protocol: Protocol, place: str) -> str:
+    if protocol == "plain":
+        return " ".join(glosses.split())
+    if protocol == "phoenix-2014t":
+        return _rewritten(glosses, _PHOENIX_2014T)
     if "__EPENTHESIS__" in glosses:
         raise UserError(
-            "the phoenix-2014 protocol does not allow __EPENTHESIS__. Remove it, or use the "
-            "protocol phoenix-2014t, which deletes it."
+            f"{place}: the phoenix-2014 protocol does not allow __EPENTHESIS__. Remove it, or use "
+            "the protocol phoenix-2014t, which deletes it."
         )
     return _rewritten(glosses, _PHOENIX_2014)
-
-
-_CLEANERS: dict[str, Callable[[str], str]] = {
-    "plain": lambda glosses: " ".join(glosses.split()),
-    "phoenix-2014": _phoenix_2014,
-    "phoenix-2014t": lambda glosses: _rewritten(glosses, _PHOENIX_2014T),
-}
-
-
-def clean(glosses: str, protocol: Protocol, place: str) -> str:
-    try:
-        return _CLEANERS[protocol](glosses)
-    except UserError as error:
-        raise UserError(f"{place}: {error}") from None

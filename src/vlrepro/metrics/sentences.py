@@ -79,9 +79,14 @@ def _rouge_l(reference: str, hypothesis: str, level: Level) -> float:
     return precision * recall * (precision**2 + recall**2) / (precision**3 + recall**3)
 
 
+def rouge_l(references: Sequence[str], hypotheses: Sequence[str], level: Level) -> float:
+    each = [_rouge_l(*pair, level) for pair in zip(references, hypotheses, strict=True)]
+    return 100 * sum(each) / len(each)
+
+
 def text_scores(
     references: Sequence[str], hypotheses: Sequence[str], level: Level
 ) -> dict[str, float]:
-    each = [_rouge_l(*pair, level) for pair in zip(references, hypotheses, strict=True)]
+    rouge = rouge_l(references, hypotheses, level)
     scores = {f"bleu{order}": bleu(references, hypotheses, level, order) for order in (1, 2, 3, 4)}
-    return {**scores, "rouge_l": 100 * sum(each) / len(each)}
+    return {**scores, "rouge_l": rouge}

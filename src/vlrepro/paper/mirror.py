@@ -32,12 +32,13 @@ def _fill(project: Path, root: Path, tracked: set[Path], target: Path) -> None:
 
     Nothing that a stage writes is a link, or lies behind one.
     """
-    if odd := [path for path in _declared_outputs(project) if not path.is_relative_to(root)]:
+    outputs = list(_declared_outputs(project))
+    if odd := [path for path in outputs if not path.is_relative_to(root)]:
         raise UserError(f"dvc.yaml: a stage would overwrite {odd[0]}. Keep outputs under {root}.")
     homes = {project, nearest_dvc_root(), *(p.parent for p in tracked if p.name == "dvc.yaml")}
     copied = tracked | {home / name for home in homes for name in _COPIED}
     written = {home / name for home in {*homes, root} for name in _WRITTEN}
-    written |= {*_declared_outputs(project)}
+    written |= set(outputs)
     written -= {home / LINKS for home in homes}
     opened = {folder for path in copied | written for folder in path.parents}
 

@@ -6,14 +6,13 @@ from typing import Any
 
 from vlrepro.paper.git import git
 from vlrepro.paper.runs import Study
-from vlrepro.provenance import nearest_dvc_root
+from vlrepro.provenance import git_commit, nearest_dvc_root
 
 
 def git_state() -> dict[str, Any]:
     here, files = Path.cwd(), ["dvc.yaml", "dvc.lock", "params.yaml", nearest_dvc_root() / "src"]
     changed = git(here, "status", "--porcelain", "--", *map(str, files), check=False).splitlines()
-    commit = git(here, "rev-parse", "--verify", "HEAD", check=False) or None
-    return {"commit": commit, "uncommitted": [line[3:] for line in changed]}
+    return {"commit": git_commit(), "uncommitted": [line[3:] for line in changed]}
 
 
 def _distinct(values: Any) -> list[Any]:

@@ -16,12 +16,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from vlrepro.curves import Curves, finish_panel
-from vlrepro.figures import DESCRIPTION, save_plot
+from vlrepro.figures import DESCRIPTION, PLAIN_TEXT, save_plot
 from vlrepro.paper.comparison import Comparison
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _STYLES: Any = [{"color": c, "linestyle": dash} for dash in ("-", "--", ":") for c in _COLOURS]
-_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
 _COLUMNS = {
     "train_loss": "training loss",
     "valid_loss": "validation loss",
@@ -66,7 +65,7 @@ def draw_curves(comparison: Comparison, folder: Path) -> Iterator[Picture]:
         settings = [[run[network] for run in own if network in run] for own in every]
         columns = [c for c in _COLUMNS if any(c in run for own in settings for run in own)]
         stem, has_legend = f"curves-{_file_name(network)}", len(settings) > 1
-        with matplotlib.rc_context(_PLAIN_TEXT):
+        with matplotlib.rc_context(PLAIN_TEXT):
             size = 3.2 * len(columns), 2.5 + 0.12 * len(settings) * has_legend
             figure = Figure(figsize=size, layout="constrained")
             panels = figure.subplots(1, len(columns), squeeze=False)[0]

@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vlrepro.errors import UserError, say
-from vlrepro.files import hash_file, write_manifest, write_text
+from vlrepro.files import hash_file, hash_files, write_manifest, write_text
 from vlrepro.paper.card import read_card
 from vlrepro.paper.comparison import Comparison
 from vlrepro.paper.origin import git_state, manifest
@@ -143,12 +143,7 @@ def _write(study: Study, folder: Path) -> None:
         write_text(
             folder / name, "\ufeff" * (name.endswith(".csv") and not content.isascii()) + content
         )
-    write_manifest(folder / _MANIFEST, {**about, "report_sha256": _hashes(folder)})
-
-
-def _hashes(folder: Path) -> dict[str, str]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): hash_file(path) for path in files}
+    write_manifest(folder / _MANIFEST, {**about, "report_sha256": hash_files(folder)})
 
 
 def _untouched(out: Path) -> set[Path]:
@@ -169,7 +164,7 @@ def write_report(study: Study, out: Path) -> None:
         raise UserError(f"{out} is a file. Name a folder for the report.")
     with tempfile.TemporaryDirectory() as place:
         _write(study, Path(place))
-        names, replaceable = _hashes(Path(place)), _untouched(out)
+        names, replaceable = hash_files(Path(place)), _untouched(out)
         for path in (out / name for name in names):
             if path.exists() and path not in replaceable:
                 raise UserError(

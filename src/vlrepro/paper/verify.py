@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vlrepro.errors import UserError, say, some_of, suggest
-from vlrepro.files import hash_file, write_text
+from vlrepro.files import hash_files, write_text
 from vlrepro.paper.card import read_card
 from vlrepro.paper.record import METRICS, Record, Stage, dvc_hash
 from vlrepro.paper.runs import histories
@@ -86,14 +86,7 @@ def _edited(paths: Sequence[str]) -> list[str]:
 
 
 def _other_files(path: str, scratch: Scratch) -> str:
-    sides = [
-        {
-            own.relative_to(root).as_posix(): hash_file(own)
-            for own in root.rglob("*")
-            if own.is_file()
-        }
-        for root in (Path(path), scratch.project / path)
-    ]
+    sides = hash_files(Path(path)), hash_files(scratch.project / path)
     names = sorted({name for name, _ in sides[0].items() ^ sides[1].items()})
     return f"{path} has other bytes" + (f", in {some_of(names, 3)}" if names and sides[0] else "")
 

@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -13,12 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from vlrepro.figures import save_plot
+from vlrepro.figures import PLAIN_TEXT, save_plot
 from vlrepro.reasoning.questions import Question, Sentence
 
 _BOXES = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#8a5a00", "#555555")
 _RIGHT, _WRONG, _PLAIN = "#a8dcb8", "#f4b6b0", "#cfdcec"
-_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def _draw_choices(
 
 
 def draw_panels(panels: Sequence[Panel], note: str, path: Path) -> None:
-    with matplotlib.rc_context(_PLAIN_TEXT):
+    with matplotlib.rc_context(PLAIN_TEXT):
         figure = Figure(figsize=(11, 2.2 * len(panels) + 0.3), layout="constrained")
         rows = figure.subplots(len(panels), 3, squeeze=False, width_ratios=(3, 4, 4))
         for (picture, answers, rationales), panel in zip(rows, panels, strict=True):

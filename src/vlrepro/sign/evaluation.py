@@ -7,7 +7,7 @@ from typing import Any
 
 from vlrepro.engine.randomness import permutation
 from vlrepro.metrics.gloss_cleanup import Protocol
-from vlrepro.metrics.sentences import Level, error_rates, text_scores, unit_cost_wer
+from vlrepro.metrics.sentences import Level, error_rates, rouge_l, text_scores, unit_cost_wer
 from vlrepro.progress import in_batches
 from vlrepro.sign.decoding import Decoder, Scores, candidate_fusions, candidate_heads
 from vlrepro.sign.model import Recognition
@@ -90,7 +90,7 @@ def gloss_metrics(found: Recognitions, decoder: Decoder, train: ClipSplit) -> di
 def text_metrics(
     references: Sequence[str], hypotheses: Sequence[str], train: ClipSplit, level: Level
 ) -> dict[str, Any]:
-    constant = best_constant(train.texts, lambda a, b: -text_scores(a, b, level)["rouge_l"])
+    constant = best_constant(train.texts, lambda a, b: -rouge_l(a, b, level))
     answers = {"model": hypotheses, "constant": [constant] * len(references)}
     return _by_measure({who: text_scores(references, own, level) for who, own in answers.items()})
 
