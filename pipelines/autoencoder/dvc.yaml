@@ -126,6 +126,7 @@ stages:
       - ../../src/vlrepro/engine/settings.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/locks.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
@@ -172,6 +173,7 @@ stages:
       - ../../src/vlrepro/engine/settings.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/preprocessing.py
@@ -238,6 +240,7 @@ stages:
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/locks.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
@@ -292,6 +295,7 @@ stages:
       - ../../src/vlrepro/engine/weights.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/progress.py
@@ -349,6 +353,7 @@ stages:
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/clusters.py
       - ../../src/vlrepro/metrics/distribution.py
@@ -412,6 +417,7 @@ stages:
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/provenance.py

@@ -78,6 +78,7 @@ stages:
       - ../../src/vlrepro/engine/settings.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/progress.py
@@ -125,6 +126,7 @@ stages:
       - ../../src/vlrepro/engine/settings.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/progress.py
@@ -177,6 +179,7 @@ stages:
       - ../../src/vlrepro/engine/weights.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/progress.py
@@ -258,6 +261,7 @@ stages:
         - ../../src/vlrepro/engine/workspace.py
         - ../../src/vlrepro/errors.py
         - ../../src/vlrepro/files.py
+        - ../../src/vlrepro/git.py
         - ../../src/vlrepro/locks.py
         - ../../src/vlrepro/parallel.py
         - ../../src/vlrepro/params.py
@@ -329,6 +333,7 @@ stages:
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/progress.py
@@ -396,6 +401,7 @@ stages:
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/parallel.py
       - ../../src/vlrepro/params.py
       - ../../src/vlrepro/provenance.py

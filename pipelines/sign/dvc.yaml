@@ -78,6 +78,7 @@ stages:
       - ../../src/vlrepro/engine/settings.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
       - ../../src/vlrepro/parallel.py
@@ -121,6 +122,7 @@ stages:
       - ../../src/vlrepro/engine/settings.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
       - ../../src/vlrepro/parallel.py
@@ -185,6 +187,7 @@ stages:
       - ../../src/vlrepro/engine/workspace.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/locks.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
@@ -258,6 +261,7 @@ stages:
       - ../../src/vlrepro/engine/workspace.py
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/locks.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
@@ -329,6 +333,7 @@ stages:
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
       - ../../src/vlrepro/metrics/sentences.py
@@ -401,6 +406,7 @@ stages:
       - ../../src/vlrepro/errors.py
       - ../../src/vlrepro/figures.py
       - ../../src/vlrepro/files.py
+      - ../../src/vlrepro/git.py
       - ../../src/vlrepro/metrics/__init__.py
       - ../../src/vlrepro/metrics/gloss_cleanup.py
       - ../../src/vlrepro/metrics/sentences.py

@@ -12,6 +12,7 @@ from vlrepro.data.sources.recognise import local_path
 from vlrepro.errors import UserError, say
 from vlrepro.families import package_folder
 from vlrepro.files import write_text
+from vlrepro.git import git
 from vlrepro.provenance import PACKAGE
 from vlrepro.stages import OUTPUTS
 
@@ -51,34 +52,27 @@ def create_project(folder: Path, family: str, params: str) -> None:
     for name, text in files.items():
         write_text(folder / name, text)
     shutil.copytree(PACKAGE, folder / _SOURCE, ignore=shutil.ignore_patterns("__pycache__"))
-    _run(folder, "git", "init", "--quiet")
-    _run(folder, sys.executable, "-m", "dvc", "init", "--quiet")
-    write_text(
-        folder / ".dvc" / "config", "[core]\n    analytics = false\n    check_update = false\n"
-    )
-    _run(folder, "git", "add", "--force", *files, _SOURCE, ".dvc/config")
+    git(folder, "init", "--quiet")
+    _start_dvc(folder)
+    git(folder, "add", "--force", *files, _SOURCE, ".dvc/config")
     _commit(folder)
 
 
-def _run(folder: Path, *command: str) -> None:
+def _start_dvc(folder: Path) -> None:
+    command = [sys.executable, "-m", "dvc", "init", "--quiet"]
     environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if result.returncode:
-        raise UserError(f"`{' '.join(command)}` failed in {folder}: {result.stderr.strip()}")
+        raise UserError(f"`dvc init` failed in {folder}: {result.stderr.strip()}")
+    settings = "[core]\n    analytics = false\n    check_update = false\n"
+    write_text(folder / ".dvc" / "config", settings)
 
 
 def _commit(folder: Path) -> None:
     """`dvc exp run` needs a commit to start from, also where git knows no author yet."""
-    author = subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=folder, capture_output=True)
+    has_author = git(folder, "var", "GIT_AUTHOR_IDENT", check=False)
     stand_in = ["-c", "user.name=vlrepro", "-c", "user.email=vlrepro@localhost"]
     try:
-        _run(
-            folder,
-            "git",
-            *(stand_in if author.returncode else []),
-            "commit",
-            "-m",
-            "Start the project",
-        )
+        git(folder, *([] if has_author else stand_in), "commit", "-m", "Start the project")
     except UserError as error:
         say(f"Warning: {error}\nCommit the files yourself before using `dvc exp run`.")

@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from vlrepro.files import hash_file, hash_value
+from vlrepro.git import git
 from vlrepro.parallel import core_count
 
 PACKAGE = Path(__file__).resolve().parent
@@ -22,6 +22,11 @@ DECIDE_RESULTS = ("torch", "torchvision", "numpy", "scipy", "pillow", "transform
 def nearest_dvc_root() -> Path:
     here = Path.cwd()
     return next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
+
+
+def repository_root(project: Path) -> Path:
+    """Git's, or DVC's for a project without git."""
+    return Path(git(project, "rev-parse", "--show-toplevel", check=False) or nearest_dvc_root())
 
 
 def lasting_root() -> Path:
@@ -65,6 +70,8 @@ def describe_machine() -> str:
         parts += [torch.backends.cpu.get_cpu_capability(), f"threads: {torch.get_num_threads()}"]
         if torch.cuda.is_initialized():
             parts.append(torch.cuda.get_device_name())
+        elif torch.backends.mps.is_available() and torch.mps.driver_allocated_memory():
+            parts.append("mps")
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             parts.append(f"processes: {torch.distributed.get_world_size()}")
     return ", ".join(parts)
@@ -76,8 +83,4 @@ def package_versions() -> dict[str, str]:
 
 
 def git_commit() -> str | None:
-    try:
-        answer = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
-    except FileNotFoundError:
-        return None
-    return answer.stdout.strip() if answer.returncode == 0 else None
+    return git(Path.cwd(), "rev-parse", "HEAD", check=False) or None

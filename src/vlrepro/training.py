@@ -84,7 +84,6 @@ def _lead(
         ) as run,
     ):
         folder = work.folder
-        run.add_to_tag("hardware", hardware)
         run.log_metrics({"weights": weights})
         with ExitStack() as stack:
             outcome = fit(job, folder, device, _Watcher(stage, run, folder, stack))
@@ -143,6 +142,7 @@ class _Watcher(Observer):
         self.losses: dict[str, float] = {}
 
     def started(self, step: int, total_steps: int, history: list[dict[str, float]]) -> None:
+        self.run.log_machine()  # now, since a killed run does not come to its end
         for row in history:  # a kill may have come before these were sent
             self.run.log_metrics({n: v for n, v in row.items() if n != "step"}, int(row["step"]))
         self.progress = self.stack.enter_context(Progress(self.stage.name, total_steps, step))

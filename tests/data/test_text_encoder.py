@@ -26,7 +26,7 @@ def test_a_caption_is_encoded_alike_alone_and_in_a_batch(tiny_t5):
 
 def test_an_over_long_prompt_is_refused_with_its_place(tiny_t5):
     with pytest.raises(
-        UserError, match=r"line 2: .* has 13 tokens, and the model reads at most 12"
+        UserError, match=r"line 2: .* has 13 pieces, and the model reads at most 12"
     ):
         encoder_in(tiny_t5).check_prompts([("a" * 10, "line 1"), ("a" * 11, "line 2")])
 

@@ -50,7 +50,8 @@ def test_two_processes_learn_what_one_does(pair, alone):
     assert_learnt_the_same(pair, alone)
     assert {(row["count"], row["in_order"]) for row in curve(pair, "valid")} == {(13, 1)}
     _, [(_, [(_, run)])] = tracked_runs(pair)
-    assert run.data.tags["hardware"].startswith("2 processes")
+    assert run.data.tags["hardware"].endswith("processes: 2")
+    assert "then" not in run.data.tags["hardware"]
 
 
 @slow

@@ -110,7 +110,7 @@ def test_an_over_long_prompt_gives_one_message(smoke, tmp_path):
     arguments = ["--prompts", "prompts.txt", "--out", "out", "--model", smoke]
     result = run(tmp_path, "vlrepro", "generate", *arguments, check=False)
     assert "prompts.txt, line 2" in the_error(result)
-    assert "701 tokens, and the model reads at most 64" in result.stderr
+    assert "701 pieces, and the model reads at most 64" in result.stderr
     assert len(result.stderr.splitlines()) == 1
     assert not (tmp_path / "out").exists()
 

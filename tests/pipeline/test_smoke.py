@@ -143,7 +143,7 @@ def test_a_change_reaches_only_the_stages_that_use_it(copy):
     assert changed_stages(copy) == {"evaluate"}
     set_param(copy, "unets.sr.train.learning_rate", 0.001)
     assert changed_stages(copy) == {"train@sr", "evaluate"}
-    set_param(copy, "text_encoder.max_tokens", 40)
+    set_param(copy, "text_encoder.max_pieces", 40)
     assert changed_stages(copy) == {"encode", "train@sr", "evaluate"}
 
 

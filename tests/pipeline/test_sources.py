@@ -78,7 +78,7 @@ def test_a_killed_download_resumes_to_the_same_bytes(tmp_path):
 def test_flickr_photos_go_through_in_compressed_shards_and_without_stored_encodings(
     tmp_path, tiny_t5
 ):
-    changes = [f"text_encoder.model={tiny_t5}", "text_encoder.max_tokens=256"]
+    changes = [f"text_encoder.model={tiny_t5}", "text_encoder.max_pieces=256"]
     changes += ["evaluate.dinov2=null", "data.storage=jpeg", "text_encoder.precompute=false"]
     project = new_project(tmp_path / "project", shared("flickr8k-sample"), *changes)
     run(project, "dvc", "repro")

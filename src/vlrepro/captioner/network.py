@@ -86,7 +86,7 @@ class Decoder(nn.Module):
         self.masked_positions = nn.Embedding(sizes.positions, width)
         self.visible_positions = nn.Embedding(sizes.positions, width)
         self.dropout = nn.Dropout(settings.dropout)
-        self.blocks = nn.ModuleList(_Block(settings) for _ in range(settings.blocks))
+        self.blocks = nn.ModuleList(_Block(settings) for _ in range(settings.layers))
         self.norm = nn.LayerNorm(width)
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Embedding):

@@ -144,6 +144,7 @@ stages:
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/locks.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
@@ -223,6 +224,7 @@ stages:
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
@@ -275,6 +277,7 @@ stages:
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/preprocessing.py
@@ -331,6 +334,7 @@ stages:
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/locks.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
@@ -407,6 +411,7 @@ stages:
       - src/vlrepro/engine/workspace.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/locks.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
@@ -485,6 +490,7 @@ stages:
       - src/vlrepro/errors.py
       - src/vlrepro/figures.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
@@ -553,6 +559,7 @@ stages:
       - src/vlrepro/errors.py
       - src/vlrepro/figures.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py

@@ -72,7 +72,7 @@ class DecoderSettings(Settings):
     order: Literal["tree", "sequential", "parallel", "mixed"]
     labels: bool
     encoder_layers: Literal[1, 2]
-    blocks: Count
+    layers: Count
     heads: Count
     width: Count
     dropout: Rate

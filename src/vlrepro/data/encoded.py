@@ -66,7 +66,7 @@ def write_encoded(
         statistics = _encode(encoder, batches, folder if settings.precompute else None, name)
         if name == "train":
             np.save(folder / "statistics.npy", statistics)
-    about = {"encoder": encoder.source.label, "max_tokens": settings.max_tokens}
+    about = {"encoder": encoder.source.label, "max_pieces": settings.max_pieces}
     seal(folder, {**about, "precomputed": settings.precompute, "captions": losses})
     return losses
 

@@ -131,6 +131,23 @@ def load_frozen(kind: Any, model: Pretrained, key: str, **options: Any) -> Any:
     return network.eval().requires_grad_(False)
 
 
+def load_tokenizer(model: Pretrained, key: str) -> Any:
+    from transformers import AutoTokenizer
+
+    with loading(model, key):
+        # Without its files, transformers fails obscurely or makes one that knows only a space.
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(model.folder)
+        except TypeError:
+            tokenizer = None
+        if (
+            tokenizer is None
+            or len(tokenizer.get_vocab().keys() - tokenizer.all_special_tokens) < 2
+        ):
+            raise ValueError("its tokenizer files are missing")
+    return tokenizer
+
+
 def save_frozen(
     parts: Iterable[Any],
     source: Pretrained,

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from vlrepro.data.hub import find_pretrained, loading
+from vlrepro.data.hub import find_pretrained, load_tokenizer
 from vlrepro.errors import UserError, first_line
 
 
@@ -27,14 +27,9 @@ def learn_pieces(texts: Iterable[Sequence[str]], most: int, normalizer: Any = No
 
 
 def published_pieces(reference: str, key: str = "params.yaml: text.tokenizer") -> Tokenizer:
-    from transformers import AutoTokenizer
-
-    source = find_pretrained(reference, key)
-    with loading(source, key):
-        loaded = AutoTokenizer.from_pretrained(source.folder)
-        # Without its files, transformers makes a tokenizer that knows no word.
-        if not hasattr(loaded, "backend_tokenizer") or len(loaded) <= len(loaded.all_special_ids):
-            raise ValueError("its tokenizer files are missing")
+    loaded = load_tokenizer(find_pretrained(reference, key), key)
+    if not hasattr(loaded, "backend_tokenizer"):
+        raise UserError(f"{key} is {reference}, which has no tokenizer.json. Name one that does.")
     tokenizer = loaded.backend_tokenizer
     tokenizer.no_padding()
     tokenizer.no_truncation()

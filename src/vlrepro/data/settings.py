@@ -98,7 +98,7 @@ class DownloadSettings(Settings):
 @dataclass(frozen=True)
 class TextEncoderSettings(Settings):
     model: Name
-    max_tokens: Annotated[int, Limits(ge=2, le=512)]
+    max_pieces: Annotated[int, Limits(ge=2, le=512)]
     batch_size: Count
     precompute: bool
     copy_weights: bool

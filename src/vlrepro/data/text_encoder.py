@@ -9,7 +9,14 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from vlrepro.data.hub import Pretrained, load_frozen, loading, save_frozen, stored_frozen
+from vlrepro.data.hub import (
+    Pretrained,
+    load_frozen,
+    load_tokenizer,
+    loading,
+    save_frozen,
+    stored_frozen,
+)
 from vlrepro.errors import UserError, say
 
 _KEY = "text_encoder.model"
@@ -17,28 +24,25 @@ _COPY = "t5"
 
 
 class TextEncoder:
-    def __init__(self, source: Pretrained, max_tokens: int, device: torch.device) -> None:
+    def __init__(self, source: Pretrained, max_pieces: int, device: torch.device) -> None:
         # It takes seconds, and a stage that reads stored vectors never needs it.
-        from transformers import AutoConfig, AutoModelForTextEncoding, AutoTokenizer
+        from transformers import AutoConfig, AutoModelForTextEncoding
 
-        self.source, self.max_tokens, self.device = source, max_tokens, device
+        self.source, self.max_pieces, self.device = source, max_pieces, device
         with loading(source, _KEY):
             kind = AutoConfig.from_pretrained(source.folder).model_type
             if "t5" not in kind:
                 raise ValueError(f"it is a {kind} model, not a T5")
-            self.tokenizer = AutoTokenizer.from_pretrained(source.folder)
-            # Without its files, transformers makes a tokenizer that knows no word.
-            if self.tokenizer.unk_token_id in self.tokenizer("a").input_ids:
-                raise ValueError("its tokenizer files are missing")
+        self.tokenizer = load_tokenizer(source, _KEY)
         self.model = load_frozen(AutoModelForTextEncoding, source, _KEY).to(device)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
         source, config = stored_frozen(folder, _COPY)
-        return cls(source, config["max_tokens"], device)
+        return cls(source, config["max_pieces"], device)
 
     def save(self, folder: Path, copy_weights: bool) -> None:
-        parts, config = [self.tokenizer, self.model], {"max_tokens": self.max_tokens}
+        parts, config = [self.tokenizer, self.model], {"max_pieces": self.max_pieces}
         save_frozen(parts, self.source, folder, _COPY, copy_weights, config)
 
     def _token_ids(self, texts: Sequence[str]) -> list[list[int]]:
@@ -48,7 +52,7 @@ class TextEncoder:
         """How many captions the encoder does not read in full, by cause."""
         ids = self._token_ids(captions)
         return Counter(
-            too_long=sum(len(tokens) > self.max_tokens for tokens in ids),
+            too_long=sum(len(tokens) > self.max_pieces for tokens in ids),
             unknown_characters=sum(self.tokenizer.unk_token_id in tokens for tokens in ids),
         )
 
@@ -56,11 +60,11 @@ class TextEncoder:
         """`prompts` come with their places. Cutting one short would draw something else."""
         for prompt, place in dict.fromkeys(prompts):
             (tokens,) = self._token_ids([prompt])
-            if len(tokens) > self.max_tokens:
+            if len(tokens) > self.max_pieces:
                 raise UserError(
-                    f"{place}: the prompt {prompt[:40] + '...'!r} has {len(tokens)} tokens, and "
-                    f"the model reads at most {self.max_tokens}. Shorten it, or train with a "
-                    "higher text_encoder.max_tokens."
+                    f"{place}: the prompt {prompt[:40] + '...'!r} has {len(tokens)} pieces, and "
+                    f"the model reads at most {self.max_pieces}. Shorten it, or train with a "
+                    "higher text_encoder.max_pieces."
                 )
             if self.tokenizer.unk_token_id in tokens:
                 say(f"Warning: {place}: the text encoder cannot read all characters of {prompt!r}.")
@@ -72,7 +76,7 @@ class TextEncoder:
             _clean(texts),
             padding=True,
             truncation=True,
-            max_length=self.max_tokens,
+            max_length=self.max_pieces,
             return_tensors="pt",
         ).to(self.device)
         output = self.model(input_ids=tokens.input_ids, attention_mask=tokens.attention_mask)

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from transformers import AutoModel, AutoTokenizer, CLIPModel
+from transformers import AutoModel, CLIPModel
 
-from vlrepro.data.hub import find_pretrained, load_frozen, loading
+from vlrepro.data.hub import find_pretrained, load_frozen, load_tokenizer
 from vlrepro.data.resize import IMAGENET, resize, to_unit
 from vlrepro.engine.linear import speed_up
 from vlrepro.errors import UserError, first_line
@@ -93,8 +93,7 @@ class Clip:
         source = find_pretrained(reference, key)
         self.label, self.device = source.label, device
         self.model = load_frozen(CLIPModel, source, key).to(device)
-        with loading(source, key):
-            self.tokenizer = AutoTokenizer.from_pretrained(source.folder)
+        self.tokenizer = load_tokenizer(source, key)
 
     def images(self, pixels: np.ndarray) -> Tensor:
         def describe(part: Tensor) -> Tensor:

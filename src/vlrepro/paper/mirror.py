@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vlrepro.errors import UserError
-from vlrepro.paper.git import git
+from vlrepro.git import git
 from vlrepro.paper.record import declared_stages, read_yaml
 from vlrepro.provenance import nearest_dvc_root
 from vlrepro.stages import LINKS, OUTPUTS

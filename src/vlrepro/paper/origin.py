@@ -4,7 +4,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from vlrepro.paper.git import git
+from vlrepro.git import git
 from vlrepro.paper.runs import Study
 from vlrepro.provenance import git_commit, nearest_dvc_root
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from vlrepro.errors import say
-from vlrepro.paper.git import repository_root
 from vlrepro.paper.mirror import mirror
-from vlrepro.provenance import nearest_dvc_root
+from vlrepro.provenance import nearest_dvc_root, repository_root
 
 _ABOUT_THE_STAND_IN = re.compile(
     r"To (track|enable)|\t(git add|dvc config)|Use `dvc push|WARNING: No file hash|> PYTHONPATH"

@@ -14,13 +14,13 @@ from typing import Any
 
 from vlrepro.errors import UserError, say
 from vlrepro.files import hash_file, hash_value, write_manifest, write_text
+from vlrepro.git import git
 from vlrepro.locks import taking_turns
-from vlrepro.paper.git import git, repository_root
 from vlrepro.paper.grid import Axes, Trial, trials
 from vlrepro.paper.origin import git_state
 from vlrepro.paper.runs import FAILED, FINISHED, PENDING, SWEEPS, Run
 from vlrepro.paper.scratch import Scratch
-from vlrepro.provenance import ROOT_VARIABLE, WORK_VARIABLE, nearest_dvc_root
+from vlrepro.provenance import ROOT_VARIABLE, WORK_VARIABLE, nearest_dvc_root, repository_root
 from vlrepro.tracking.sweeps import SweepRun
 
 

@@ -12,7 +12,7 @@ import torch
 from tokenizers import decoders, pre_tokenizers
 from torch import Tensor
 
-from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, loading
+from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, load_tokenizer
 from vlrepro.data.pieces import learn_pieces
 from vlrepro.engine.processes import announce
 from vlrepro.errors import UserError, suggest
@@ -65,19 +65,6 @@ class Language:
 def _split(tokenizer: Any, text: str) -> list[int]:
     options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
     return tokenizer(text, **options)["input_ids"]
-
-
-def load_tokenizer(folder: Path, key: str) -> Any:
-    from transformers import AutoTokenizer
-
-    with loading(Pretrained(folder, None), key):
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(folder)
-        except TypeError:  # as Marian's does without its files; others then know no word
-            tokenizer = None
-        if tokenizer is None or len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise ValueError("its tokenizer files are missing")
-    return tokenizer
 
 
 def save_tokenizer(tokenizer: Any, folder: Path) -> None:
@@ -174,7 +161,7 @@ def _pretrained_language(
     from transformers import AutoModelForSeq2SeqLM
 
     whole = load_frozen(AutoModelForSeq2SeqLM, source, _KEY)
-    tokenizer, table = load_tokenizer(source.folder, _KEY), whole.get_input_embeddings().weight
+    tokenizer, table = load_tokenizer(source, _KEY), whole.get_input_embeddings().weight
     marks = _marks(settings, whole.config, tokenizer)
     pieces = _with_signs_restored(_used(tokenizer, texts, marks.values()), texts)
     if lost := [text for text in texts if pieces.decode(pieces.encode(text)) != text]:

@@ -6,11 +6,12 @@ from typing import Self
 import numpy as np
 import torch
 
+from vlrepro.data.hub import Pretrained, load_tokenizer
 from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.errors import UserError
 from vlrepro.sign.decoding import Scores
 from vlrepro.sign.design import TOKENIZER, Design, require_vocabulary
-from vlrepro.sign.language import Pieces, build_model, load_tokenizer
+from vlrepro.sign.language import Pieces, build_model
 from vlrepro.sign.network import Recognised, Recogniser
 from vlrepro.sign.settings import ENSEMBLE, SearchSettings
 from vlrepro.sign.translator import Translator
@@ -44,7 +45,7 @@ def _recognised(
 class Translation:
     def __init__(self, folder: Path, device: torch.device) -> None:
         config, self.design = read_config(folder), Design.read(folder)
-        tokenizer = load_tokenizer(folder / TOKENIZER, str(folder))
+        tokenizer = load_tokenizer(Pretrained(folder / TOKENIZER, None), str(folder))
         self.pieces = Pieces(tokenizer, config["pieces"], config["restored"])
         found = (len(self.pieces.kept), self.pieces.digest)
         require_vocabulary(folder, "pieces of text", found, config["text vocabulary"])

@@ -122,6 +122,7 @@ stages:
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/locks.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
@@ -170,6 +171,7 @@ stages:
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/preprocessing.py
@@ -211,6 +213,7 @@ stages:
       - src/vlrepro/engine/settings.py
       - src/vlrepro/errors.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/progress.py
@@ -279,6 +282,7 @@ stages:
         - src/vlrepro/errors.py
         - src/vlrepro/figures.py
         - src/vlrepro/files.py
+        - src/vlrepro/git.py
         - src/vlrepro/locks.py
         - src/vlrepro/parallel.py
         - src/vlrepro/params.py
@@ -343,6 +347,7 @@ stages:
       - src/vlrepro/errors.py
       - src/vlrepro/figures.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/metrics/__init__.py
       - src/vlrepro/metrics/distribution.py
       - src/vlrepro/metrics/features.py
@@ -406,6 +411,7 @@ stages:
       - src/vlrepro/errors.py
       - src/vlrepro/figures.py
       - src/vlrepro/files.py
+      - src/vlrepro/git.py
       - src/vlrepro/parallel.py
       - src/vlrepro/params.py
       - src/vlrepro/provenance.py

@@ -23,7 +23,7 @@ from vlrepro.tracking.store import open_store, probe_server, store_lock
 P = ParamSpec("P")
 AllCurves = Mapping[str, Mapping[str, Mapping[int, float]]]  # by network, column and step
 PARENT, COMMIT, EXPERIMENT = "mlflow.parentRunId", "mlflow.source.git.commit", "dvc.experiment"
-MACHINE, PACKAGES, SECONDS = "vlrepro.machine", "vlrepro.packages", "vlrepro.seconds"
+MACHINE, PACKAGES, SECONDS = "hardware", "vlrepro.packages", "vlrepro.seconds"
 _SECONDS_BETWEEN_FLUSHES = 5
 _STAGES = (
     "download",
@@ -130,8 +130,11 @@ class StageRun:
         spent = RunTag(SECONDS, f"{self._earlier_seconds + seconds:.1f}")
         self.client.log_batch(self.run_id, metrics=new, tags=[spent])
 
+    def log_machine(self) -> None:
+        self._add_to_tag(MACHINE, describe_machine())
+
     @in_background
-    def add_to_tag(self, name: str, value: str) -> None:
+    def _add_to_tag(self, name: str, value: str) -> None:
         """A resumed run keeps the values of its earlier parts."""
         earlier = self.client.get_run(self.run_id).data.tags.get(name)
         if not (earlier or "").endswith(value):
@@ -154,7 +157,7 @@ class StageRun:
 
     def finish(self, status: str) -> None:
         self._flush()
-        self.add_to_tag(MACHINE, describe_machine())
+        self.log_machine()
         self._end(status)
         self.courier.close()
 

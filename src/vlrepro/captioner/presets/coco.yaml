@@ -9,7 +9,7 @@ benchmarks:
   validation: {path: data/negclip/valid_neg_clip.tsv, images: data/coco}
 image_encoder: {model: laion/CLIP-ViT-B-32-laion2B-s34B-b79K, batch_size: 256}
 text: {tokenizer: laion/CLIP-ViT-B-32-laion2B-s34B-b79K}
-decoder: {blocks: 3, heads: 8, width: 512, dropout: 0.1, blind_share: 0.0, captions_per_example: 1}
+decoder: {layers: 3, heads: 8, width: 512, dropout: 0.1, blind_share: 0.0, captions_per_example: 1}
 seed: 42
 train:
   epochs: 10

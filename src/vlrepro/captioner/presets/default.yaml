@@ -89,8 +89,8 @@ text:
 decoder:
   order: tree  # tree, sequential, parallel or mixed
   labels: true  # in tree order, a word is predicted from its label; false uses one generic mask
-  encoder_layers: 2  # the encoder's last two blocks, or 1 for only the last
-  blocks: 2
+  encoder_layers: 2  # reads the image encoder's last two, or with 1 only the last
+  layers: 2
   heads: 4
   width: 128
   dropout: 0.0

@@ -36,7 +36,7 @@ download:
 text_encoder:
   # Any T5: a folder, a hub name, or name@revision.
   model: google-t5/t5-small@df1b051c49625cf57a3d0d8d3863ed4d13564fe4
-  max_tokens: 64  # longer captions are cut and counted; longer prompts are refused
+  max_pieces: 64  # longer captions are cut and counted; longer prompts are refused
   batch_size: 128  # captions encoded at once
   precompute: true  # store every caption's vectors; false encodes during training instead
   copy_weights: true  # into models/; if false, a hub model is fetched again when needed

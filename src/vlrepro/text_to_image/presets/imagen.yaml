@@ -1,6 +1,6 @@
 # The three stages of Saharia et al. 2022, at about the paper's sizes, for data that you bring.
 data: {source: data/captioned-images, image_size: 1024, storage: jpeg, valid_share: 0.001, test_share: 0.002}
-text_encoder: {model: google/t5-v1_1-xxl, max_tokens: 128, precompute: false, copy_weights: false}
+text_encoder: {model: google/t5-v1_1-xxl, max_pieces: 128, precompute: false, copy_weights: false}
 unets:
   base:
     image_size: 64

@@ -32,11 +32,11 @@ def main() -> None:
     source = find_pretrained(settings.model, "params.yaml: text_encoder.model")
     advice = f"Lower text_encoder.batch_size (now {settings.batch_size}), or use a smaller model."
     with track(FAMILY, "encode", params, "text_encoder") as run, memory_advice(advice):
-        encoder = TextEncoder(source, settings.max_tokens, claim_device())
+        encoder = TextEncoder(source, settings.max_pieces, claim_device())
         _check_later_stages(params, encoder)
         losses = write_encoded(PREPARED, ENCODED, encoder, settings)
         if count := losses["too_long"]:
-            say(f"{count} captions were cut to text_encoder.max_tokens, {settings.max_tokens}.")
+            say(f"{count} captions were cut to text_encoder.max_pieces, {settings.max_pieces}.")
         if count := losses["unknown_characters"]:
             say(
                 f"{count} captions have characters that this encoder cannot read. "
