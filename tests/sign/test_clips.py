@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 
 from sign_files import SENTENCES, clip_of, params, prepared, write_pickles, write_rows, write_split
 from vlrepro import UserError
-from vlrepro.sign.clips import ClipFormat
+from vlrepro.sign.clips import ClipFormat, checked
 from vlrepro.sign.design import Design
 from vlrepro.sign.export import export
 from vlrepro.sign.grammar import GLOSSES, sentences
 from vlrepro.sign.poses import Poses, moved, resampled
 from vlrepro.sign.signer import lexicon, write_signer
 from vlrepro.sign.skeletons import find_skeleton, heads_of
-from vlrepro.sign.sources import generated_source
+from vlrepro.sign.sources import generated_source, own_source
 
 SMOKE = params()
 
@@ -148,6 +148,38 @@ def test_missing_points_are_filled_and_marked(gap):
     assert (whole[:, 91:112] == (whole[:, 9] * (1, 1, 0))[:, None]).all()  # on the wrist
 
 
+@pytest.mark.parametrize("channels", [2, 3])
+def test_minus_one_marks_a_gap_and_is_no_depth(source, channels):
+    for number, path in enumerate(sorted(source.glob("*.npy"))):
+        clip = np.pad(np.load(path), ((0, 0), (0, 0), (0, channels - 2)), constant_values=0.5)
+        clip[:, :2] = -1 if number < 4 else clip[:, :2]
+        np.save(path, clip)
+    train, *_ = prepared(source, "data.valid_share=0")
+    usual = 0.5 if channels == 3 else 1
+    assert train.clips[0][0, :, 2].tolist() == [0, 0, usual, usual]
+    assert (train.clips[7][..., 2] == usual).all()
+
+
+def test_a_table_that_is_no_split_is_not_swapped_for_one(source):
+    write_rows(source / "subset.jsonl", [])
+    assert own_source(str(source / "train.jsonl")) == own_source(str(source))
+    with pytest.raises(UserError, match=r"subset.jsonl, but .* train.jsonl beside it"):
+        own_source(str(source / "subset.jsonl"))
+
+
+def test_a_damaged_archive_is_named(source):
+    with (path := source / "train-3.npy").open("wb") as file:
+        np.savez_compressed(file, keypoints=clip_of("A B"))
+    path.write_bytes(path.read_bytes()[:63] + b"\xff" * 26 + path.read_bytes()[89:])
+    with pytest.raises(UserError, match=r"line 4: .*train-3.npy cannot be read"):
+        prepared(source)
+
+
+def test_an_estimators_tensor_is_an_array():
+    tensor = torch.full((3, 4, 2), 2, dtype=torch.bfloat16, requires_grad=True)
+    np.testing.assert_array_equal(checked(tensor, ""), np.full((3, 4, 2), 2))
+
+
 @pytest.mark.parametrize(("joints", "name"), [(543, "mediapipe-holistic"), (4, "other")])
 def test_depth_is_not_taken_for_confidence(tmp_path, joints, name):
     write_split(source := tmp_path / "clips", "train", ["A"], joints)
@@ -232,8 +264,9 @@ def test_resampling_keeps_the_order_and_room_for_the_labels(count, fewest, frame
     assert 0 <= times[0] <= times[-1] <= count - 0.999
 
 
-def test_exported_clips_read_back_the_same(source, tmp_path):
-    write_split(source, "train", text=str.lower, signer=len)
+@pytest.mark.parametrize("joints", [4, 75])
+def test_exported_clips_read_back_the_same(source, tmp_path, joints):
+    write_split(source, "train", joints=joints, text=str.lower, signer=len)
     clip = np.load(source / "train-1.npy")
     clip[2, 1] = np.nan
     np.save(source / "train-1.npy", clip)
@@ -261,7 +294,7 @@ def test_a_third_channel_unlike_trainings_is_doubted():
     form, clip = ClipFormat(find_skeleton("auto", 4), 0.8, 0), np.ones((30, 4, 3), np.float32)
     clip[5:] = 0  # a hand that is seldom seen
     assert form.doubt(clip) is form.doubt(clip[..., :2]) is None
-    assert "has depth" in form.doubt(clip * (1, 1, -1) * (np.arange(4) == 0)[:, None])
+    assert "has depth" in form.doubt(clip * (1, 1, -0.3) * (np.arange(4) == 0)[:, None])
     assert "about 90, and training had 0.8" in form.doubt(clip * 90)
 
 

@@ -1,12 +1,16 @@
 from collections import defaultdict
 from itertools import groupby, product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sign_files import params, prepared, write_split
 from vlrepro.sign.ctc import beam_search, label_steps, steps_needed
+from vlrepro.sign.design import Design
+from vlrepro.sign.evaluation import Recognitions, choose_decoder
 from vlrepro.sign.gloss_model import Fusion, GlossModel
 
 corpora = st.lists(st.lists(st.integers(1, 2), max_size=5), min_size=1, max_size=6)
@@ -71,3 +75,31 @@ def test_the_gloss_model_settles_what_the_network_cannot():
     model = GlossModel.count([[1, 3]] * 3, 4, 2)
     assert beam_search(log_shares, 5) == beam_search(log_shares, 5, Fusion(model, 0, 0)) == (1, 2)
     assert beam_search(log_shares, 5, Fusion(model, 0.5, 0)) == (1, 3)
+
+
+def chosen(tmp_path, gloss, scores, *changes):
+    """For one validation clip with this `gloss`, after training on "A B" alone."""
+    write_split(tmp_path / "clips", "train", ["A B"] * 8)
+    write_split(tmp_path / "clips", "valid", [gloss])
+    own = params("keypoints.streams={a: [0-2], b: [1-3]}", *changes)
+    train, valid, _ = prepared(tmp_path / "clips")
+    design = Design.fitted(train, own.keypoints, own.network)
+    model = SimpleNamespace(design=design, network=design.build())
+    return choose_decoder(own.decode, train, Recognitions(valid, model, "plain", [scores]))
+
+
+@pytest.mark.parametrize(
+    ("setting", "gloss", "head"),
+    [("best", "B A", "b"), ("best", "A", "ensemble"), ("a", "B A", "a")],
+)
+def test_the_head_is_fixed_or_does_best_on_validation_data(tmp_path, setting, gloss, head):
+    scores = defaultdict(lambda: certain([1, 0]), b=certain([2, 1]))
+    changes = f"decode.head={setting}", "decode.gloss_model_order=null"
+    assert chosen(tmp_path, gloss, scores, *changes).head == head
+
+
+@pytest.mark.parametrize(("gloss", "weight"), [("A B", 2), ("A A", 0)])
+def test_validation_data_chooses_the_gloss_models_weight(tmp_path, gloss, weight):
+    scores = {"ensemble": np.vstack([certain([1, 0]), np.log([0.01, 0.59, 0.4])])}
+    changes = "decode.gloss_model_weights=[0, 2]", "decode.gloss_bonuses=[0]"
+    assert chosen(tmp_path, gloss, scores, *changes).fusion.weight == weight

@@ -13,7 +13,7 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.presets import preset_names
 from vlrepro.sign.design import Design
 from vlrepro.sign.examples import ClipExamples, short_clips
-from vlrepro.sign.network import KeypointAttention, Recognised
+from vlrepro.sign.network import JointWeights, KeypointAttention, Recognised
 from vlrepro.sign.packed import TimeConvolution, sinusoids
 from vlrepro.sign.task import RecognitionTask, distillation_loss, recognise
 
@@ -121,6 +121,18 @@ def test_eight_frames_with_five_glosses_are_named_and_the_loss_stays_finite(sour
     assert 0 < loss.parts["ctc_loss"] < 100
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
     assert np.isfinite(task.assess(model.eval().requires_grad_(False), *batch(plain, [0])).loss)
+
+
+@pytest.mark.parametrize(("spread", "most"), [(0, 0), (0.001, 3), (0.02, 3)])
+def test_a_gap_is_no_shock_to_a_layer_that_never_saw_one(spread, most):
+    torch.manual_seed(0)
+    layer, deviations = JointWeights(2, 3, 3), torch.tensor([1, 1, spread])
+    layer.weight.data[:] = torch.eye(3)
+    for _ in range(300):
+        layer(torch.randn(2, 50, 3) * deviations + torch.tensor([0, 0, 1]))
+    found = layer.eval()(torch.tensor([5.0, 0, 0]).expand(2, 1, 3))
+    assert found[..., 2].abs().max() == most
+    assert found[..., 0].min() > 4
 
 
 @pytest.mark.slow

@@ -1,11 +1,19 @@
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from tokenizers import normalizers
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, MBartConfig, T5Config
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+    BartConfig,
+    BertTokenizer,
+    MBartConfig,
+    T5Config,
+)
 
 from sign_files import params, prepared, write_split
 from support import CPU, train_settings
@@ -15,7 +23,15 @@ from vlrepro.engine.optimizers import Optimizers, scale_rate
 from vlrepro.engine.randomness import Randomness
 from vlrepro.sign.design import Design
 from vlrepro.sign.examples import NO_PIECE, ClipExamples
-from vlrepro.sign.language import Pieces, _with_signs_restored, build_model, described, new_language
+from vlrepro.sign.language import (
+    Pieces,
+    _with_signs_restored,
+    build_model,
+    described,
+    new_language,
+    save_tokenizer,
+)
+from vlrepro.sign.reader import Reader
 from vlrepro.sign.task import recognise
 from vlrepro.sign.translator import TranslationTask, Translator, smoothed_loss
 
@@ -147,6 +163,44 @@ def test_a_head_of_its_own_survives_cutting_down_and_reloading(tiny_t5, tmp_path
     own, kept = torch.tensor([language.pieces.encode("rain")]), torch.tensor(language.pieces.kept)
     expected = whole(input_ids=kept[own], decoder_input_ids=kept[own]).logits[..., kept]
     torch.testing.assert_close(again(input_ids=own, decoder_input_ids=own).logits, expected)
+
+
+def test_a_tokenizer_without_an_end_takes_its_models(tmp_path):
+    """As Chinese BART's, which is BERT's."""
+    names = ["[PAD]", "[UNK]", "unused", "[CLS]", "[SEP]", "[MASK]", "rain", "wind"]
+    BertTokenizer(vocab={name: n for n, name in enumerate(names)}).save_pretrained(tmp_path)
+    marks = {"pad_token_id": 0, "bos_token_id": 3, "eos_token_id": 4, "decoder_start_token_id": 4}
+    config = BartConfig(vocab_size=8, d_model=16, encoder_layers=1, decoder_layers=1, **marks)
+    AutoModelForSeq2SeqLM.from_config(config).save_pretrained(tmp_path)
+    settings = replace(SMOKE.translation.network, model=str(tmp_path))
+    language = new_language(settings, ["wind rain"], ["A"])
+    assert language.pieces.encode("rain") == [3, language.model.config.eos_token_id] == [3, 2]
+    save_tokenizer(language.pieces.tokenizer, tmp_path / "saved")
+    assert AutoTokenizer.from_pretrained(tmp_path / "saved").eos_token == "[SEP]"
+
+
+def test_the_embedding_mapper_starts_from_each_glosss_spelling(tmp_path, tiny_mbart):
+    model, *_ = parts(tmp_path, model=tiny_mbart, language="de_DE", mapper="embedding")
+    settings = replace(SMOKE.translation.network, model=tiny_mbart, language="de_DE")
+    model.start_from(new_language(settings, ["rain"], ["A", "B", "C"]).gloss_vectors)
+    table = AutoModelForSeq2SeqLM.from_pretrained(tiny_mbart).get_input_embeddings().weight
+    spelling = AutoTokenizer.from_pretrained(tiny_mbart)("b", add_special_tokens=False).input_ids
+    blank, _, second, _ = model.mapper(torch.eye(4))
+    assert not blank.any()
+    torch.testing.assert_close(second, table[spelling].mean(0))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "text", "expected"),
+    [
+        ("phoenix-2014t", "am 3. mai.", "am 3. mai ."),
+        ("phoenix-2014t", "regen .", "regen ."),
+        ("plain", "rain.", "rain."),
+    ],
+)
+def test_phoenixs_last_full_stop_stands_apart(protocol, text, expected):
+    translation = SimpleNamespace(text=lambda *_: text)
+    assert Reader(None, translation, SMOKE.decode, protocol).text(None, None) == expected
 
 
 def test_punctuation_that_a_tokenizer_rewrites_comes_back():

@@ -1,6 +1,7 @@
 """A clip's array as people save it, made into (frames, joints, 3): x, y and confidence."""
 
 import zipfile
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from vlrepro.errors import UserError, first_line
 from vlrepro.sign.skeletons import Skeleton, find_skeleton
 
 _SAVE = "Save one array of frames × joints × 2 or 3 with numpy.save."
+_GAP_MARKS = (0, -1)
 
 
 def find_array(name: Any, beside: Path, place: str) -> Path:
@@ -37,7 +39,7 @@ def read_array(path: Path, place: str) -> np.ndarray:
                 if len(names) != 1:
                     raise ValueError('it holds several arrays, and none is named "keypoints"')
                 content = content[names[0]]
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         reason = first_line(error)
         if "pickle" in reason:
             reason = "it holds text or Python objects, which could run code and are never loaded"
@@ -46,6 +48,8 @@ def read_array(path: Path, place: str) -> np.ndarray:
 
 
 def checked(values: Any, place: str) -> np.ndarray:
+    if hasattr(values, "detach"):  # a tensor, perhaps straight from a pose estimator
+        values = values.detach().cpu().float()
     try:
         array = np.asarray(values.tolist() if _is_nested(values) else values)
         if array.dtype.kind not in "fiuO":
@@ -68,9 +72,10 @@ def _is_nested(values: Any) -> bool:
     return isinstance(values, np.ndarray) and values.dtype == object
 
 
-def looks_like_depth(array: np.ndarray) -> bool:
+def looks_like_depth(*arrays: np.ndarray) -> bool:
     """No confidence is negative, though a few of a heat map's peaks may be."""
-    given = array[..., 2:][np.nan_to_num(array[..., 2:]) != 0]
+    values = np.nan_to_num(np.concatenate([array[..., 2:].ravel() for array in arrays]))
+    given = values[~np.isin(values, _GAP_MARKS)]
     return bool(len(given)) and (given < 0).mean() > 0.1
 
 
@@ -118,7 +123,8 @@ class ClipFormat:
             confidence = np.nan_to_num(array[..., 2], posinf=0, neginf=0)
             is_seen = confidence > self.min_confidence
         else:
-            confidence, is_seen = np.float32(1), (points != 0).any(2)
+            confidence = np.float32(1)
+            is_seen = np.all([(points != mark).any(2) for mark in _GAP_MARKS], 0)
         is_seen &= np.isfinite(points).all(2)
         if not is_seen.all():
             self._fill(points, is_seen)

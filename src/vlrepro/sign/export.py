@@ -15,7 +15,9 @@ def export(prepared: Path, out: Path) -> None:
         (out / split.name).mkdir(parents=True)
         rows = []
         for (row,) in in_batches(range(len(split)), 1, f"Writing {split.name}"):
-            np.save(out / (name := f"{split.name}/{row:07d}.npy"), split.clips[row])
+            clip = np.array(split.clips[row])
+            clip[clip[..., 2] == 0, :2] = np.nan  # a gap also where the third channel is ignored
+            np.save(out / (name := f"{split.name}/{row:07d}.npy"), clip)
             known = {k: v for k, v in split.rows[row]._asdict().items() if v is not None}
             rows.append({"keypoints": name, **known})
         write_text(out / f"{split.name}.jsonl", json_lines(rows))

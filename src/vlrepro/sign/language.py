@@ -139,6 +139,13 @@ def _with_signs_restored(pieces: Pieces, texts: Sequence[str]) -> Pieces:
 
 def _marks(settings: TranslatorSettings, config: Any, tokenizer: Any) -> dict[str, int]:
     marks = {key: getattr(config, key, None) for key in _TOKEN_KEYS}
+    if tokenizer.eos_token is None:  # as BERT's, which Chinese BART uses
+        if not isinstance(config.eos_token_id, int):
+            raise UserError(
+                f"{_KEY} is {settings.model}, which has no token to end its output with. "
+                "Give its config.json an eos_token_id."
+            )
+        tokenizer.eos_token = tokenizer.convert_ids_to_tokens(config.eos_token_id)
     marks["eos_token_id"] = tokenizer.eos_token_id
     if settings.language:
         if settings.language not in (special := tokenizer.all_special_tokens):

@@ -13,6 +13,8 @@ from vlrepro.engine.recompute import Recomputable
 from vlrepro.sign.packed import Lengths, Norm, TimeConvolution, every, sinusoids, strided
 from vlrepro.sign.settings import ENSEMBLE, NetworkSettings
 
+_NO_VARIANCE = 1e-10
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -122,8 +124,13 @@ class JointWeights(nn.Module):
         self.bias = nn.Parameter(torch.zeros(joints, 1, after))
 
     def forward(self, x: Tensor) -> Tensor:
-        standard = self.standard(x.transpose(0, 1).flatten(1)).unflatten(1, (len(x), -1))
-        return torch.baddbmm(self.bias, standard.transpose(0, 1), self.weight)
+        standard = self.standard(x.transpose(0, 1).flatten(1))
+        if not self.training:  # an input that never varied has weights that never learnt
+            standard = standard * (self.standard.running_var > _NO_VARIANCE)
+        points, confidence, rest = standard.unflatten(1, (len(x), -1)).tensor_split((2, 3), 2)
+        # Among steady confidences, a gap's 0 lies up to a hundred deviations out.
+        bounded = torch.cat([points, confidence.clamp(-3, 3), rest], 2)
+        return torch.baddbmm(self.bias, bounded.transpose(0, 1), self.weight)
 
 
 class Stream(nn.Module):

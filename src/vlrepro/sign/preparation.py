@@ -24,7 +24,7 @@ _CLIPS_TO_LOOK_AT = 20
 def _format(first: Sequence[Entry], data: DataSettings) -> ClipFormat:
     arrays = [entry.load() for entry in first]
     skeleton = find_skeleton(data.skeleton, arrays[0].shape[1])
-    is_depth = skeleton.name == MEDIAPIPE or any(map(looks_like_depth, arrays))
+    is_depth = skeleton.name == MEDIAPIPE or looks_like_depth(*arrays)
     is_used = data.third_channel == "confidence" or (data.third_channel == "auto" and not is_depth)
     confidence = round(typical_confidence(arrays), 3) if is_used else 0.0
     third = "only x and y are used"

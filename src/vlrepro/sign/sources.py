@@ -127,8 +127,8 @@ def own_source(source: str) -> Source | None:
     """None for the generated signer."""
     if source == GENERATED_SIGNER:
         return None
-    folder = Path(source).expanduser().resolve()
-    folder = folder.parent if folder.is_file() else folder
+    given = Path(source).expanduser().resolve()
+    folder = given.parent if given.is_file() else given
     wanted = "a folder with train.jsonl, or with MSKA's NAME.train, NAME.dev and NAME.test"
     if not folder.is_dir():
         hint = suggest(source, [GENERATED_SIGNER]) if source.startswith("gen") else ""
@@ -138,5 +138,10 @@ def own_source(source: str) -> Source | None:
         )
     for pattern, reader in ((_TABLE, _read_table), (_PICKLE, _read_pickled)):
         if "train" in (files := _by_split(folder, pattern)):
+            if given not in (folder, *files.values()):
+                raise UserError(
+                    f"params.yaml: data.source is {source}, but splits are found by name, so "
+                    f"{files['train'].name} beside it would be read. Name {wanted}."
+                )
             return Source(folder, files, reader)
     raise UserError(f"params.yaml: data.source is {source}, which has no clips. Name {wanted}.")
