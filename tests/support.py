@@ -148,6 +148,12 @@ def the_error(result):
     return message
 
 
+def ever_in_git(folder):
+    """The paths in the index and in any commit, also an experiment's."""
+    commands = (["git", "ls-files"], ["git", "log", "--all", "--name-only", "--format="])
+    return "".join(subprocess.check_output(own, cwd=folder, text=True) for own in commands)
+
+
 def commit(folder):
     author = ["-c", "user.name=Test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=no"]
     subprocess.run(["git", "add", "--all"], cwd=folder, check=True)

@@ -20,8 +20,10 @@ _SOURCE = "src/vlrepro"
 _FIXED_FILES = {
     ".gitignore": "__pycache__/\n/.venv/\n/models/\n/reports/\n/work/\n/dvc_plots/\n"
     "/mlflow.db*\n/mlruns/\n",
-    ".dvcignore": "# Bytecode would make unchanged source look changed.\n__pycache__\n",
-    "data/.gitignore": "/*\n!/.gitignore\n!/links\n",
+    ".dvcignore": "# Bytecode, or a look in Finder, would make an unchanged folder look changed.\n"
+    "__pycache__\n.DS_Store\n",
+    "data/.gitignore": "/*\n!/.gitignore\n!/links\n"
+    "# Or `dvc exp run` would follow the links, and commit your data.\n/links/*/**\n",
 }
 
 

@@ -19,8 +19,8 @@ ROOT_VARIABLE, WORK_VARIABLE = "VLREPRO_INTERNAL_ROOT", "VLREPRO_INTERNAL_WORK"
 DECIDE_RESULTS = ("torch", "torchvision", "numpy", "scipy", "pillow", "transformers", "tokenizers")
 
 
-def nearest_dvc_root() -> Path:
-    here = Path.cwd()
+def nearest_dvc_root(start: Path = Path()) -> Path:
+    here = start.absolute()
     return next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
 
 
@@ -35,10 +35,13 @@ def lasting_root() -> Path:
     return Path(named or nearest_dvc_root()).resolve()
 
 
+def lasting_folder() -> Path:
+    """The working folder's place under the real root."""
+    return lasting_root() / Path.cwd().relative_to(nearest_dvc_root())
+
+
 def work_folder() -> Path:
-    if folder := os.environ.get(WORK_VARIABLE):
-        return Path(folder)
-    return lasting_root() / Path.cwd().relative_to(nearest_dvc_root()) / "work"
+    return Path(os.environ.get(WORK_VARIABLE) or lasting_folder() / "work")
 
 
 def _hashes(files: Iterable[Path]) -> dict[str, str]:

@@ -11,6 +11,7 @@ import sys
 import time
 from urllib.request import Request, urlopen
 
+import numpy as np
 import pandas as pd
 import pytest
 from safetensors.torch import load_file, save_file
@@ -18,7 +19,18 @@ from safetensors.torch import load_file, save_file
 import vlrepro
 from paper_checks import ODD, check_paper_commands, check_text_stays_text, state
 from sign_files import SENTENCES, clip_of, write_split
-from support import commit, environment, new_project, run, set_param, the_error, tracked_runs
+from support import (
+    ROOT,
+    commit,
+    environment,
+    ever_in_git,
+    new_project,
+    run,
+    set_param,
+    the_error,
+    tracked_runs,
+)
+from vlrepro.paper.record import Record
 
 GROUP = "test_sign"  # whose project this shares
 
@@ -120,6 +132,7 @@ def test_a_sweep_resumes_goes_on_past_failures_and_groups_its_runs(tmp_path):
     assert (
         "vlrepro.pipeline" in rows[0][1].data.tags
     )  # its stages logged to the project's own store
+    assert ".npy" not in ever_in_git(project)
     listed = run(project, "dvc", "exp", "list", "--name-only").stdout.split()
     assert sorted(listed) == [name for name, _ in rows[:2]]
 
@@ -144,8 +157,13 @@ def test_a_run_from_dvcs_cache_appears_and_a_report_loses_no_edit(copy):
     assert f"| Model | 1 | {recorded['wer']['model']:.1f} |" in result.stdout
     run(copy, "vlrepro", "report", "out", "--of", "run")
     assert (copy / "out/results.md").read_text("utf-8") == result.stdout
+    edited = json.loads((copy / "out/manifest.json").read_bytes()) | {"mine": 1}
+    rewrite(copy / "out/manifest.json", edited)
+    assert "manifest.json is not" in the_error(run(copy, "vlrepro", "report", "out", check=False))
+    del edited["mine"]
+    rewrite(copy / "out/manifest.json", edited)
     (copy / "out/model-card.md").write_text("Mine")
-    assert "would be lost" in the_error(run(copy, "vlrepro", "report", "out", check=False))
+    assert "model-card.md is not" in the_error(run(copy, "vlrepro", "report", "out", check=False))
     assert (copy / "out/model-card.md").read_text() == "Mine"
 
 
@@ -156,10 +174,48 @@ def test_a_checkouts_layout_with_data_outside_it(tmp_path):
     pipeline = (root / "dvc.yaml").read_text()
     (project / "dvc.yaml").write_text(re.sub(r"(PYTHONPATH=|- )src\b", r"\1../../src", pipeline))
     shutil.copy(root / "params.yaml", project)
+    shutil.copytree(root / "data", project / "data")
+    for own in (ROOT, *ROOT.glob("pipelines/*")):
+        assert (own / "data/.gitignore").read_text() == (root / "data/.gitignore").read_text()
     commit(root)
     before = state(root, "work", ".dvc", "mlflow.db", "mlruns")
-    assert "| Model | 1 |" in run(project, "vlrepro", "sweep").stdout
+    relative = {"MLFLOW_TRACKING_URI": "sqlite:///../../mlflow.db"}
+    assert "| Model | 1 |" in run(project, "vlrepro", "sweep", **relative).stdout
     assert state(root, "work", ".dvc", "mlflow.db", "mlruns") == before
+    assert ".npy" not in ever_in_git(root)
+    _, [(_, [(_, row)])] = tracked_runs(root, "sign")
+    assert "vlrepro.pipeline" in row.data.tags  # so its stages' runs outlast the stand-in
+
+
+def test_no_tolerance_hides_other_source_data(tmp_path):
+    write_split(source := tmp_path / "clips", "train", SENTENCES * 2)
+    project = new_project(tmp_path, "sign", "translation.enabled=false", f"data.source={source}")
+    run(project, "dvc", "repro")
+    assert verify(project, "--from", "preprocess", "--tolerance", "9").endswith("identical.\n")
+    np.save(source / "train-0.npy", np.load(source / "train-0.npy") + 0.01)
+    assert "preprocess: different" in verify(project, "--from", "preprocess", "--tolerance", "9")
+
+
+def test_a_frozen_stage_is_named_and_frozen_scores_are_refused(copy):
+    run(copy, "dvc", "freeze", "generate")
+    assert verify(copy, "--from", "evaluate").startswith("generate: frozen, not checked\n")
+    run(copy, "dvc", "freeze", "evaluate")
+    assert "dvc unfreeze evaluate" in the_error(run(copy, "vlrepro", "verify", check=False))
+
+
+def test_a_users_own_stages_and_ignored_files_stop_no_report(copy):
+    own = """stages:
+  grid: {matrix: {a: [1, 2], b: [x]}, cmd: "echo ${item.a}"}
+  each: {foreach: [{a: 1}, {a: 2}], do: {cmd: "echo ${item.a}"}}
+"""
+    (copy / "dvc.yaml").write_text(
+        (copy / "dvc.yaml").read_text().replace("\nstages:\n", f"\n{own}")
+    )
+    run(copy, "dvc", "repro", "grid", "each")
+    (copy / "reports/figures/generate/.DS_Store").write_text("")
+    run(copy, "vlrepro", "report", "out")
+    names = [stage.name for stage in Record.read(copy).stages]
+    assert names[:4] == ["grid@1-x", "grid@2-x", "each@0", "each@1"]
 
 
 def test_a_registered_model_is_served(project, tmp_path, monkeypatch):

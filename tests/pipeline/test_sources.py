@@ -10,7 +10,7 @@ import time
 
 from servers import Web, serving
 from sources import grey_png, write
-from support import commit, environment, run, shared, stages_run
+from support import commit, environment, ever_in_git, run, shared, stages_run
 
 DOWNLOAD = "vlrepro.text_to_image.stages.download"
 
@@ -48,6 +48,7 @@ def test_dvc_sees_a_table_and_its_images_change_and_never_touches_them(tmp_path)
     commit(project)
     run(project, "dvc", "exp", "run", "download", "-S", f"data.source={mine / 'other'}")
     assert manifest(project)["captions"] == 2
+    assert "data/links/source/" not in ever_in_git(project)
     subprocess.run(["git", "checkout", "--quiet", "."], cwd=project, check=True)
     run(project, "dvc", "checkout", "--force", "download")
     assert manifest(project)["captions"] == 1

@@ -30,7 +30,9 @@ def verify(
         print(f"{finding.stage}: {finding.verdict}")
         for detail in finding.details[:_MOST_DETAILS]:
             print(f"  {detail}")
-    diverged = [finding for finding in findings if finding.verdict != checks.IDENTICAL]
+    diverged = [
+        finding for finding in findings if finding.verdict in (checks.WITHIN, checks.DIFFERENT)
+    ]
     if not diverged:
         print(f"Result: {checks.IDENTICAL}.")
         return

@@ -2,15 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
+from dvc.fs import localfs
+from dvc.ignore import DvcIgnoreFilter
 from ruamel.yaml import YAML, YAMLError
 
 from vlrepro.errors import UserError, first_line
+from vlrepro.provenance import nearest_dvc_root
 from vlrepro.schema import flatten
 from vlrepro.stages import LINKS
 from vlrepro.textfiles import read_text
@@ -27,7 +30,9 @@ def dvc_hash(path: Path) -> str | None:
     """As DVC writes it. `dvc status` would hide an edit behind "not in cache"."""
     if not path.is_dir():
         return _md5(path) if path.is_file() else None
-    names = sorted(own.relative_to(path).as_posix() for own in path.rglob("*") if own.is_file())
+    rules = DvcIgnoreFilter(localfs, str(nearest_dvc_root(path)))
+    files = (p for p in path.rglob("*") if p.is_file() and not rules.is_ignored_file(str(p)))
+    names = sorted(own.relative_to(path).as_posix() for own in files)
     listing = json.dumps([{"md5": _md5(path / name), "relpath": name} for name in names])
     return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
 
@@ -73,19 +78,34 @@ class Stage:
         return {path: own for path, own in self.outputs.items() if Path(path) != LINKS}
 
 
-def _declared(project: Path) -> dict[str, bool]:
+def locked_inputs(project: Path) -> dict[str, str]:
+    """Of whichever stages have run."""
+    path = project / "dvc.lock"
+    stages = read_yaml(path).get("stages", {}).values() if path.is_file() else []
+    return _hashes(entry for stage in stages for entry in stage.get("deps", []))
+
+
+def _expanded(
+    name: str, stage: Mapping[str, Any], project: Path, locked: Collection[str]
+) -> list[str]:
+    if "matrix" in stage:  # only a user's own stages have one, and DVC has named them
+        return [own for own in locked if own.startswith(f"{name}@")] or [name]
+    items = stage.get("foreach")
+    if isinstance(items, str):
+        key, params = items.strip("${} "), read_yaml(project / "params.yaml")
+        items = reduce(lambda own, part: (own or {}).get(part), key.split("."), params)
+        if not isinstance(items, dict | list):
+            raise UserError(f"params.yaml: {key} is missing, and dvc.yaml needs it. Restore it.")
+    if isinstance(items, list) and any(isinstance(item, dict | list) for item in items):
+        items = range(len(items))
+    return [name] if items is None else [f"{name}@{item}" for item in items]
+
+
+def _declared(project: Path, locked: Collection[str]) -> dict[str, bool]:
     """The stages in their order, and whether each is frozen. The lock also keeps removed ones."""
     stages: dict[str, bool] = {}
     for name, stage in declared_stages(project).items():
-        items = stage.get("foreach")
-        if isinstance(items, str):
-            key, params = items.strip("${} "), read_yaml(project / "params.yaml")
-            items = reduce(lambda own, part: (own or {}).get(part), key.split("."), params)
-            if not isinstance(items, dict | list):
-                raise UserError(
-                    f"params.yaml: {key} is missing, and dvc.yaml needs it. Restore it."
-                )
-        names = [name] if items is None else [f"{name}@{item}" for item in items]
+        names = _expanded(name, stage, project, locked)
         stages |= dict.fromkeys(names, bool(stage.get("do", stage).get("frozen")))
     return stages
 
@@ -99,7 +119,7 @@ class Record:
     def read(cls, project: Path) -> Self:
         path, stages = project / "dvc.lock", []
         locked = read_yaml(path).get("stages", {}) if path.is_file() else {}
-        for name, is_frozen in _declared(project).items():
+        for name, is_frozen in _declared(project, locked).items():
             if name not in locked:
                 raise UserError(f"{path} has no record of the stage {name}. Run `dvc repro` first.")
             own = locked[name]

@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vlrepro.errors import UserError, say
-from vlrepro.files import hash_file, hash_files, write_manifest, write_text
+from vlrepro.files import hash_file, hash_files, hash_value, write_manifest, write_text
 from vlrepro.paper.card import read_card
 from vlrepro.paper.comparison import Comparison
 from vlrepro.paper.origin import git_state, manifest
@@ -144,17 +144,20 @@ def _write(study: Study, folder: Path) -> None:
             folder / name, "\ufeff" * (name.endswith(".csv") and not content.isascii()) + content
         )
     write_manifest(folder / _MANIFEST, {**about, "report_sha256": hash_files(folder)})
+    stored = json.loads((folder / _MANIFEST).read_bytes())
+    write_manifest(folder / _MANIFEST, {**stored, "own_sha256": hash_value(stored)})
 
 
 def _untouched(out: Path) -> set[Path]:
     """The files of an earlier report that are still as it wrote them."""
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        written = json.loads((out / _MANIFEST).read_bytes())["report_sha256"].items()
+        stored = json.loads((out / _MANIFEST).read_bytes())
+        written, digest = stored["report_sha256"].items(), stored.pop("own_sha256")
         inside = ((out / name, own) for name, own in written if ".." not in Path(name).parts)
         same = {
             p for p, own in inside if p.is_relative_to(out) and p.is_file() and hash_file(p) == own
         }
-        return same | {out / _MANIFEST}
+        return same | ({out / _MANIFEST} if hash_value(stored) == digest else set())
     return set()
 
 

@@ -11,16 +11,17 @@ from typing import Any
 from vlrepro.errors import UserError, say, some_of, suggest
 from vlrepro.files import hash_files, write_text
 from vlrepro.paper.card import read_card
-from vlrepro.paper.record import METRICS, Record, Stage, dvc_hash
+from vlrepro.paper.record import METRICS, Record, Stage, dvc_hash, locked_inputs
 from vlrepro.paper.runs import histories
 from vlrepro.paper.scratch import Scratch
 from vlrepro.provenance import DECIDE_RESULTS
 from vlrepro.reports import read_metrics
 from vlrepro.schema import flatten
-from vlrepro.stages import MODELS, REPORTS
+from vlrepro.stages import LINKS, MODELS, REPORTS
 from vlrepro.tracking.history import stage_histories
 
 IDENTICAL, WITHIN, DIFFERENT = "identical", "within tolerance", "different"
+FROZEN = "frozen, not checked"
 _AFTER_TRAINING, _FROM_WEIGHTS = 0.05, 0.01  # the tolerances on another set-up
 _EVALUATE = "evaluate"
 _UNSET = ("DVC_ROOT", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
@@ -53,7 +54,15 @@ def _stages_from(record: Record, start: str | None) -> list[Stage]:
     starts = [n for n, name in enumerate(names) if start in (None, name, name.partition("@")[0])]
     if not starts:
         raise UserError(f"--from {start}: there is no such stage. {suggest(str(start), names)}")
-    return [stage for stage in record.stages[starts[0] :] if not stage.is_frozen]
+    asked = record.stages[starts[0] :]
+    frozen = [stage.name for stage in asked if stage.is_frozen]
+    if _EVALUATE in frozen or len(frozen) == len(asked):
+        name = _EVALUATE if _EVALUATE in frozen else frozen[0]
+        raise UserError(
+            f"dvc.yaml: {name} is frozen, so its results cannot be checked. "
+            f"Run `dvc unfreeze {name}`."
+        )
+    return asked
 
 
 def _lend(path: Path, own: Path) -> None:
@@ -128,6 +137,11 @@ def _default_tolerance(record: Record, scratch: Scratch, family: str, trains: bo
     return 0
 
 
+def _changed_links(stages: Sequence[Stage], scratch: Scratch) -> list[str]:
+    now, then = locked_inputs(scratch.project), {p: h for s in stages for p, h in s.inputs.items()}
+    return [p for p, own in then.items() if Path(p).parent == LINKS and now.get(p) != own]
+
+
 def _makes_weights(stage: Stage) -> bool:
     return stage.name != _EVALUATE and any(Path(p).is_relative_to(MODELS) for p in stage.outputs)
 
@@ -135,7 +149,8 @@ def _makes_weights(stage: Stage) -> bool:
 def _rerun(
     record: Record, family: str, start: str | None, tolerance: float | None
 ) -> list[Finding]:
-    stages, failure, scale = _stages_from(record, start), [], read_card(family).scale
+    asked, failure, scale = _stages_from(record, start), [], read_card(family).scale
+    stages = [stage for stage in asked if not stage.is_frozen]
     with tempfile.TemporaryDirectory(prefix="vlrepro-verify-") as place:
         scratch = Scratch.make(Path(place).resolve(), dict.fromkeys(_UNSET))
         settings = "[core]\n    no_scm = true\n    check_update = false\n"
@@ -146,19 +161,22 @@ def _rerun(
                 failure = [Finding(stage.name, DIFFERENT, [f"it failed: {error}"])]
                 stages = stages[:number]
                 break
+        if links := _changed_links(stages, scratch):
+            say(f"Warning: the source data behind {some_of(links)} is not the recorded run's.")
+            tolerance = 0
         if tolerance is None:
             tolerance = _default_tolerance(
                 record, scratch, family, any(map(_makes_weights, stages))
             )
         findings += [_compare(own, scratch, tolerance, scale) for own in stages if own.results]
-    return findings + failure
+    return [*(Finding(own.name, FROZEN) for own in asked if own.is_frozen), *findings, *failure]
 
 
 def verify(family: str, start: str | None, tolerance: float | None) -> list[Finding]:
     record = Record.read(Path())
     for change in (changes := record.changes_since())[:5]:
         say(f"Warning: {change}.")
-    # A tolerance is for other hardware, and never for other code or params.
+    # A tolerance is for other hardware, and never for other code, params or data.
     findings = _rerun(record, family, start, 0 if changes else tolerance)
     verdicts = {finding.stage: finding.verdict for finding in findings}
     has_new_weights = any(

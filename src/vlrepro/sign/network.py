@@ -126,7 +126,7 @@ class JointWeights(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         standard = self.standard(x.transpose(0, 1).flatten(1))
         if not self.training:  # an input that never varied has weights that never learnt
-            standard = standard * (self.standard.running_var > _NO_VARIANCE)
+            standard = standard * (self.standard.get_buffer("running_var") > _NO_VARIANCE)
         points, confidence, rest = standard.unflatten(1, (len(x), -1)).tensor_split((2, 3), 2)
         # Among steady confidences, a gap's 0 lies up to a hundred deviations out.
         bounded = torch.cat([points, confidence.clamp(-3, 3), rest], 2)

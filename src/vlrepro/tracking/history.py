@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from vlrepro.provenance import lasting_root
 from vlrepro.tracking.courier import Courier
 from vlrepro.tracking.runs import COMMIT, MACHINE, PACKAGES, PARENT, SECONDS, as_params
-from vlrepro.tracking.store import file_uri, probe_server
+from vlrepro.tracking.store import file_uri, named_uri, probe_server
 
 
 def _agrees(logged: Mapping[str, str], params: Mapping[str, Any]) -> bool:
@@ -47,7 +47,7 @@ def stage_histories(
     With a `root`, the store is the file there, whatever the environment says.
     """
     variables = {} if root else os.environ
-    uri, database = variables.get("MLFLOW_TRACKING_URI"), (root or lasting_root()) / "mlflow.db"
+    uri, database = None if root else named_uri(), (root or lasting_root()) / "mlflow.db"
     found: dict[str, dict[str, Any]] = {}
 
     def look_up() -> None:

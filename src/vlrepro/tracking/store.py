@@ -8,7 +8,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.store.db import utils as database_utils
 
-from vlrepro.provenance import lasting_root
+from vlrepro.provenance import lasting_folder, lasting_root
 from vlrepro.tracking.moves import follow_move
 
 database_utils.MAX_RETRY_COUNT = 1  # or a database that cannot be opened takes 100 s to fail
@@ -18,12 +18,20 @@ def store_lock() -> FileLock:
     return FileLock(lasting_root() / "work" / ".mlflow.lock")
 
 
+def named_uri() -> str | None:
+    """A relative database is the real project's, since an experiment's copy is deleted."""
+    uri, scheme = os.environ.get("MLFLOW_TRACKING_URI"), "sqlite:///"
+    if uri and uri.startswith(scheme):
+        return file_uri(Path(os.path.normpath(lasting_folder() / uri.removeprefix(scheme))))
+    return uri
+
+
 def open_store(family: str) -> tuple[MlflowClient, str]:
     """A client, and the id of the experiment that this family's runs go to."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or family
     root = lasting_root()
     own_uri = file_uri(root / "mlflow.db")
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or own_uri
+    uri = named_uri() or own_uri
     # Two processes that create the database together corrupt its schema.
     with store_lock():
         if uri == own_uri:
@@ -41,7 +49,7 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
 
 def probe_server() -> None:
     """Raises if the user's server is down. A SQLite file has no outages to sit out."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    uri = named_uri()
     if uri and not uri.startswith("sqlite:"):
         MlflowClient(uri).search_experiments(max_results=1)
 
