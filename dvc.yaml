@@ -50,6 +50,7 @@ stages:
       - src/vlrepro/pickles.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
@@ -131,6 +132,7 @@ stages:
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
@@ -179,6 +181,7 @@ stages:
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
@@ -220,6 +223,7 @@ stages:
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/settings.py
@@ -290,6 +294,7 @@ stages:
         - src/vlrepro/provenance.py
         - src/vlrepro/schema.py
         - src/vlrepro/stages.py
+        - src/vlrepro/startup.py
         - src/vlrepro/stopping.py
         - src/vlrepro/text_to_image/__init__.py
         - src/vlrepro/text_to_image/blocks.py
@@ -360,6 +365,7 @@ stages:
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/blocks.py
@@ -419,6 +425,7 @@ stages:
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/text_to_image/__init__.py
       - src/vlrepro/text_to_image/blocks.py

@@ -55,6 +55,7 @@ stages:
       - ../../src/vlrepro/pickles.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
 
@@ -135,6 +136,7 @@ stages:
       - ../../src/vlrepro/provenance.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -181,6 +183,7 @@ stages:
       - ../../src/vlrepro/provenance.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -248,6 +251,7 @@ stages:
       - ../../src/vlrepro/provenance.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -303,6 +307,7 @@ stages:
       - ../../src/vlrepro/reports.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -367,6 +372,7 @@ stages:
       - ../../src/vlrepro/reports.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -425,6 +431,7 @@ stages:
       - ../../src/vlrepro/reports.py
       - ../../src/vlrepro/schema.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py

@@ -55,6 +55,7 @@ stages:
       - ../../src/vlrepro/sign/stages/__init__.py
       - ../../src/vlrepro/sign/stages/link.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
 
@@ -95,6 +96,7 @@ stages:
       - ../../src/vlrepro/sign/stages/__init__.py
       - ../../src/vlrepro/sign/stages/download.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -141,6 +143,7 @@ stages:
       - ../../src/vlrepro/sign/stages/__init__.py
       - ../../src/vlrepro/sign/stages/preprocess.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -213,6 +216,7 @@ stages:
       - ../../src/vlrepro/sign/task.py
       - ../../src/vlrepro/sign/vocabulary.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -289,6 +293,7 @@ stages:
       - ../../src/vlrepro/sign/translator.py
       - ../../src/vlrepro/sign/vocabulary.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -367,6 +372,7 @@ stages:
       - ../../src/vlrepro/sign/translator.py
       - ../../src/vlrepro/sign/vocabulary.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py
@@ -440,6 +446,7 @@ stages:
       - ../../src/vlrepro/sign/translator.py
       - ../../src/vlrepro/sign/vocabulary.py
       - ../../src/vlrepro/stages.py
+      - ../../src/vlrepro/startup.py
       - ../../src/vlrepro/stopping.py
       - ../../src/vlrepro/textfiles.py
       - ../../src/vlrepro/tracking/__init__.py

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from vlrepro.errors import exit_on_error
+from vlrepro.startup import after_imports
 
 _STARTER = os.getppid()
 
@@ -20,6 +21,7 @@ def exit_on_sigterm() -> None:
 
 def run_stage(main: Callable[[], None]) -> None:
     """An orphan's result would never be recorded, and it could overwrite a later run's."""
+    after_imports()
     exit_on_sigterm()
     if "DVC_STAGE" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
         threading.Thread(target=_stop_when_orphaned, daemon=True).start()

@@ -67,6 +67,7 @@ stages:
       - src/vlrepro/pickles.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
 
@@ -153,6 +154,7 @@ stages:
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -231,6 +233,7 @@ stages:
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -285,6 +288,7 @@ stages:
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -342,6 +346,7 @@ stages:
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -419,6 +424,7 @@ stages:
       - src/vlrepro/provenance.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -499,6 +505,7 @@ stages:
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -568,6 +575,7 @@ stages:
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py

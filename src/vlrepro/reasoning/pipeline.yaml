@@ -52,6 +52,7 @@ stages:
       - src/vlrepro/reasoning/vcr.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
 
@@ -93,6 +94,7 @@ stages:
       - src/vlrepro/reasoning/vcr.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -141,6 +143,7 @@ stages:
       - src/vlrepro/reasoning/vcr.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -200,6 +203,7 @@ stages:
       - src/vlrepro/reasoning/task.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -282,6 +286,7 @@ stages:
         - src/vlrepro/reasoning/task.py
         - src/vlrepro/schema.py
         - src/vlrepro/stages.py
+        - src/vlrepro/startup.py
         - src/vlrepro/stopping.py
         - src/vlrepro/textfiles.py
         - src/vlrepro/tracking/__init__.py
@@ -356,6 +361,7 @@ stages:
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py
@@ -423,6 +429,7 @@ stages:
       - src/vlrepro/reports.py
       - src/vlrepro/schema.py
       - src/vlrepro/stages.py
+      - src/vlrepro/startup.py
       - src/vlrepro/stopping.py
       - src/vlrepro/textfiles.py
       - src/vlrepro/tracking/__init__.py

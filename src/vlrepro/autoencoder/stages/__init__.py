@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from vlrepro.stages import require_packages
+from vlrepro.stages import begin_stage
 
 CODES = Path("data/codes")
 
-require_packages()
+begin_stage()

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from vlrepro.captioner import layout
-from vlrepro.stages import MODELS, require_packages
+from vlrepro.stages import MODELS, begin_stage
 
 BENCHMARKS = Path("data/benchmarks")
 DECODER, TEXT = MODELS / layout.DECODER, MODELS / layout.TEXT
 IMAGE_ENCODER = MODELS / layout.IMAGE_ENCODER
 
-require_packages("spacy")
+begin_stage("spacy")

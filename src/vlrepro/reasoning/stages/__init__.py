@@ -1,5 +1,5 @@
 """The reasoning pipeline's stages."""
 
-from vlrepro.stages import require_packages
+from vlrepro.stages import begin_stage
 
-require_packages("tokenizers", "torchvision")
+begin_stage("tokenizers", "torchvision")

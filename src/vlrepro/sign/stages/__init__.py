@@ -1,7 +1,7 @@
 """The sign pipeline's stages."""
 
-from vlrepro.stages import REPORTS, require_packages
+from vlrepro.stages import REPORTS, begin_stage
 
 SENTENCES = REPORTS / "sentences"
 
-require_packages("jiwer", "sacrebleu", "transformers")
+begin_stage("jiwer", "sacrebleu", "transformers")

@@ -1,7 +1,7 @@
 """The text-to-image pipeline's stages."""
 
-from vlrepro.stages import MODELS, require_packages
+from vlrepro.stages import MODELS, begin_stage
 
 TEXT_ENCODER = MODELS / "text_encoder"
 
-require_packages()
+begin_stage()
