@@ -89,7 +89,8 @@ def _expanded(
     name: str, stage: Mapping[str, Any], project: Path, locked: Collection[str]
 ) -> list[str]:
     if "matrix" in stage:  # only a user's own stages have one, and DVC has named them
-        return [own for own in locked if own.startswith(f"{name}@")] or [name]
+        # Sorted, as the lock has them in the order that they happened to run in.
+        return sorted(own for own in locked if own.startswith(f"{name}@")) or [name]
     items = stage.get("foreach")
     if isinstance(items, str):
         key, params = items.strip("${} "), read_yaml(project / "params.yaml")
