@@ -47,7 +47,7 @@ network:
   kernels: [5, 3]  # in time
   strides: [2, 2]  # a clip needs about their product in frames for each gloss
   attention_heads: 1
-  heads: null  # null for one a stream, hands with the face, and fuse; or {name: [streams]}
+  output_heads: null  # null for one a stream, hands with the face, and fuse; or {name: [streams]}
   head_width: 64
   head_hidden: 128
   dropout: 0.1

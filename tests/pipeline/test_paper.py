@@ -108,7 +108,7 @@ def test_a_sweep_resumes_goes_on_past_failures_and_groups_its_runs(tmp_path):
     write_split(project / "data/mine", "valid", ["A B", ODD])
     set_param(project, "train.steps", 200)  # not committed
     before = state(project, "work", ".dvc", "mlflow.db", "mlruns")
-    options = ["sweep", "--seeds", "2", "--set", "network.heads=null,{a: [gone]},7"]
+    options = ["sweep", "--seeds", "2", "--set", "network.output_heads=null,{a: [gone]},7"]
     command = [sys.executable, "-m", "vlrepro", *options]
     with subprocess.Popen(command, cwd=project, env=environment(), start_new_session=True) as sweep:
         while not (
@@ -211,6 +211,7 @@ def test_a_users_own_stages_and_ignored_files_stop_no_report(copy):
     (copy / "dvc.yaml").write_text(
         (copy / "dvc.yaml").read_text().replace("\nstages:\n", f"\n{own}")
     )
+    run(copy, "dvc", "repro", "grid@2-x")  # so the lock has them out of order
     run(copy, "dvc", "repro", "grid", "each")
     (copy / "reports/figures/generate/.DS_Store").write_text("")
     run(copy, "vlrepro", "report", "out")

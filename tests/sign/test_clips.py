@@ -210,7 +210,7 @@ def test_built_in_skeletons_have_the_published_streams(joints):
         ("keypoints.streams={a: [0, 2-4]}", "keypoints.streams.a has the joint 4, but the clips"),
         ("keypoints.streams={a: [3-1]}", "rising spans"),
         ("keypoints.anchor=4", "keypoints.anchor has the joint 4"),
-        ("network.heads={a: [body, hand]}", "'hand' is no stream"),
+        ("network.output_heads={a: [body, hand]}", "'hand' is no stream"),
         ("data.skeleton=coco-wholebody", "has 133 joints, but the clips have 4"),
     ],
 )

@@ -71,6 +71,7 @@ class Design:
         }
 
     def build(self) -> Recogniser:
-        streams, heads = self.poses.streams, heads_of(self.poses.streams, self.network.heads)
+        streams = self.poses.streams
+        heads = heads_of(streams, self.network.output_heads)
         sizes = Sizes(self.poses.channels, self.glosses.classes, streams, heads)
         return Recogniser(self.network, sizes)

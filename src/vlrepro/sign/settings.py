@@ -100,7 +100,7 @@ class NetworkSettings(Settings):
     kernels: tuple[Count, ...]
     strides: tuple[Count, ...]
     attention_heads: Count
-    heads: dict[str, tuple[Name, ...]] | None
+    output_heads: dict[str, tuple[Name, ...]] | None
     head_width: Count
     head_hidden: Count
     dropout: Rate
@@ -111,7 +111,7 @@ class NetworkSettings(Settings):
             blocks = len(self.widths)
             require(len(getattr(self, key)) == blocks, key, f"needs {blocks} values, like widths.")
         require(all(kernel % 2 for kernel in self.kernels), "kernels", "must be odd.")
-        _require_names(self.heads, "heads")
+        _require_names(self.output_heads, "output_heads")
 
     @property
     def frames_per_step(self) -> int:

@@ -110,7 +110,8 @@ def heads_of(streams: Streams, named: Mapping[str, Sequence[str]] | None) -> dic
     read = {stream for members in named.values() for stream in members}
     if odd := [*sorted(read - streams.keys()), *sorted(streams.keys() - read)]:
         raise UserError(
-            f"params.yaml: network.heads must read every stream and no other, but {odd[0]!r} is "
-            f"{'no stream' if odd[0] in read else 'unread'}. The streams: {', '.join(streams)}."
+            "params.yaml: network.output_heads must read every stream and no other, but "
+            f"{odd[0]!r} is {'no stream' if odd[0] in read else 'unread'}. "
+            f"The streams: {', '.join(streams)}."
         )
     return {name: list(members) for name, members in sorted(named.items())}
