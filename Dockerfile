@@ -5,7 +5,7 @@ FROM ${BASE_IMAGE}
 
 # Triton, which PyTorch uses for some CUDA operations, needs a compiler.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc git libc6-dev \
+    && apt-get install --yes --no-install-recommends gcc git libc6-dev make \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
@@ -16,15 +16,12 @@ RUN --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
     && pip install --no-cache-dir --requirement /opt/vlrepro/requirements.txt
 
-COPY pyproject.toml README.md LICENSE /opt/vlrepro/
-COPY src /opt/vlrepro/src
-RUN --mount=type=secret,id=ca \
-    if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
-    && pip install --no-cache-dir --no-deps /opt/vlrepro
+# For commands outside a project, such as `vlrepro init`.
+COPY src/vlrepro /opt/vlrepro/src/vlrepro
+RUN PYTHONPATH=/opt/vlrepro/src python -m vlrepro.project.launcher
 
-COPY docker/entrypoint.py /opt/vlrepro/
 # DVC needs a user name and a writable home, also under a uid that the image does not know.
 ENV USER=vlrepro HOME=/tmp DVC_NO_ANALYTICS=1
 WORKDIR /project
-ENTRYPOINT ["python", "/opt/vlrepro/entrypoint.py"]
+ENTRYPOINT ["python", "/opt/vlrepro/src/vlrepro/project/template/entrypoint.py"]
 CMD ["dvc", "repro"]

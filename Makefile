@@ -7,7 +7,7 @@ export DVC_NO_ANALYTICS := 1
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: repro docker-repro test test-quick lint bench install ui lock pipelines
+.PHONY: repro docker-repro test test-quick lint bench install ui lock pipelines defaults
 
 FAMILY ?= text-to-image
 PROJECT = $(if $(filter text-to-image,$(FAMILY)),.,pipelines/$(FAMILY))
@@ -15,7 +15,7 @@ PROJECT = $(if $(filter text-to-image,$(FAMILY)),.,pipelines/$(FAMILY))
 repro: $(INSTALLED)
 	@test -f "$(PROJECT)/dvc.yaml" || \
 		{ echo "Error: FAMILY must be one of:" text-to-image $$(ls pipelines) >&2; exit 1; }
-	@cd $(PROJECT) && python -m vlrepro.check
+	@$(BIN)/python -m vlrepro.cli.check
 	$(BIN)/dvc repro $(PROJECT)/dvc.yaml
 
 # Needs only Docker with Compose. It leaves the MLflow UI running; `docker compose down` ends it.
@@ -51,7 +51,10 @@ ui: $(INSTALLED)
 	$(BIN)/vlrepro ui $(if $(PORT),--port $(PORT))
 
 pipelines: $(INSTALLED)
-	$(BIN)/python scripts/sync_pipelines.py
+	$(BIN)/python scripts/generate.py
+
+defaults: $(INSTALLED)
+	$(BIN)/python scripts/generate.py defaults
 
 # Needs uv. Versions that are already pinned stay as they are.
 lock:
@@ -59,10 +62,11 @@ lock:
 		pyproject.toml --output-file requirements.txt
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --extra dev --constraint requirements.txt --output-file requirements-dev.txt
+	cp requirements.txt src/vlrepro/project/template/
 
 $(INSTALLED): requirements-dev.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-		"vlrepro needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and \
+		"The pinned packages need Python 3.11 to 3.14. Name one: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --requirement requirements-dev.txt
 	$(BIN)/python -m pip install --no-deps --editable .

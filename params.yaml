@@ -57,6 +57,7 @@ unets:
       context_width: 128  # of the caption's tokens and the noise level's embedding
       positions: true  # learn a vector for each position
       sketch_width: 1024  # of a perceptron from the caption to a first feature map; 0 for none
+      custom: null  # your function that changes or replaces it, such as {function: custom.networks.mine}
     diffusion:
       prediction: x  # epsilon, v or x; with patches, use x
       schedule: normal  # cosine, linear or normal
@@ -92,6 +93,7 @@ unets:
       log_checkpoints: true  # copy the kept ones to MLflow at the end
       final_weights: last  # last, or best by validation loss
       init_from: null  # a trained model folder to start from
+      extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
     preview:
       every_steps: 600  # a sheet of validation samples in MLflow; null for none
       count: 12  # captions on it
@@ -114,6 +116,7 @@ unets:
       context_width: 64
       positions: true
       sketch_width: 0
+      custom: null
     diffusion:
       prediction: x
       schedule: normal
@@ -149,6 +152,7 @@ unets:
       log_checkpoints: true
       final_weights: last
       init_from: null
+      extra_losses: {}
     preview:
       every_steps: 3000
       count: 9
@@ -175,6 +179,7 @@ evaluate:
   dinov2_image_size: 112  # images are resized to this; 224 is usual and four times the work
   inception_weights: null  # torch-fidelity's weights file, for FID
   clip: null  # such as openai/clip-vit-base-patch32, for the CLIP score
+  extra_metrics: {}  # your own scores, such as {mine: {function: custom.metrics.mine, better: higher}}
 
 generate:
   count: 2  # seeds for each prompt

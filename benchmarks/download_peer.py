@@ -16,7 +16,7 @@ from pathlib import Path
 
 from measure import Usage, measure, measure_stage, new_project
 from photos import cut_photos, serving, write_table
-from vlrepro.parallel import worker_count
+from vlrepro.io.parallel import worker_count
 
 
 def _ours(table: Path, scratch: Path) -> tuple[Usage, int]:

@@ -58,7 +58,7 @@ def new_project(folder: Path, source: Path | str, *changes: str, preset: str = "
 def measure_stage(project: Path, name: str, *arguments: str) -> Usage:
     """The stage's own process, from start to exit: without DVC, but with imports and tracking."""
     return measure(
-        [sys.executable, "-m", f"vlrepro.text_to_image.stages.{name}", *arguments], project
+        [sys.executable, "-m", "vlrepro.cli.stage", "text-to-image", name, *arguments], project
     )
 
 

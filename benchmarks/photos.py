@@ -11,15 +11,16 @@ from aiohttp import web
 from PIL import Image
 
 from vlrepro.data.sources.recognise import open_source
-from vlrepro.parallel import ordered_map
-from vlrepro.presets import changed_params
+from vlrepro.families.registry import find_family
+from vlrepro.io.parallel import ordered_map
+from vlrepro.project.presets import changed_params
 
 _SIZE = (500, 375)
 
 
 def cut_photos(source: Path, folder: Path, count: int) -> list[str]:
     """Writes `0.jpg` and so on, unless they are there, and returns a caption for each."""
-    data = changed_params("text-to-image", None, [("data.source", str(source))]).data
+    data = changed_params(find_family("text-to-image"), None, [("data.source", str(source))]).data
     rows = [row for row in open_source(data).rows() if isinstance(row.image, Path) and row.captions]
     folder.mkdir(parents=True, exist_ok=True)
 

@@ -10,20 +10,21 @@ from dataclasses import asdict
 from pathlib import Path
 
 from measure import Usage, measure
-from vlrepro.presets import changed_params
+from vlrepro.families.registry import find_family
+from vlrepro.project.presets import changed_params
 
 _TIMES = 10
 _STAGE = [sys.executable, "-m"]
 
 
 def _preprocess(times: int) -> Usage:
-    scenes = changed_params("reasoning", None, []).scenes
+    scenes = changed_params(find_family("reasoning"), None, []).scenes
     changes = [f"--set=scenes.{s}={times * getattr(scenes, s)}" for s in ("train", "valid", "test")]
     with tempfile.TemporaryDirectory() as scratch:
         project = Path(scratch)
         measure([*_STAGE, "vlrepro", "init", ".", "--family", "reasoning", *changes], project)
-        measure([*_STAGE, "vlrepro.reasoning.stages.download"], project)
-        return measure([*_STAGE, "vlrepro.reasoning.stages.preprocess"], project)
+        measure([*_STAGE, "vlrepro.cli.stage", "reasoning", "download"], project)
+        return measure([*_STAGE, "vlrepro.cli.stage", "reasoning", "preprocess"], project)
 
 
 def main() -> None:

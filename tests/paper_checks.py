@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from support import run
-from vlrepro.files import hash_file
+from vlrepro.io.files import hash_file
 
 ODD = "=50% of_a <b>bold</b> & $x^2$ \\input{y} #1"
 

@@ -5,28 +5,15 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-from contextlib import chdir
-from functools import cache
-from pathlib import Path
 
 from ruamel.yaml import YAML
 from safetensors.torch import load_file
 
-from support import ROOT, environment, run
+from support import ROOT, clone, empty_store, environment, run
 
 COMMAND = [sys.executable, "-m", "trainee"]
 OUTPUTS = ("models/toy/model.safetensors", "reports/toy/train.csv", "reports/toy/valid.csv")
-
-
-@cache
-def empty_store():
-    from mlflow import MlflowClient
-
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()
-        return Path("mlflow.db").read_bytes()
 
 
 def start(folder, *changes, command=COMMAND, with_store=True, **variables):
@@ -38,7 +25,7 @@ def start(folder, *changes, command=COMMAND, with_store=True, **variables):
     return subprocess.Popen(
         [*command, *changes],
         cwd=folder,
-        env=environment(PYTHONPATH=path, **variables),
+        env=environment(is_cold=True, PYTHONPATH=path, **variables),
         stdin=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
@@ -80,7 +67,7 @@ def recorded(project):
 
 
 def killed_at_a_checkpoint(folder, *command):
-    command, variables = [sys.executable, "-m", *command], environment(PYTHONHASHSEED="7")
+    command, variables = ["python", "-m", *command], environment(PYTHONHASHSEED="7")
     with subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True) as process:
         while not list(folder.glob("work/train*/*/step-*.pt")):
             assert process.poll() is None
@@ -90,9 +77,8 @@ def killed_at_a_checkpoint(folder, *command):
 
 def killed_and_rerun(project, folder):
     """Runs a clone from nothing, kills it at its first checkpoint, and runs it again."""
-    subprocess.run(["git", "clone", "--quiet", project, folder], check=True)
-    (folder / "dvc.lock").unlink()
+    (clone(project, folder) / "dvc.lock").unlink()
     killed_at_a_checkpoint(folder, "dvc", "repro")
-    result = run(folder, "dvc", "repro")
+    result = run(folder, "dvc", "repro", PYTHONHASHSEED="7")
     assert "Resuming from step" in result.stderr
     return result

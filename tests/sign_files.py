@@ -6,12 +6,12 @@ import pickle
 import numpy as np
 import torch
 
-from vlrepro.params import parse_yaml, validate
-from vlrepro.presets import parse_change, render_preset
-from vlrepro.sign.preparation import prepare
-from vlrepro.sign.prepared import ClipSplit
-from vlrepro.sign.settings import Params
-from vlrepro.sign.sources import own_source
+from vlrepro.config.params import parse_yaml, validate
+from vlrepro.families.sign.preparation import prepare
+from vlrepro.families.sign.prepared import ClipSplit
+from vlrepro.families.sign.settings import Params
+from vlrepro.families.sign.sources import own_source
+from vlrepro.project.presets import parse_change, render_preset
 
 SENTENCES = ["A B", "B A", "A A", "C B A", "B C", "C", "A C C", "B B C"]
 

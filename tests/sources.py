@@ -12,9 +12,10 @@ from support import flat, image_bytes
 from vlrepro.data.collection import collect
 from vlrepro.data.images import decode
 from vlrepro.data.sources.recognise import open_source
-from vlrepro.presets import changed_params
+from vlrepro.families.registry import find_family
+from vlrepro.project.presets import changed_params
 
-_DEFAULT = changed_params("text-to-image", None, [])
+_DEFAULT = changed_params(find_family("text-to-image"), None, [])
 DOWNLOAD = _DEFAULT.download
 
 

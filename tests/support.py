@@ -1,28 +1,32 @@
 """Builders that several test files share. They need only torch, so that GPU tests run anywhere."""
 
 import io
+import json
 import os
 import re
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+import tempfile
+from contextlib import chdir, contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+import warm
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.text_to_image.settings import (
+from vlrepro.families.text_to_image.settings import (
     Denoising,
     DiffusionSettings,
     LowresSettings,
     SamplingSettings,
 )
-from vlrepro.text_to_image.shape import UNetShape
-from vlrepro.text_to_image.unet import UNet
+from vlrepro.families.text_to_image.shape import UNetShape
+from vlrepro.families.text_to_image.unet import UNet
 
 ROOT = Path(__file__).resolve().parent.parent
 CPU = torch.device("cpu")
@@ -39,28 +43,15 @@ def shared(name, kind="data"):
 def train_settings(**changes):
     plain = TrainSettings(
         steps=6,
-        epochs=None,
         batch_size=8,
-        accumulation=1,
-        optimizer="adamw",
         learning_rate=0.01,
-        weight_decay=0.0,
-        warmup_steps=0,
-        decay="linear",
         decay_share=0.4,
         clip_norm=1.0,
         averaging_power=4,
-        mixed_precision=False,
-        deterministic=True,
-        gradient_checkpointing=False,
         log_every_steps=3,
         validate_every_steps=1000,
-        validation_examples=None,
         checkpoint_every_steps=1000,
-        keep_checkpoints=2,
         log_checkpoints=False,
-        final_weights="last",
-        init_from=None,
     )
     return replace(plain, **changes)
 
@@ -123,21 +114,79 @@ def image_bytes(image, kind="PNG", **options):
     return buffer.getvalue()
 
 
-def environment(**changes):
+@cache
+def _warm_python(hash_seed):
+    return warm.start(os.environ | ({"PYTHONHASHSEED": hash_seed} if hash_seed else {}))
+
+
+def environment(*, is_cold=False, **changes):
     """As in an activated environment, with bytecode on, which is how users run."""
     values = {**os.environ, "PYTHONPATH": str(ROOT / "src"), **changes}
-    values["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{values['PATH']}"
+    pythons = [] if is_cold else [_warm_python(changes.get("PYTHONHASHSEED"))]
+    folders = [str(Path(python).parent) for python in (*pythons, sys.executable)]
+    values["PATH"] = os.pathsep.join([*folders, values["PATH"]])
     values.pop("PYTHONDONTWRITEBYTECODE", None)
     return values
 
 
 def run(folder, module, *arguments, check=True, **variables):
-    command = [sys.executable, "-m", module, *map(str, arguments)]
+    command = ["python", "-m", module, *map(str, arguments)]
     result = subprocess.run(
         command, cwd=folder, env=environment(**variables), capture_output=True, text=True
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def stage_command(project, *names):
+    """A stage as DVC starts it, after `python -m`."""
+    from vlrepro.pipeline.definition import RUNNER, family_name
+
+    return [RUNNER, family_name((project / "dvc.yaml").read_text()), *names]
+
+
+def run_stage(project, *names, **options):
+    return run(project, *stage_command(project, *names), **{"PYTHONPATH": "src", **options})
+
+
+@cache
+def empty_store():
+    """MLflow takes seconds to make one."""
+    from mlflow import MlflowClient
+
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()
+        return Path("mlflow.db").read_bytes()
+
+
+def with_empty_store(project):
+    (project / "mlflow.db").write_bytes(empty_store())
+    return project
+
+
+def git(folder, *arguments):
+    author = ["-c", "user.name=Test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=no"]
+    return subprocess.check_output(["git", *author, *arguments], cwd=folder, text=True)
+
+
+def clone(project, folder):
+    git(project, "clone", "--quiet", project, folder)
+    return with_empty_store(folder)
+
+
+def edit(path, old, new):
+    assert old in (text := path.read_text())
+    path.write_text(text.replace(old, new, 1))
+
+
+def append(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        file.write(text)
+
+
+def metrics_of(project):
+    return json.loads((project / "reports/metrics.json").read_bytes())
 
 
 def the_error(result):
@@ -155,9 +204,8 @@ def ever_in_git(folder):
 
 
 def commit(folder):
-    author = ["-c", "user.name=Test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=no"]
-    subprocess.run(["git", "add", "--all"], cwd=folder, check=True)
-    subprocess.run(["git", *author, "commit", "--quiet", "-m", "Run"], cwd=folder, check=True)
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--allow-empty", "-m", "Run")
 
 
 def set_param(folder, dotted, value):
@@ -176,11 +224,12 @@ def new_project(parent, family, *changes, preset="smoke", data=None):
     options = [flag for change in changes for flag in ("--set", change)]
     options += ["--data", data] if data else []
     run(parent, "vlrepro", "init", "my project", "--family", family, "--preset", preset, *options)
-    return parent / "my project"
+    return with_empty_store(parent / "my project")
 
 
 def stages_run(result):
-    return re.findall(r"Running stage '(.+?)'", result.stdout + result.stderr)
+    """But for the quick first one, which follows every edit."""
+    return re.findall(r"Running stage '(?!fingerprint)(.+?)'", result.stdout + result.stderr)
 
 
 def tracked_runs(folder, family="text-to-image"):

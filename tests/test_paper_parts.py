@@ -12,18 +12,17 @@ from markdown_it import MarkdownIt
 
 from support import commit
 from vlrepro import UserError
-from vlrepro.families import PACKAGES
-from vlrepro.paper.card import read_card
+from vlrepro.families.registry import family_packages, find_family
 from vlrepro.paper.comparison import Comparison
 from vlrepro.paper.grid import read_axes, trials
 from vlrepro.paper.plots import band
-from vlrepro.paper.record import Record, Stage
 from vlrepro.paper.runs import Run
 from vlrepro.paper.scratch import Scratch
 from vlrepro.paper.tables import Table, results_csv
 from vlrepro.paper.text import as_csv, latex, markdown
 from vlrepro.paper.verify import moved_metrics
-from vlrepro.presets import render_preset
+from vlrepro.pipeline.record import Record, RecordedStage
+from vlrepro.project.presets import render_preset
 
 texts = st.text("ab1 %_<>&#$\\{}[]*`|~^=+-@'\"!()\n", max_size=20)
 
@@ -38,7 +37,7 @@ def run_of(seed, rate, wer, blind):
 def test_a_table_has_means_deviations_baselines_and_only_the_params_that_differ():
     runs = [run_of(seed, 0.1, wer, 30.0) for seed, wer in enumerate([10.0, 12.0, 17.0])]
     runs += [run_of(seed, 0.2, 20.0, 40.0 + seed) for seed in range(3)]
-    comparison = Comparison(read_card("sign"), runs)
+    comparison = Comparison(find_family("sign").card, runs)
     assert Table.of(comparison).in_markdown().splitlines() == [
         "|  | train.rate | Seeds | WER ↓ |",
         "| --- | --- | ---: | ---: |",
@@ -51,7 +50,7 @@ def test_a_table_has_means_deviations_baselines_and_only_the_params_that_differ(
         "Scores on the validation split of clips. Mean ± sample standard deviation over seeds.",
     ]
     assert f"Model,0.1,clips,validation,3,13.0,{13**0.5}" in results_csv(comparison)
-    alone = Table.of(Comparison(read_card("sign"), runs[:1]))
+    alone = Table.of(Comparison(find_family("sign").card, runs[:1]))
     assert (alone.models, alone.caption[-9:]) == ([["Model", "1", "10.0"]], "One seed.")
 
 
@@ -93,8 +92,10 @@ def test_a_tolerance_is_for_scores_and_not_for_counts():
 
 def test_a_lock_from_two_runs_is_refused(tmp_path):
     def record(seed, weights):
-        train = Stage("train", {"seed": 0}, {}, {"models/a": "new"}, False)
-        return Record(tmp_path, [train, Stage("evaluate", {"seed": seed}, weights, {}, False)])
+        train = RecordedStage("train", {"seed": 0}, {}, {"models/a": "new"}, False)
+        return Record(
+            tmp_path, [train, RecordedStage("evaluate", {"seed": seed}, weights, {}, False)]
+        )
 
     record(0, {"models/a": "new"}).require_one_run()
     for mixed in (record(1, {}), record(0, {"models/a": "old"})):
@@ -104,7 +105,9 @@ def test_a_lock_from_two_runs_is_refused(tmp_path):
 
 @pytest.fixture
 def with_params(tmp_path):
-    (tmp_path / "params.yaml").write_text(render_preset("text-to-image", "smoke", [("seed", 5)]))
+    (tmp_path / "params.yaml").write_text(
+        render_preset(find_family("text-to-image"), "smoke", [("seed", 5)])
+    )
     with chdir(tmp_path):
         yield
 
@@ -119,7 +122,7 @@ def test_a_grid_takes_lists_and_quoted_text():
         "evaluate.split": ["valid"],
         "seed": [5, 6],
     }
-    assert [trial.refusal for trial in trials("text-to-image", axes)] == [None] * 4
+    assert [trial.refusal for trial in trials(find_family("text-to-image"), axes)] == [None] * 4
 
 
 @pytest.mark.usefixtures("with_params")
@@ -136,12 +139,12 @@ def test_a_grid_takes_lists_and_quoted_text():
 )
 def test_a_wrong_grid_is_refused_before_any_work(sets, message):
     with pytest.raises(UserError, match=message):
-        trials("text-to-image", read_axes(sets, 2, None))
+        trials(find_family("text-to-image"), read_axes(sets, 2, None))
 
 
-@pytest.mark.parametrize("family", PACKAGES)
+@pytest.mark.parametrize("family", family_packages())
 def test_every_family_has_a_card(family):
-    card = read_card(family)
+    card = find_family(family).card
     assert all("{who}" in measure.path for measure in card.measures)
     assert card.baselines
     assert card.limits

@@ -6,13 +6,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vlrepro.config.params import parse_yaml, read_params, validate
+from vlrepro.config.schema import flatten
 from vlrepro.errors import UserError
-from vlrepro.params import parse_yaml, read_params, validate
-from vlrepro.presets import parse_change, preset_names, render_preset
-from vlrepro.schema import flatten
-from vlrepro.text_to_image.settings import FAMILY, Params
-from vlrepro.text_to_image.unet import UNet
+from vlrepro.families.registry import find_family
+from vlrepro.families.text_to_image.settings import Params
+from vlrepro.families.text_to_image.unet import UNet
+from vlrepro.project.presets import parse_change, render_preset
 
+FAMILY = find_family("text-to-image")
 DEFAULT = render_preset(FAMILY, "default")
 
 
@@ -22,7 +24,7 @@ def preset(name, *changes):
 
 
 def test_the_presets_are_those_promised():
-    assert preset_names(FAMILY) == ["conceptual-captions", "default", "gpu", "imagen", "smoke"]
+    assert list(FAMILY.presets) == ["conceptual-captions", "default", "gpu", "imagen", "smoke"]
 
 
 @pytest.mark.parametrize(

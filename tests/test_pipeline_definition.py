@@ -1,88 +1,69 @@
-"""`dvc.yaml` against the code. A missing dep gives stale results; a needless one retrains."""
+"""Each family's stages against its params, and the `dvc.yaml` that is written from them."""
 
-import ast
-import json
-import re
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
 from support import ROOT, environment
-from vlrepro.families import PACKAGES, params_type
-from vlrepro.params import parse_yaml, validate
-from vlrepro.presets import render_preset
-from vlrepro.schema import flatten
+from vlrepro import UserError
+from vlrepro.config.params import parse_yaml
+from vlrepro.config.schema import flatten
+from vlrepro.families.registry import family_packages, find_family
+from vlrepro.pipeline.definition import render_pipeline, require_declared
+from vlrepro.project.presets import changed_params, render_preset
 
-PIPELINES = {
-    family: (ROOT / "src/vlrepro" / package / "pipeline.yaml").read_text()
-    for family, package in PACKAGES.items()
-}
-STAGES = {
-    f"vlrepro.{PACKAGES[family]}.stages.{name}": stage.get("do", stage)
-    for family, pipeline in PIPELINES.items()
-    for name, stage in parse_yaml(pipeline, "")["stages"].items()
-}
-LIST_IMPORTS = """
-import importlib, json, os, sys
-files = {}
-for stage in sys.argv[1:]:
-    importlib.import_module(stage)
-    ours = [name for name in sys.modules if name.startswith("vlrepro")]
-    files[stage] = [os.path.relpath(sys.modules.pop(name).__file__) for name in ours]
-print(json.dumps(files))
-"""
+FAMILIES = pytest.mark.parametrize(
+    "family", map(find_family, family_packages()), ids=lambda f: f.name
+)
+SIGN = find_family("sign")
 
 
-@pytest.fixture(scope="module")
-def imported():
-    command = [sys.executable, "-c", LIST_IMPORTS, *STAGES]
-    return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment()))
+def test_the_checkouts_generated_files_are_up_to_date():
+    """Not its params.yaml files, which users edit before they run the tests."""
+    script = "import generate; print(*(p for p, t in generate.generated(False).items() if p.read_text() != t))"
+    command, variables = [sys.executable, "-c", script], environment(is_cold=True)
+    stale = subprocess.check_output(command, cwd=ROOT / "scripts", env=variables, text=True)
+    assert stale.split() == [], "Run `make pipelines`."
 
 
-@pytest.mark.parametrize("family", PACKAGES)
-def test_new_projects_get_the_checkouts_pipeline(family):
-    project = ROOT if family == "text-to-image" else ROOT / "pipelines" / family
-    assert (project / "dvc.yaml").read_text().replace("../../src", "src") == PIPELINES[family]
-    for stage in parse_yaml((project / "dvc.yaml").read_text(), "")["stages"].values():
-        sources = [dep for dep in stage.get("do", stage)["deps"] if dep.endswith(".py")]
-        assert all((project / source).is_file() for source in sources)
+def test_the_main_pipeline_fits_on_two_screens():
+    assert len(render_pipeline(find_family("text-to-image")).splitlines()) <= 160
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("stage", STAGES)
-def test_a_stage_lists_exactly_the_source_it_imports(stage, imported):
-    assert f"-m {stage}" in STAGES[stage]["cmd"]
-    listed = {dep for dep in STAGES[stage]["deps"] if dep.startswith("src/")}
-    assert listed == set(imported[stage]), "Run `make pipelines`."
-
-
-@pytest.mark.slow
-def test_no_stage_hides_an_import_inside_a_function(imported):
-    # Only `vlrepro.load` does so, and no stage calls it.
-    for file in set().union(*imported.values()) - {"src/vlrepro/__init__.py"}:
-        tree = ast.parse((ROOT / file).read_text())
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Import | ast.ImportFrom) and "vlrepro" in ast.unparse(node):
-                assert node in tree.body, f"{file}, line {node.lineno}"
-
-
-@pytest.mark.parametrize("family", PACKAGES)
+@FAMILIES
 def test_every_param_belongs_to_a_stage(family):
-    stages = [stage for name, stage in STAGES.items() if f".{PACKAGES[family]}." in name]
-    items = re.findall(r"\{own: (\w+)", PIPELINES[family])  # params that differ within a foreach
-    listed = tuple(f"{key}." for stage in stages for key in [*stage["params"], *items])
+    stages = family.expanded(changed_params(family, None, []))
+    listed = tuple(f"{key}." for stage in stages for key in stage.params)
     keys = flatten(parse_yaml(render_preset(family, "default"), ""))
     assert [key for key in keys if not f"{key}.".startswith(listed)] == []
-    # DVC's run cache ignores these keys, and would serve a stale result when one changes.
+    # DVC's run cache ignores these keys.
     assert not {"size", "nfiles"} & {part for key in keys for part in key.split(".")}
 
 
-@pytest.mark.parametrize("family", PACKAGES)
+@FAMILIES
 def test_the_default_preset_names_every_key(family):
     written = parse_yaml(render_preset(family, "default"), "")
-    assert (
-        flatten(asdict(validate(params_type(family), written, ""))).keys()
-        == flatten(written).keys()
+    assert flatten(asdict(changed_params(family, None, []))).keys() == flatten(written).keys()
+
+
+def test_rewriting_keeps_a_users_stages_and_frozen_marks():
+    old = render_pipeline(SIGN).replace(
+        "  link:\n", "  mine: {cmd: 'true'}\n  link:\n    frozen: true\n"
     )
+    new = render_pipeline(find_family("autoencoder"), old=old)
+    stages = parse_yaml(new, "")["stages"]
+    assert (stages["mine"], stages["link"]["frozen"]) == ({"cmd": "true"}, True)
+    assert "codes" in stages
+    assert "train_translator" not in stages
+    assert render_pipeline(find_family("autoencoder"), old=new) == new
+
+
+def test_a_dependency_that_dvc_yaml_lacks_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dvc.yaml").write_text(render_pipeline(SIGN))
+    require_declared(SIGN)
+    stages = tuple(replace(stage, deps=(*stage.deps, "lexicon.txt")) for stage in SIGN.stages)
+    with pytest.raises(UserError, match=r"lacks lexicon\.txt among its deps.*make pipelines"):
+        require_declared(replace(SIGN, stages=stages))

@@ -9,11 +9,13 @@ import pytest
 import torch
 
 from support import ROOT, environment
-from vlrepro.engine.linear import Linear
-from vlrepro.params import parse_yaml, validate
-from vlrepro.presets import render_preset
-from vlrepro.text_to_image.settings import FAMILY, Params
+from vlrepro.config.params import parse_yaml, validate
+from vlrepro.families.registry import find_family
+from vlrepro.families.text_to_image.settings import Params
+from vlrepro.nn.linear import Linear
+from vlrepro.project.presets import render_preset
 
+FAMILY = find_family("text-to-image")
 SPEED = ROOT / "benchmarks/speed"
 ONLY_TORCH_AND_EINOPS = """
 import runpy, sys
@@ -84,7 +86,9 @@ def test_the_throughput_cases_are_the_presets(speed):
 )
 def test_the_throughput_benchmark_runs(start, libraries):
     command = [sys.executable, *start, "--only", "gpu base", "--batch", "1", "--seconds", "0"]
-    _, *lines = subprocess.check_output(command, cwd=SPEED, env=environment()).splitlines()
+    _, *lines = subprocess.check_output(
+        command, cwd=SPEED, env=environment(is_cold=True)
+    ).splitlines()
     rows = [json.loads(line) for line in lines]
     assert [row["library"] for row in rows] == libraries
     assert all(row["images_per_second"] > 0 and row["gflop_per_image"] > 1 for row in rows)

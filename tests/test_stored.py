@@ -11,19 +11,19 @@ from safetensors.torch import load_file
 
 import vlrepro
 from support import CPU, ROOT
-from vlrepro.captioner import encoded
-from vlrepro.captioner.benchmarks.stored import StoredSet
-from vlrepro.captioner.scoring import Captioner
 from vlrepro.data.encoded import Encodings
 from vlrepro.data.pairs import Pairs
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.checkpoints import Checkpoints
-from vlrepro.files import FORMAT_VERSION
-from vlrepro.reasoning.evaluation import Scorer
-from vlrepro.reasoning.examples import stored_regions
-from vlrepro.reasoning.model import Model
-from vlrepro.reasoning.prepared import QuestionSplit
-from vlrepro.sign.prepared import ClipSplit
+from vlrepro.families.captioner import encoded
+from vlrepro.families.captioner.benchmarks.stored import StoredSet
+from vlrepro.families.captioner.scoring import Captioner
+from vlrepro.families.reasoning.evaluation import Scorer
+from vlrepro.families.reasoning.examples import stored_regions
+from vlrepro.families.reasoning.model import Model
+from vlrepro.families.reasoning.prepared import QuestionSplit
+from vlrepro.families.sign.prepared import ClipSplit
+from vlrepro.io.files import FORMAT_VERSION
 
 STORED = ROOT / "tests/stored"
 

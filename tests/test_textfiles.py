@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vlrepro.errors import UserError
-from vlrepro.textfiles import is_damaged, read_json_lines, read_lines, stream_lines
+from vlrepro.io.textfiles import is_damaged, read_json_lines, read_lines, stream_lines
 
 LINE = st.text(st.characters(categories=["L", "N", "P", "So"]), min_size=1)
 

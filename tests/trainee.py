@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -20,8 +20,10 @@ from vlrepro.engine.fit import Job
 from vlrepro.engine.launch import in_each_process
 from vlrepro.engine.processes import own_rank
 from vlrepro.engine.settings import TrainSettings
+from vlrepro.engine.stopping import run_stage
 from vlrepro.engine.task import Loss
-from vlrepro.stopping import run_stage
+from vlrepro.families.registry import find_family
+from vlrepro.pipeline.family import Call, Stage
 
 SETTINGS = {"steps": 40, "batch_size": 11, "accumulation": 2, "optimizer": "muon"}
 SETTINGS |= {"checkpoint_every_steps": 4, "validate_every_steps": 10, "log_every_steps": 2}
@@ -50,13 +52,13 @@ class Regression:
         errors = model(x) - batch["x"].sum(1, keepdim=True)
         return Loss(errors.square().sum(), len(errors))
 
-    def assess(self, model, batch, rng):
+    def validation_step(self, model, batch, rng):
         return self.loss(model, batch, rng).total.item(), batch["row"].tolist()
 
-    def score(self, assessments):
-        rows = [row for _, part in assessments for row in part]
+    def score(self, results):
+        rows = [row for _, part in results for row in part]
         in_order = rows == list(range(len(rows)))
-        loss = sum(total for total, _ in assessments) / len(rows)
+        loss = sum(total for total, _ in results) / len(rows)
         return {"loss": loss, "count": len(rows), "in_order": int(in_order)}
 
 
@@ -67,7 +69,7 @@ def arm(fault):
     rank, step, what = fault.split()
     update, save = fit._Loop._update, torch.save
 
-    def faulty_update(loop, feed):
+    def faulty_update(loop, loader):
         if loop.step == int(step) and own_rank() == int(rank):
             if what == "wait":
                 Path("waiting").write_text(str(os.getpid()))
@@ -77,7 +79,7 @@ def arm(fault):
                 raise torch.OutOfMemoryError
             elif what != "write":
                 os.kill(os.getpid(), signal.Signals[what])
-        update(loop, feed)
+        update(loop, loader)
 
     def cut_save(state, file):
         save(state, file)
@@ -90,7 +92,10 @@ def arm(fault):
 
 
 def work():
-    from vlrepro.training import TrainingStage, train  # slow, and the launcher has no use for it
+    from vlrepro.pipeline.training import (  # slow, and the launcher has no use for it
+        Training,
+        train,
+    )
 
     changes = {key: json.loads(value) for key, value in (a.split("=") for a in sys.argv[1:])}
     params = Params(0, train_settings(**SETTINGS | changes))
@@ -99,10 +104,12 @@ def work():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 1))
     model.unused = nn.Parameter(torch.ones(1))
-    folders = Path("models/toy"), Path("reports/toy")
-    keys = ("train",), "train"
-    stage = TrainingStage("text-to-image", "train@toy", params, *keys, {}, {}, *folders, None)
-    train(stage, Job(model, Regression(), Points(29), Points(13), params.train, 0), claim_device())
+    stage = Stage(
+        "train@toy", (), ("train",), outs=("models/toy", "reports/toy"), train_key="train"
+    )
+    family = replace(find_family("text-to-image"), stages=(replace(stage, name="train"),))
+    job = Job(model, Regression(), Points(29), Points(13), params.train, 0)
+    train(Call(family, stage, params), Training(job, {}), claim_device())
 
 
 if __name__ == "__main__":

@@ -16,22 +16,27 @@ from vlrepro.data.pairs import Pairs
 from vlrepro.data.resize import resize, to_pixels, to_unit
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job
-from vlrepro.metrics.pixels import thumbnails
-from vlrepro.presets import changed_params
-from vlrepro.stages import ENCODED, PREPARED
-from vlrepro.text_to_image.drawing import Request, draw
-from vlrepro.text_to_image.prompt_match import choose_prompts, matches, most_similar_captions
-from vlrepro.text_to_image.settings import (
-    FAMILY,
+from vlrepro.families.registry import find_family
+from vlrepro.families.text_to_image.prompt_match import (
+    choose_prompts,
+    matches,
+    most_similar_captions,
+)
+from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.settings import (
     DiffusionSettings,
     SamplingSettings,
     UNetSettings,
     for_unet,
 )
-from vlrepro.text_to_image.stages import TEXT_ENCODER
-from vlrepro.text_to_image.stages.train import new_unet
-from vlrepro.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.stages import TEXT_ENCODER
+from vlrepro.families.text_to_image.stages.train import new_unet
+from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.io.layout import ENCODED, PREPARED
+from vlrepro.metrics.pixels import thumbnails
+from vlrepro.project.presets import changed_params
 
+FAMILY = find_family("text-to-image")
 _PEER_BATCH = 64
 _ENDLESS = 10**9
 

@@ -16,16 +16,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from arena import Arena
+from arena import FAMILY, Arena
 from arithmetic import Peak, count_flops
-from vlrepro import training
 from vlrepro.engine.device import has_bfloat16
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.optimizers import Optimizers
 from vlrepro.engine.randomness import Randomness, permutation
-from vlrepro.text_to_image import task
-from vlrepro.text_to_image.stages import train as stage
-from vlrepro.tracking.courier import Courier
+from vlrepro.families.text_to_image import task
+from vlrepro.families.text_to_image.stages import train as stage
+from vlrepro.pipeline import training
+from vlrepro.pipeline.family import Call
+from vlrepro.tracking.background import BackgroundLogger
 
 _ROUNDS, _STEPS = 12, 6
 
@@ -111,12 +112,14 @@ def phases(arena: Arena, name: str) -> dict[str, float]:
         return call
 
     def watched_fit(*arguments: Any) -> Any:
-        send = Courier.send
+        send = BackgroundLogger.send
         with (
             # The engine books resizing as part of the passes, and does not see MLflow's thread.
             mock.patch.object(task, "real_images", timed(task.real_images, "resizing", time.time)),
             mock.patch.object(
-                Courier, "send", lambda c, job: send(c, timed(job, "mlflow", time.thread_time))
+                BackgroundLogger,
+                "send",
+                lambda c, job: send(c, timed(job, "mlflow", time.thread_time)),
             ),
         ):
             outcome = timed(fit, "all", time.time)(*arguments)
@@ -126,7 +129,9 @@ def phases(arena: Arena, name: str) -> dict[str, float]:
     # An earlier measurement would be resumed.
     shutil.rmtree(arena.project / "work" / f"train@{name}", ignore_errors=True)
     with chdir(arena.project), mock.patch.object(training, "fit", watched_fit):
-        stage.train_unet(replace(arena.params, unets=unets), name)
+        params = replace(arena.params, unets=unets)
+        (declared,) = (each for each in FAMILY.expanded(params) if each.network == name)
+        training.run_training(Call(FAMILY, declared, params), stage.training)
     seconds["passes"] -= seconds["resizing"]
     seconds["loading"] += seconds.pop("resizing")
     seconds["logging"] += seconds.pop("mlflow", 0)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from arena import Arena, Contender
-from vlrepro.text_to_image.settings import SamplingSettings
+from vlrepro.families.text_to_image.settings import SamplingSettings
 
 REFERENCE_STEPS = 20
 Trained = tuple[Contender, nn.Module]

@@ -17,11 +17,11 @@ from torch import nn
 
 from arithmetic import Peak, count_flops, runs_per_second
 from peers import Peer, diffusers_unet
-from vlrepro.engine.averaging import Average
 from vlrepro.engine.device import autocast, claim_device, describe_hardware, has_bfloat16
+from vlrepro.engine.ema import EMA
 from vlrepro.engine.optimizers import Optimizers
-from vlrepro.text_to_image.shape import UNetShape
-from vlrepro.text_to_image.unet import UNet
+from vlrepro.families.text_to_image.shape import UNetShape
+from vlrepro.families.text_to_image.unet import UNet
 
 _TOKENS = 24
 
@@ -107,7 +107,7 @@ def measure(
         learning_rate=1e-4,
         weight_decay=0.01,
     )
-    optimizers, average = Optimizers(model.to(device), settings), Average(model, 16)
+    optimizers, average = Optimizers(model.to(device), settings), EMA(model, 16)
 
     def passes() -> None:
         with autocast(device, enabled=True):

@@ -43,6 +43,7 @@ network:
   decimals: null  # round that code to this many decimals in place of ±1
   vae_dimensions: 32  # in a vae code
   kl_weight: 16.0  # a vae's loss adds this, over its dimensions, times the KL divergence
+  custom: null  # your function that changes or replaces it, such as {function: custom.networks.mine}
 
 # Of what the encoder sees in training and validation. The target stays clean.
 corruption:
@@ -77,6 +78,7 @@ train:
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best by validation loss
   init_from: null  # a trained model folder, to start from
+  extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
 
 sampler:
   clusters: 40  # of the training codes, for the sampler `clustered`; each stores a matrix of bits × bits
@@ -100,6 +102,7 @@ evaluate:
   dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
   dinov2_image_size: 112  # images are resized to this; 224 is usual and four times the work
   inception_weights: null  # torch-fidelity's weights file, for FID
+  extra_metrics: {}  # your own scores, such as {mine: {function: custom.metrics.mine, better: higher}}
 
 generate:
   count: 12  # images in a row

@@ -1,10 +1,15 @@
-# The captioner. Each stage lists the params, data and source files that it uses, and no others.
-# Stages run the project's own source, so a queued experiment runs the code that was queued.
+# `make pipelines` writes this from the family's family.py, and keeps any stage that you add.
+# `fingerprint` works out the code, pins and params of each stage, so no source file is listed.
 # With `exec`, a stage is DVC's own child, and stops if DVC is killed.
 stages:
-  # DVC can watch only fixed paths, so this makes links to local data. It copies nothing.
+  fingerprint:
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner fingerprint
+    params: [params.yaml: null]
+    deps: [../../src, ../../requirements.txt]
+    outs: [.fingerprints: {cache: false}]
+
   link:
-    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.link
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner link
     params:
       - data.source
       - data.format
@@ -14,65 +19,11 @@ stages:
       - data.encoding
       - data.image_folder
       - benchmarks
-    outs:
-      - data/links: {cache: false}
-    deps:
-      - ../../src/vlrepro/__init__.py
-      - ../../src/vlrepro/captioner/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/gathering.py
-      - ../../src/vlrepro/captioner/benchmarks/items.py
-      - ../../src/vlrepro/captioner/benchmarks/negatives.py
-      - ../../src/vlrepro/captioner/benchmarks/published.py
-      - ../../src/vlrepro/captioner/layout.py
-      - ../../src/vlrepro/captioner/parser.py
-      - ../../src/vlrepro/captioner/scenes.py
-      - ../../src/vlrepro/captioner/settings.py
-      - ../../src/vlrepro/captioner/source.py
-      - ../../src/vlrepro/captioner/stages/__init__.py
-      - ../../src/vlrepro/captioner/stages/link.py
-      - ../../src/vlrepro/captioner/trees.py
-      - ../../src/vlrepro/data/__init__.py
-      - ../../src/vlrepro/data/images.py
-      - ../../src/vlrepro/data/links.py
-      - ../../src/vlrepro/data/rows.py
-      - ../../src/vlrepro/data/scenes.py
-      - ../../src/vlrepro/data/settings.py
-      - ../../src/vlrepro/data/sources/__init__.py
-      - ../../src/vlrepro/data/sources/arrays.py
-      - ../../src/vlrepro/data/sources/celeba.py
-      - ../../src/vlrepro/data/sources/columns.py
-      - ../../src/vlrepro/data/sources/delimited.py
-      - ../../src/vlrepro/data/sources/fields.py
-      - ../../src/vlrepro/data/sources/files.py
-      - ../../src/vlrepro/data/sources/finder.py
-      - ../../src/vlrepro/data/sources/folder.py
-      - ../../src/vlrepro/data/sources/hub.py
-      - ../../src/vlrepro/data/sources/jsonfiles.py
-      - ../../src/vlrepro/data/sources/names.py
-      - ../../src/vlrepro/data/sources/openmoji.py
-      - ../../src/vlrepro/data/sources/ownsplits.py
-      - ../../src/vlrepro/data/sources/parquet.py
-      - ../../src/vlrepro/data/sources/published.py
-      - ../../src/vlrepro/data/sources/recognise.py
-      - ../../src/vlrepro/data/sources/table.py
-      - ../../src/vlrepro/data/sources/webdataset.py
-      - ../../src/vlrepro/engine/__init__.py
-      - ../../src/vlrepro/engine/randomness.py
-      - ../../src/vlrepro/engine/settings.py
-      - ../../src/vlrepro/errors.py
-      - ../../src/vlrepro/files.py
-      - ../../src/vlrepro/locks.py
-      - ../../src/vlrepro/params.py
-      - ../../src/vlrepro/pickles.py
-      - ../../src/vlrepro/schema.py
-      - ../../src/vlrepro/stages.py
-      - ../../src/vlrepro/startup.py
-      - ../../src/vlrepro/stopping.py
-      - ../../src/vlrepro/textfiles.py
+    deps: [.fingerprints/link.json]
+    outs: [data/links: {cache: false, persist: true}]
 
   download:
-    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.download
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner download
     params:
       - data.source
       - data.format
@@ -89,82 +40,11 @@ stages:
       - data.split_seed
       - scenes
       - download
-    outs:
-      # Or DVC would delete, unasked, any pictures that a user has put there.
-      - data/raw: {persist: true}
-    deps:
-      - data/links/source
-      - data/links/images
-      - ../../src/vlrepro/__init__.py
-      - ../../src/vlrepro/allocator.py
-      - ../../src/vlrepro/captioner/__init__.py
-      - ../../src/vlrepro/captioner/layout.py
-      - ../../src/vlrepro/captioner/scenes.py
-      - ../../src/vlrepro/captioner/settings.py
-      - ../../src/vlrepro/captioner/source.py
-      - ../../src/vlrepro/captioner/stages/__init__.py
-      - ../../src/vlrepro/captioner/stages/download.py
-      - ../../src/vlrepro/data/__init__.py
-      - ../../src/vlrepro/data/catalogue.py
-      - ../../src/vlrepro/data/collection.py
-      - ../../src/vlrepro/data/database.py
-      - ../../src/vlrepro/data/images.py
-      - ../../src/vlrepro/data/intake.py
-      - ../../src/vlrepro/data/raw.py
-      - ../../src/vlrepro/data/rows.py
-      - ../../src/vlrepro/data/scenes.py
-      - ../../src/vlrepro/data/settings.py
-      - ../../src/vlrepro/data/sources/__init__.py
-      - ../../src/vlrepro/data/sources/arrays.py
-      - ../../src/vlrepro/data/sources/celeba.py
-      - ../../src/vlrepro/data/sources/columns.py
-      - ../../src/vlrepro/data/sources/delimited.py
-      - ../../src/vlrepro/data/sources/fields.py
-      - ../../src/vlrepro/data/sources/files.py
-      - ../../src/vlrepro/data/sources/finder.py
-      - ../../src/vlrepro/data/sources/folder.py
-      - ../../src/vlrepro/data/sources/hub.py
-      - ../../src/vlrepro/data/sources/jsonfiles.py
-      - ../../src/vlrepro/data/sources/names.py
-      - ../../src/vlrepro/data/sources/openmoji.py
-      - ../../src/vlrepro/data/sources/ownsplits.py
-      - ../../src/vlrepro/data/sources/parquet.py
-      - ../../src/vlrepro/data/sources/published.py
-      - ../../src/vlrepro/data/sources/recognise.py
-      - ../../src/vlrepro/data/sources/table.py
-      - ../../src/vlrepro/data/sources/webdataset.py
-      - ../../src/vlrepro/data/subset.py
-      - ../../src/vlrepro/data/urls/__init__.py
-      - ../../src/vlrepro/data/urls/addresses.py
-      - ../../src/vlrepro/data/urls/downloader.py
-      - ../../src/vlrepro/data/urls/fetch.py
-      - ../../src/vlrepro/data/urls/hosts.py
-      - ../../src/vlrepro/downloading.py
-      - ../../src/vlrepro/engine/__init__.py
-      - ../../src/vlrepro/engine/randomness.py
-      - ../../src/vlrepro/engine/settings.py
-      - ../../src/vlrepro/errors.py
-      - ../../src/vlrepro/files.py
-      - ../../src/vlrepro/git.py
-      - ../../src/vlrepro/locks.py
-      - ../../src/vlrepro/parallel.py
-      - ../../src/vlrepro/params.py
-      - ../../src/vlrepro/pickles.py
-      - ../../src/vlrepro/progress.py
-      - ../../src/vlrepro/provenance.py
-      - ../../src/vlrepro/schema.py
-      - ../../src/vlrepro/stages.py
-      - ../../src/vlrepro/startup.py
-      - ../../src/vlrepro/stopping.py
-      - ../../src/vlrepro/textfiles.py
-      - ../../src/vlrepro/tracking/__init__.py
-      - ../../src/vlrepro/tracking/courier.py
-      - ../../src/vlrepro/tracking/moves.py
-      - ../../src/vlrepro/tracking/runs.py
-      - ../../src/vlrepro/tracking/store.py
+    deps: [.fingerprints/download.json, data/links/source, data/links/images]
+    outs: [data/raw: {persist: true}]
 
   benchmarks:
-    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.benchmarks
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner benchmarks
     params:
       - data.source
       - data.background
@@ -174,8 +54,8 @@ stages:
       - data.split_seed
       - scenes
       - benchmarks
-    outs: [data/benchmarks]
     deps:
+      - .fingerprints/benchmarks.json
       - data/links/validation
       - data/links/validation_images
       - data/links/own
@@ -190,60 +70,10 @@ stages:
       - data/links/colorswap_images
       - data/links/fg_ovd
       - data/links/fg_ovd_images
-      - ../../src/vlrepro/__init__.py
-      - ../../src/vlrepro/allocator.py
-      - ../../src/vlrepro/captioner/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/gathering.py
-      - ../../src/vlrepro/captioner/benchmarks/items.py
-      - ../../src/vlrepro/captioner/benchmarks/negatives.py
-      - ../../src/vlrepro/captioner/benchmarks/published.py
-      - ../../src/vlrepro/captioner/benchmarks/stored.py
-      - ../../src/vlrepro/captioner/benchmarks/storing.py
-      - ../../src/vlrepro/captioner/layout.py
-      - ../../src/vlrepro/captioner/parser.py
-      - ../../src/vlrepro/captioner/scenes.py
-      - ../../src/vlrepro/captioner/settings.py
-      - ../../src/vlrepro/captioner/stages/__init__.py
-      - ../../src/vlrepro/captioner/stages/benchmarks.py
-      - ../../src/vlrepro/captioner/trees.py
-      - ../../src/vlrepro/data/__init__.py
-      - ../../src/vlrepro/data/images.py
-      - ../../src/vlrepro/data/lookalikes.py
-      - ../../src/vlrepro/data/preparation.py
-      - ../../src/vlrepro/data/prepared.py
-      - ../../src/vlrepro/data/resize.py
-      - ../../src/vlrepro/data/rows.py
-      - ../../src/vlrepro/data/scenes.py
-      - ../../src/vlrepro/data/settings.py
-      - ../../src/vlrepro/data/shards.py
-      - ../../src/vlrepro/data/sources/__init__.py
-      - ../../src/vlrepro/data/sources/finder.py
-      - ../../src/vlrepro/data/sources/names.py
-      - ../../src/vlrepro/data/splits.py
-      - ../../src/vlrepro/engine/__init__.py
-      - ../../src/vlrepro/engine/randomness.py
-      - ../../src/vlrepro/engine/settings.py
-      - ../../src/vlrepro/errors.py
-      - ../../src/vlrepro/files.py
-      - ../../src/vlrepro/git.py
-      - ../../src/vlrepro/parallel.py
-      - ../../src/vlrepro/params.py
-      - ../../src/vlrepro/progress.py
-      - ../../src/vlrepro/provenance.py
-      - ../../src/vlrepro/schema.py
-      - ../../src/vlrepro/stages.py
-      - ../../src/vlrepro/startup.py
-      - ../../src/vlrepro/stopping.py
-      - ../../src/vlrepro/textfiles.py
-      - ../../src/vlrepro/tracking/__init__.py
-      - ../../src/vlrepro/tracking/courier.py
-      - ../../src/vlrepro/tracking/moves.py
-      - ../../src/vlrepro/tracking/runs.py
-      - ../../src/vlrepro/tracking/store.py
+    outs: [data/benchmarks]
 
   preprocess:
-    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.preprocess
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner preprocess
     params:
       - data.background
       - data.image_size
@@ -252,196 +82,39 @@ stages:
       - data.split_seed
       - data.valid_share
       - data.test_share
+    deps: [.fingerprints/preprocess.json, data/raw, data/benchmarks]
     outs: [data/prepared]
-    deps:
-      - data/raw
-      - data/benchmarks
-      - ../../src/vlrepro/__init__.py
-      - ../../src/vlrepro/allocator.py
-      - ../../src/vlrepro/captioner/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/overlap.py
-      - ../../src/vlrepro/captioner/benchmarks/stored.py
-      - ../../src/vlrepro/captioner/layout.py
-      - ../../src/vlrepro/captioner/settings.py
-      - ../../src/vlrepro/captioner/stages/__init__.py
-      - ../../src/vlrepro/captioner/stages/preprocess.py
-      - ../../src/vlrepro/data/__init__.py
-      - ../../src/vlrepro/data/images.py
-      - ../../src/vlrepro/data/lookalikes.py
-      - ../../src/vlrepro/data/preparation.py
-      - ../../src/vlrepro/data/prepared.py
-      - ../../src/vlrepro/data/resize.py
-      - ../../src/vlrepro/data/rows.py
-      - ../../src/vlrepro/data/settings.py
-      - ../../src/vlrepro/data/shards.py
-      - ../../src/vlrepro/data/splits.py
-      - ../../src/vlrepro/engine/__init__.py
-      - ../../src/vlrepro/engine/settings.py
-      - ../../src/vlrepro/errors.py
-      - ../../src/vlrepro/files.py
-      - ../../src/vlrepro/git.py
-      - ../../src/vlrepro/parallel.py
-      - ../../src/vlrepro/params.py
-      - ../../src/vlrepro/preprocessing.py
-      - ../../src/vlrepro/progress.py
-      - ../../src/vlrepro/provenance.py
-      - ../../src/vlrepro/schema.py
-      - ../../src/vlrepro/stages.py
-      - ../../src/vlrepro/startup.py
-      - ../../src/vlrepro/stopping.py
-      - ../../src/vlrepro/textfiles.py
-      - ../../src/vlrepro/tracking/__init__.py
-      - ../../src/vlrepro/tracking/courier.py
-      - ../../src/vlrepro/tracking/moves.py
-      - ../../src/vlrepro/tracking/runs.py
-      - ../../src/vlrepro/tracking/store.py
 
   encode:
-    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.encode
-    params:
-      - data.background
-      - data.image_size
-      - data.fit
-      - image_encoder
-      - text
-    outs: [data/encoded, models/image_encoder, models/text]
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner encode
+    params: [data.background, data.image_size, data.fit, image_encoder, text]
     deps:
+      - .fingerprints/encode.json
       - data/prepared
       - data/benchmarks/validation
-      - ../../src/vlrepro/__init__.py
-      - ../../src/vlrepro/allocator.py
-      - ../../src/vlrepro/captioner/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/stored.py
-      - ../../src/vlrepro/captioner/encoded.py
-      - ../../src/vlrepro/captioner/layout.py
-      - ../../src/vlrepro/captioner/parser.py
-      - ../../src/vlrepro/captioner/parser_download.py
-      - ../../src/vlrepro/captioner/reader.py
-      - ../../src/vlrepro/captioner/settings.py
-      - ../../src/vlrepro/captioner/stages/__init__.py
-      - ../../src/vlrepro/captioner/stages/encode.py
-      - ../../src/vlrepro/captioner/trees.py
-      - ../../src/vlrepro/data/__init__.py
-      - ../../src/vlrepro/data/hub.py
-      - ../../src/vlrepro/data/image_encoder.py
-      - ../../src/vlrepro/data/image_features.py
-      - ../../src/vlrepro/data/pieces.py
-      - ../../src/vlrepro/data/prepared.py
-      - ../../src/vlrepro/data/resize.py
-      - ../../src/vlrepro/data/settings.py
-      - ../../src/vlrepro/data/shards.py
-      - ../../src/vlrepro/engine/__init__.py
-      - ../../src/vlrepro/engine/device.py
-      - ../../src/vlrepro/engine/linear.py
-      - ../../src/vlrepro/engine/settings.py
-      - ../../src/vlrepro/errors.py
-      - ../../src/vlrepro/files.py
-      - ../../src/vlrepro/git.py
-      - ../../src/vlrepro/locks.py
-      - ../../src/vlrepro/parallel.py
-      - ../../src/vlrepro/params.py
-      - ../../src/vlrepro/progress.py
-      - ../../src/vlrepro/provenance.py
-      - ../../src/vlrepro/schema.py
-      - ../../src/vlrepro/stages.py
-      - ../../src/vlrepro/startup.py
-      - ../../src/vlrepro/stopping.py
-      - ../../src/vlrepro/textfiles.py
-      - ../../src/vlrepro/tracking/__init__.py
-      - ../../src/vlrepro/tracking/courier.py
-      - ../../src/vlrepro/tracking/moves.py
-      - ../../src/vlrepro/tracking/runs.py
-      - ../../src/vlrepro/tracking/store.py
+      - data/links/image_encoder.model
+      - data/links/text.parser
+      - data/links/text.tokenizer
+    outs: [data/encoded, models/image_encoder, models/text]
 
   train:
-    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.train
-    params:
-      - seed
-      - decoder
-      - train
-    outs: [models/decoder, reports/plots/decoder]
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner train
+    params: [seed, decoder, train]
     deps:
+      - .fingerprints/train.json
       - data/prepared
       - data/encoded
       - data/benchmarks/validation
       - models/image_encoder
       - models/text
-      - ../../src/vlrepro/__init__.py
-      - ../../src/vlrepro/allocator.py
-      - ../../src/vlrepro/captioner/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/stored.py
-      - ../../src/vlrepro/captioner/encoded.py
-      - ../../src/vlrepro/captioner/examples.py
-      - ../../src/vlrepro/captioner/layout.py
-      - ../../src/vlrepro/captioner/network.py
-      - ../../src/vlrepro/captioner/parser.py
-      - ../../src/vlrepro/captioner/reader.py
-      - ../../src/vlrepro/captioner/settings.py
-      - ../../src/vlrepro/captioner/stages/__init__.py
-      - ../../src/vlrepro/captioner/stages/train.py
-      - ../../src/vlrepro/captioner/task.py
-      - ../../src/vlrepro/captioner/trees.py
-      - ../../src/vlrepro/data/__init__.py
-      - ../../src/vlrepro/data/hub.py
-      - ../../src/vlrepro/data/image_encoder.py
-      - ../../src/vlrepro/data/image_features.py
-      - ../../src/vlrepro/data/pieces.py
-      - ../../src/vlrepro/data/prepared.py
-      - ../../src/vlrepro/data/resize.py
-      - ../../src/vlrepro/data/settings.py
-      - ../../src/vlrepro/data/shards.py
-      - ../../src/vlrepro/engine/__init__.py
-      - ../../src/vlrepro/engine/attention.py
-      - ../../src/vlrepro/engine/averaging.py
-      - ../../src/vlrepro/engine/batches.py
-      - ../../src/vlrepro/engine/checkpoints.py
-      - ../../src/vlrepro/engine/cluster.py
-      - ../../src/vlrepro/engine/device.py
-      - ../../src/vlrepro/engine/fit.py
-      - ../../src/vlrepro/engine/gradients.py
-      - ../../src/vlrepro/engine/launch.py
-      - ../../src/vlrepro/engine/linear.py
-      - ../../src/vlrepro/engine/muon.py
-      - ../../src/vlrepro/engine/optimizers.py
-      - ../../src/vlrepro/engine/processes.py
-      - ../../src/vlrepro/engine/randomness.py
-      - ../../src/vlrepro/engine/recompute.py
-      - ../../src/vlrepro/engine/settings.py
-      - ../../src/vlrepro/engine/stopwatch.py
-      - ../../src/vlrepro/engine/task.py
-      - ../../src/vlrepro/engine/weights.py
-      - ../../src/vlrepro/engine/workspace.py
-      - ../../src/vlrepro/errors.py
-      - ../../src/vlrepro/files.py
-      - ../../src/vlrepro/git.py
-      - ../../src/vlrepro/locks.py
-      - ../../src/vlrepro/parallel.py
-      - ../../src/vlrepro/params.py
-      - ../../src/vlrepro/progress.py
-      - ../../src/vlrepro/provenance.py
-      - ../../src/vlrepro/schema.py
-      - ../../src/vlrepro/stages.py
-      - ../../src/vlrepro/startup.py
-      - ../../src/vlrepro/stopping.py
-      - ../../src/vlrepro/textfiles.py
-      - ../../src/vlrepro/tracking/__init__.py
-      - ../../src/vlrepro/tracking/courier.py
-      - ../../src/vlrepro/tracking/moves.py
-      - ../../src/vlrepro/tracking/runs.py
-      - ../../src/vlrepro/tracking/store.py
-      - ../../src/vlrepro/training.py
+      - data/links/train.init_from
+    outs: [models/decoder, reports/plots/decoder]
 
   evaluate:
-    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.evaluate
-    params:
-      - data.source
-      - evaluate
-    metrics: [reports/metrics.json]
-    outs: [models/config.json, reports/groups.json, reports/figures/evaluate]
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner evaluate
+    params: [data.source, evaluate]
     deps:
+      - .fingerprints/evaluate.json
       - data/prepared
       - data/encoded
       - data/benchmarks
@@ -449,143 +122,15 @@ stages:
       - models/text
       - models/decoder
       - reports/plots
-      - ../../src/vlrepro/__init__.py
-      - ../../src/vlrepro/allocator.py
-      - ../../src/vlrepro/captioner/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/items.py
-      - ../../src/vlrepro/captioner/benchmarks/measures.py
-      - ../../src/vlrepro/captioner/benchmarks/published.py
-      - ../../src/vlrepro/captioner/benchmarks/stored.py
-      - ../../src/vlrepro/captioner/encoded.py
-      - ../../src/vlrepro/captioner/evaluation.py
-      - ../../src/vlrepro/captioner/examples.py
-      - ../../src/vlrepro/captioner/layout.py
-      - ../../src/vlrepro/captioner/network.py
-      - ../../src/vlrepro/captioner/parser.py
-      - ../../src/vlrepro/captioner/reader.py
-      - ../../src/vlrepro/captioner/scoring.py
-      - ../../src/vlrepro/captioner/settings.py
-      - ../../src/vlrepro/captioner/stages/__init__.py
-      - ../../src/vlrepro/captioner/stages/evaluate.py
-      - ../../src/vlrepro/captioner/task.py
-      - ../../src/vlrepro/captioner/trees.py
-      - ../../src/vlrepro/curves.py
-      - ../../src/vlrepro/data/__init__.py
-      - ../../src/vlrepro/data/hub.py
-      - ../../src/vlrepro/data/image_encoder.py
-      - ../../src/vlrepro/data/image_features.py
-      - ../../src/vlrepro/data/pieces.py
-      - ../../src/vlrepro/data/prepared.py
-      - ../../src/vlrepro/data/resize.py
-      - ../../src/vlrepro/data/rows.py
-      - ../../src/vlrepro/data/settings.py
-      - ../../src/vlrepro/data/shards.py
-      - ../../src/vlrepro/data/sources/__init__.py
-      - ../../src/vlrepro/data/sources/finder.py
-      - ../../src/vlrepro/data/sources/names.py
-      - ../../src/vlrepro/engine/__init__.py
-      - ../../src/vlrepro/engine/attention.py
-      - ../../src/vlrepro/engine/device.py
-      - ../../src/vlrepro/engine/linear.py
-      - ../../src/vlrepro/engine/randomness.py
-      - ../../src/vlrepro/engine/recompute.py
-      - ../../src/vlrepro/engine/settings.py
-      - ../../src/vlrepro/engine/task.py
-      - ../../src/vlrepro/engine/weights.py
-      - ../../src/vlrepro/errors.py
-      - ../../src/vlrepro/figures.py
-      - ../../src/vlrepro/files.py
-      - ../../src/vlrepro/git.py
-      - ../../src/vlrepro/parallel.py
-      - ../../src/vlrepro/params.py
-      - ../../src/vlrepro/progress.py
-      - ../../src/vlrepro/provenance.py
-      - ../../src/vlrepro/publishing.py
-      - ../../src/vlrepro/reports.py
-      - ../../src/vlrepro/schema.py
-      - ../../src/vlrepro/stages.py
-      - ../../src/vlrepro/startup.py
-      - ../../src/vlrepro/stopping.py
-      - ../../src/vlrepro/textfiles.py
-      - ../../src/vlrepro/tracking/__init__.py
-      - ../../src/vlrepro/tracking/courier.py
-      - ../../src/vlrepro/tracking/models.py
-      - ../../src/vlrepro/tracking/moves.py
-      - ../../src/vlrepro/tracking/pyfunc_model.py
-      - ../../src/vlrepro/tracking/runs.py
-      - ../../src/vlrepro/tracking/store.py
+    outs: [models/config.json, models/code, reports/figures/evaluate, reports/groups.json]
+    metrics: [reports/metrics.json]
 
   generate:
-    cmd: PYTHONPATH=../../src exec python -m vlrepro.captioner.stages.generate
-    params:
-      - seed
-      - evaluate.split
-      - generate
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner generate
+    params: [seed, evaluate.split, generate]
+    deps: [.fingerprints/generate.json, data/prepared, data/benchmarks, models]
     outs: [reports/figures/generate]
-    deps:
-      - data/prepared
-      - data/benchmarks
-      - models
-      - ../../src/vlrepro/__init__.py
-      - ../../src/vlrepro/allocator.py
-      - ../../src/vlrepro/captioner/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/__init__.py
-      - ../../src/vlrepro/captioner/benchmarks/stored.py
-      - ../../src/vlrepro/captioner/examples.py
-      - ../../src/vlrepro/captioner/layout.py
-      - ../../src/vlrepro/captioner/network.py
-      - ../../src/vlrepro/captioner/parser.py
-      - ../../src/vlrepro/captioner/reader.py
-      - ../../src/vlrepro/captioner/scoring.py
-      - ../../src/vlrepro/captioner/settings.py
-      - ../../src/vlrepro/captioner/stages/__init__.py
-      - ../../src/vlrepro/captioner/stages/generate.py
-      - ../../src/vlrepro/captioner/task.py
-      - ../../src/vlrepro/captioner/tree_figure.py
-      - ../../src/vlrepro/captioner/trees.py
-      - ../../src/vlrepro/curves.py
-      - ../../src/vlrepro/data/__init__.py
-      - ../../src/vlrepro/data/hub.py
-      - ../../src/vlrepro/data/image_encoder.py
-      - ../../src/vlrepro/data/image_features.py
-      - ../../src/vlrepro/data/pieces.py
-      - ../../src/vlrepro/data/prepared.py
-      - ../../src/vlrepro/data/resize.py
-      - ../../src/vlrepro/data/settings.py
-      - ../../src/vlrepro/data/shards.py
-      - ../../src/vlrepro/engine/__init__.py
-      - ../../src/vlrepro/engine/attention.py
-      - ../../src/vlrepro/engine/device.py
-      - ../../src/vlrepro/engine/linear.py
-      - ../../src/vlrepro/engine/randomness.py
-      - ../../src/vlrepro/engine/recompute.py
-      - ../../src/vlrepro/engine/settings.py
-      - ../../src/vlrepro/engine/task.py
-      - ../../src/vlrepro/engine/weights.py
-      - ../../src/vlrepro/errors.py
-      - ../../src/vlrepro/figures.py
-      - ../../src/vlrepro/files.py
-      - ../../src/vlrepro/git.py
-      - ../../src/vlrepro/parallel.py
-      - ../../src/vlrepro/params.py
-      - ../../src/vlrepro/progress.py
-      - ../../src/vlrepro/provenance.py
-      - ../../src/vlrepro/publishing.py
-      - ../../src/vlrepro/reports.py
-      - ../../src/vlrepro/schema.py
-      - ../../src/vlrepro/stages.py
-      - ../../src/vlrepro/startup.py
-      - ../../src/vlrepro/stopping.py
-      - ../../src/vlrepro/textfiles.py
-      - ../../src/vlrepro/tracking/__init__.py
-      - ../../src/vlrepro/tracking/courier.py
-      - ../../src/vlrepro/tracking/moves.py
-      - ../../src/vlrepro/tracking/runs.py
-      - ../../src/vlrepro/tracking/store.py
 
 plots:
-  - reports/plots:
-      x: step
-      y: loss
+  - reports/plots: {x: step, y: loss}
   - reports/figures

@@ -96,6 +96,7 @@ decoder:
   dropout: 0.0
   blind_share: 0.05  # of examples trained without their image, for a fair blind baseline
   captions_per_example: 5  # of one image, which then share its work
+  custom: null  # your function that changes or replaces it, such as {function: custom.networks.mine}
 
 train:
   steps: 2000  # optimiser updates
@@ -125,10 +126,12 @@ train:
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best on the hard negatives and then by validation loss
   init_from: null  # a trained model folder with the same pieces, to start from
+  extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
 
 evaluate:
   split: test  # valid while you choose settings; test to report, which adds the benchmarks
   batch_size: 32  # images scored at once
+  extra_metrics: {}  # your own scores, such as {mine: {function: custom.metrics.mine, better: higher}}
 
 generate:
   count: 5  # images in the figure

@@ -44,6 +44,7 @@ network:
   head_layers: 1  # or 2
   head_width: 1024  # between two layers
   loss: softmax  # over the four choices, or binary: each choice's cross-entropy alone
+  custom: null  # your function that changes or replaces it, such as {function: custom.networks.mine}
 
 train:
   steps: 1500  # optimiser updates
@@ -73,6 +74,7 @@ train:
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best by validation Q→AR
   init_from: null  # a whole trained models/ folder with the same pieces, to start from
+  extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
 
 # The baseline: the same network and training, without regions.
 text_only:
@@ -81,6 +83,7 @@ text_only:
 evaluate:
   split: test  # valid while you choose settings, test to report or for the leaderboard
   batch_size: 32  # questions scored at once
+  extra_metrics: {}  # your own scores, such as {mine: {function: custom.metrics.mine, better: higher}}
 
 generate:
   count: 4  # questions in the figure

@@ -52,6 +52,7 @@ network:
   head_hidden: 128
   dropout: 0.1
   distillation: 1.0  # the weight of each head's distance from the ensemble
+  custom: null  # your function that changes or replaces it, such as {function: custom.networks.mine}
 
 train:
   steps: 1200  # optimiser updates
@@ -81,6 +82,7 @@ train:
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best by the ensemble's validation WER
   init_from: null  # a trained models/ folder with the same glosses, to start from
+  extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
 
 # From the trained recogniser to text. It is skipped if no training clip has a text.
 translation:
@@ -127,6 +129,7 @@ translation:
     log_checkpoints: true
     final_weights: best  # by validation BLEU-4
     init_from: null
+    extra_losses: {}
 
 scoring:
   protocol: plain  # the gloss clean-up before the WER; or phoenix-2014, phoenix-2014t
@@ -142,6 +145,7 @@ decode:
 
 evaluate:
   split: test  # valid while you choose settings, test to report
+  extra_metrics: {}  # your own scores, such as {mine: {function: custom.metrics.mine, better: higher}}
 
 generate:
   count: 4  # clips in the animation

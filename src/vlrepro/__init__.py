@@ -8,12 +8,12 @@ from vlrepro.errors import UserError
 __all__ = ["UserError", "load"]
 
 
-def load(folder: str | PathLike[str]) -> Any:
+def load(folder: str | PathLike[str], *, trust_code: bool = False) -> Any:
     """Open a trained model: a project's `models/` folder, or a copy of it anywhere.
 
     The result has `predict(rows)`. A text-to-image model also has `generate(prompts)`.
+    A model that was made with edited code carries it, and runs it only with `trust_code`.
     """
-    # Imported here so that adding a family does not change what the other families' stages import.
-    from vlrepro.families import load_predictor
+    from vlrepro.families.loading import load_model
 
-    return load_predictor(folder)
+    return load_model(folder, trust_code)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 
+AFFECTS_RESULTS = False
+
 
 class UserError(Exception):
     """A problem the user can fix. The message names the place and the fix."""

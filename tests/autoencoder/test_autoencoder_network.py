@@ -7,18 +7,25 @@ import numpy as np
 import pytest
 import torch
 
-from vlrepro.autoencoder.coding import Coder
-from vlrepro.autoencoder.evaluation import score_reconstructions
-from vlrepro.autoencoder.network import Autoencoder, kl_divergence, quantise
-from vlrepro.autoencoder.settings import FAMILY, Corruption, NetworkSettings, Params
-from vlrepro.autoencoder.task import ReconstructionTask, corrupt, reconstruction_loss, to_images
-from vlrepro.engine.averaging import Average
+from vlrepro.config.params import parse_yaml, validate
+from vlrepro.engine.ema import EMA
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.recompute import set_recomputing
 from vlrepro.errors import UserError
-from vlrepro.params import parse_yaml, validate
-from vlrepro.presets import preset_names, render_preset
+from vlrepro.families.autoencoder.coding import Coder
+from vlrepro.families.autoencoder.evaluation import score_reconstructions
+from vlrepro.families.autoencoder.network import Autoencoder, kl_divergence, quantise
+from vlrepro.families.autoencoder.settings import Corruption, NetworkSettings, Params
+from vlrepro.families.autoencoder.task import (
+    ReconstructionTask,
+    corrupt,
+    reconstruction_loss,
+    to_images,
+)
+from vlrepro.families.registry import find_family
+from vlrepro.nn.recompute import set_recomputing
+from vlrepro.project.presets import render_preset
 
+FAMILY = find_family("autoencoder")
 SETTINGS = NetworkSettings("bernoulli", 3, 4, None, "squared", 12, None, 6, 3.0)
 CLEAN = Corruption("none", 0.4)
 PIXELS = np.random.default_rng(0).integers(1, 256, (5, 16, 16, 3), dtype=np.uint8)
@@ -55,7 +62,7 @@ def test_the_published_parameter_counts(name, counts):
 
 
 @pytest.mark.parametrize("kind", ["bernoulli", "vae"])
-@pytest.mark.parametrize("name", preset_names(FAMILY))
+@pytest.mark.parametrize("name", list(FAMILY.presets))
 def test_every_preset_gives_a_gradient_to_every_weight_of_either_kind(name, kind):
     params = preset(name, ("network.kind", kind))
     model, side = Autoencoder(params.network, params.data.image_size), params.data.image_size
@@ -176,7 +183,7 @@ def test_gradient_checkpointing_changes_neither_gradients_nor_batch_statistics()
 
 def test_batch_statistics_are_averaged_with_the_weights():
     norm = torch.nn.BatchNorm1d(1, momentum=1.0)
-    average = Average(norm, power=0)
+    average = EMA(norm, power=0)
     for step, mean in enumerate([1.0, 5.0], start=1):
         norm(torch.full((2, 1), mean))
         average.update(step)

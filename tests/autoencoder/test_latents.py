@@ -9,13 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from vlrepro.autoencoder.attributes import common_attributes, known_attribute, without_fragments
-from vlrepro.autoencoder.clusters import Clusters
-from vlrepro.autoencoder.contrasts import matched_means
-from vlrepro.autoencoder.latents import BinaryLatents, RealLatents, second_moments
-from vlrepro.autoencoder.settings import AttributeSettings, NetworkSettings
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
+from vlrepro.families.autoencoder.attributes import (
+    common_attributes,
+    known_attribute,
+    without_fragments,
+)
+from vlrepro.families.autoencoder.clusters import Clusters
+from vlrepro.families.autoencoder.contrasts import matched_means
+from vlrepro.families.autoencoder.latents import BinaryLatents, RealLatents, second_moments
+from vlrepro.families.autoencoder.settings import AttributeSettings, NetworkSettings
 
 WRITTEN = ("+++", "++-", "+++", "+--", "--+", "---", "+++", "-+-", "+-+", "++-")
 TEN = torch.tensor([[1.0 if sign == "+" else -1 for sign in code] for code in WRITTEN])

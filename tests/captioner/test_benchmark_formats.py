@@ -13,16 +13,18 @@ from PIL import Image
 import benchmark_files
 from benchmark_files import BLUE, RED, WRITERS, speckled, write
 from support import image_bytes, shared
-from vlrepro.captioner.benchmarks import storing
-from vlrepro.captioner.benchmarks.gathering import locator, read_set
-from vlrepro.captioner.benchmarks.negatives import read_negatives
-from vlrepro.captioner.benchmarks.stored import StoredSet, thumbnails
-from vlrepro.captioner.settings import FAMILY, BenchmarkFiles
 from vlrepro.data.lookalikes import has_lookalike, thumbnail
 from vlrepro.errors import UserError
-from vlrepro.files import hash_file
-from vlrepro.presets import changed_params
+from vlrepro.families.captioner.benchmarks import storing
+from vlrepro.families.captioner.benchmarks.gathering import locator, read_set
+from vlrepro.families.captioner.benchmarks.negatives import read_negatives
+from vlrepro.families.captioner.benchmarks.stored import StoredSet, thumbnails
+from vlrepro.families.captioner.settings import BenchmarkFiles
+from vlrepro.families.registry import find_family
+from vlrepro.io.files import hash_file
+from vlrepro.project.presets import changed_params
 
+FAMILY = find_family("captioner")
 DATA = changed_params(FAMILY, None, [("data.image_size", 16)]).data
 FILES = {
     "sugarcrepe": "data/swap_obj.json",

@@ -9,12 +9,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vlrepro.captioner.examples import TrainingExamples, ValidationExamples
-from vlrepro.captioner.network import Decoder, Sizes
-from vlrepro.captioner.scoring import log_probs
-from vlrepro.captioner.settings import DecoderSettings
-from vlrepro.captioner.task import CaptionTask
-from vlrepro.captioner.trees import (
+from vlrepro.engine.randomness import Randomness
+from vlrepro.errors import UserError
+from vlrepro.families.captioner.examples import TrainingDataset, ValidationDataset
+from vlrepro.families.captioner.network import Decoder, Sizes
+from vlrepro.families.captioner.scoring import log_probs
+from vlrepro.families.captioner.settings import DecoderSettings
+from vlrepro.families.captioner.task import CaptionTask
+from vlrepro.families.captioner.trees import (
     CONTINUATION,
     GENERIC,
     HEAD,
@@ -26,8 +28,6 @@ from vlrepro.captioner.trees import (
     reordered,
     require_forest,
 )
-from vlrepro.engine.randomness import Randomness
-from vlrepro.errors import UserError
 
 SETTINGS = DecoderSettings("tree", True, 2, 3, 2, 16, 0.1, 0.0, 5)
 SIZES = Sizes(pieces=3, labels=6, positions=8, image_tokens=4, image_width=5)
@@ -199,7 +199,7 @@ class Numbered:
 def test_an_epoch_sees_every_caption_once_with_its_own_image(counts, most):
     captions = [np.array([[number, 0, ROOT]]) for number in range(sum(counts))]
     settings = replace(SETTINGS, captions_per_example=most)
-    examples = TrainingExamples(Numbered(), captions, np.array(counts), settings)
+    examples = TrainingDataset(Numbered(), captions, np.array(counts), settings)
     rows = np.arange(len(examples))
     batch = examples.batch(rows, Randomness.of(rows, "test"))
     width = batch["piece"].shape[1]
@@ -211,7 +211,7 @@ def test_an_epoch_sees_every_caption_once_with_its_own_image(counts, most):
 
 def test_the_mixed_order_is_parallel_for_three_quarters_and_some_examples_are_blind():
     settings, rows = replace(SETTINGS, order="mixed", blind_share=0.1), np.arange(2000)
-    examples = TrainingExamples(Numbered(), [PHRASE] * 2000, np.ones(2000, int), settings)
+    examples = TrainingDataset(Numbered(), [PHRASE] * 2000, np.ones(2000, int), settings)
     batch = examples.batch(rows, Randomness.of(rows, "test"))
     links = batch["ancestors"].sum((1, 2))
     assert set(links.tolist()) == {0, 3}
@@ -234,7 +234,7 @@ def test_validation_counts_a_tie_as_wrong_and_allows_any_number_of_negatives():
     captions = [np.array([[piece, 3, ROOT]]) for piece in range(3)]
     worst, middle, best = scores(model, captions, Numbered().take([0])).argsort().tolist()
     items = [[best, worst], [best, middle, worst], [middle, worst, best], [best, best]]
-    examples = ValidationExamples(Numbered(), captions, [(0, items[:1]), (0, items[1:])], SETTINGS)
+    examples = ValidationDataset(Numbered(), captions, [(0, items[:1]), (0, items[1:])], SETTINGS)
     with torch.no_grad():
-        found = task.score([task.assess(model, examples.batch(np.arange(2), None), None)])
+        found = task.score([task.validation_step(model, examples.batch(np.arange(2), None), None)])
     assert (found["error"], found["ties"]) == (0.5, 0.25)

@@ -6,10 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import shared
-from vlrepro.captioner.benchmarks.gathering import read_set
-from vlrepro.captioner.benchmarks.measures import ARO_RELATIONS, PUBLISHED, figures, groups, overall
-from vlrepro.captioner.benchmarks.stored import StoredItem
-from vlrepro.captioner.settings import BenchmarkFiles
+from vlrepro.families.captioner.benchmarks.gathering import read_set
+from vlrepro.families.captioner.benchmarks.measures import (
+    ARO_RELATIONS,
+    PUBLISHED,
+    figures,
+    groups,
+    overall,
+)
+from vlrepro.families.captioner.benchmarks.stored import StoredItem
+from vlrepro.families.captioner.settings import BenchmarkFiles
 
 PAIR = ["the cup on the box", "the box on the cup"]
 

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from servers import Handler, serving
 from support import dead_address
-from vlrepro.captioner.parser import Parser, tidy
-from vlrepro.captioner.parser_download import find_parser
-from vlrepro.captioner.reader import CaptionReader, pieces_of_captions
-from vlrepro.captioner.trees import CONTINUATION, HEAD, LABEL, OWN_LABELS, ROOT, UNKNOWN
-from vlrepro.data.pieces import published_pieces
+from vlrepro.data.tokenization import published_pieces
 from vlrepro.errors import UserError
-from vlrepro.files import cache_folder
+from vlrepro.families.captioner.parser import Parser, tidy
+from vlrepro.families.captioner.parser_download import find_parser
+from vlrepro.families.captioner.reader import CaptionReader, pieces_of_captions
+from vlrepro.families.captioner.trees import CONTINUATION, HEAD, LABEL, OWN_LABELS, ROOT, UNKNOWN
+from vlrepro.io.files import cache_folder
 
 SENTENCE = "The red cup is on the box."
 

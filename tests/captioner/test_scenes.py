@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import ImageColor
 
-from vlrepro.captioner.scenes import HELD_OUT, false_claims, make_scene
-from vlrepro.captioner.settings import SceneSettings
 from vlrepro.data.scenes import COLOURS, NOUNS, arrange
+from vlrepro.families.captioner.scenes import HELD_OUT, false_claims, make_scene
+from vlrepro.families.captioner.settings import SceneSettings
 
 SETTINGS = SceneSettings(1, 1, 1, most_objects=4, side=98)
 PHRASE = re.compile(rf"a (?:(small|large) )?({'|'.join(COLOURS)}) ({'|'.join(NOUNS)})")

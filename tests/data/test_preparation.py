@@ -27,7 +27,7 @@ from vlrepro.data.splits import assign_split
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
-from vlrepro.files import json_lines, require_empty
+from vlrepro.io.files import json_lines, require_empty
 
 DATA = settings(image_size=8, max_rejected_share=1)
 ALL_TRAIN = replace(DATA, valid_share=0, test_share=0)

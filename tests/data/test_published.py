@@ -16,17 +16,18 @@ from PIL import Image
 from published_sets import bars, celeba, cifar, idx, mnist
 from servers import Handler, serving
 from support import dead_address, flat, image_bytes, run, shared
-from vlrepro.autoencoder.source import open_data
 from vlrepro.data.images import decode
 from vlrepro.data.resize import to_square
 from vlrepro.errors import UserError
-from vlrepro.presets import changed_params
+from vlrepro.families.autoencoder.source import open_data
+from vlrepro.families.registry import find_family
+from vlrepro.project.presets import changed_params
 
 IMAGES = "train-images-idx3-ubyte.gz"
 
 
 def rows_of(source):
-    params = changed_params("autoencoder", None, [("data.source", str(source))])
+    params = changed_params(find_family("autoencoder"), None, [("data.source", str(source))])
     return list(open_data(params).rows())
 
 

@@ -33,7 +33,7 @@ class Regression:
         errors = model(batch["x"] + 0.1 * rng.normal("jitter", (4,))) - batch["y"]
         return Loss(errors.square().sum(), len(errors), {"absolute": errors.abs().sum()})
 
-    def assess(self, model, batch, rng):
+    def validation_step(self, model, batch, rng):
         assert not model.training
         assert not torch.is_grad_enabled()
         return Regression.loss(self, model, batch, rng)

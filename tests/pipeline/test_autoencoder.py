@@ -12,11 +12,20 @@ import vlrepro
 from paper_checks import check_paper_commands
 from published_sets import bars, mnist
 from runs import killed_and_rerun, recorded
-from support import commit, flat, run, set_param, stages_run, the_error, tracked_runs
-from vlrepro.schema import flatten
+from support import (
+    commit,
+    flat,
+    metrics_of,
+    run,
+    run_stage,
+    set_param,
+    stages_run,
+    the_error,
+    tracked_runs,
+)
+from vlrepro.config.schema import flatten
 
 STAGES = ["download", "preprocess", "train", "codes", "evaluate", "generate"]
-STAGE = "vlrepro.autoencoder.stages."
 WEIGHTS = "models/network/model.safetensors"
 TEST_IMAGES = [Image.fromarray(image) for image in bars(40, 1)[0]]
 
@@ -52,10 +61,6 @@ def copy(project, tmp_path):
 @pytest.fixture(scope="module")
 def model(project):
     return vlrepro.load(project)
-
-
-def metrics_of(folder):
-    return json.loads((folder / "reports/metrics.json").read_text())
 
 
 def same(first, second):
@@ -97,7 +102,7 @@ def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(projec
 
 
 def test_two_processes_learn_as_well_and_resume_to_the_same_bytes(project, copy):
-    assert "2 processes" in run(copy, STAGE + "train", VLREPRO_PROCESSES="2").stderr
+    assert "2 processes" in run_stage(copy, "train", VLREPRO_PROCESSES="2").stderr
     alone, shared = (
         pd.read_csv(folder / "reports/plots/network/valid.csv")["loss"]
         for folder in (project, copy)
@@ -106,7 +111,7 @@ def test_two_processes_learn_as_well_and_resume_to_the_same_bytes(project, copy)
     assert shared.min() < shared[0] / 2
     whole = (copy / WEIGHTS).read_bytes()
     (copy / "work/train/finished/step-000000300.pt").unlink()
-    assert "Resuming from step 270" in run(copy, STAGE + "train", VLREPRO_PROCESSES="2").stderr
+    assert "Resuming from step 270" in run_stage(copy, "train", VLREPRO_PROCESSES="2").stderr
     assert (copy / WEIGHTS).read_bytes() == whole
 
 
@@ -180,7 +185,7 @@ def test_the_command_and_the_logged_model_give_the_same_code(project, model, tmp
 
 def test_an_unknown_attribute_stops_generate_with_one_message(copy):
     set_param(copy, "generate.edits", [1, "seven"])
-    message = the_error(run(copy, STAGE + "generate", check=False))
+    message = the_error(run_stage(copy, "generate", check=False))
     assert "generate.edits: 'seven' is not an attribute" in message
 
 

@@ -12,14 +12,13 @@ from safetensors.torch import load_file
 
 import vlrepro
 from benchmark_files import BLUE, RED, WRITERS, speckled
-from support import run, set_param, stages_run, the_error
-from vlrepro.captioner.benchmarks.overlap import barred_images
-from vlrepro.captioner.benchmarks.stored import StoredSet
-from vlrepro.captioner.evaluation import score_set
-from vlrepro.captioner.scoring import Captioner
+from support import metrics_of, run, run_stage, set_param, stages_run, the_error
 from vlrepro.data.image_encoder import ImageEncoder
+from vlrepro.families.captioner.benchmarks.overlap import barred_images
+from vlrepro.families.captioner.benchmarks.stored import StoredSet
+from vlrepro.families.captioner.evaluation import score_set
+from vlrepro.families.captioner.scoring import Captioner
 
-STAGE = "vlrepro.captioner.stages."
 WEIGHTS = "models/decoder/model.safetensors"
 
 
@@ -44,10 +43,6 @@ def project(tmp_path_factory, tiny_vit, parser_folder):
     run(root, "vlrepro", "init", "project", *options)
     run(root / "project", "dvc", "repro", HF_HUB_OFFLINE="1")
     return root / "project"
-
-
-def metrics_of(folder):
-    return json.loads((folder / "reports/metrics.json").read_text())
 
 
 def test_it_gets_every_benchmark_right_and_only_by_looking(project):
@@ -108,7 +103,7 @@ def test_a_missing_image_stops_dvc_or_lowers_the_coverage_and_retrains_nothing(c
 
 
 def train(folder, **variables):
-    messages = run(folder, STAGE + "train", **variables).stderr
+    messages = run_stage(folder, "train", **variables).stderr
     return messages, load_file(folder / WEIGHTS)
 
 
@@ -119,7 +114,7 @@ def test_two_processes_learn_what_one_does_from_features_made_on_the_fly(copy):
     set_param(copy, "image_encoder.precompute", False)
     for output in ("data/encoded", "models", "work"):
         shutil.rmtree(copy / output)
-    run(copy, STAGE + "encode")
+    run_stage(copy, "encode")
     assert not list(copy.glob("data/encoded/*features*"))
     messages, shared = train(copy, VLREPRO_PROCESSES="2")
     assert "2 processes" in messages
@@ -136,7 +131,7 @@ def test_training_starts_only_from_weights_with_the_same_pieces(project, copy):
     assert "Starting from the weights" in train(copy)[0]
     config = copy / "models/text/config.json"
     config.write_text(config.read_text().replace("amod", "other"))
-    result = run(copy, STAGE + "train", check=False)
+    result = run_stage(copy, "train", check=False)
     assert "whose vocabulary is not this project's" in the_error(result)
     with pytest.raises(vlrepro.UserError, match="other pieces or labels"):
         vlrepro.load(copy)

@@ -11,12 +11,12 @@ from PIL import Image
 import vlrepro
 from paper_checks import check_paper_commands
 from runs import killed_and_rerun, recorded
-from support import commit, run, set_param, stages_run, the_error, tracked_runs
-from vlrepro.captioner.scenes import make_scene
-from vlrepro.captioner.settings import Params
+from support import commit, metrics_of, run, set_param, stages_run, the_error, tracked_runs
+from vlrepro.config.params import read_params
+from vlrepro.config.schema import flatten
 from vlrepro.data.image_encoder import ImageEncoder
-from vlrepro.params import read_params
-from vlrepro.schema import flatten
+from vlrepro.families.captioner.scenes import make_scene
+from vlrepro.families.captioner.settings import Params
 
 STAGES = ["download", "benchmarks", "preprocess", "encode", "train", "evaluate", "generate"]
 CAPTIONS = ["A red cup is above a blue box.", "A blue cup is above a red box."]
@@ -41,10 +41,6 @@ def picture(tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (50, 70, 3), dtype=np.uint8)
     Image.fromarray(noise).save(tmp_path / "noise.png")
     return tmp_path / "noise.png"
-
-
-def metrics_of(folder):
-    return json.loads((folder / "reports/metrics.json").read_text())
 
 
 def test_every_figure_stands_beside_its_baselines_and_its_method(project):

@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 import vlrepro
-from support import dead_address, environment, run, the_error
+from support import dead_address, environment, run, run_stage, the_error
 
 AWKWARD = ["red heart", '../"quoted" $(x) 猫 $\\frac$', "007"]
 
@@ -126,7 +126,7 @@ def test_an_unreachable_hub_gives_one_message(smoke, tmp_path):
     shutil.copy(smoke / "params.yaml", tmp_path)
     with dead_address() as hub:
         variables = {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path / "empty")}
-        result = run(tmp_path, "vlrepro.text_to_image.stages.encode", check=False, **variables)
+        result = run_stage(tmp_path, "encode", check=False, **variables)
     assert f"could not be fetched from the hub at {hub}" in the_error(result)
     assert len(result.stderr.splitlines()) == 1
 

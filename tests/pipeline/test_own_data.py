@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 import numpy as np
@@ -13,11 +12,19 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 import vlrepro
-from support import environment, flat, run, set_param, stages_run, the_error, tracked_runs
+from support import (
+    environment,
+    flat,
+    run,
+    run_stage,
+    set_param,
+    stages_run,
+    the_error,
+    tracked_runs,
+)
 
 COLOURS = {"red": (220, 30, 30), "blue": (30, 30, 220)}
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
-TRAIN = "vlrepro.text_to_image.stages.train"
 WEIGHTS = "models/unets/base/model.safetensors"
 
 
@@ -55,7 +62,7 @@ def test_it_draws_the_colour_asked_for(project):
 
 def test_after_kill_9_it_resumes_to_the_same_bytes_in_the_same_run(project, copy):
     (copy / "mlflow.db").unlink()
-    command = [sys.executable, "-m", "dvc", "repro", "--force", "--single-item", "train@base"]
+    command = ["python", "-m", "dvc", "repro", "--force", "--single-item", "train@base"]
     with subprocess.Popen(command, cwd=copy, env=environment(), start_new_session=True) as process:
         while not list(copy.glob("work/train@base/*/step-*.pt")):
             assert process.poll() is None
@@ -73,7 +80,7 @@ def test_after_kill_9_it_resumes_to_the_same_bytes_in_the_same_run(project, copy
 def test_training_starts_from_another_models_weights(project, copy):
     set_param(copy, "unets.base.train.init_from", str(project / "models"))
     set_param(copy, "unets.base.train.steps", 10)
-    run(copy, TRAIN, "base")
+    run_stage(copy, "train", "base")
     warm, cold = (
         float((folder / "reports/plots/base/train.csv").read_text().splitlines()[1].split(",")[1])
         for folder in (copy, project)
@@ -81,7 +88,7 @@ def test_training_starts_from_another_models_weights(project, copy):
     assert warm < cold / 3
     set_param(copy, "unets.base.network.context_width", 8)
     assert "init_from needs a network of the same shape" in the_error(
-        run(copy, TRAIN, "base", check=False)
+        run_stage(copy, "train", "base", check=False)
     )
 
 
@@ -94,7 +101,7 @@ def test_pictures_put_in_a_stages_folder_are_not_deleted(project, copy):
 
 def test_a_missing_feature_model_is_reported_before_training(copy):
     set_param(copy, "evaluate.dinov2", "./gone")
-    result = run(copy, "vlrepro.text_to_image.stages.encode", check=False)
+    result = run_stage(copy, "encode", check=False)
     assert "evaluate.dinov2 is ./gone, but that folder does not exist" in the_error(result)
 
 
@@ -102,7 +109,7 @@ def test_divergence_fails_the_stage_and_its_run(copy):
     (copy / "mlflow.db").unlink()
     shutil.rmtree(copy / "models/unets/base")
     set_param(copy, "unets.base.train.learning_rate", 1e30)
-    assert "is not finite at step" in the_error(run(copy, TRAIN, "base", check=False))
+    assert "is not finite at step" in the_error(run_stage(copy, "train", "base", check=False))
     assert not (copy / WEIGHTS).exists()
     _, [(parent, [(_, trained)])] = tracked_runs(copy)
     assert parent.info.status == trained.info.status == "FAILED"

@@ -30,7 +30,7 @@ from support import (
     the_error,
     tracked_runs,
 )
-from vlrepro.paper.record import Record
+from vlrepro.pipeline.record import Record
 
 GROUP = "test_sign"  # whose project this shares
 
@@ -109,7 +109,7 @@ def test_a_sweep_resumes_goes_on_past_failures_and_groups_its_runs(tmp_path):
     set_param(project, "train.steps", 200)  # not committed
     before = state(project, "work", ".dvc", "mlflow.db", "mlruns")
     options = ["sweep", "--seeds", "2", "--set", "network.output_heads=null,{a: [gone]},7"]
-    command = [sys.executable, "-m", "vlrepro", *options]
+    command = ["python", "-m", "vlrepro", *options]
     with subprocess.Popen(command, cwd=project, env=environment(), start_new_session=True) as sweep:
         while not (
             list(project.glob("work/sweeps/*/*-1/run.json"))

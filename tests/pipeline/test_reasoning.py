@@ -13,16 +13,15 @@ from safetensors.torch import load_file
 import vlrepro
 from paper_checks import check_paper_commands
 from runs import killed_and_rerun, recorded
-from support import new_project, run, set_param, stages_run, the_error, tracked_runs
+from support import new_project, run, run_stage, set_param, stages_run, the_error, tracked_runs
 from vcr_files import record, vcr, write_table
+from vlrepro.config.params import read_params
+from vlrepro.config.schema import flatten
 from vlrepro.data.hub import find_pretrained
-from vlrepro.params import read_params
-from vlrepro.reasoning.settings import Params
-from vlrepro.schema import flatten
+from vlrepro.families.reasoning.settings import Params
 
 STAGES = ["download", "preprocess", "encode", "train@network", "train@text_only"]
 STAGES += ["evaluate", "generate"]
-STAGE = "vlrepro.reasoning.stages."
 WEIGHTS = "models/network/model.safetensors"
 ROW = {
     "question": "Why is [0] holding [2]? It costs $5, or $\\6 <b>",
@@ -88,7 +87,7 @@ def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(projec
 
 
 def test_two_processes_learn_the_same(project, copy):
-    assert "2 processes" in run(copy, STAGE + "train", "network", VLREPRO_PROCESSES="2").stderr
+    assert "2 processes" in run_stage(copy, "train", "network", VLREPRO_PROCESSES="2").stderr
     alone, shared = (pd.read_csv(f / "reports/plots/network/train.csv") for f in (project, copy))
     np.testing.assert_allclose(shared["loss"][:4], alone["loss"][:4], rtol=1e-3)
     assert shared["loss"].iloc[-1] < 0.9 * shared["loss"][0]
@@ -152,7 +151,7 @@ def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):
         tmp_path, "reasoning", *changes, "data.valid_share=0.0", preset="vcr-base", data=data
     )
     for stage in (["download"], ["preprocess"], ["encode"], ["train", "network"]):
-        run(project, STAGE + stage[0], *stage[1:])
+        run_stage(project, stage[0], *stage[1:])
     params, trained = read_params(Params, project / "params.yaml"), load_file(project / WEIGHTS)
     for source, theirs, ours in [
         (params.text.bert, "bert.encoder.layer.11.output.dense", "layers.11.narrow"),

@@ -2,19 +2,13 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 
 import vlrepro
 from paper_checks import ODD, check_paper_commands, check_text_stays_text
 from runs import recorded
-from support import run, stages_run, tracked_runs
-
-
-def clone(project, folder):
-    subprocess.run(["git", "clone", "--quiet", project, folder], check=True)
-    return folder
+from support import clone, run, stages_run, tracked_runs
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +29,7 @@ def test_after_a_move_the_old_runs_files_and_model_load(second, monkeypatch):
     import mlflow
     import pandas as pd
 
-    run(second, "vlrepro.check")
+    run(second, "vlrepro.cli.check")
     client, [(parent, _)] = tracked_runs(second)
     assert "samples.png" in [file.path for file in client.list_artifacts(parent.info.run_id)]
     (logged,) = client.search_logged_models([parent.info.experiment_id])

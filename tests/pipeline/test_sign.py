@@ -14,11 +14,22 @@ from PIL import Image
 import vlrepro
 from runs import killed_and_rerun, killed_at_a_checkpoint, recorded
 from sign_files import SENTENCES, clip_of, write_pickles, write_rows, write_split
-from support import ROOT, new_project, run, set_param, shared, stages_run, the_error, tracked_runs
-from vlrepro.schema import flatten
+from support import (
+    ROOT,
+    metrics_of,
+    new_project,
+    run,
+    run_stage,
+    set_param,
+    shared,
+    stage_command,
+    stages_run,
+    the_error,
+    tracked_runs,
+)
+from vlrepro.config.schema import flatten
 
 STAGES = ["download", "preprocess", "train", "train_translator", "evaluate", "generate"]
-STAGE = "vlrepro.sign.stages."
 
 
 @pytest.fixture(scope="module")
@@ -26,16 +37,12 @@ def project(smoke_of):
     return smoke_of("sign")
 
 
-def report(folder):
-    return json.loads((folder / "reports/metrics.json").read_text())
-
-
 def lines(folder, name):
     return (folder / f"reports/sentences/{name}.txt").read_text("utf-8").splitlines()
 
 
 def test_one_row_holds_the_scores_beside_their_baselines(project):
-    metrics = report(project)
+    metrics = metrics_of(project)
     expected = {"split": "test", "clips": 6, "generated": True, "sentences_in_training": 0}
     assert metrics["data"].items() >= {**expected, "clips_by_training_signers": 0}.items()
     assert list(metrics["wer"]) == ["model", "without_gloss_model", "constant"]
@@ -57,7 +64,7 @@ def test_export_predict_and_score_reproduce_the_evaluation(project, tmp_path):
         files = (f"reports/sentences/{kind}-{side}.txt" for side in ("references", "hypotheses"))
         scores = json.loads(run(project, "vlrepro", "score", *files).stdout)
         for name in names:
-            assert scores[name] == pytest.approx(report(project)[name]["model"], abs=0.01)
+            assert scores[name] == pytest.approx(metrics_of(project)[name]["model"], abs=0.01)
 
 
 def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(project, tmp_path):
@@ -67,19 +74,19 @@ def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(projec
 
 
 def test_the_translator_reruns_alone_resumes_and_can_be_skipped(project, copy):
-    killed_at_a_checkpoint(copy, STAGE + "train_translator")
-    assert "Resuming from step" in run(copy, STAGE + "train_translator").stderr
+    killed_at_a_checkpoint(copy, *stage_command(copy, "train_translator"))
+    assert "Resuming from step" in run_stage(copy, "train_translator").stderr
     weights = "models/translator/model.safetensors"
     assert (copy / weights).read_bytes() == (project / weights).read_bytes()
     set_param(copy, "translation.enabled", False)
     assert stages_run(run(copy, "dvc", "repro")) == STAGES[3:]
-    assert report(copy)["wer"] == report(project)["wer"]
-    assert "bleu4" not in report(copy)
+    assert metrics_of(copy)["wer"] == metrics_of(project)["wer"]
+    assert "bleu4" not in metrics_of(copy)
 
 
 @pytest.mark.parametrize(("stage", "part"), [("train", "recogniser"), (STAGES[3], "translator")])
 def test_two_processes_learn_alike(project, copy, stage, part):
-    assert "2 processes" in run(copy, STAGE + stage, VLREPRO_PROCESSES="2").stderr
+    assert "2 processes" in run_stage(copy, stage, VLREPRO_PROCESSES="2").stderr
     alone, both = (pd.read_csv(f / f"reports/plots/{part}/train.csv") for f in (project, copy))
     np.testing.assert_allclose(both["loss"], alone["loss"], rtol=0.1)  # dropout and norms differ
     assert both["loss"].iloc[-1] < 0.8 * both["loss"][0]
@@ -138,8 +145,8 @@ def test_another_skeleton_trains_and_the_old_model_keeps_its_own_vocabulary(copy
     assert "too short for their glosses, and are slowed down to fit: 'short.npy'" in messages
     assert "There is no test split" in messages
     expected = {"split": "valid", "generated": False, "too_short_in_training": 1}
-    assert report(copy)["data"].items() >= expected.items()
-    assert report(copy)["wer"]["model"] <= 30 < report(copy)["wer"]["constant"]
+    assert metrics_of(copy)["data"].items() >= expected.items()
+    assert metrics_of(copy)["wer"]["model"] <= 30 < metrics_of(copy)["wer"]["constant"]
     logged = dict(tracked_runs(copy, "sign")[1][-1][1])["train"].data.params
     assert (logged["train.batch_size"], logged["train.init_from"]) == ("4", "null")
     assert vlrepro.load(old).predict(rows) == before

@@ -11,17 +11,13 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 import vlrepro
-from support import run, set_param, stages_run, tracked_runs
-from vlrepro.files import hash_file
-from vlrepro.schema import flatten
+from support import metrics_of, run, set_param, stages_run, tracked_runs
+from vlrepro.config.schema import flatten
+from vlrepro.io.files import hash_file
 
 STAGES = ["download", "preprocess", "encode", "train@base", "train@sr", "evaluate", "generate"]
 LINKS = ("images", "nothing", "source")
 OUTPUTS = ("data", "models", "reports")
-
-
-def metrics_of(folder):
-    return json.loads((folder / "reports/metrics.json").read_text())
 
 
 def test_a_second_run_does_nothing_even_without_bytecode(smoke):

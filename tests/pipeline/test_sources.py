@@ -5,14 +5,20 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 from servers import Web, serving
 from sources import grey_png, write
-from support import commit, environment, ever_in_git, run, shared, stages_run
-
-DOWNLOAD = "vlrepro.text_to_image.stages.download"
+from support import (
+    commit,
+    environment,
+    ever_in_git,
+    run,
+    run_stage,
+    shared,
+    stage_command,
+    stages_run,
+)
 
 
 def new_project(folder, source, *changes):
@@ -62,16 +68,16 @@ def test_a_killed_download_resumes_to_the_same_bytes(tmp_path):
         changes = ["download.allow_private_hosts=true", "download.connections=1"]
         killed = new_project(tmp_path / "killed", "urls.tsv", *changes)
         clean = shutil.copytree(killed, tmp_path / "clean")
-        command = [sys.executable, "-m", DOWNLOAD]
+        command = ["python", "-m", *stage_command(killed, "download")]
         with subprocess.Popen(command, cwd=killed, env=environment()) as process:
             while "/stall/30" not in web.hits:
                 assert process.poll() is None
                 time.sleep(0.01)
             os.kill(process.pid, signal.SIGKILL)
         web.released.set()
-        assert "Resuming" in run(killed, DOWNLOAD).stderr
+        assert "Resuming" in run_stage(killed, "download").stderr
         assert [path for path, hits in web.hits.items() if len(hits) > 1] == ["/stall/30"]
-        run(clean, DOWNLOAD)
+        run_stage(clean, "download")
     assert manifest(killed) == manifest(clean)
     assert (manifest(clean)["images"], manifest(clean)["rejected"]) == (22, {"HTTP 404": 1})
 

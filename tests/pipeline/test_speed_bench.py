@@ -11,8 +11,8 @@ import json, sys
 from pathlib import Path
 sys.path.insert(0, sys.argv[1])
 import arena, efficiency, race
-from vlrepro.params import read_params
-from vlrepro.text_to_image.settings import Params
+from vlrepro.config.params import read_params
+from vlrepro.families.text_to_image.settings import Params
 
 ring = arena.Arena(Path.cwd(), "test")
 (point,) = race.race(ring, ring.ours(), first=0, cap=0)[0].points

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from vlrepro.reasoning.scenes import make_scene
-from vlrepro.reasoning.settings import SceneSettings
+from vlrepro.families.reasoning.scenes import make_scene
+from vlrepro.families.reasoning.settings import SceneSettings
 
 SCENES = [make_scene(SceneSettings(1, 0, 0, 8, 96), 0, "train", number) for number in range(1000)]
 STEPS = ["answer", "rationale"]

@@ -13,23 +13,25 @@ from tokenizers import normalizers
 
 from support import CPU, train_settings
 from vcr_files import BOXES, record
+from vlrepro.config.params import parse_yaml, validate
 from vlrepro.data.hub import Pretrained
-from vlrepro.data.pieces import learn_pieces
+from vlrepro.data.tokenization import learn_pieces
 from vlrepro.engine.fit import Job, fit
 from vlrepro.errors import UserError
-from vlrepro.params import parse_yaml, validate
-from vlrepro.presets import preset_names, render_preset
-from vlrepro.reasoning.examples import LabelledExamples, batch_of, labelled_prompts
-from vlrepro.reasoning.network import Reasoner, Sizes
-from vlrepro.reasoning.prepared import Example
-from vlrepro.reasoning.pretrained import start_from_bert
-from vlrepro.reasoning.prompts import SEPARATOR, START, Prompter
-from vlrepro.reasoning.regions import read_boxes
-from vlrepro.reasoning.resnet import RegionEncoder
-from vlrepro.reasoning.settings import FAMILY, NetworkSettings, Params
-from vlrepro.reasoning.task import ChoiceTask, logits_of, outcomes
-from vlrepro.reasoning.vcr import read_item
+from vlrepro.families.reasoning.examples import LabelledDataset, batch_of, labelled_prompts
+from vlrepro.families.reasoning.network import Reasoner, Sizes
+from vlrepro.families.reasoning.prepared import Example
+from vlrepro.families.reasoning.pretrained import start_from_bert
+from vlrepro.families.reasoning.prompts import SEPARATOR, START, Prompter
+from vlrepro.families.reasoning.regions import read_boxes
+from vlrepro.families.reasoning.resnet import RegionEncoder
+from vlrepro.families.reasoning.settings import NetworkSettings, Params
+from vlrepro.families.reasoning.task import ChoiceTask, logits_of, outcomes
+from vlrepro.families.reasoning.vcr import read_item
+from vlrepro.families.registry import find_family
+from vlrepro.project.presets import render_preset
 
+FAMILY = find_family("reasoning")
 SETTINGS = NetworkSettings(96, 12, 2, 2, 16, 0.0, "sines", 2, 8, "softmax")
 FEATURES = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
 TOKENIZER = learn_pieces([["it", "is", "why", "casey", "riley"]] * 2, 300, normalizers.Lowercase())
@@ -210,7 +212,7 @@ def test_the_losses_of_known_logits(kind):
 def trained(folder, **changes):
     model = network()
     split = [example(first=4 * n, number=n, question=["Why"] * (1 + n)) for n in range(8)]
-    examples = LabelledExamples(split, prompter(model), FEATURES.__getitem__)
+    examples = LabelledDataset(split, prompter(model), FEATURES.__getitem__)
     settings = train_settings(decay_share=0.0, **changes)
     return fit(Job(model, ChoiceTask("binary"), examples, examples, settings, 0), folder, CPU)
 
@@ -255,7 +257,7 @@ def test_with_berts_weights_the_summary_is_berts_first_output(tiny_bert):
 def test_every_preset_is_valid_and_the_compact_one_has_its_published_shape():
     presets = {
         name: validate(Params, parse_yaml(render_preset(FAMILY, name), name), name)
-        for name in preset_names(FAMILY)
+        for name in list(FAMILY.presets)
     }
     assert list(presets) == ["default", "smoke", "vcr-base", "vcr-compact"]
     compact = NetworkSettings(64, 12, 4, 4, 384, 0.1, "table", 2, 1024, "binary")

@@ -13,12 +13,12 @@ from PIL import Image
 
 from vcr_files import BOXES, record, vcr, write_table
 from vlrepro.errors import UserError
-from vlrepro.reasoning import vcr as layout
-from vlrepro.reasoning.preparation import prepare
-from vlrepro.reasoning.prepared import QuestionSplit, reported_split
-from vlrepro.reasoning.questions import spelt
-from vlrepro.reasoning.regions import crops, read_boxes
-from vlrepro.reasoning.settings import DataSettings
+from vlrepro.families.reasoning import vcr as layout
+from vlrepro.families.reasoning.preparation import prepare
+from vlrepro.families.reasoning.prepared import QuestionSplit, reported_split
+from vlrepro.families.reasoning.questions import spelt
+from vlrepro.families.reasoning.regions import crops, read_boxes
+from vlrepro.families.reasoning.settings import DataSettings
 
 DATA = DataSettings("", None, None, 16, "crop", "pixels", 0, 0.3)
 WITHOUT_TAGS = {"question": "Why?", "answer_choices": [*"abcd"], "rationale_choices": [*"efgh"]}

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sign_files import params, prepared, write_split
-from vlrepro.sign.ctc import beam_search, label_steps, steps_needed
-from vlrepro.sign.design import Design
-from vlrepro.sign.evaluation import Recognitions, choose_decoder
-from vlrepro.sign.gloss_model import Fusion, GlossModel
+from vlrepro.families.sign.ctc import beam_search, label_steps, steps_needed
+from vlrepro.families.sign.design import Design
+from vlrepro.families.sign.evaluation import Recognitions, choose_decoder
+from vlrepro.families.sign.gloss_model import Fusion, GlossModel
 
 corpora = st.lists(st.lists(st.integers(1, 2), max_size=5), min_size=1, max_size=6)
 

@@ -10,12 +10,12 @@ from sign_files import clip_of, params, prepared, write_pickles, write_rows, wri
 from support import CPU, train_settings
 from vlrepro.engine.fit import Job, fit
 from vlrepro.engine.randomness import Randomness
-from vlrepro.presets import preset_names
-from vlrepro.sign.design import Design
-from vlrepro.sign.examples import ClipExamples, short_clips
-from vlrepro.sign.network import JointWeights, KeypointAttention, Recognised
-from vlrepro.sign.packed import TimeConvolution, sinusoids
-from vlrepro.sign.task import RecognitionTask, distillation_loss, recognise
+from vlrepro.families.registry import find_family
+from vlrepro.families.sign.design import Design
+from vlrepro.families.sign.examples import ClipDataset, short_clips
+from vlrepro.families.sign.network import JointWeights, KeypointAttention, Recognised
+from vlrepro.families.sign.packed import TimeConvolution, sinusoids
+from vlrepro.families.sign.task import RecognitionTask, distillation_loss, recognise
 
 STREAMS = "keypoints.streams={a: [0-2], b: [1-3]}"
 
@@ -26,7 +26,7 @@ def parts(source, *changes, preset="smoke"):
     design = Design.fitted(train, own.keypoints, own.network)
     torch.manual_seed(0)
     task = RecognitionTask(1.0, design.glosses, train, "plain")
-    examples = (ClipExamples(train, design, augment) for augment in (own.augment, None))
+    examples = (ClipDataset(train, design, augment) for augment in (own.augment, None))
     return design.build(), task, *examples
 
 
@@ -83,8 +83,8 @@ def test_a_clip_is_independent_of_its_batch(source, joint_weights):
     for head in ("a", "b", "fuse", "ensemble"):
         expected = torch.cat([own.of(head) for own in alone])
         torch.testing.assert_close(together.of(head), expected, atol=1e-4, rtol=0)
-    whole = task.assess(model, *batch(plain, range(8)))
-    single = [task.assess(model, *batch(plain, [row])) for row in range(8)]
+    whole = task.validation_step(model, *batch(plain, range(8)))
+    single = [task.validation_step(model, *batch(plain, [row])) for row in range(8)]
     assert any(whole.hypotheses)
     assert whole.hypotheses == [own.hypotheses[0] for own in single]
     assert whole.loss == pytest.approx(sum(own.loss for own in single), rel=1e-4)
@@ -120,7 +120,9 @@ def test_eight_frames_with_five_glosses_are_named_and_the_loss_stays_finite(sour
     loss.total.backward()
     assert 0 < loss.parts["ctc_loss"] < 100
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
-    assert np.isfinite(task.assess(model.eval().requires_grad_(False), *batch(plain, [0])).loss)
+    assert np.isfinite(
+        task.validation_step(model.eval().requires_grad_(False), *batch(plain, [0])).loss
+    )
 
 
 @pytest.mark.parametrize(("spread", "most"), [(0, 0), (0.001, 3), (0.02, 3)])
@@ -157,7 +159,7 @@ def test_the_published_preset_has_the_published_size_and_takes_a_step(tmp_path):
     assert moved.median().item() == pytest.approx(0.001, rel=0.01)  # Adam's first step
 
 
-@pytest.mark.parametrize("preset", preset_names("sign"))
+@pytest.mark.parametrize("preset", list(find_family("sign").presets))
 def test_every_preset_builds_on_its_skeleton(tmp_path, preset):
     write_split(tmp_path / "clips", "train", ["A"], 3 if preset == "boston104" else 133)
     with torch.device("meta"):

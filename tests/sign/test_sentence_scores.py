@@ -106,7 +106,7 @@ def test_score_loads_no_torch(tmp_path):
     (tmp_path / "a").write_text("A B\n")
     command = [sys.executable, "-X", "importtime", "-m", "vlrepro", "score", "a", "a"]
     result = subprocess.run(
-        command, cwd=tmp_path, env=environment(), capture_output=True, text=True
+        command, cwd=tmp_path, env=environment(is_cold=True), capture_output=True, text=True
     )
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "sacrebleu" in imported

@@ -21,9 +21,9 @@ from vlrepro import UserError
 from vlrepro.engine.fit import Job, fit
 from vlrepro.engine.optimizers import Optimizers, scale_rate
 from vlrepro.engine.randomness import Randomness
-from vlrepro.sign.design import Design
-from vlrepro.sign.examples import NO_PIECE, ClipExamples
-from vlrepro.sign.language import (
+from vlrepro.families.sign.design import Design
+from vlrepro.families.sign.examples import NO_PIECE, ClipDataset
+from vlrepro.families.sign.language import (
     Pieces,
     _with_signs_restored,
     build_model,
@@ -31,9 +31,9 @@ from vlrepro.sign.language import (
     new_language,
     save_tokenizer,
 )
-from vlrepro.sign.reader import Reader
-from vlrepro.sign.task import recognise
-from vlrepro.sign.translator import TranslationTask, Translator, smoothed_loss
+from vlrepro.families.sign.reader import Reader
+from vlrepro.families.sign.task import recognise
+from vlrepro.families.sign.translator import TranslationTask, Translator, smoothed_loss
 
 SMOKE = params("network.dropout=0", "translation.network.dropout=0")
 WORDS = {"A": "rain", "B": "wind", "C": "sun"}
@@ -52,7 +52,7 @@ def parts(tmp_path, **changes):
     language = new_language(settings, train.texts, design.glosses.names)
     model, pieces = Translator(design.build(), language.model, settings.mapper), language.pieces
     task = TranslationTask(0.2, pieces, SMOKE.decode.text, train.texts, "word")
-    return model, task, ClipExamples(train, design, None, list(map(pieces.encode, train.texts)))
+    return model, task, ClipDataset(train, design, None, list(map(pieces.encode, train.texts)))
 
 
 def batch(examples, rows):
@@ -117,8 +117,10 @@ def test_a_translation_is_independent_of_its_batch(tmp_path, tiny_mbart, mapper)
         own, _ = batch(examples, [row])
         (alone,) = model(recognise(model.recogniser, own), own["pieces"])
         torch.testing.assert_close(together[row, : len(alone)], alone, atol=1e-5, rtol=0)
-    single = [task.assess(model, *batch(examples, [row])).hypotheses[0] for row in range(8)]
-    assert task.assess(model, *batch(examples, range(8))).hypotheses == single
+    single = [
+        task.validation_step(model, *batch(examples, [row])).hypotheses[0] for row in range(8)
+    ]
+    assert task.validation_step(model, *batch(examples, range(8))).hypotheses == single
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])

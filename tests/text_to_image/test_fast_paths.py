@@ -14,8 +14,8 @@ from support import CPU, Pictures, design, new_unet, shape, train_settings
 from vlrepro.engine import batches, device
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.errors import UserError
-from vlrepro.text_to_image import conditioning
-from vlrepro.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image import conditioning
+from vlrepro.families.text_to_image.task import DenoisingTask
 
 PICTURES = Pictures(np.random.default_rng(0).integers(0, 256, (10, 16, 16, 3)))
 SKETCHING = replace(design(), network=shape(sketch_width=32))

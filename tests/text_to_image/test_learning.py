@@ -9,8 +9,8 @@ import torch
 from support import CPU, Pictures, design, flat, new_unet, sampling, train_settings
 from vlrepro.data.resize import resize, to_pixels, to_unit
 from vlrepro.engine.fit import Job, fit
-from vlrepro.text_to_image.drawing import Request, draw
-from vlrepro.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.task import DenoisingTask
 
 RED, BLUE = (220, 30, 30), (30, 30, 220)
 pytestmark = pytest.mark.slow

@@ -3,7 +3,11 @@ import hashlib
 import numpy as np
 import torch
 
-from vlrepro.text_to_image.prompt_match import choose_prompts, matches, most_similar_captions
+from vlrepro.families.text_to_image.prompt_match import (
+    choose_prompts,
+    matches,
+    most_similar_captions,
+)
 
 
 def test_prompts_are_new_combinations_of_known_words_in_hash_order():

@@ -4,8 +4,8 @@ import pytest
 import torch
 from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler
 
-from vlrepro.text_to_image import samplers
-from vlrepro.text_to_image.diffusion import alpha_sigma, estimate_images
+from vlrepro.families.text_to_image import samplers
+from vlrepro.families.text_to_image.diffusion import alpha_sigma, estimate_images
 
 SHAPE = (2, 3, 8, 8)
 

@@ -9,11 +9,11 @@ from torch.nn import functional as F
 from support import TEXT_WIDTH, Pictures, design, flat, new_unet, sampling, shape
 from vlrepro.data.resize import to_unit
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.recompute import set_recomputing
-from vlrepro.text_to_image import conditioning
-from vlrepro.text_to_image.drawing import Request, draw
-from vlrepro.text_to_image.settings import LowresSettings
-from vlrepro.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image import conditioning
+from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.settings import LowresSettings
+from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.nn.recompute import set_recomputing
 
 
 @pytest.fixture

@@ -2,9 +2,11 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
+from vlrepro.cli.dispatch import enclosing_project, hand_to_project
 from vlrepro.cli.export import export
 from vlrepro.cli.generate import generate
 from vlrepro.cli.init import init
@@ -15,8 +17,10 @@ from vlrepro.cli.report import report
 from vlrepro.cli.score import score
 from vlrepro.cli.sweep import sweep
 from vlrepro.cli.ui import ui
+from vlrepro.cli.upgrade import upgrade
 from vlrepro.cli.verify import verify
 from vlrepro.errors import exit_on_error
+from vlrepro.project.version import VERSION, project_version
 
 app = typer.Typer(
     help="Reproducible vision-language training. Inside a project, `dvc repro` trains.",
@@ -25,8 +29,41 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, preset, inspect, export, generate, predict, score, sweep, report, verify, ui):
+COMMANDS = (
+    init,
+    upgrade,
+    preset,
+    inspect,
+    export,
+    generate,
+    predict,
+    score,
+    sweep,
+    report,
+    verify,
+    ui,
+)
+for command in COMMANDS:
     app.command()(command)
+
+
+def _print_versions(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"vlrepro {VERSION}")
+        if project := enclosing_project():
+            print(f"project {project_version(project)}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_versions, help="The installed one, and a project's."
+        ),
+    ] = False,
+) -> None: ...
 
 
 def main() -> None:
@@ -34,4 +71,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with exit_on_error():
+        hand_to_project([command.__name__ for command in COMMANDS])
         app(prog_name="vlrepro")

@@ -3,17 +3,19 @@ from typing import Annotated
 
 from typer import Argument
 
-from vlrepro.errors import say
-from vlrepro.families import export_data, family_of_project
-from vlrepro.files import read_manifest, require_empty, write_text
+from vlrepro.errors import UserError, say
+from vlrepro.families.registry import family_of_project
+from vlrepro.io.files import read_manifest, require_empty, write_text
 
 
 def export(out: Annotated[Path, Argument(help="A new or empty folder.")]) -> None:
     """Write the prepared data as ordinary files, in a layout that data.source reads."""
-    family, prepared = family_of_project(Path()), Path("data", "prepared")
+    family, prepared = family_of_project(), Path("data", "prepared")
+    if family.export is None:
+        raise UserError(f"The {family.name} family has no export. Name one in its family.py.")
     about = read_manifest(prepared / "manifest.json", "Run `dvc repro preprocess` first.")
     require_empty(out)
-    export_data(family, prepared, out)
+    family.load(family.export)(prepared, out)
     if about["credit"]:
         write_text(out / "CREDIT.md", about["credit"] + "\n")
     say(f"Wrote {out}.")

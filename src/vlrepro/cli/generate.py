@@ -3,9 +3,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from vlrepro.cli.dispatch import TrustCode
+from vlrepro.cli.models import stored_model
 from vlrepro.errors import UserError
-from vlrepro.families import find_model
-from vlrepro.textfiles import read_lines
+from vlrepro.io.textfiles import read_lines
 
 
 def _numbers(text: str | None, flag: str) -> float | list[float] | None:
@@ -28,8 +29,10 @@ def generate(
     steps: Annotated[str | None, Option(metavar="N[,N]", help="One, or one per U-Net.")] = None,
     guidance: Annotated[str | None, Option(metavar="W[,W]", help="One, or one per U-Net.")] = None,
     sampler: Annotated[str | None, Option(help="dpmpp, ddim or ancestral.")] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Draw prompts, by default with the settings that the model was scored with."""
+    stored = stored_model(model, trust_code)  # first, since a pipe can be read only once
     placed = [(text, f"prompt {number}") for number, text in enumerate(texts or [], start=1)]
     if prompts is not None:
         placed += [(line, f"{prompts}, line {number}") for number, line in read_lines(prompts)]
@@ -41,17 +44,17 @@ def generate(
         )
     changes = {"steps": _numbers(steps, "--steps"), "guidance": _numbers(guidance, "--guidance")}
 
-    folder, family = find_model(model)
+    folder, family = stored.folder, stored.config["family"]
     if family != "text-to-image":
         raise UserError(
             f"{folder} is of the {family} family, which draws no prompts. Use `vlrepro predict`."
         )
 
-    from vlrepro.text_to_image.pictures import PictureFolder
-    from vlrepro.text_to_image.predictor import Painter, repeated_orders
+    from vlrepro.families.text_to_image.pictures import PictureFolder
+    from vlrepro.families.text_to_image.predictor import TextToImagePipeline, repeated_orders
 
     orders = repeated_orders(placed, seed, count)
-    painted = Painter(folder).paint(orders, sampler=sampler, **changes)
+    painted = TextToImagePipeline(folder).paint(orders, sampler=sampler, **changes)
     pictures = PictureFolder(out)
     for order, (*_, image) in zip(orders, painted, strict=True):
         print(pictures.add(image, order.prompt, order.seed), flush=True)

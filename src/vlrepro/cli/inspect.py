@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vlrepro.families import DEFAULT_FAMILY, family_of_project, open_data, require_pairs
+from vlrepro.errors import UserError
+from vlrepro.families.registry import DEFAULT_FAMILY, family_of_project, find_family
 
 SOURCE_HELP = (
     "A folder of images with .txt files or a caption table; a CSV, TSV, JSON, JSON Lines, Parquet "
@@ -30,15 +31,19 @@ def inspect(
     from vlrepro.data.inspection import inspect_source
     from vlrepro.data.settings import SCENES
     from vlrepro.data.sources.recognise import local_path
-    from vlrepro.presets import changed_params, parse_change
+    from vlrepro.project.presets import changed_params, parse_change
 
     changes = [parse_change(text) for text in set_ or []]
     if source is None:
-        family = family_of_project(Path())
-        params = changed_params(family, Path("params.yaml"), changes)
+        chosen, file = family_of_project(), Path("params.yaml")
     else:
         local_path(source, "The source")
-        family = family or ("captioner" if source == SCENES else DEFAULT_FAMILY)
-        params = changed_params(family, None, [*changes, ("data.source", source)])
-    require_pairs(family)
-    inspect_source(params.data, lambda data: open_data(family, replace(params, data=data)), rows)
+        chosen = find_family(family or ("captioner" if source == SCENES else DEFAULT_FAMILY))
+        file, changes = None, [*changes, ("data.source", source)]
+    if chosen.reader is None:
+        raise UserError(
+            f"`vlrepro inspect` is for images with captions, which the {chosen.name} family does "
+            "not read. `dvc repro preprocess` checks its data."
+        )
+    params, read = changed_params(chosen, file, changes), chosen.load(chosen.reader)
+    inspect_source(params.data, lambda data: read(replace(params, data=data)), rows)

@@ -4,14 +4,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vlrepro.families import load_predictor
-from vlrepro.textfiles import read_json_lines
+from vlrepro.cli.dispatch import TrustCode
+from vlrepro.cli.models import stored_model
+from vlrepro.io.textfiles import read_json_lines
 
 
 def predict(
     file: Annotated[Path, Argument(metavar="INPUT.jsonl", help="One JSON object a line.")],
     model: Annotated[Path, Option(metavar="DIR", help="A trained model.")] = Path("models"),
     out: Annotated[Path | None, Option(metavar="DIR", help="For images and figures.")] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Print one JSON line for each input line.
 
@@ -19,6 +21,7 @@ def predict(
     The autoencoder takes "image". The reasoner takes "image", "question" and "answer_choices".
     A sign model takes "keypoints" and optional "signer".
     """
+    stored = stored_model(model, trust_code)  # first, since a pipe can be read only once
     rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
-    for result in load_predictor(model)._predict_file(rows, file.parent, out):
+    for result in stored.predictor()._results_of_file(rows, file.parent, out):
         print(json.dumps(result), flush=True)

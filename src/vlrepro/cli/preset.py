@@ -1,33 +1,25 @@
-import difflib
-import shutil
-import time
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
-from vlrepro.errors import say
-from vlrepro.families import family_of_project
-from vlrepro.files import write_text
+from vlrepro.families.registry import family_of_project, find_family
+from vlrepro.io.textfiles import read_text
 
 
-def preset(name: Annotated[str, Argument(help="Such as smoke, default or gpu.")]) -> None:
+def preset(
+    name: Annotated[str, Argument(help="Such as smoke, default or gpu.")],
+    family: Annotated[
+        str | None, Option(help="Change to this family, such as one in src/custom/.")
+    ] = None,
+) -> None:
     """Rewrite this project's params.yaml to a preset, and show the difference."""
-    from vlrepro.presets import render_preset
+    from vlrepro.pipeline.definition import render_pipeline
+    from vlrepro.project.presets import render_preset
+    from vlrepro.project.rewriting import rewrite
 
-    path = Path("params.yaml")
-    new = render_preset(family_of_project(Path()), name)
-    old = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
-    if old == new:
-        say(f"{path} already is the {name} preset.")
-        return
-    if old:
-        backup = Path("work", f"params-{time.strftime('%Y%m%d-%H%M%S')}-before-{name}.yaml")
-        backup.parent.mkdir(exist_ok=True)
-        shutil.copyfile(path, backup)
-        say(f"The old file is kept as {backup}.")
-    write_text(path, new)
-    lines = difflib.unified_diff(
-        old.splitlines(), new.splitlines(), str(path), name, n=1, lineterm=""
-    )
-    print("\n".join(lines))
+    present, pipeline = family_of_project(), Path("dvc.yaml")
+    wanted = find_family(family) if family else present
+    rewrite(Path("params.yaml"), render_preset(wanted, name), name)
+    if wanted.name != present.name:
+        rewrite(pipeline, render_pipeline(wanted, old=read_text(pipeline)), wanted.name)

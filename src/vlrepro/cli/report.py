@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from vlrepro.errors import say
-from vlrepro.families import family_of_project
+from vlrepro.families.registry import family_of_project
 
 
 def report(
@@ -15,11 +15,11 @@ def report(
     ] = None,
 ) -> None:
     """Write tables, figures, a page, a model card and a manifest, from recorded results."""
-    family = family_of_project(Path())
+    family = family_of_project()
 
     from vlrepro.paper.report import choose_study, write_report
 
-    study = choose_study(family, of)
+    study = choose_study(family.name, of)
     if study.unfinished:
         say(f"Warning: {len(study.unfinished)} runs of the sweep did not finish, and are left out.")
     write_report(study, out)

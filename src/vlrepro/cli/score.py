@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from vlrepro.errors import UserError
+from vlrepro.io.textfiles import read_text, tidy
 from vlrepro.metrics.gloss_cleanup import Protocol, clean
-from vlrepro.textfiles import read_text, tidy
 
 
 def _paired_lines(references: Path, hypotheses: Path) -> list[list[str]]:

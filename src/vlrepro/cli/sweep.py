@@ -1,13 +1,12 @@
 import shlex
 import sys
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
 
+from vlrepro.engine.stopping import exit_on_sigterm
 from vlrepro.errors import UserError, say
-from vlrepro.families import family_of_project
-from vlrepro.stopping import exit_on_sigterm
+from vlrepro.families.registry import family_of_project
 
 
 def sweep(
@@ -23,19 +22,18 @@ def sweep(
 ) -> None:
     """Run every combination with every seed, as DVC experiments. Run it again to resume."""
     from vlrepro.paper import sweep as sweeps
-    from vlrepro.paper.card import read_card
     from vlrepro.paper.comparison import Comparison
     from vlrepro.paper.grid import read_axes
     from vlrepro.paper.runs import Study
     from vlrepro.paper.tables import Table
 
     exit_on_sigterm()
-    family, command = family_of_project(Path()), shlex.join(["vlrepro", *sys.argv[1:]])
+    family, command = family_of_project(), shlex.join(["vlrepro", *sys.argv[1:]])
     folder, failed = sweeps.sweep(family, read_axes(set_ or [], seeds, split), command)
     for run in failed:
         say(f"Failed: {run['name']} ({run['changes']}): {run['error']}")
     study = Study.of_sweep(folder)
-    print(Table.of(Comparison(read_card(family), study.runs)).in_markdown(), end="")
+    print(Table.of(Comparison(family.card, study.runs)).in_markdown(), end="")
     say("`vlrepro report OUT` writes the tables and figures, and `dvc exp show` lists the runs.")
     if failed:
         raise UserError(f"{len(failed)} of {len(failed) + len(study.runs)} runs failed, as listed.")

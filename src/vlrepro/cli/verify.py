@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
-from vlrepro.families import family_of_project
-from vlrepro.stopping import exit_on_sigterm
+from vlrepro.engine.stopping import exit_on_sigterm
+from vlrepro.families.registry import family_of_project
 
 _MOST_DETAILS = 12
 
@@ -20,7 +19,7 @@ def verify(
     ] = None,
 ) -> None:
     """Run the pipeline again, elsewhere and without the cache, and compare. Changes nothing."""
-    family = family_of_project(Path())
+    family = family_of_project()
 
     from vlrepro.paper import verify as checks
 

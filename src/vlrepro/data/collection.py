@@ -12,8 +12,8 @@ from vlrepro.data.settings import DataSettings, DownloadSettings
 from vlrepro.data.subset import wanted_rows
 from vlrepro.data.urls.downloader import open_downloader
 from vlrepro.errors import UserError, say
-from vlrepro.files import seal
-from vlrepro.locks import taking_turns
+from vlrepro.io.files import seal
+from vlrepro.io.locks import taking_turns
 
 
 def collect(

@@ -14,8 +14,8 @@ from vlrepro.data.settings import SPLITS, TextEncoderSettings
 from vlrepro.data.shards import ShardedArray, ShardWriter
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.randomness import permutation
-from vlrepro.files import read_manifest, seal
-from vlrepro.progress import in_batches
+from vlrepro.io.files import read_manifest, seal
+from vlrepro.io.progress import in_batches
 
 _CAPTIONS_FOR_STATISTICS = 4096  # if they are not all encoded anyway
 

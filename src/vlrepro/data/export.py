@@ -7,8 +7,8 @@ from PIL import Image
 
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.settings import SPLITS
-from vlrepro.files import json_lines, write_text
-from vlrepro.progress import in_batches
+from vlrepro.io.files import json_lines, write_text
+from vlrepro.io.progress import in_batches
 
 
 def export(prepared: Path, out: Path) -> None:

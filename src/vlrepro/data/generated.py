@@ -6,15 +6,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vlrepro.errors import UserError
-from vlrepro.files import read_manifest, write_manifest
-from vlrepro.stages import RAW
+from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest
+from vlrepro.io.layout import LINKS, RAW
+from vlrepro.io.parallel import ordered_map
 
 GENERATED, _MANIFEST = RAW / "generated", RAW / "manifest.json"
 
 
 @contextmanager
-def generated_folder(credit: str | None) -> Iterator[Path]:
-    """Cleared for the data that `credit` describes. With None, nothing is generated."""
+def generated_folder(credit: str | None, *links: str) -> Iterator[Path]:
+    """Cleared for the data that `credit` describes. With None, nothing is generated.
+
+    The hash of the user's files behind `links` then stands for them, so that only this stage
+    depends on files that another machine may lack.
+    """
     if others := sorted(set(RAW.glob("[!.]*")) - {_MANIFEST, GENERATED}):
         raise UserError(
             f"{others[0]} lies in {RAW}, which the download stage writes. Move your files to "
@@ -24,7 +29,14 @@ def generated_folder(credit: str | None) -> Iterator[Path]:
     if GENERATED.exists():
         shutil.rmtree(GENERATED)
     yield GENERATED
-    write_manifest(_MANIFEST, {"credit": credit})
+    source = {} if credit else {"sha256": hash_value([_hashes(LINKS / name) for name in links])}
+    write_manifest(_MANIFEST, {"credit": credit, **source})
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    files = sorted(p for p in folder.rglob("*") if p.is_file() and p.name != ".DS_Store")
+    names = (file.relative_to(folder).as_posix() for file in files)
+    return dict(zip(names, ordered_map(hash_file, files), strict=True))
 
 
 def generated_credit() -> str | None:

@@ -12,7 +12,7 @@ from huggingface_hub import HfApi, constants, errors, snapshot_download, try_to_
 from safetensors import SafetensorError
 
 from vlrepro.errors import UserError, first_line, say
-from vlrepro.files import read_manifest, write_manifest
+from vlrepro.io.files import read_manifest, write_manifest
 
 _SMALL_FILES = (".json", ".model", ".spm", ".txt")
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from vlrepro.data.hub import Pretrained, load_frozen, loading, save_frozen, stored_frozen
 from vlrepro.data.resize import IMAGENET
-from vlrepro.engine.linear import speed_up
 from vlrepro.errors import UserError, first_line
+from vlrepro.nn.linear import speed_up
 
 _KEY = "image_encoder.model"
 _COPY = "vit"

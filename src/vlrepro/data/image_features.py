@@ -11,7 +11,7 @@ from torch import Tensor
 from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.data.prepared import Images
 from vlrepro.data.shards import ShardedArray, ShardWriter
-from vlrepro.progress import in_batches
+from vlrepro.io.progress import in_batches
 
 
 class Features(Protocol):

@@ -16,7 +16,7 @@ from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.hub import PREFIX
 from vlrepro.data.subset import wanted_rows
 from vlrepro.errors import UserError, say
-from vlrepro.files import json_lines
+from vlrepro.io.files import json_lines
 
 _HUB_ROWS = 100
 _SHOWN = 3

@@ -18,9 +18,9 @@ from vlrepro.data.rows import (
     Url,
 )
 from vlrepro.data.settings import DataSettings
-from vlrepro.parallel import worker_count
-from vlrepro.progress import Progress
-from vlrepro.textfiles import is_damaged, printable
+from vlrepro.io.parallel import worker_count
+from vlrepro.io.progress import Progress
+from vlrepro.io.textfiles import is_damaged, printable
 
 # Downloads go on behind a slow URL, up to this many rows ahead of it.
 _MOST_WAITING = 100_000

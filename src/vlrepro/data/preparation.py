@@ -17,9 +17,9 @@ from vlrepro.data.settings import SPLITS, DataSettings
 from vlrepro.data.shards import RaggedWriter, ShardWriter
 from vlrepro.data.splits import assign_split
 from vlrepro.errors import UserError, say
-from vlrepro.files import json_lines, read_manifest, seal, write_text
-from vlrepro.parallel import ordered_map
-from vlrepro.progress import Progress
+from vlrepro.io.files import json_lines, read_manifest, seal, write_text
+from vlrepro.io.parallel import ordered_map
+from vlrepro.io.progress import Progress
 
 WITHHELD = "withheld.jsonl"
 Barred = Mapping[str | None, np.ndarray]  # for a split, which raw images may not be in it

@@ -1,6 +1,7 @@
 """Reads one split of `data/prepared`."""
 
 import io
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -9,8 +10,8 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from vlrepro.data.shards import RaggedArray, ShardedArray
-from vlrepro.files import read_manifest
-from vlrepro.parallel import ordered_map
+from vlrepro.io.files import read_manifest
+from vlrepro.io.parallel import ordered_map
 
 
 class _CompressedImages:
@@ -64,6 +65,10 @@ class PreparedSplit:
     def captions_by_image(self) -> list[list[str]]:
         captions, spans = self.captions(), zip(self.first_caption, self.caption_counts, strict=True)
         return [captions[first : first + count] for first, count in spans]
+
+    def examples(self) -> Iterator[tuple[Image.Image, list[str]]]:
+        for row, captions in enumerate(self.captions_by_image()):
+            yield Image.fromarray(self.pixels.take(np.array([row]))[0]), captions
 
     def caption(self, number: int) -> str:
         return self._captions[int(number)].as_py()

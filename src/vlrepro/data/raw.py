@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from vlrepro.data.catalogue import Catalogue
 from vlrepro.errors import UserError
-from vlrepro.files import atomic_write, json_lines
+from vlrepro.io.files import atomic_write, json_lines
 
 _GROUP_BYTES, _SHARD_GROUPS = 2**22, 64
 _OWN_FILE = re.compile(

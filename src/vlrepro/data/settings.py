@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
-from vlrepro.schema import (
+from vlrepro.config.schema import (
     Count,
     Limits,
     Name,

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from vlrepro.data.settings import DataSettings
-from vlrepro.files import hash_value
+from vlrepro.io.files import hash_value
 
 
 def assign_split(

@@ -12,7 +12,7 @@ from vlrepro.engine.device import seed_generator, send
 from vlrepro.engine.processes import own_rank, process_count
 from vlrepro.engine.randomness import Randomness, derive_seed, permutation
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.engine.task import Batch, Examples
+from vlrepro.engine.task import Batch, Dataset
 
 
 @lru_cache(maxsize=4)
@@ -25,12 +25,12 @@ def rows_at(positions: Sequence[int], seed: int, count: int) -> np.ndarray:
     return np.array([_shuffled(seed, at // count, count)[at % count] for at in positions])
 
 
-Part = tuple[Batch, Randomness, bool]  # a microbatch, and whether it is its update's last
+MicroBatch = tuple[Batch, Randomness, bool]  # a microbatch, and whether it is its update's last
 
 
 def _parts(
-    examples: Examples, settings: TrainSettings, seed: int, steps: range
-) -> Generator[Part, None, None]:
+    examples: Dataset, settings: TrainSettings, seed: int, steps: range
+) -> Generator[MicroBatch, None, None]:
     for step in steps:
         positions = np.arange((step - 1) * settings.batch_size, step * settings.batch_size)
         own = np.array_split(positions, process_count())[own_rank()]
@@ -45,12 +45,12 @@ def loads_ahead(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def _ahead(parts: Iterator[Part], device: torch.device) -> Generator[Part, None, None]:
+def _ahead(parts: Iterator[MicroBatch], device: torch.device) -> Generator[MicroBatch, None, None]:
     """Loads the next microbatch, into pinned memory, while the GPU works on this one."""
     on_gpu = device.type == "cuda"
     number = torch.cuda.current_device() if on_gpu and device.index is None else device.index
 
-    def load() -> Part | None:
+    def load() -> MicroBatch | None:
         part = next(parts, None)
         if part is None or not on_gpu:
             return part
@@ -68,12 +68,12 @@ def _sent(batch: Batch, device: torch.device) -> Batch:
     return {name: send(tensor, device) for name, tensor in batch.items()}
 
 
-class Feed:
+class Loader:
     """This process's microbatches for `steps`, which count from 1 and are taken in order."""
 
     def __init__(
         self,
-        examples: Examples,
+        examples: Dataset,
         settings: TrainSettings,
         seed: int,
         steps: range,
@@ -83,7 +83,7 @@ class Feed:
         parts = _parts(examples, settings, seed, steps)
         self._parts = _ahead(parts, device) if loads_ahead(device) else parts
 
-    def microbatches(self, step: int) -> Iterator[Part]:
+    def microbatches(self, step: int) -> Iterator[MicroBatch]:
         # For layers that draw from torch's own generator, such as dropout.
         seed_generator(self._device, derive_seed("step", self._seed, step, own_rank()))
         for batch, rng, is_last in self._parts:
@@ -96,7 +96,7 @@ class Feed:
 
 
 def validation_batches(
-    examples: Examples, settings: TrainSettings, device: torch.device
+    examples: Dataset, settings: TrainSettings, device: torch.device
 ) -> Iterator[tuple[Batch, Randomness]]:
     """The same examples and draws every time and for every seed, so that scores compare.
 

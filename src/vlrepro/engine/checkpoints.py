@@ -11,7 +11,7 @@ import torch
 
 from vlrepro.engine.processes import from_leader, is_leader
 from vlrepro.errors import UserError, first_line, say
-from vlrepro.files import FORMAT_VERSION, atomic_write, check_version
+from vlrepro.io.files import FORMAT_VERSION, atomic_write, check_version
 
 _BLOCK_BYTES, _DIGEST_BYTES = 2**22, 64
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from vlrepro.allocator import keep_freed_memory
+from vlrepro.engine.allocator import keep_freed_memory
 from vlrepro.errors import UserError, first_line
 
 

@@ -12,19 +12,19 @@ import torch
 from torch import Tensor, nn
 
 from vlrepro.engine import processes
-from vlrepro.engine.averaging import Average
-from vlrepro.engine.batches import Feed, Part, validation_batches
+from vlrepro.engine.batches import Loader, MicroBatch, validation_batches
 from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.engine.device import memory_advice
+from vlrepro.engine.ema import EMA
 from vlrepro.engine.gradients import Gradients
 from vlrepro.engine.optimizers import Optimizers, learning_rate_at
 from vlrepro.engine.processes import announce
-from vlrepro.engine.recompute import set_recomputing
 from vlrepro.engine.settings import TrainSettings
+from vlrepro.engine.stopping import deferred_stop
 from vlrepro.engine.stopwatch import Stopwatch
-from vlrepro.engine.task import Examples, Task
+from vlrepro.engine.task import Dataset, Task
 from vlrepro.errors import UserError, first_line
-from vlrepro.stopping import deferred_stop
+from vlrepro.nn.recompute import set_recomputing
 
 
 class Observer:
@@ -44,8 +44,8 @@ class Observer:
 class Job:
     model: nn.Module
     task: Task
-    train: Examples
-    valid: Examples
+    train: Dataset
+    valid: Dataset
     settings: TrainSettings
     seed: int
 
@@ -93,7 +93,7 @@ class _Loop:
         set_recomputing(self.model, self.settings.gradient_checkpointing)
         self.gradients = Gradients(self.model, job.task, self.settings, device)
         self.optimizers = Optimizers(self.model, self.settings)
-        self.average = Average(self.model, self.settings.averaging_power)
+        self.ema = EMA(self.model, self.settings.averaging_power)
         if self.settings.compile:  # after the average is copied, which stays as it is
             self.model.compile()
         self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints)
@@ -111,31 +111,31 @@ class _Loop:
         self.observer.started(self.step, self.total_steps, self.history)
         self.timed_from = (self.step, time.perf_counter())
         steps = range(self.step + 1, self.total_steps + 1)
-        feed = Feed(self.job.train, self.settings, self.job.seed, steps, self.device)
-        with deferred_stop() as stop, closing(feed):
+        loader = Loader(self.job.train, self.settings, self.job.seed, steps, self.device)
+        with deferred_stop() as stop, closing(loader):
             while self.step < self.total_steps:
                 self.step += 1
-                self._update(feed)
+                self._update(loader)
                 self._after_update()
                 if signal := max(processes.from_each(stop.number)):
                     self._stop(signal)
         step = self.step
         if self.best:
-            self.average.model.load_state_dict(self.best["average"])
+            self.ema.model.load_state_dict(self.best["average"])
             step = self.best["step"]
-        return Outcome(self.average.model.eval(), step, self.history, self.stopwatch.seconds)
+        return Outcome(self.ema.model.eval(), step, self.history, self.stopwatch.seconds)
 
-    def _update(self, feed: Feed) -> None:
+    def _update(self, loader: Loader) -> None:
         if not self.model.training:
             self.model.train()
         with self.stopwatch.timing("passes"):
-            self.unlogged.append(self.gradients.compute(self._load(feed)))
+            self.unlogged.append(self.gradients.compute(self._load(loader)))
         with self.stopwatch.timing("optimizer"):
             self.optimizers.step(learning_rate_at(self.step, self.total_steps, self.settings))
-            self.average.update(self.step)
+            self.ema.update(self.step)
 
-    def _load(self, feed: Feed) -> Iterator[Part]:
-        parts = feed.microbatches(self.step)
+    def _load(self, loader: Loader) -> Iterator[MicroBatch]:
+        parts = loader.microbatches(self.step)
         while True:
             with self.stopwatch.timing("loading"):
                 part = next(parts, None)
@@ -157,12 +157,12 @@ class _Loop:
         if self._due(self.settings.log_every_steps):
             with timing("logging"):
                 self._log()
-        if self.average.model.training:
-            self.average.model.eval()
+        if self.ema.model.training:
+            self.ema.model.eval()
         with torch.no_grad(), timing("validation"):  # with the observer's previews
             if self._due(self.validation_interval) and len(self.job.valid):
                 self._validate()
-            self.observer.stepped(self.step, self.average.model)
+            self.observer.stepped(self.step, self.ema.model)
         if self._due(self.settings.checkpoint_every_steps):
             with timing("checkpoints"):
                 self._save()
@@ -190,19 +190,21 @@ class _Loop:
     def _validate(self) -> None:
         self._require_finite_steps()
         batches = validation_batches(self.job.valid, self.settings, self.device)
-        processes.copy_from_leader(self.average.model.buffers())
-        dealt = processes.from_all([self.job.task.assess(self.average.model, *b) for b in batches])
+        processes.copy_from_leader(self.ema.model.buffers())
+        dealt = processes.from_all(
+            [self.job.task.validation_step(self.ema.model, *b) for b in batches]
+        )
         in_order = [own[turn] for turn in range(len(dealt[0])) for own in dealt if turn < len(own)]
         scores = self.job.task.score(in_order)
         if not math.isfinite(scores["loss"]):
             raise self._diverged("validation loss", self.step)
         metrics = {f"valid_{name}": score for name, score in scores.items()}
         if all(_standing(metrics) < _standing(row) for row in self.history):
-            best: dict[str, Any] = {"step": self.step, "average": self.average.model.state_dict()}
+            best: dict[str, Any] = {"step": self.step, "average": self.ema.model.state_dict()}
             with self.stopwatch.timing("checkpoints"):
                 self.checkpoints.save_best(best)
             if self.settings.final_weights == "best" and processes.is_leader():
-                weights = self.average.model.state_dict().items()
+                weights = self.ema.model.state_dict().items()
                 self.best = best | {"average": {n: w.to("cpu", copy=True) for n, w in weights}}
         self._record(metrics)
 
@@ -227,7 +229,7 @@ class _Loop:
         state = {
             "step": self.step,
             "model": self.model.state_dict(),
-            "average": self.average.model.state_dict(),
+            "average": self.ema.model.state_dict(),
             "optimizers": self.optimizers.state_dict(),
             "history": self.history,
             "best": self.best,
@@ -241,7 +243,7 @@ class _Loop:
         self.step, self.history = state["step"], state["history"]
         self.best = state["best"]
         self.model.load_state_dict(state["model"])
-        self.average.model.load_state_dict(state["average"])
+        self.ema.model.load_state_dict(state["average"])
         self.optimizers.load_state_dict(state["optimizers"])
         self.unlogged = [
             {name: value.to(self.device) for name, value in row.items()}

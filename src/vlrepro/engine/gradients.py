@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from vlrepro.engine.device import autocast
+from vlrepro.engine.extending import Step, with_terms
 from vlrepro.engine.processes import averaging_gradients, from_each, process_count, summed
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.settings import TrainSettings
@@ -19,12 +20,13 @@ from vlrepro.engine.task import Batch, Task
 class _Objective(nn.Module):
     """DistributedDataParallel wraps this, so that a task may call any method of its model."""
 
-    def __init__(self, model: nn.Module, task: Task) -> None:
+    def __init__(self, model: nn.Module, task: Task, settings: TrainSettings) -> None:
         super().__init__()
-        self.model, self.task = model, task
+        self.model, self.task, self.terms = model, task, settings.extra_losses or {}
 
     def forward(self, batch: Batch, rng: Randomness) -> tuple[int, dict[str, Tensor]]:
         loss = self.task.loss(self.model, batch, rng)
+        loss = with_terms(loss, self.terms, Step(self.model, batch, loss.outputs, rng))
         return loss.count, {"loss": loss.total, **{n: v.detach() for n, v in loss.parts.items()}}
 
 
@@ -32,7 +34,7 @@ class Gradients:
     def __init__(
         self, model: nn.Module, task: Task, settings: TrainSettings, device: torch.device
     ) -> None:
-        self._objective: Any = averaging_gradients(_Objective(model, task))
+        self._objective: Any = averaging_gradients(_Objective(model, task, settings))
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._settings, self._device = settings, device
 

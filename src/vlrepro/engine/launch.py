@@ -17,7 +17,7 @@ from torch import distributed as dist
 
 from vlrepro.engine.cluster import Cluster, read_cluster, visible_gpus
 from vlrepro.errors import UserError, exit_on_error, first_line, say
-from vlrepro.parallel import core_count
+from vlrepro.io.parallel import core_count
 
 _REPORTS = "_VLREPRO_REPORTS"  # the folder where processes leave their errors for the launcher
 _RESUME = "`dvc repro` resumes from the last checkpoint."
@@ -36,7 +36,8 @@ def in_each_process(work: Callable[[], None]) -> None:
     if cluster.processes * cluster.nodes == 1:
         return work()
     if cluster.nodes > 1 and cluster.node_rank == 0:
-        say(f"Waiting for {cluster.nodes} machines to run: PYTHONPATH=src {shlex.join(command)}")
+        by_hand = ["env", f"PYTHONPATH={os.environ.get('PYTHONPATH', 'src')}", *command]
+        say(f"Waiting for {cluster.nodes} machines to run: {shlex.join(by_hand)}")
     return _launch(cluster, command)
 
 

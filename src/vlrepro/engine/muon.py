@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vlrepro.engine.linear import product
+from vlrepro.nn.linear import product
 
 _MOMENTUM = 0.9
 # Each ax + bx³ + cx⁵ is the nearest to 1 over what the one before leaves (Amsel et al. 2025), with

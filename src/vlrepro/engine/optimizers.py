@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from vlrepro.engine.linear import WideLinear
 from vlrepro.engine.muon import Muon
 from vlrepro.engine.settings import TrainSettings
+from vlrepro.nn.linear import WideLinear
 
 _FACTOR = "rate_factor"
 

@@ -1,10 +1,11 @@
 """How a model is trained. `params.yaml` explains each key."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from vlrepro.schema import (
+from vlrepro.config.extensions import LossTerm, require_plain_names
+from vlrepro.config.schema import (
     Count,
     Name,
     NonNegative,
@@ -17,37 +18,39 @@ from vlrepro.schema import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainSettings(Settings):
     steps: Count
-    epochs: Positive | None
+    epochs: Positive | None = None
     batch_size: Count
-    accumulation: Count
-    optimizer: Literal["adam", "adamw", "muon", "adafactor"]
+    accumulation: Count = 1
+    optimizer: Literal["adam", "adamw", "muon", "adafactor"] = "adamw"
     learning_rate: Positive
-    weight_decay: NonNegative
-    warmup_steps: Whole
-    decay: Literal["linear", "cosine"]
-    decay_share: Share
-    clip_norm: Positive | None
-    averaging_power: NonNegative | None
-    mixed_precision: bool
-    deterministic: bool
-    gradient_checkpointing: bool
-    log_every_steps: Count
-    validate_every_steps: Count
-    validation_examples: Count | None
-    checkpoint_every_steps: Count
-    keep_checkpoints: Count
-    log_checkpoints: bool
-    final_weights: Literal["last", "best"]
-    init_from: Name | None
+    weight_decay: NonNegative = 0.0
+    warmup_steps: Whole = 0
+    decay: Literal["linear", "cosine"] = "linear"
+    decay_share: Share = 0.0
+    clip_norm: Positive | None = None
+    averaging_power: NonNegative | None = None
+    mixed_precision: bool = False
+    deterministic: bool = True
+    gradient_checkpointing: bool = False
+    log_every_steps: Count = 50
+    validate_every_steps: Count = 200
+    validation_examples: Count | None = None
+    checkpoint_every_steps: Count = 200
+    keep_checkpoints: Count = 2
+    log_checkpoints: bool = True
+    final_weights: Literal["last", "best"] = "last"
+    init_from: Name | None = None
     compile: bool = False
     validations_per_epoch: Positive | None = None
     adam_beta2: Rate = 0.99
     adam_epsilon: Positive = 1e-8
+    extra_losses: dict[str, LossTerm] | None = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        require_plain_names(self.extra_losses, "extra_losses")
         require(
             self.accumulation <= self.batch_size,
             "accumulation",

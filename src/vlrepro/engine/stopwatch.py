@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+AFFECTS_RESULTS = False
+
 
 class Stopwatch:
     def __init__(self) -> None:

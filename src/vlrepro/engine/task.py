@@ -13,7 +13,7 @@ from vlrepro.engine.randomness import Randomness
 Batch = Mapping[str, Tensor]
 
 
-class Examples(Protocol):
+class Dataset(Protocol):
     def __len__(self) -> int: ...
 
     def batch(self, rows: np.ndarray, rng: Randomness) -> Batch:
@@ -26,14 +26,15 @@ class Loss:
 
     total: Tensor
     count: int
-    parts: Mapping[str, Tensor] = field(default_factory=dict)
+    parts: Mapping[str, Tensor] = field(default_factory=dict)  # logged beside the total
+    outputs: Mapping[str, Tensor] = field(default_factory=dict)  # for users' loss terms
 
 
-def totals(assessments: Sequence[Mapping[str, float]]) -> Counter[str]:
-    """For a task whose assessments are sums by name."""
+def totals(results: Sequence[Mapping[str, float]]) -> Counter[str]:
+    """For a task whose results are sums by name."""
     sums: Counter[str] = Counter()
-    for assessment in assessments:
-        sums.update(assessment)
+    for result in results:
+        sums.update(result)
     return sums
 
 
@@ -42,10 +43,10 @@ class Task(Protocol):
 
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss: ...
 
-    def assess(self, model: nn.Module, batch: Batch, rng: Randomness) -> Any:
+    def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> Any:
         """What `score` needs of one validation batch, on the CPU: it goes to every process."""
 
-    def score(self, assessments: Sequence[Any]) -> dict[str, float]:
+    def score(self, results: Sequence[Any]) -> dict[str, float]:
         """Over the whole validation pass, in order.
 
         The best checkpoint has the lowest `error`, if there is one, and then the lowest `loss`.

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from vlrepro.errors import UserError, first_line
-from vlrepro.files import atomic_write, read_manifest, write_manifest
+from vlrepro.io.files import atomic_write, read_manifest, write_manifest
 
 WEIGHTS = "model.safetensors"
 _REMEDY = "Copy the model folder again, whole, or restore it with `dvc checkout` or `dvc repro`."

@@ -14,10 +14,12 @@ from typing import Any
 
 from filelock import FileLock
 
+from vlrepro.config.schema import flatten
 from vlrepro.errors import say
-from vlrepro.files import hash_value, write_json
-from vlrepro.locks import taking_turns
-from vlrepro.schema import flatten
+from vlrepro.io.files import hash_value, write_json
+from vlrepro.io.locks import taking_turns
+
+AFFECTS_RESULTS = False
 
 _RECORD, _FINISHED = "run.json", "finished"
 

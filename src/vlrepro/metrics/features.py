@@ -12,9 +12,9 @@ from transformers import AutoModel, CLIPModel
 
 from vlrepro.data.hub import find_pretrained, load_frozen, load_tokenizer
 from vlrepro.data.resize import IMAGENET, resize, to_unit
-from vlrepro.engine.linear import speed_up
 from vlrepro.errors import UserError, first_line
-from vlrepro.progress import in_batches
+from vlrepro.io.progress import in_batches
+from vlrepro.nn.linear import speed_up
 
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 

@@ -1,14 +1,15 @@
 """A study's runs, grouped by their settings and summed up over the seeds."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 from statistics import fmean, stdev
 
-from vlrepro.paper.card import MODEL, Card
+from vlrepro.config.schema import as_text
 from vlrepro.paper.runs import Run
-from vlrepro.schema import as_text
+from vlrepro.pipeline.card import MODEL, Card
 
 _SPLITS = {"valid": "validation", "test": "test"}
 
@@ -71,23 +72,23 @@ class Comparison:
             Setting(dict(zip(self.differing, v, strict=True)), own) for v, own in groups.items()
         ]
 
-    def _scores(self, setting: Setting, scorer: str) -> dict[str, Score]:
-        scores: dict[str, Score] = {}
-        for measure in self.card.measures:
-            found: dict[str, list[float]] = {}
-            for run in setting.runs:
-                for heading, who, value in measure.values(run.metrics, self.card.baselines):
-                    if who == scorer:
-                        found.setdefault(heading, []).append(value)
-            scores |= {name: Score(tuple(own), measure.digits) for name, own in found.items()}
+    def _scores(self, setting: Setting) -> dict[str, dict[str, Score]]:
+        """By scorer, then by heading."""
+        scores: dict[str, dict[str, Score]] = defaultdict(dict)
+        for run in setting.runs:
+            for cell in self.card.cells(run.metrics, run.params):
+                earlier = scores[cell.scorer].get(cell.heading, Score((), 0)).values
+                scores[cell.scorer][cell.heading] = Score((*earlier, cell.value), cell.digits)
         return scores
 
     @cached_property
     def rows(self) -> list[Row]:
         """The model's, then the baselines'."""
-        rows = [Row(MODEL, own.values, self._scores(own, MODEL)) for own in self.settings]
-        for scorer in dict.fromkeys(self.card.baselines.values()):
-            each = [Row(scorer, own.values, self._scores(own, scorer)) for own in self.settings]
+        scored = [(setting.values, self._scores(setting)) for setting in self.settings]
+        rows = [Row(MODEL, values, scores.pop(MODEL, {})) for values, scores in scored]
+        others = (scorer for _, scores in scored for scorer in scores)
+        for scorer in dict.fromkeys([*self.card.baselines.values(), *others]):
+            each = [Row(scorer, values, scores[scorer]) for values, scores in scored]
             is_shared = all(row.scores == each[0].scores for row in each)
             each = [Row(scorer, {}, each[0].scores)] if is_shared else each
             rows += [row for row in each if row.scores]
@@ -105,7 +106,7 @@ class Comparison:
     @property
     def sources(self) -> list[str]:
         """A folder by its name alone, since a paper has no use for its path."""
-        given = dict.fromkeys(run.params["data.source"] for run in self.runs)
+        given = dict.fromkeys(run.params.get("data.source", "the data") for run in self.runs)
         return [own if ":" in own else PurePath(own).name or own for own in given]
 
     @property

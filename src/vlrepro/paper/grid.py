@@ -8,9 +8,10 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from vlrepro.config.params import read_yaml
 from vlrepro.errors import UserError
-from vlrepro.paper.record import read_yaml
-from vlrepro.presets import changed_text
+from vlrepro.pipeline.family import Family
+from vlrepro.project.presets import changed_text
 
 Axes = dict[str, list[Any]]
 
@@ -53,7 +54,7 @@ def read_axes(texts: Sequence[str], seeds: int | None, split: str | None) -> Axe
     return {**axes, "seed": seed_values}
 
 
-def trials(family: str, axes: Axes) -> list[Trial]:
+def trials(family: Family, axes: Axes) -> list[Trial]:
     found = []
     for values in product(*axes.values()):
         changes = dict(zip(axes, values, strict=True))

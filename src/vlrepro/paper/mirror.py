@@ -7,13 +7,14 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from vlrepro.config.params import read_yaml
 from vlrepro.errors import UserError
-from vlrepro.git import git
-from vlrepro.paper.record import declared_stages, read_yaml
-from vlrepro.provenance import nearest_dvc_root
-from vlrepro.stages import LINKS, OUTPUTS
+from vlrepro.io.git import git
+from vlrepro.io.layout import LINKS, OUTPUTS
+from vlrepro.io.provenance import nearest_dvc_root
+from vlrepro.pipeline.record import declared_stages
 
-_COPIED = ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", "src", LINKS)
+_COPIED = ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", "src", "requirements.txt", LINKS)
 _WRITTEN = (*OUTPUTS, "work", "dvc.lock", ".git", ".dvc", "mlflow.db", "mlruns")
 
 

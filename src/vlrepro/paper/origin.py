@@ -4,9 +4,10 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from vlrepro.git import git
-from vlrepro.paper.runs import Study
-from vlrepro.provenance import git_commit, nearest_dvc_root
+from vlrepro.io.git import git
+from vlrepro.io.layout import PREPARED
+from vlrepro.io.provenance import git_commit, nearest_dvc_root
+from vlrepro.paper.runs import Run, Study
 
 
 def git_state() -> dict[str, Any]:
@@ -20,14 +21,16 @@ def _distinct(values: Any) -> list[Any]:
     return [value for number, value in enumerate(found) if value not in found[:number]]
 
 
+def _usual_stages(run: Run) -> set[str]:
+    return {"evaluate", *["preprocess"] * (str(PREPARED) in run.about["data_md5"])}
+
+
 def manifest(study: Study) -> dict[str, Any]:
     """A stage that several runs share is counted once."""
     each = [own for run in study.runs for own in run.about["stages"].values()]
     stages = list({own["mlflow_run"]: own for own in each}.values())
     seconds = [own["seconds"] for own in stages if own["seconds"] is not None]
-    unrecorded = sum(
-        not {"evaluate", "preprocess"} <= run.about["stages"].keys() for run in study.runs
-    )
+    unrecorded = sum(not _usual_stages(run) <= run.about["stages"].keys() for run in study.runs)
     machines = _distinct(own["machine"] for own in stages)  # a stage without torch says less
     installed = {each.name.lower(): each.version for each in distributions() if each.name}
     return {

@@ -15,9 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from vlrepro.curves import Curves, finish_panel
-from vlrepro.figures import DESCRIPTION, PLAIN_TEXT, save_plot
 from vlrepro.paper.comparison import Comparison
+from vlrepro.plotting.curves import Curves, finish_panel
+from vlrepro.plotting.figures import DESCRIPTION, PLAIN_TEXT, save_plot
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _STYLES: Any = [{"color": c, "linestyle": dash} for dash in ("-", "--", ":") for c in _COLOURS]

@@ -11,17 +11,17 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from vlrepro.config.schema import as_text
 from vlrepro.errors import UserError, say
-from vlrepro.files import hash_file, hash_files, hash_value, write_manifest, write_text
-from vlrepro.paper.card import read_card
+from vlrepro.families.registry import find_family
+from vlrepro.io.files import hash_file, hash_files, hash_value, write_manifest, write_text
 from vlrepro.paper.comparison import Comparison
 from vlrepro.paper.origin import git_state, manifest
 from vlrepro.paper.plots import Picture, draw_curves, draw_samples
-from vlrepro.paper.record import Record
 from vlrepro.paper.runs import Run, Study, latest_sweep
 from vlrepro.paper.tables import Table, results_csv, runs_csv
 from vlrepro.paper.text import as_csv, latex, markdown
-from vlrepro.schema import as_text
+from vlrepro.pipeline.record import Record
 
 _MANIFEST = "manifest.json"
 
@@ -102,7 +102,7 @@ def _render(name: str, values: dict[str, Any]) -> str:
 
 
 def _write(study: Study, folder: Path) -> None:
-    comparison, figures = Comparison(read_card(study.family), study.runs), folder / "figures"
+    comparison, figures = Comparison(find_family(study.family).card, study.runs), folder / "figures"
     table, about = Table.of(comparison), manifest(study)
     pictures = [*draw_curves(comparison, figures), *draw_samples(comparison, figures)]
     shared = {

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from vlrepro.curves import Curves, read_all_curves
 from vlrepro.errors import UserError
-from vlrepro.files import hash_file, hash_value, read_manifest, write_manifest
-from vlrepro.paper.record import Record
-from vlrepro.reports import read_metrics
-from vlrepro.stages import MODELS, REPORTS
+from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest
+from vlrepro.io.layout import MODELS, REPORTS
+from vlrepro.pipeline.record import Record
+from vlrepro.pipeline.reports import read_metrics
+from vlrepro.plotting.curves import Curves, read_all_curves
 from vlrepro.tracking.history import stage_histories
 
 SWEEPS = Path("work", "sweeps")
@@ -41,7 +41,7 @@ class Run:
             "params": record.params,
             "metrics": read_metrics(project / REPORTS),
             "data_credit": json.loads((project / config).read_bytes()).get("data_credit"),
-            "source_sha256": hash_value(record.source),
+            "source_sha256": hash_value(record.code),
             "data_md5": {path: own for path, own in outputs.items() if path.startswith("data/")},
             "outputs_md5": {p: own for p, own in outputs.items() if not p.startswith("data/")},
             "stages": histories(record, family),

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Self
 
 from vlrepro.errors import say
+from vlrepro.io.provenance import nearest_dvc_root, repository_root
 from vlrepro.paper.mirror import mirror
-from vlrepro.provenance import nearest_dvc_root, repository_root
 
 _ABOUT_THE_STAND_IN = re.compile(
-    r"To (track|enable)|\t(git add|dvc config)|Use `dvc push|WARNING: No file hash|> PYTHONPATH"
+    r"To (track|enable)|\t(git add|dvc config)|Use `dvc push|WARNING: No file hash|> exec env"
     r"|(Generating|Updating) lock file|Experiment results have been applied|Ran experiment"
 )
 

@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from vlrepro.errors import UserError, say
-from vlrepro.files import hash_file, hash_value, write_manifest, write_text
-from vlrepro.git import git
-from vlrepro.locks import taking_turns
+from vlrepro.io.files import hash_file, hash_value, write_manifest, write_text
+from vlrepro.io.git import git
+from vlrepro.io.locks import taking_turns
+from vlrepro.io.provenance import ROOT_VARIABLE, WORK_VARIABLE, nearest_dvc_root, repository_root
 from vlrepro.paper.grid import Axes, Trial, trials
 from vlrepro.paper.origin import git_state
 from vlrepro.paper.runs import FAILED, FINISHED, PENDING, SWEEPS, Run
 from vlrepro.paper.scratch import Scratch
-from vlrepro.provenance import ROOT_VARIABLE, WORK_VARIABLE, nearest_dvc_root, repository_root
+from vlrepro.pipeline.family import Family
 from vlrepro.tracking.sweeps import SweepRun
 
 
@@ -99,7 +100,7 @@ def _run_all(scratch: Scratch, folder: Path, grid: list[Trial], record: dict[str
         group.finish(status)
 
 
-def sweep(family: str, axes: Axes, command: str) -> tuple[Path, list[dict[str, Any]]]:
+def sweep(family: Family, axes: Axes, command: str) -> tuple[Path, list[dict[str, Any]]]:
     """The sweep's folder, and its runs that failed."""
     grid, state = trials(family, axes), git_state()
     if state["commit"] is None:
@@ -109,7 +110,7 @@ def sweep(family: str, axes: Axes, command: str) -> tuple[Path, list[dict[str, A
         {"name": f"{folder.name}-{number}", "changes": label(trial.changes), "status": PENDING}
         for number, trial in enumerate(grid, start=1)
     ]
-    record = {"family": family, "sweep": folder.name, "command": command, **state}
+    record = {"family": family.name, "sweep": folder.name, "command": command, **state}
     with taking_turns(SWEEPS / ".lock", "sweeping"):
         write_text(SWEEPS / ".gitignore", "*\n")
         for left in SWEEPS.glob("scratch-*"):

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from vlrepro.paper.card import MODEL
+from vlrepro.config.schema import flatten
 from vlrepro.paper.comparison import Comparison, Row, Score
 from vlrepro.paper.text import as_csv, markdown
-from vlrepro.schema import flatten
+from vlrepro.pipeline.card import MODEL
 
 _NOTHING = "–"
 
@@ -52,7 +52,9 @@ class Table:
 def results_csv(comparison: Comparison) -> str:
     """Unrounded, with a column for each mean and each deviation."""
     keys, measures = comparison.differing, comparison.headings
-    names = [f"{heading[:-2]} {part}" for heading in measures for part in ("mean", "deviation")]
+    names = [
+        f"{heading.rstrip(' ↑↓')} {part}" for heading in measures for part in ("mean", "deviation")
+    ]
     about = [" and ".join(own) for own in (comparison.sources, comparison.splits)]
     rows: list[list[object]] = [["scorer", *keys, "data", "split", "seeds", *names]]
     for row in comparison.rows:

@@ -8,22 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from vlrepro.config.schema import flatten
 from vlrepro.errors import UserError, say, some_of, suggest
-from vlrepro.files import hash_files, write_text
-from vlrepro.paper.card import read_card
-from vlrepro.paper.record import METRICS, Record, Stage, dvc_hash, locked_inputs
+from vlrepro.io.files import hash_files, write_text
+from vlrepro.io.layout import LINKS, MODELS, RAW, REPORTS
+from vlrepro.io.provenance import DECIDE_RESULTS
 from vlrepro.paper.runs import histories
 from vlrepro.paper.scratch import Scratch
-from vlrepro.provenance import DECIDE_RESULTS
-from vlrepro.reports import read_metrics
-from vlrepro.schema import flatten
-from vlrepro.stages import LINKS, MODELS, REPORTS
+from vlrepro.pipeline.family import EVALUATE, FINGERPRINT, Family
+from vlrepro.pipeline.record import METRICS, Record, RecordedStage, dvc_hash
+from vlrepro.pipeline.reports import read_metrics
 from vlrepro.tracking.history import stage_histories
 
 IDENTICAL, WITHIN, DIFFERENT = "identical", "within tolerance", "different"
 FROZEN = "frozen, not checked"
 _AFTER_TRAINING, _FROM_WEIGHTS = 0.05, 0.01  # the tolerances on another set-up
-_EVALUATE = "evaluate"
 _UNSET = ("DVC_ROOT", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
 
 
@@ -49,15 +48,16 @@ def moved_metrics(
         yield f"{name} is recorded as {old}, and came out as {new}"
 
 
-def _stages_from(record: Record, start: str | None) -> list[Stage]:
+def _stages_from(record: Record, start: str | None) -> list[RecordedStage]:
     names = [stage.name for stage in record.stages]
     starts = [n for n, name in enumerate(names) if start in (None, name, name.partition("@")[0])]
+    starts = [0] if start == FINGERPRINT else starts
     if not starts:
         raise UserError(f"--from {start}: there is no such stage. {suggest(str(start), names)}")
     asked = record.stages[starts[0] :]
     frozen = [stage.name for stage in asked if stage.is_frozen]
-    if _EVALUATE in frozen or len(frozen) == len(asked):
-        name = _EVALUATE if _EVALUATE in frozen else frozen[0]
+    if EVALUATE in frozen or len(frozen) == len(asked):
+        name = EVALUATE if EVALUATE in frozen else frozen[0]
         raise UserError(
             f"dvc.yaml: {name} is frozen, so its results cannot be checked. "
             f"Run `dvc unfreeze {name}`."
@@ -77,7 +77,7 @@ def _lend(path: Path, own: Path) -> None:
         shutil.copyfile(path, own)
 
 
-def _lend_inputs(record: Record, rerun: Sequence[Stage], scratch: Scratch) -> list[Finding]:
+def _lend_inputs(record: Record, rerun: Sequence[RecordedStage], scratch: Scratch) -> list[Finding]:
     """Lends what the stages before `rerun` made. Finds those outputs that have been changed."""
     findings = []
     for stage in (own for own in record.stages if own not in rerun):
@@ -100,7 +100,7 @@ def _other_files(path: str, scratch: Scratch) -> str:
     return f"{path} has other bytes" + (f", in {some_of(names, 3)}" if names and sides[0] else "")
 
 
-def _compare(stage: Stage, scratch: Scratch, tolerance: float, scale: float) -> Finding:
+def _compare(stage: RecordedStage, scratch: Scratch, tolerance: float, scale: float) -> Finding:
     """With a `tolerance` of 0, only the same bytes pass."""
     wanted = stage.results
     edited = [path for path, own in wanted.items() if dvc_hash(Path(path)) not in (own, None)]
@@ -124,11 +124,13 @@ def _set_up(history: Mapping[str, Any]) -> str:
     return ", ".join([str(history["machine"]), *packages])
 
 
-def _default_tolerance(record: Record, scratch: Scratch, family: str, trains: bool) -> float:
-    then = {name: own for name, own in histories(record, family).items() if own["machine"]}
+def _default_tolerance(record: Record, scratch: Scratch, family: Family, trains: bool) -> float:
+    then = {name: own for name, own in histories(record, family.name).items() if own["machine"]}
     if not then:
         say("MLflow does not know this run's hardware. If it was other, give --tolerance 0.05.")
-    for name, now in stage_histories(family, {n: {} for n in then}, {}, scratch.dvc_root).items():
+    for name, now in stage_histories(
+        family.name, {n: {} for n in then}, {}, scratch.dvc_root
+    ).items():
         if _set_up(then[name]) != _set_up(now):
             tolerance = _AFTER_TRAINING if trains else _FROM_WEIGHTS
             say(f"This is another set-up, so the tolerance is {tolerance}.")
@@ -137,32 +139,38 @@ def _default_tolerance(record: Record, scratch: Scratch, family: str, trains: bo
     return 0
 
 
-def _changed_links(stages: Sequence[Stage], scratch: Scratch) -> list[str]:
-    now, then = locked_inputs(scratch.project), {p: h for s in stages for p, h in s.inputs.items()}
-    return [p for p, own in then.items() if Path(p).parent == LINKS and now.get(p) != own]
+def _changed_links(record: Record, rerun: Sequence[RecordedStage], scratch: Scratch) -> list[str]:
+    """Also behind `data/raw`, where that only stands for files which are read in place."""
+    feeding = [stage for stage in record.stages if any(stage.feeds(later) for later in rerun)]
+    feeding = [stage for stage in feeding if str(RAW) in stage.outputs and not stage.is_frozen]
+    then = {path: digest for stage in (*feeding, *rerun) for path, digest in stage.inputs.items()}
+    links = (path for path in then if Path(path).parent == LINKS)
+    return [path for path in links if dvc_hash(scratch.project / path) != then[path]]
 
 
-def _makes_weights(stage: Stage) -> bool:
-    return stage.name != _EVALUATE and any(Path(p).is_relative_to(MODELS) for p in stage.outputs)
+def _makes_weights(stage: RecordedStage) -> bool:
+    return stage.name != EVALUATE and any(Path(p).is_relative_to(MODELS) for p in stage.outputs)
 
 
 def _rerun(
-    record: Record, family: str, start: str | None, tolerance: float | None
+    record: Record, family: Family, start: str | None, tolerance: float | None
 ) -> list[Finding]:
-    asked, failure, scale = _stages_from(record, start), [], read_card(family).scale
+    asked, failure, scale = _stages_from(record, start), [], family.card.scale
     stages = [stage for stage in asked if not stage.is_frozen]
     with tempfile.TemporaryDirectory(prefix="vlrepro-verify-") as place:
         scratch = Scratch.make(Path(place).resolve(), dict.fromkeys(_UNSET))
         settings = "[core]\n    no_scm = true\n    check_update = false\n"
         write_text(scratch.dvc_root / ".dvc" / "config", settings)
         findings = _lend_inputs(record, stages, scratch)
+        if error := scratch.dvc("repro", "--single-item", "--no-commit", FINGERPRINT):
+            raise UserError(error)
         for number, stage in enumerate(stages):
             if error := scratch.dvc("repro", "--single-item", "--no-commit", "--force", stage.name):
                 failure = [Finding(stage.name, DIFFERENT, [f"it failed: {error}"])]
                 stages = stages[:number]
                 break
-        if links := _changed_links(stages, scratch):
-            say(f"Warning: the source data behind {some_of(links)} is not the recorded run's.")
+        if links := _changed_links(record, stages, scratch):
+            say(f"Warning: the data or model behind {some_of(links)} is not the recorded run's.")
             tolerance = 0
         if tolerance is None:
             tolerance = _default_tolerance(
@@ -172,7 +180,7 @@ def _rerun(
     return [*(Finding(own.name, FROZEN) for own in asked if own.is_frozen), *findings, *failure]
 
 
-def verify(family: str, start: str | None, tolerance: float | None) -> list[Finding]:
+def verify(family: Family, start: str | None, tolerance: float | None) -> list[Finding]:
     record = Record.read(Path())
     for change in (changes := record.changes_since())[:5]:
         say(f"Warning: {change}.")
@@ -184,6 +192,6 @@ def verify(family: str, start: str | None, tolerance: float | None) -> list[Find
     )
     if has_new_weights and DIFFERENT not in verdicts.values():
         say("The new weights are not the recorded ones, so those are scored as well.")
-        again = _rerun(record, family, _EVALUATE, _FROM_WEIGHTS if tolerance is None else tolerance)
+        again = _rerun(record, family, EVALUATE, _FROM_WEIGHTS if tolerance is None else tolerance)
         findings += [replace(own, stage=f"{own.stage}, from the recorded weights") for own in again]
     return findings

@@ -10,8 +10,8 @@ from typing import Any
 
 from mlflow import MlflowClient
 
-from vlrepro.provenance import lasting_root
-from vlrepro.tracking.courier import Courier
+from vlrepro.io.provenance import lasting_root
+from vlrepro.tracking.background import BackgroundLogger
 from vlrepro.tracking.runs import COMMIT, MACHINE, PACKAGES, PARENT, SECONDS, as_params
 from vlrepro.tracking.store import file_uri, named_uri, probe_server
 
@@ -68,7 +68,7 @@ def stage_histories(
                     break
 
     if uri or database.is_file():
-        courier = Courier(probe_server if uri else lambda: None)
-        courier.send(look_up)
-        courier.close()
+        logger = BackgroundLogger(probe_server if uri else lambda: None)
+        logger.send(look_up)
+        logger.close()
     return dict(found)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,25 +13,12 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, Schema
 from mlflow.types.schema import AnyType, Array
 
-from vlrepro.provenance import PACKAGE
-from vlrepro.schema import flatten
+from vlrepro.config.schema import flatten
 from vlrepro.tracking import pyfunc_model
 from vlrepro.tracking.runs import StageRun, in_background
 
-_NEEDED_TO_PREDICT = (
-    "torch",
-    "einops",
-    "safetensors",
-    "transformers",
-    "numpy",
-    "pillow",
-    "resize-right",
-    "mlflow",
-    "pandas",
-    "pydantic",
-    "ruamel.yaml",
-    "sentencepiece",
-)
+# What loading any model takes, beside the packages that its predictor imports.
+_NEEDED_TO_LOAD = ("mlflow", "pandas", "pillow", "pydantic", "rich", "ruamel.yaml", "sentencepiece")
 
 
 def _column(name: str, kind: str) -> ColSpec:
@@ -52,7 +39,8 @@ def log_model(
     inputs: Mapping[str, str],
     outputs: Mapping[str, str],
     settings: Mapping[str, Any],
-    packages: Sequence[str] = (),
+    code: Iterable[Path],
+    packages: Iterable[str],
 ) -> None:
     """The model is named after its family and carries the code that runs it."""
     os.environ.pop("MLFLOW_RUN_ID", None)
@@ -64,12 +52,12 @@ def log_model(
             name=run.family,
             python_model=pyfunc_model.__file__,
             artifacts={"model": str(folder)},
-            code_paths=[str(PACKAGE)],
+            code_paths=list(map(str, code)),
             signature=ModelSignature(_schema(inputs), _schema(outputs)),
             # Without a build's suffix such as "+cpu", which only its own index serves.
             pip_requirements=[
                 f"{name}=={version(name).partition('+')[0]}"
-                for name in (*_NEEDED_TO_PREDICT, *packages)
+                for name in sorted({*_NEEDED_TO_LOAD, *packages})
             ],
             params=flatten(settings),
         )

@@ -23,7 +23,7 @@ def _for_json(value: Any) -> Any:
 
 class LoggedModel(PythonModel):
     def load_context(self, context: Any) -> None:
-        self.predictor = vlrepro.load(context.artifacts["model"])
+        self.predictor = vlrepro.load(context.artifacts["model"], trust_code=True)
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         results = self.predictor.predict(model_input.to_dict("records"))

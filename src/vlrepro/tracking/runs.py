@@ -5,7 +5,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import wraps
@@ -14,10 +14,10 @@ from typing import Any, Concatenate, ParamSpec
 
 from mlflow.entities import Metric, Param, RunTag
 
-from vlrepro.files import hash_file, hash_value
-from vlrepro.provenance import describe_machine, git_commit, hash_package, package_versions
-from vlrepro.schema import as_text, flatten
-from vlrepro.tracking.courier import Courier
+from vlrepro.config.schema import as_text, flatten
+from vlrepro.io.files import hash_file, hash_value
+from vlrepro.io.provenance import describe_machine, git_commit, hash_source, package_versions
+from vlrepro.tracking.background import BackgroundLogger
 from vlrepro.tracking.store import open_store, probe_server, store_lock
 
 P = ParamSpec("P")
@@ -25,17 +25,6 @@ AllCurves = Mapping[str, Mapping[str, Mapping[int, float]]]  # by network, colum
 PARENT, COMMIT, EXPERIMENT = "mlflow.parentRunId", "mlflow.source.git.commit", "dvc.experiment"
 MACHINE, PACKAGES, SECONDS = "hardware", "vlrepro.packages", "vlrepro.seconds"
 _SECONDS_BETWEEN_FLUSHES = 5
-_STAGES = (
-    "download",
-    "benchmarks",
-    "preprocess",
-    "encode",
-    "train",
-    "train_translator",
-    "codes",
-    "evaluate",
-    "generate",
-)
 _DATA_FOLDERS = {"raw": "download", "prepared": "preprocess", "encoded": "encode"}
 
 
@@ -46,15 +35,15 @@ def in_background(
 
     @wraps(action)
     def send(run: "StageRun", /, *args: P.args, **kwargs: P.kwargs) -> None:
-        run.courier.send(lambda: action(run, *args, **kwargs))
+        run.logger.send(lambda: action(run, *args, **kwargs))
 
     return send
 
 
 class StageRun:
-    def __init__(self, family: str, stage: str, params: Any) -> None:
-        self.family, self.stage = family, stage
-        self.courier = Courier(probe_server)
+    def __init__(self, family: str, stage: str, params: Any, later: Collection[str]) -> None:
+        self.family, self.stage, self._later = family, stage, later
+        self.logger = BackgroundLogger(probe_server)
         self._params = flatten(asdict(params))
         self._buffer: list[Metric] = []
         self._flushed = self._started = time.monotonic()
@@ -101,12 +90,12 @@ class StageRun:
 
     def _find_or_create_parent(self) -> str:
         """Stages share a parent while params and code are equal and they come in order."""
-        identity = {"vlrepro.pipeline": hash_value([self._params, hash_package()])[:16]}
+        identity = {"vlrepro.pipeline": hash_value([self._params, hash_source()])[:16]}
         if parent := self._newest(identity):
             query = f"tags.`mlflow.parentRunId` = '{parent.info.run_id}' AND status = 'FINISHED'"
             siblings = self.client.search_runs([self.experiment_id], query)
             finished = [run.data.tags["vlrepro.stage"] for run in siblings]
-            if all(done != self.stage and _rank(done) <= _rank(self.stage) for done in finished):
+            if {self.stage, *self._later}.isdisjoint(finished):
                 return parent.info.run_id
         return self._create(self._tags.get(EXPERIMENT), identity)
 
@@ -159,12 +148,12 @@ class StageRun:
         self._flush()
         self.log_machine()
         self._end(status)
-        self.courier.close()
+        self.logger.close()
 
     @in_background
     def _end(self, status: str) -> None:
         # The folders of later stages may be left over from another run.
-        folders = [name for name, by in _DATA_FOLDERS.items() if _rank(by) <= _rank(self.stage)]
+        folders = [name for name, by in _DATA_FOLDERS.items() if by not in self._later]
         manifests = {name: Path("data", name, "manifest.json") for name in folders}
         hashes = [
             RunTag(f"data.{name}.sha256", hash_file(manifest))
@@ -175,10 +164,6 @@ class StageRun:
         for run_id in (self.run_id, self.parent_id):
             self.client.log_batch(run_id, tags=hashes)
             self.client.set_terminated(run_id, status)
-
-
-def _rank(stage: str) -> int:
-    return _STAGES.index(stage.partition("@")[0])
 
 
 def as_params(params: Mapping[str, Any]) -> dict[str, str]:
@@ -206,20 +191,25 @@ def summary_points(metrics: Mapping[str, Any], curves: AllCurves) -> list[Metric
 
 @contextmanager
 def track(
-    family: str, stage: str, params: Any, *sections: str, key: str | None = None
+    family: str,
+    stage: str,
+    params: Any,
+    *sections: str,
+    later: Collection[str] = (),
+    key: str | None = None,
 ) -> Iterator[StageRun]:
     """Track a stage that uses the given `sections` of `params`, as dotted keys.
 
-    An earlier run with the same `key` is continued.
+    `later` are the stages that come after it. An earlier run with the same `key` is continued.
     """
     own_params = {
         name: value
         for name, value in flatten(asdict(params)).items()
         if any(f"{name}.".startswith(f"{section}.") for section in sections)
     }
-    run = StageRun(family, stage, params)
+    run = StageRun(family, stage, params, later)
     run.start(own_params, key or uuid.uuid4().hex)
-    run.courier.wait()  # so that its imports never race with the stage's
+    run.logger.wait()  # so that its imports never race with the stage's
     status = "KILLED"
     try:
         yield run

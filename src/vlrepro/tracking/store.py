@@ -8,7 +8,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.store.db import utils as database_utils
 
-from vlrepro.provenance import lasting_folder, lasting_root
+from vlrepro.io.provenance import lasting_folder, lasting_root
 from vlrepro.tracking.moves import follow_move
 
 database_utils.MAX_RETRY_COUNT = 1  # or a database that cannot be opened takes 100 s to fail

@@ -5,7 +5,7 @@ from typing import Any
 
 from mlflow.entities import Param
 
-from vlrepro.tracking.courier import Courier
+from vlrepro.tracking.background import BackgroundLogger
 from vlrepro.tracking.runs import EXPERIMENT, PARENT, AllCurves, as_params, summary_points
 from vlrepro.tracking.store import open_store, probe_server
 
@@ -14,9 +14,9 @@ _SWEEP = "vlrepro.sweep"
 
 class SweepRun:
     def __init__(self, family: str, name: str, command: str) -> None:
-        self._name, self._courier = name, Courier(probe_server)
-        self._courier.send(lambda: self._start(family, command))
-        self._courier.wait()
+        self._name, self._logger = name, BackgroundLogger(probe_server)
+        self._logger.send(lambda: self._start(family, command))
+        self._logger.wait()
 
     def _newest(self, query: str) -> Any:
         return next(iter(self._client.search_runs([self._experiment], query, max_results=1)), None)
@@ -48,7 +48,7 @@ class SweepRun:
                 self._client.log_batch(run.info.run_id, metrics=summary_points(metrics, curves))
             self._client.set_terminated(run.info.run_id, "FINISHED")
 
-        self._courier.send(add)
+        self._logger.send(add)
 
     def add_failed(self, name: str, params: Mapping[str, Any], error: str) -> None:
         def add() -> None:
@@ -56,8 +56,8 @@ class SweepRun:
             self._client.set_tag(run_id, "vlrepro.error", error[:5000])
             self._client.set_terminated(run_id, "FAILED")
 
-        self._courier.send(add)
+        self._logger.send(add)
 
     def finish(self, status: str) -> None:
-        self._courier.send(lambda: self._client.set_terminated(self._id, status))
-        self._courier.close()
+        self._logger.send(lambda: self._client.set_terminated(self._id, status))
+        self._logger.close()

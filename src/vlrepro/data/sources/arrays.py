@@ -16,7 +16,7 @@ from vlrepro.data.images import compress
 from vlrepro.data.rows import Row, Source
 from vlrepro.data.sources.names import is_litter, split_of_file
 from vlrepro.errors import UserError
-from vlrepro.pickles import read_pickle
+from vlrepro.io.pickles import read_pickle
 
 IDX_FILE = r"(.*?)[-_.]?(images|labels)[-_.]idx\d-ubyte(\.gz)?"
 _AGAIN = "Download or copy it again."

@@ -9,7 +9,7 @@ from vlrepro.data.sources.arrays import files_named, only_folder
 from vlrepro.data.sources.finder import Finder
 from vlrepro.data.sources.names import is_image_name
 from vlrepro.errors import UserError
-from vlrepro.textfiles import read_lines
+from vlrepro.io.textfiles import read_lines
 
 _CREDIT = "CelebA: Ziwei Liu, Ping Luo, Xiaogang Wang and Xiaoou Tang; for non-commercial research."
 _AGAIN = "Correct the line, or download the file again."

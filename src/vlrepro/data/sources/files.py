@@ -15,7 +15,7 @@ from vlrepro.data.sources.parquet import read_parquet
 from vlrepro.data.sources.table import TableFile
 from vlrepro.data.sources.webdataset import read_webdataset
 from vlrepro.errors import UserError
-from vlrepro.textfiles import UnknownEncoding, is_guessed_western
+from vlrepro.io.textfiles import UnknownEncoding, is_guessed_western
 
 _READERS = {
     "csv": read_delimited,

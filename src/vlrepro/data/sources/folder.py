@@ -15,7 +15,7 @@ from vlrepro.data.sources.files import format_by_name, read_file
 from vlrepro.data.sources.finder import is_image_file, walk
 from vlrepro.data.sources.names import comparable, name_under, split_of_file
 from vlrepro.errors import UserError
-from vlrepro.textfiles import read_lines
+from vlrepro.io.textfiles import read_lines
 
 _USUAL_TABLE = re.compile(r"metadata\.|(.*[_.-])?captions?[_.-]|.*\.token", re.I)
 _NEVER_TABLE = re.compile(r"readme|licen[cs]e|.*\.lemma\.token|.*_stats\.json", re.I)

@@ -12,7 +12,7 @@ from vlrepro.data.sources.columns import NoCaptionTable, Record
 from vlrepro.data.sources.names import is_url, looks_like_image
 from vlrepro.data.sources.table import SAMPLE_ROWS, TableFile
 from vlrepro.errors import UserError
-from vlrepro.textfiles import parse_json_line
+from vlrepro.io.textfiles import parse_json_line
 
 # Numbers stay as they were written, so that the caption 1.10 keeps its zero.
 _DECODER = json.JSONDecoder(

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from pathlib import PurePath
 
-from vlrepro.textfiles import printable
+from vlrepro.io.textfiles import printable
 
 # With some that cannot be decoded, so that they are reported and not passed over.
 _IMAGE = re.compile(r"\.(avif|bmp|gif|hei[cf]|jfif|jp2|jpe|jpe?g|jxl|png|svg|tiff?|webp)\Z", re.I)

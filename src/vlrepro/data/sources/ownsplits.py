@@ -13,7 +13,7 @@ from vlrepro.data.sources.names import (
     split_of_file,
     split_of_folders,
 )
-from vlrepro.textfiles import stream_lines
+from vlrepro.io.textfiles import stream_lines
 
 
 def _key(name: str) -> PurePosixPath:

@@ -16,8 +16,8 @@ from vlrepro.data.sources.arrays import (
 )
 from vlrepro.data.sources.celeba import read_celeba
 from vlrepro.errors import UserError, first_line, say, suggest
-from vlrepro.files import cache_folder
-from vlrepro.locks import taking_turns
+from vlrepro.io.files import cache_folder
+from vlrepro.io.locks import taking_turns
 
 TORCHVISION = "torchvision:"
 _CLASSES = {

@@ -18,7 +18,7 @@ from vlrepro.data.sources.columns import (
 )
 from vlrepro.data.sources.finder import Finder
 from vlrepro.data.sources.names import is_url, name_under, split_named, split_of_file
-from vlrepro.textfiles import stream_lines
+from vlrepro.io.textfiles import stream_lines
 
 SAMPLE_ROWS = 100
 _LONGEST_LINE = 2**24

@@ -16,8 +16,8 @@ from vlrepro.data.rows import Rejected
 from vlrepro.data.settings import DataSettings, DownloadSettings
 from vlrepro.data.urls.fetch import Fetcher
 from vlrepro.errors import say
-from vlrepro.files import FORMAT_VERSION, hash_file, hash_value
-from vlrepro.parallel import worker_count
+from vlrepro.io.files import FORMAT_VERSION, hash_file, hash_value
+from vlrepro.io.parallel import worker_count
 
 # An exclusive lock lets the write-ahead log work on network file systems too.
 _SCHEMA = """

@@ -1,0 +1,11 @@
+"""What `make repro` does before DVC, which does not notice that a project has moved."""
+
+import sqlite3
+from contextlib import suppress
+
+from vlrepro.io.provenance import lasting_root
+from vlrepro.tracking.moves import follow_move
+
+if __name__ == "__main__":
+    with suppress(sqlite3.Error):  # the stages report what is wrong with the store
+        follow_move(lasting_root())

@@ -1,0 +1,14 @@
+"""What `make pipelines` does in a project: it writes `dvc.yaml` from the family's stages."""
+
+from pathlib import Path
+
+from vlrepro.errors import exit_on_error
+from vlrepro.families.registry import family_of_project
+from vlrepro.io.textfiles import read_text
+from vlrepro.pipeline.definition import render_pipeline
+from vlrepro.project.rewriting import rewrite
+
+if __name__ == "__main__":
+    with exit_on_error():
+        path = Path("dvc.yaml")
+        rewrite(path, render_pipeline(family_of_project(), old=read_text(path)), "pipelines")

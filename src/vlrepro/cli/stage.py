@@ -1,0 +1,47 @@
+"""What DVC runs: `python -m vlrepro.cli.stage FAMILY STAGE [KEY]`, in the project's folder."""
+
+import sys
+from collections.abc import Sequence
+
+from vlrepro.engine.startup import after_imports, before_imports
+from vlrepro.engine.stopping import run_stage
+from vlrepro.errors import UserError, suggest
+
+
+def run(family_name: str, stage_name: str) -> None:
+    from vlrepro.config.params import read_params
+    from vlrepro.families.registry import find_family
+    from vlrepro.pipeline.family import FINGERPRINT, Call
+    from vlrepro.pipeline.fingerprinting import write_fingerprints
+    from vlrepro.pipeline.linking import relink_weights
+
+    family = find_family(family_name)
+    params = read_params(family.params_type)
+    if stage_name == FINGERPRINT:
+        return write_fingerprints(family, params)
+    stages = {stage.name: stage for stage in family.expanded(params)}
+    if stage_name not in stages:
+        raise UserError(f"{family.name} has no stage {stage_name}. {suggest(stage_name, stages)}")
+    driver, *parts = map(family.load, stages[stage_name].code)
+    after_imports()
+    relink_weights(stages[stage_name], params)
+    return driver(Call(family, stages[stage_name], params), *parts)
+
+
+def main(arguments: Sequence[str]) -> None:
+    try:
+        run(arguments[0], "@".join(arguments[1:]))
+    except ModuleNotFoundError as error:
+        if "." in (error.name or "."):
+            raise
+        # DVC runs whichever `python` is on the PATH, even when it was itself called by full path.
+        raise UserError(
+            f"{sys.executable} lacks {error.name}. Activate the project's environment "
+            "(`source .venv/bin/activate`), or run `make repro`. Pin a package that your own code "
+            "imports in requirements.txt."
+        ) from None
+
+
+if __name__ == "__main__":
+    before_imports()
+    run_stage(lambda: main(sys.argv[1:]))

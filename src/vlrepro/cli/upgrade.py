@@ -1,0 +1,11 @@
+from vlrepro.cli.dispatch import enclosing_project
+from vlrepro.errors import UserError
+
+
+def upgrade() -> None:
+    """Merge the installed vlrepro into this project, and keep your edits."""
+    from vlrepro.project import upgrading
+
+    if (project := enclosing_project()) is None:
+        raise UserError("This is not a vlrepro project. Change to a folder that `init` made.")
+    upgrading.upgrade(project)

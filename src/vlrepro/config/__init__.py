@@ -1,0 +1,1 @@
+"""Params: their types, and how a file of them is read and checked."""

@@ -1,0 +1,71 @@
+"""Params that name a user's function in `src/custom/`: a network, a loss term or a metric."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any, Literal
+
+from vlrepro.config.lazy import resolve
+from vlrepro.config.schema import Settings, require
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extension(Settings):
+    function: str
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # Also keeps a stored model's config from naming a function such as os.system.
+        require(
+            re.fullmatch(r"custom(\.\w+){2,}", self.function),
+            "function",
+            f"is {self.function}. Name one in src/custom/, such as custom.losses.smoothness.",
+        )
+
+    def __call__(self, subject: object) -> Any:
+        from vlrepro.config.signatures import arguments_for
+
+        function = resolve(self.function)
+        return function(subject, **arguments_for(function, self.settings))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomNetwork(Extension):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossTerm(Extension):
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomMetric(Extension):
+    better: Literal["higher", "lower"] = "higher"
+
+
+def require_plain_names(named: Mapping[str, Extension] | None, key: str) -> None:
+    for name in named or {}:
+        problem = "cannot name a column. Use only letters, digits, _ and -."
+        require(re.fullmatch(r"[\w-]+", name), f"{key}.{name}", problem)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationSettings(Settings):
+    """What every family's `evaluate` section has."""
+
+    split: Literal["valid", "test"]
+    extra_metrics: dict[str, CustomMetric] | None = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_plain_names(self.extra_metrics, "extra_metrics")
+
+
+def sections(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:
+    """Every settings object in `value`, with the keys that lead to it."""
+    if is_dataclass(value):
+        yield keys, value
+        value = vars(value)
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from sections(item, (*keys, key))

@@ -1,0 +1,140 @@
+"""Reads settings, and explains a bad one by its file, line and key."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from vlrepro.config.extensions import Extension, sections
+from vlrepro.config.schema import SettingError
+from vlrepro.config.signatures import check
+from vlrepro.errors import UserError, first_line, suggest
+from vlrepro.io.textfiles import read_text
+
+AFFECTS_RESULTS = False  # a fingerprint holds the values as they were read
+T = TypeVar("T")
+_UNKNOWN = "unexpected_keyword_argument"
+
+
+def parse_yaml(text: str, origin: str) -> Any:
+    """YAML 1.2, as DVC reads it: `1e-3` is a number and `no` is text. Comments are kept."""
+    try:
+        return YAML().load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{origin}, line {mark.line + 1}" if mark else origin
+        problem = getattr(error, "problem", None) or first_line(error)
+        raise UserError(
+            f"{place}: {problem}. Use only plain spaces, not tabs, give each key once, "
+            "and put quotes around text that holds a colon."
+        ) from None
+
+
+def read_yaml(path: Path) -> Any:
+    """A file that a tool wrote, as plain values."""
+    try:
+        content = YAML(typ="safe").load(read_text(path))
+    except YAMLError as error:
+        raise UserError(f"{path} is damaged ({first_line(error)}). Restore it from git.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no keys and values. Restore it from git.")
+    return content
+
+
+def read_params(kind: type[T], path: Path = Path("params.yaml")) -> T:
+    if not path.is_file():
+        raise UserError(f"{path} is missing. `vlrepro preset default` writes a new one.")
+    return validate_params(kind, parse_yaml(read_text(path), str(path)), str(path))
+
+
+def validate_params(kind: type[T], values: Any, origin: str, *, lines: bool = True) -> T:
+    """Also the functions that they name, which this imports."""
+    params = validate(kind, values, origin, lines=lines)
+    for keys, section in sections(params):
+        try:
+            if isinstance(section, Extension):
+                check(section)
+        except SettingError as error:
+            wrong = [*keys, *error.key.split(".")]
+            raise _refusal(values, wrong, error.problem, origin, lines) from None
+    return params
+
+
+def validate(kind: type[T], values: Any, origin: str, *, lines: bool = True) -> T:
+    # Strict, or `true` would pass as the number 1. Through JSON, so that lists still fill tuples.
+    try:
+        return TypeAdapter(kind).validate_json(json.dumps(_plain(values)), strict=True)
+    except ValidationError as error:
+        raise _refusal(values, *_explain(kind, values, error.errors()), origin, lines) from None
+
+
+def _refusal(values: Any, keys: Sequence[Any], problem: str, origin: str, lines: bool) -> UserError:
+    line = _line_of(values, keys) if lines else None
+    place = f"{origin}, line {line}" if line else origin
+    return UserError(f"{place}: {'.'.join(map(str, keys)) or 'the content'} {problem}")
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # from NumPy
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)  # `steps: 1e4`
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _explain(kind: type, values: Any, errors: Sequence[Any]) -> tuple[list[Any], str]:
+    # A misspelt key is also a missing one, and the misspelling is the cause.
+    error = next((error for error in errors if error["type"] == _UNKNOWN), errors[0])
+    *parents, _ = keys = list(error["loc"]) or [None]
+    if error["type"] == _UNKNOWN:
+        return keys, f"is not a known key. {suggest(str(keys[-1]), _keys_under(kind, parents))}"
+    if error["type"] == "missing":
+        return keys, "is missing. Add it, as the family's default preset has it."
+    keys = _existing(values, error["loc"])
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, SettingError):
+        return [*keys, *cause.key.split(".")], cause.problem
+    wanted = error["msg"].replace("Input should", "it should").replace("an object", "a mapping")
+    wanted = wanted.replace("a valid array", "a list").replace("Tuple should", "it should")
+    if error["type"] == "string_type" and isinstance(error["input"], int | float | dict):
+        wanted = "it should be text: put quotes around it"
+    return keys, f"is {json.dumps(error['input'], ensure_ascii=False)[:80]}, but {wanted}."
+
+
+def _keys_under(kind: type, parents: Sequence[Any]) -> list[str]:
+    schema = node = TypeAdapter(kind).json_schema()
+    for key in parents:
+        node = node.get("properties", {}).get(key) or node["additionalProperties"]
+        node = node.get("anyOf", [node])[0]
+        if "$ref" in node:
+            node = schema["$defs"][node["$ref"].rsplit("/", 1)[1]]
+    return list(node["properties"])
+
+
+def _holds(values: Any, key: Any) -> bool:
+    if isinstance(values, Mapping):
+        return key in values
+    return isinstance(values, list | tuple) and isinstance(key, int) and key < len(values)
+
+
+def _existing(values: Any, keys: Sequence[Any]) -> list[Any]:
+    """The leading keys that are in `values`: pydantic appends the names of a union's members."""
+    if keys and _holds(values, keys[0]):
+        return [keys[0], *_existing(values[keys[0]], keys[1:])]
+    return []
+
+
+def _line_of(values: Any, keys: Sequence[Any]) -> int | None:
+    line = None
+    for key in _existing(values, keys):
+        if position := (getattr(getattr(values, "lc", None), "data", None) or {}).get(key):
+            line = position[0] + 1
+        values = values[key]
+    return line

@@ -1,0 +1,108 @@
+"""A trained network at work, from pixels (N, H, W, 3) uint8 to codes and back, in float32."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlrepro.config.params import validate
+from vlrepro.engine.randomness import Randomness
+from vlrepro.engine.weights import WEIGHTS, load_weights, read_config
+from vlrepro.errors import UserError
+from vlrepro.families.autoencoder.clusters import Clusters
+from vlrepro.families.autoencoder.latents import Latents, new_latents
+from vlrepro.families.autoencoder.network import Autoencoder, build_autoencoder
+from vlrepro.families.autoencoder.settings import Corruption, NetworkSettings
+from vlrepro.families.autoencoder.task import corrupt, from_images, to_images
+from vlrepro.io.files import hash_file
+
+NETWORK, LATENTS = "network", "latents"  # a model folder's parts
+CLUSTERS = Path(LATENTS, "clusters")
+Sampler = Literal["correlated", "clustered", "independent"]
+SAMPLERS: tuple[Sampler, ...] = get_args(Sampler)
+_PIXELS_AT_ONCE = 2**17
+
+
+def load_network(folder: Path, device: torch.device) -> Autoencoder:
+    config = read_config(folder)
+    settings = validate(NetworkSettings, config["settings"], str(folder / "config.json"))
+    network = build_autoencoder(settings, config["image_size"])
+    load_weights(network, folder)
+    return network.to(device).eval()
+
+
+class Coder:
+    def __init__(self, network: Autoencoder) -> None:
+        self.network, self.settings = network, network.settings
+        self.batch_size = max(_PIXELS_AT_ONCE // network.side**2, 1)
+
+    @torch.no_grad()
+    def _in_parts(self, function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        device = next(self.network.parameters()).device
+        return torch.cat(
+            [function(part.to(device)).cpu() for part in inputs.split(self.batch_size)]
+        )
+
+    def images(self, pixels: np.ndarray) -> Tensor:
+        return to_images(torch.tensor(pixels), self.settings.channels)
+
+    def encode(self, pixels: np.ndarray) -> Tensor:
+        return self._in_parts(lambda part: self.network.encode(part).code, self.images(pixels))
+
+    def logits(self, codes: Tensor) -> Tensor:
+        return self._in_parts(self.network.decoder, codes.float())
+
+    def decode(self, codes: Tensor) -> np.ndarray:
+        return from_images(self.logits(codes).sigmoid())
+
+    def corrupted(self, pixels: np.ndarray, rows: np.ndarray, how: Corruption) -> np.ndarray:
+        """An image's row in its split decides how, whatever the seed."""
+        return from_images(corrupt(self.images(pixels), how, Randomness.of(rows, "held out")))
+
+
+@dataclass(frozen=True)
+class Model:
+    coder: Coder
+    latents: Latents
+    clusters: Clusters
+    attributes: list[str]
+    threshold: float
+    fit: str
+    background: tuple[int, ...]
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        coder, config = Coder(load_network(folder / NETWORK, device)), read_config(folder / LATENTS)
+        if config["network"] != hash_file(folder / NETWORK / WEIGHTS):
+            raise UserError(
+                f"{folder / LATENTS} was fitted to other weights than {folder / NETWORK} holds. "
+                "Copy the model folder again, whole, or run `dvc repro`."
+            )
+        names = [name for name, _ in config["attributes"]]
+        latents = new_latents(coder.settings, len(names))
+        load_weights(latents, folder / LATENTS)
+        clusters = Clusters(coder.settings, read_config(folder / CLUSTERS)["count"])
+        load_weights(clusters, folder / CLUSTERS)
+        framing = read_config(folder / NETWORK)
+        background = tuple(framing["background"])
+        return cls(coder, latents, clusters, names, config["threshold"], framing["fit"], background)
+
+    def draw(self, sampler: Sampler, rng: Randomness) -> Tensor:
+        if sampler == "clustered":
+            return self.clusters.draw(rng)
+        return self.latents.draw(sampler == "correlated", rng)
+
+    def path(self, first: Tensor, second: Tensor, steps: int) -> Tensor:
+        """(N, steps, d), with both ends."""
+        shares = np.linspace(0, 1, steps).tolist()
+        return torch.stack([self.latents.between(first, second, share) for share in shares], dim=1)
+
+    def edited(self, codes: Tensor, attribute: int, strength: float) -> Tensor:
+        target = self.latents.edit(codes, attribute, self.threshold)
+        if self.coder.settings.kind != "vae":
+            target = target.clamp(-1, 1)  # all that the decoder has seen
+        return self.latents.between(codes, target, strength)

@@ -1,0 +1,86 @@
+"""Scores reconstructions and samples on held-out images. Every score comes with a baseline."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlrepro.data.prepared import Images
+from vlrepro.engine.randomness import Randomness, permutation
+from vlrepro.families.autoencoder.coding import SAMPLERS, Coder, Model
+from vlrepro.families.autoencoder.settings import Corruption
+from vlrepro.families.autoencoder.task import from_images, reconstruction_loss
+from vlrepro.io.progress import in_batches
+from vlrepro.metrics.clusters import f_scores
+from vlrepro.metrics.distribution import compare
+from vlrepro.metrics.pixels import psnr, ssim
+
+_IMAGES_FOR_THE_MEAN = 4096
+
+
+def mean_image(coder: Coder, train: Images) -> Tensor:
+    """(1, C, H, W) in [0, 1]."""
+    rows = permutation(len(train), "mean")[:_IMAGES_FOR_THE_MEAN]
+    parts = np.array_split(rows, -(-len(rows) // coder.batch_size))
+    sums = [coder.images(train.take(part)).sum(0) for part in parts]
+    return torch.stack(sums).sum(0, keepdim=True) / len(rows)
+
+
+def score_reconstructions(
+    coder: Coder, held_out: Images, mean: Tensor, corruption: Corruption, border: int
+) -> dict[str, Any]:
+    """Against the clean images: the model's answer, the mean image, and any corrupted input."""
+    settings, inner = coder.settings, slice(border, coder.network.side - border)
+    window = slice(None), inner, inner, slice(settings.channels)
+    losses: dict[str, float] = defaultdict(float)
+    psnrs: dict[str, list[float]] = defaultdict(list)
+    ssims: dict[str, list[float]] = defaultdict(list)
+    for rows in map(np.array, in_batches(range(len(held_out)), coder.batch_size, "Reconstructing")):
+        clean = held_out.take(rows)
+        given, images = coder.corrupted(clean, rows, corruption), coder.images(clean)
+        logits = {
+            "model": coder.logits(coder.encode(given)),
+            "mean_image": mean.logit(1e-4).expand_as(images),
+        }
+        answers = {name: from_images(own.sigmoid()) for name, own in logits.items()}
+        for name, own in logits.items():
+            losses[name] += reconstruction_loss(own, images, settings.loss).item() / len(held_out)
+        if corruption.kind != "none":
+            answers["input"] = given
+        for name, answer in answers.items():
+            psnrs[name] += list(psnr(answer[window], clean[window]))
+            ssims[name] += list(ssim(answer[window], clean[window]))
+    return {
+        name: {
+            **({"loss": losses[name]} if name in losses else {}),
+            "psnr": float(np.mean(own)),
+            "pooled_psnr": float(-10 * np.log10(np.mean(10 ** (np.array(own) / -10)))),
+            "ssim": float(np.mean(ssims[name])),
+        }
+        for name, own in psnrs.items()
+    }
+
+
+def sets_to_compare(
+    model: Model, train: Images, held_out: Images, count: int, seed: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """`count` real images, and as many of each kind. Real training images are the floor."""
+    real = held_out.take(permutation(len(held_out), "held out")[:count])
+    own, rng = model.coder.encode(real), Randomness.of(range(count), "samples", seed)
+    codes: dict[str, Tensor] = {
+        "reconstructions": own,
+        **{str(sampler): model.draw(sampler, rng) for sampler in SAMPLERS},
+        "interpolations": model.latents.between(own, own.roll(1, 0), 0.5),
+    }
+    sets = {name: model.coder.decode(each) for name, each in codes.items()}
+    return real, {**sets, "real_floor": train.take(permutation(len(train), "floor")[:count])}
+
+
+def score_sets(
+    real: np.ndarray, sets: dict[str, np.ndarray], describe: Callable[[np.ndarray], Tensor]
+) -> dict[str, Any]:
+    theirs, features = describe(real), {name: describe(pixels) for name, pixels in sets.items()}
+    return {name: compare(theirs, own) | f_scores(theirs, own) for name, own in features.items()}

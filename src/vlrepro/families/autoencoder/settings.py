@@ -1,0 +1,115 @@
+"""The keys of `params.yaml`, which explains each, and the rules that tie them together."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+from vlrepro.config.extensions import CustomNetwork, EvaluationSettings
+from vlrepro.config.schema import (
+    Count,
+    Limits,
+    Name,
+    NonNegative,
+    Rate,
+    Seed,
+    Settings,
+    Share,
+    Whole,
+    require,
+)
+from vlrepro.data.settings import DataSettings, DownloadSettings
+from vlrepro.engine.settings import TrainSettings
+
+_SIDES = (16, 32, 64, 128, 256)
+_Length = Annotated[int, Limits(ge=1, le=16384)]
+
+
+@dataclass(frozen=True)
+class ImageSettings(DataSettings):
+    needs_captions: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class NetworkSettings(Settings):
+    kind: Literal["bernoulli", "vae"]
+    channels: Literal[1, 3]
+    width: Count
+    start_channels: Count | None
+    loss: Literal["squared", "cross-entropy"]
+    bits: _Length
+    decimals: Annotated[int, Limits(ge=0, le=6)] | None
+    vae_dimensions: _Length
+    kl_weight: NonNegative
+    custom: CustomNetwork | None = None
+
+    @property
+    def code_length(self) -> int:
+        return self.vae_dimensions if self.kind == "vae" else self.bits
+
+    @property
+    def is_binary(self) -> bool:
+        return self.kind == "bernoulli" and self.decimals is None
+
+
+@dataclass(frozen=True)
+class Corruption(Settings):
+    kind: Literal["none", "noise", "blank"]
+    amount: Share
+
+    def __str__(self) -> str:
+        return "no corruption" if self.kind == "none" else f"{self.kind} {self.amount:g}"
+
+
+@dataclass(frozen=True)
+class SamplerSettings(Settings):
+    clusters: Count
+
+
+@dataclass(frozen=True)
+class AttributeSettings(Settings):
+    longest_phrase: Annotated[int, Limits(ge=0, le=8)]
+    fewest_images: Count
+    most: Count
+    contrast: bool
+    threshold: Rate
+
+
+@dataclass(frozen=True)
+class EvaluateSettings(EvaluationSettings):
+    border: Whole
+    corruption: Corruption
+    images: Count
+    dinov2: Name | None
+    dinov2_image_size: Annotated[int, Limits(ge=14)]
+    inception_weights: Name | None
+
+
+@dataclass(frozen=True)
+class GenerateSettings(Settings):
+    count: Annotated[int, Limits(ge=2, le=64)]
+    steps: Annotated[int, Limits(ge=2, le=64)]
+    corruption: Corruption
+    edits: tuple[Name | int, ...] | None
+    edit_images: Name | int | None
+
+
+@dataclass(frozen=True)
+class Params(Settings):
+    seed: Seed
+    data: ImageSettings
+    download: DownloadSettings
+    network: NetworkSettings
+    corruption: Corruption
+    train: TrainSettings
+    sampler: SamplerSettings
+    attributes: AttributeSettings
+    evaluate: EvaluateSettings
+    generate: GenerateSettings
+
+    def __post_init__(self) -> None:
+        side = self.data.image_size
+        require(side in _SIDES, "data.image_size", f"is {side}, but must be one of {_SIDES}.")
+        require(
+            side - 2 * self.evaluate.border >= 11,
+            "evaluate.border",
+            f"leaves less than SSIM's window of 11 px of the {side}. Lower it.",
+        )

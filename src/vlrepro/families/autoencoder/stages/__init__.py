@@ -1,0 +1,5 @@
+"""The autoencoder pipeline's stages."""
+
+from pathlib import Path
+
+CODES = Path("data/codes")

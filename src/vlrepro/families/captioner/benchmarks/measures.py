@@ -1,0 +1,188 @@
+"""Each benchmark's own figures, beside what can be had without looking."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from vlrepro.families.captioner.benchmarks.published import (
+    FG_OVD_DIFFICULTIES,
+    SUGARCREPE,
+    VL_CHECKLIST_KINDS,
+)
+from vlrepro.families.captioner.benchmarks.stored import GENERATED, StoredItem
+from vlrepro.families.captioner.task import margin
+
+# Those that ARO's own figure keeps. It drops symmetric relations, such as "near", and rare ones.
+ARO_RELATIONS = frozenset(
+    "above, at, behind, below, beneath, in, in front of, inside, on, on top of, to the left of, "  # noqa: SIM905
+    "to the right of, under, carrying, covered by, covered in, covered with, covering, cutting, "
+    "eating, feeding, grazing on, hanging on, holding, leaning on, looking at, lying in, lying on, "
+    "parked on, reflected in, resting on, riding, sitting at, sitting in, sitting on, "
+    "sitting on top of, standing by, standing in, standing on, surrounded by, using, walking in, "
+    "walking on, watching, wearing".split(", ")
+)
+_FEWEST_ARO_PAIRS = 25
+_COLORSWAP_CHANCE = {"text": 1 / 4, "image": 1 / 4, "group": 1 / 6}
+PUBLISHED = ("aro", "sugarcrepe", "vl_checklist", "colorswap", "fg_ovd")
+
+Scores = Sequence[np.ndarray]  # for each item, (its images, its captions)
+Credits = list[tuple[StoredItem, float]]
+Figures = dict[str, float | None]  # None where what it needs was not scored
+
+
+def _by(credits: Credits, key: Callable[[StoredItem], Any]) -> dict[Any, list[float]]:
+    groups = defaultdict(list)
+    for item, credit in credits:
+        groups[key(item)].append(credit)
+    return dict(sorted(groups.items()))
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    """Of all, or not at all: the mean of some would pass for the published figure."""
+    known = list(values)
+    return None if not known or None in known else fmean(v for v in known if v is not None)
+
+
+def _parts(credits: Credits) -> Figures:
+    return {part: fmean(own) for part, own in _by(credits, lambda item: item.part).items()}
+
+
+def _pooled(credits: Credits, parts: Sequence[str] | None = None) -> float | None:
+    return _mean(credit for item, credit in credits if parts is None or item.part in parts)
+
+
+def _sugarcrepe(credits: Credits) -> Figures:
+    figures = _parts(credits)
+    for kind, parts in SUGARCREPE.items():
+        figures[f"{kind}_macro"] = _mean(map(figures.get, parts))
+        figures[f"{kind}_pooled"] = _pooled(credits, parts) if figures.keys() >= {*parts} else None
+    return {**figures, "overall": _mean(figures[f"{kind}_macro"] for kind in SUGARCREPE)}
+
+
+def _scenes(credits: Credits) -> Figures:
+    figures = _sugarcrepe(credits)
+    for group in ("seen", "unseen"):
+        own = [(item, credit) for item, credit in credits if item.group == group]
+        figures[f"swap_{group}"] = _pooled(own, SUGARCREPE["swap"])
+    return figures
+
+
+def _aro(credits: Credits) -> Figures:
+    figures: Figures = {}
+    for part in ("relation", "attribution"):
+        own = [(item, credit) for item, credit in credits if item.part == part]
+        groups = _by(own, lambda item: item.group)
+        kept = [
+            values
+            for name, values in groups.items()
+            if (name in ARO_RELATIONS if part == "relation" else len(values) >= _FEWEST_ARO_PAIRS)
+        ]
+        figures[f"{part}_pooled"] = _pooled(own)
+        figures[f"{part}_macro"] = _mean(map(fmean, groups.values()))
+        figures[f"{part}_filtered_macro"] = _mean(map(fmean, kept))
+    published = [value for name, value in figures.items() if name.endswith("filtered_macro")]
+    return {**figures, "overall": _mean(published)}
+
+
+def _vl_checklist(credits: Credits, unscored: Sequence[str]) -> Figures:
+    parts = _parts(credits) | dict.fromkeys(unscored)
+    kinds = {
+        kind: _mean(value for part, value in parts.items() if part.startswith(f"{kind}/"))
+        for kind in VL_CHECKLIST_KINDS
+    }
+    return {**parts, **kinds, "overall": _mean(kinds.values())}
+
+
+def _fg_ovd(credits: Credits) -> Figures:
+    parts = _parts(credits)
+    return {**parts, "overall": _mean(map(parts.get, FG_OVD_DIFFICULTIES.values()))}
+
+
+def _plain(credits: Credits) -> Figures:
+    return {"overall": _pooled(credits)}
+
+
+def _fewer_words(item: StoredItem) -> np.ndarray:
+    """Some sets put a space before the full stop of false captions only, which is no word."""
+    counts = [sum(any(map(str.isalnum, word)) for word in text.split()) for text in item.captions]
+    return -np.array([counts] * len(item.images))
+
+
+def _credits(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dict[str, Credits]:
+    """What each scorer earns on each item. Only the word count may toss a coin in a tie."""
+    margins = {name: [margin(own[0]) for own in all] for name, all in scores.items()}
+    counts = [_fewer_words(item)[0] for item in items]
+    values: dict[str, Iterable[float]] = {
+        **{name: [lead > 0 for lead in leads] for name, leads in margins.items()},
+        "fewer_words": [(own[0] == own.max()) / (own == own.max()).sum() for own in counts],
+        "chance": [1 / len(item.captions) for item in items],
+        "ties": [lead == 0 for lead in margins["model"]],
+    }
+    return {name: list(zip(items, map(float, own), strict=True)) for name, own in values.items()}
+
+
+def _colorswap(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dict[str, Figures]:
+    def margins(all: Scores) -> dict[str, np.ndarray]:
+        matrices = np.array(all)  # (N, image, caption)
+        true = matrices.diagonal(axis1=1, axis2=2)
+        text = (true - matrices[:, [0, 1], [1, 0]]).min(1)
+        image = (true - matrices[:, [1, 0], [0, 1]]).min(1)
+        return {"text": text, "image": image, "group": np.minimum(text, image), "overall": text}
+
+    scorers = {**scores, "fewer_words": [_fewer_words(item) for item in items]}
+    columns: dict[str, Figures] = {
+        name: {figure: fmean(leads > 0) for figure, leads in margins(all).items()}
+        for name, all in scorers.items()
+    }
+    columns["chance"] = {**_COLORSWAP_CHANCE, "overall": _COLORSWAP_CHANCE["text"]}
+    columns["ties"] = {name: fmean(leads == 0) for name, leads in margins(scores["model"]).items()}
+    return columns
+
+
+def figures(
+    benchmark: str,
+    items: Sequence[StoredItem],
+    scores: Mapping[str, Scores],
+    unscored: Sequence[str] = (),
+) -> dict[str, dict[str, float]]:
+    """By figure, then by scorer. `scores` has "model" and any others; `unscored` names parts."""
+    if not all(np.isfinite(own).all() for scorer in scores.values() for own in scorer):
+        raise ValueError("A score is not finite.")
+    if benchmark == "colorswap":
+        columns = _colorswap(items, scores)
+    else:
+        summarise = {
+            GENERATED: _scenes,
+            "sugarcrepe": _sugarcrepe,
+            "aro": _aro,
+            "vl_checklist": lambda credits: _vl_checklist(credits, unscored),
+            "fg_ovd": _fg_ovd,
+        }.get(benchmark, _plain)
+        columns = {name: summarise(own) for name, own in _credits(items, scores).items()}
+    return {
+        figure: {name: column[figure] or 0.0 for name, column in columns.items()}
+        for figure, value in columns["model"].items()
+        if value is not None
+    }
+
+
+def groups(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dict[str, Any]:
+    """By part and group, such as ARO's relations and attribute pairs."""
+    table: dict[str, Any] = defaultdict(dict)
+    for name, credits in _credits(items, scores).items():
+        grouped = [(item, credit) for item, credit in credits if item.group is not None]
+        for (part, group), own in _by(grouped, lambda item: (item.part, item.group)).items():
+            table[part].setdefault(group, {"items": len(own)})[name] = fmean(own)
+    return dict(table)
+
+
+def overall(benchmarks: Mapping[str, Any]) -> dict[str, float] | None:
+    """The mean of the five published benchmarks, if each has a figure, and their least coverage."""
+    rows = [benchmarks.get(name, {}).get("accuracy", {}).get("overall") for name in PUBLISHED]
+    if not all(rows):
+        return None
+    means = {name: fmean(row[name] for row in rows) for name in rows[0]}
+    return {**means, "coverage": min(benchmarks[name]["coverage"] for name in PUBLISHED)}

@@ -1,0 +1,111 @@
+"""Scores held-out captions and benchmark items, with the image and without."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vlrepro.data.image_features import ComputedFeatures, Features
+from vlrepro.data.prepared import PreparedSplit
+from vlrepro.data.shards import RaggedArray
+from vlrepro.engine.randomness import Randomness
+from vlrepro.families.captioner.benchmarks.measures import Scores, figures, groups
+from vlrepro.families.captioner.benchmarks.stored import StoredSet
+from vlrepro.families.captioner.network import Decoder
+from vlrepro.families.captioner.scoring import Captioner, log_probs
+from vlrepro.io.progress import in_batches
+
+BLIND = -1  # in place of an image's number
+Pair = tuple[int, int]  # an image and a caption
+Trees = RaggedArray | Sequence[np.ndarray]
+
+
+def pair_scores(
+    decoder: Decoder,
+    features: Features,
+    trees: Trees,
+    pairs: Sequence[Pair],
+    batch_size: int,
+    title: str,
+) -> dict[Pair, float]:
+    """Each pair's log-likelihood, and each caption's with `BLIND`. An image is taken once."""
+    wanted: dict[int, dict[int, None]] = defaultdict(dict)
+    for image, caption in pairs:
+        wanted[image][caption] = None
+    scores = {}
+
+    def add(images: Sequence[int], tokens: Any) -> None:
+        own_trees = [[trees[caption] for caption in wanted[image]] for image in images]
+        for image, own in zip(
+            images, log_probs(decoder, tokens, own_trees, batch_size), strict=True
+        ):
+            for caption, values in zip(wanted[image], own, strict=True):
+                scores[image, caption] = float(values.sum())
+
+    for images in in_batches(sorted(wanted), batch_size, title):
+        add(images, features.take(np.array(images)))
+    wanted[BLIND] = dict.fromkeys(caption for _, caption in pairs)
+    add([BLIND], decoder.blank[None])
+    return scores
+
+
+def score_split(
+    decoder: Decoder, split: PreparedSplit, features: Features, trees: RaggedArray, batch_size: int
+) -> dict[str, Any]:
+    """The loss of true captions, and how often one fits its own image better than another."""
+    own, captions = split.image_of_caption(), range(split.caption_total)
+    shifts = 1 + Randomness.of(captions, "other image").below("shift", max(len(split) - 1, 1))
+    images = {"own": own, "other": (own + shifts) % len(split), "blind": np.full_like(own, BLIND)}
+    pairs = {name: list(zip(rows.tolist(), captions, strict=True)) for name, rows in images.items()}
+    wanted = pairs["own"] + pairs["other"]
+    found = pair_scores(decoder, features, trees, wanted, batch_size, "Scoring held-out captions")
+    scores = {name: np.array([found[pair] for pair in own]) for name, own in pairs.items()}
+    pieces = sum(len(trees[caption]) for caption in captions)
+    losses = {name: float(-scores[name].sum() / pieces) for name in ("own", "blind")}
+    metrics: dict[str, Any] = {"loss": {"model": losses["own"], "blind": losses["blind"]}}
+    if len(split) > 1:
+        leads = scores["own"] - scores["other"]
+        right, ties = float(np.mean(leads > 0)), float(np.mean(leads == 0))
+        metrics["own_image"] = {"model": right, "chance": 0.5, "ties": ties}
+    return metrics
+
+
+def _coverage(items: int, scored: int) -> dict[str, float]:
+    return {"items": items, "scored": scored, "coverage": scored / items if items else 1.0}
+
+
+def score_set(
+    model: Captioner, stored: StoredSet, kind: str, batch_size: int
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The figures of a benchmark of that `kind`, and its table of groups."""
+    captions, trees, cut = stored.captions(), [], 0
+    for part in in_batches(captions, 1024, f"Parsing {stored.name} captions"):
+        readings = model.reader.read(part)
+        trees += [reading.tree for reading in readings]
+        cut += sum(reading.is_cut for reading in readings)
+    numbers = {caption: number for number, caption in enumerate(captions)}
+    asked = [(item.images, [numbers[text] for text in item.captions]) for item in stored.items]
+    pairs = [(image, caption) for images, own in asked for image in images for caption in own]
+    features, title = ComputedFeatures(stored.pixels, model.encoder), f"Scoring {stored.name}"
+    found = pair_scores(model.decoder, features, trees, pairs, batch_size, title)
+
+    def table(images: Sequence[int], own: Sequence[int]) -> np.ndarray:
+        return np.array([[found[image, caption] for caption in own] for image in images])
+
+    scores: Mapping[str, Scores] = {
+        "model": [table(images, own) for images, own in asked],
+        "per_piece": [table(images, own) / [len(trees[n]) for n in own] for images, own in asked],
+        "blind": [table([BLIND] * len(images), own) for images, own in asked],
+    }
+    scored = Counter(item.part for item in stored.items)
+    metrics = {
+        **_coverage(sum(part["items"] for part in stored.parts.values()), len(stored.items)),
+        "cut_captions": cut,
+        "accuracy": figures(kind, stored.items, scores, stored.unscored),
+        "parts": {
+            name: part | _coverage(part["items"], scored[name])
+            for name, part in stored.parts.items()
+        },
+    }
+    return metrics, groups(stored.items, scores)

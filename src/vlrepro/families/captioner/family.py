@@ -1,0 +1,89 @@
+"""The captioner: a decoder that scores captions along their parse."""
+
+from vlrepro.pipeline import stages
+from vlrepro.pipeline.card import Card, Measure
+from vlrepro.pipeline.family import Family
+
+_CARD = Card(
+    title="Dependency-guided captioner",
+    summary="A decoder on frozen image features that scores a caption word by word along its "
+    "parse.",
+    measures=(
+        Measure("Own image", "own_image.{who}", "higher", digits=3),
+        Measure("Loss", "loss.{who}", "lower", digits=3),
+        Measure("*", "*.accuracy.overall.{who}", "higher", digits=3),
+        Measure("Five benchmarks", "overall.{who}", "higher", digits=3),
+    ),
+    details=(
+        "own_image.ties",
+        "overall.*",
+        "*.items",
+        "*.scored",
+        "*.coverage",
+        "*.cut_captions",
+        "*.accuracy.*",
+        "*.parts.*",
+    ),
+    baselines={"blind": "Without the image", "fewer_words": "Shorter caption", "chance": "Chance"},
+    limits=(
+        "It scores captions and does not write them. Its scores depend on the parser, and "
+        "favour short text.",
+        "Much of a benchmark can be solved without the image, so read each score beside the "
+        "baselines.",
+        "A benchmark's items without an image are not scored. runs.csv has each one's coverage.",
+    ),
+)
+_READER = ".source.open_data"
+_SETS = "validation", "own", "sugarcrepe", "aro", "vl_checklist", "colorswap", "fg_ovd"
+_FROZEN = "models/image_encoder", "models/text"
+_STAGES = (
+    stages.image_link_stage(_READER, ".stages.link.benchmark_links", params=["benchmarks"]),
+    stages.image_download_stage(_READER, params=["data.split_seed", "scenes"]),
+    stages.plain_stage(
+        "benchmarks",
+        ".stages.benchmarks.store_benchmarks",
+        params=[
+            "data.source",
+            *stages.FRAMING,
+            "data.storage",
+            "data.split_seed",
+            "scenes",
+            "benchmarks",
+        ],
+        deps=stages.links(*(name + end for name in _SETS for end in ("", "_images"))),
+        outs=["data/benchmarks"],
+    ),
+    stages.image_preprocess_stage(
+        ".stages.preprocess.without_benchmarks",
+        params=["data.background"],
+        deps=["data/benchmarks"],
+    ),
+    stages.plain_stage(
+        "encode",
+        ".stages.encode.encode",
+        params=[*stages.FRAMING, "image_encoder", "text"],
+        weights=["image_encoder.model", "text.parser", "text.tokenizer"],
+        deps=["data/prepared", "data/benchmarks/validation"],
+        outs=["data/encoded", *_FROZEN],
+    ),
+    stages.training_stage(
+        "train",
+        ".stages.train.training",
+        network="decoder",
+        params=["decoder", "train"],
+        deps=["data/prepared", "data/encoded", "data/benchmarks/validation", *_FROZEN],
+    ),
+    stages.evaluation_stage(
+        ".stages.evaluate.evaluate",
+        ".stages.evaluate.held_out_rows",
+        params=["data.source"],
+        deps=["data/prepared", "data/encoded", "data/benchmarks", *_FROZEN, "models/decoder"],
+        outs=["reports/groups.json"],
+    ),
+    stages.generation_stage(
+        ".stages.generate.generate",
+        params=["evaluate.split"],
+        deps=["data/prepared", "data/benchmarks"],
+    ),
+)
+FAMILY = Family(card=_CARD, stages=_STAGES, reader=_READER, export="vlrepro.data.export.export")

@@ -1,0 +1,120 @@
+"""The mapping network and the decoder. `trees.pack` describes the text that they take."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlrepro.config.schema import Settings
+from vlrepro.engine.extending import customised
+from vlrepro.families.captioner.settings import DecoderSettings
+from vlrepro.nn.attention import attend
+from vlrepro.nn.linear import Linear, WideLinear
+from vlrepro.nn.recompute import Recomputable
+
+
+@dataclass(frozen=True)
+class Sizes(Settings):
+    """What the frozen parts decide."""
+
+    pieces: int
+    labels: int
+    positions: int
+    image_tokens: int
+    image_width: int
+
+
+class _Attention(nn.Module):
+    def __init__(self, settings: DecoderSettings) -> None:
+        super().__init__()
+        self.heads, self.dropout, width = settings.heads, settings.dropout, settings.width
+        self.query, self.key_value = Linear(width, width), Linear(width, 2 * width)
+        self.out = Linear(width, width)
+
+    def forward(self, inputs: Tensor, context: Tensor, allowed: Tensor | None = None) -> Tensor:
+        query = rearrange(self.query(inputs), "b n (h d) -> b h n d", h=self.heads)
+        both = rearrange(self.key_value(context), "b n (k h d) -> k b h n d", k=2, h=self.heads)
+        key, value = both.unbind()
+        dropout = self.dropout if self.training else 0.0
+        mixed = attend(query, key, value, allowed, dropout)
+        return self.out(rearrange(mixed, "b h n d -> b n (h d)"))
+
+
+class _Block(Recomputable):
+    def __init__(self, settings: DecoderSettings) -> None:
+        super().__init__()
+        width = settings.width
+        self.text_norm, self.to_text = nn.LayerNorm(width), _Attention(settings)
+        self.image_norm, self.to_image = nn.LayerNorm(width), _Attention(settings)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(width), Linear(width, 4 * width), nn.GELU(), Linear(4 * width, width)
+        )
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(self, text: Tensor, image: Tensor, allowed: Tensor) -> Tensor:
+        """`allowed` is (B, 1, N, M + V), and the first N inputs get an output."""
+        normed, kept = self.text_norm(text), allowed.shape[2]
+        text = text[:, :kept] + self.dropout(self.to_text(normed[:, :kept], normed, allowed))
+        text = text + self.dropout(self.to_image(self.image_norm(text), image))
+        return text + self.dropout(self.feed_forward(text))
+
+
+def _allowed(ancestors: Tensor, visible: Tensor) -> Tensor:
+    """(B, 1, M + V, M + V): each input attends to itself and to its ancestors' visible inputs."""
+    of_visible = ancestors.take_along_dim(visible[..., None], dim=1)
+    allowed = F.pad(torch.cat([ancestors, of_visible], dim=1), (ancestors.shape[1], 0))
+    return (allowed | torch.eye(allowed.shape[1], dtype=torch.bool, device=allowed.device))[:, None]
+
+
+class Decoder(nn.Module):
+    blank: Tensor  # the features that stand for no image: the training images' mean
+
+    def __init__(self, settings: DecoderSettings, sizes: Sizes) -> None:
+        super().__init__()
+        self.settings, self.sizes, width = settings, sizes, settings.width
+        self.register_buffer("blank", torch.zeros(2, sizes.image_tokens, sizes.image_width))
+        self.mapping = nn.Sequential(
+            # A gain and a bias here would be absorbed by the linear layer.
+            nn.LayerNorm(sizes.image_width, elementwise_affine=False),
+            Linear(sizes.image_width, width),
+            nn.LayerNorm(width),
+        )
+        self.pieces = WideLinear(width, sizes.pieces, bias=False)  # embeds them too
+        self.labels = nn.Embedding(sizes.labels, width)
+        self.masked_positions = nn.Embedding(sizes.positions, width)
+        self.visible_positions = nn.Embedding(sizes.positions, width)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.blocks = nn.ModuleList(_Block(settings) for _ in range(settings.layers))
+        self.norm = nn.LayerNorm(width)
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Embedding):
+                nn.init.normal_(layer.weight, std=0.02)
+            if isinstance(layer, nn.Linear) and layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+    def logits(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
+        """(N, pieces) for the N real pieces in order, given the encoder's (B, 2, P, D)."""
+        image = self.mapping(features[:, -self.settings.encoder_layers :].flatten(1, 2).float())
+        shown, shown_at = (text[name].gather(1, text["visible"]) for name in ("piece", "position"))
+        masked = self.labels(text["label"]) + self.masked_positions(text["position"])
+        visible = F.embedding(shown, self.pieces.weight) + self.visible_positions(shown_at)
+        inputs = self.dropout(torch.cat([masked, visible], dim=1))
+        allowed = _allowed(text["ancestors"], text["visible"])
+        for block in self.blocks[:-1]:
+            inputs = block(inputs, image, allowed)
+        outputs = self.blocks[-1](inputs, image, allowed[:, :, : masked.shape[1]])
+        real = self.norm(outputs.flatten(0, 1)[text["real"]])
+        # CPU kernels are compiled and kept for each shape, so there must be few shapes.
+        return self.pieces(F.pad(real, (0, 0, 0, -len(real) % 128)))[: len(real)]
+
+    def forward(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
+        """(N,) float32: each piece's log-probability given its ancestors and the image."""
+        log_probs = self.logits(features, text).log_softmax(-1, dtype=torch.float32)
+        return log_probs.gather(1, text["piece"].flatten()[text["real"], None])[:, 0]
+
+
+def build_decoder(settings: DecoderSettings, sizes: Sizes) -> Decoder:
+    return customised(Decoder(settings, sizes), settings.custom, "blank", "settings", "sizes")

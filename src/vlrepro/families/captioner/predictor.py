@@ -1,0 +1,96 @@
+"""A trained captioner as users meet it: in Python, on the command line and inside MLflow."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from vlrepro.data.given import Given, given_image, open_given, unused_names
+from vlrepro.engine.device import choose_device
+from vlrepro.errors import UserError
+from vlrepro.families.captioner.benchmarks.items import caption
+from vlrepro.families.captioner.reader import Reading
+from vlrepro.families.captioner.scoring import Captioner, log_probs
+from vlrepro.families.captioner.tree_figure import draw_panels, panel_of
+from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
+
+_EXAMPLE = '{"image": "cup.png", "captions": ["a red cup", "a blue cup"]}'
+
+
+@dataclass(frozen=True)
+class _Query:
+    image: Given
+    readings: list[Reading]
+    place: str
+
+    @property
+    def image_key(self) -> Hashable:
+        return id(self.image) if isinstance(self.image, Image.Image) else self.image
+
+
+class Predictor(BasePredictor):
+    """What `vlrepro.load` returns for a captioner.
+
+    For each row with an `image` and `captions`, `predict` gives their log-likelihoods as `scores`.
+    An image is a path, a PIL image, or a file's content as bytes or in base64. If `out` names a
+    folder, `figure` is the path of a PNG in it that shows each word's log-probability.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._model = Captioner.load(folder, choose_device())
+
+    def _results(
+        self, rows: PlacedRows, beside: Path, out: Path | None
+    ) -> Iterator[dict[str, Any]]:
+        """Rows come with their places, and are scored one by one so that none affects another."""
+        queries = [self._query(row, beside, place) for row, place in rows]
+        uses_left = Counter(query.image_key for query in queries)
+        encoded: dict[Hashable, tuple[np.ndarray, Tensor]] = {}
+        names = unused_names(out) if out else iter([])
+        for query in queries:
+            if (key := query.image_key) not in encoded:
+                encoded[key] = self._encode(query)
+            uses_left[key] -= 1
+            pixels, features = encoded[key] if uses_left[key] else encoded.pop(key)
+            trees = [reading.tree for reading in query.readings]
+            (found,) = log_probs(self._model.decoder, features, [trees])
+            result: dict[str, Any] = {"scores": [float(pieces.sum()) for pieces in found]}
+            if path := next(names, None):
+                title = query.image.name if isinstance(query.image, Path) else ""
+                labels = [f"caption {number + 1}" for number in range(len(found))]
+                order = self._model.decoder.settings.scoring_order
+                draw_panels(
+                    [panel_of(title, pixels, labels, query.readings, found, order)], "", path
+                )
+                result["figure"] = str(path)
+            yield result
+
+    def _query(self, row: Mapping[str, Any], beside: Path, place: str) -> _Query:
+        if not isinstance(row, Mapping):
+            raise UserError(f"{place}: a row must be a mapping, such as {_EXAMPLE}.")
+        image, given = given_image(row.get("image"), beside, place), row.get("captions")
+        given = given.tolist() if isinstance(given, np.ndarray) else given
+        if not isinstance(given, list | tuple) or not given:
+            raise UserError(f'{place}: "captions" must be a list of texts, as in {_EXAMPLE}.')
+        captions = [caption(text, f"caption {n}", place) for n, text in enumerate(given, start=1)]
+        reader = self._model.reader
+        readings = reader.read(captions, [place] * len(captions))
+        for number, reading in enumerate(readings, start=1):
+            if reading.is_cut:
+                raise UserError(
+                    f"{place}: caption {number} has {sum(reading.piece_counts)} pieces, and the "
+                    f"model reads at most {reader.max_pieces}. Shorten it, or train with a higher "
+                    "text.max_pieces."
+                )
+        return _Query(image, readings, place)
+
+    def _encode(self, query: _Query) -> tuple[np.ndarray, Tensor]:
+        model = self._model
+        image = open_given(query.image, model.background, model.encoder.image_size, query.place)
+        pixels = model.square(image)
+        return pixels, model.encoder.encode(pixels[None])

@@ -1,0 +1,81 @@
+"""From a caption to its tree of pieces. The parser, its labels and the pieces are stored as one."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from vlrepro.data.tokenization import learn_pieces, load_pieces
+from vlrepro.errors import UserError
+from vlrepro.families.captioner.parser import Parser
+from vlrepro.families.captioner.trees import OWN_LABELS, UNKNOWN, Word, piece_tree, require_forest
+from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest, write_text
+
+_REMEDY = "Copy the model folder again, whole, or run `dvc repro`."
+
+
+@dataclass(frozen=True)
+class Reading:
+    words: list[Word]
+    piece_counts: list[int]  # of each word, before any were cut off
+    tree: np.ndarray
+
+    @property
+    def is_cut(self) -> bool:
+        return sum(self.piece_counts) > len(self.tree)
+
+
+def pieces_of_captions(parser: Parser, captions: Iterable[str], most: int) -> Tokenizer:
+    return learn_pieces(([word.lower() for word in parser.split(own)] for own in captions), most)
+
+
+class CaptionReader:
+    def __init__(
+        self, parser: Parser, tokenizer: Tokenizer, max_pieces: int, labels: Sequence[str] = ()
+    ) -> None:
+        self.parser, self.tokenizer, self.max_pieces = parser, tokenizer, max_pieces
+        self.labels = list(labels) or [*OWN_LABELS, *parser.labels]
+        self._label_numbers = {label: number for number, label in enumerate(self.labels)}
+        tokenizer.encode_special_tokens = True  # a caption's "[SEP]" is text like any other
+        self._pieces = lru_cache(2**17)(self._encode)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        config = read_manifest(folder / "config.json", _REMEDY)
+        tokenizer = load_pieces(folder / "tokenizer.json")
+        parser = Parser(folder / "parser", str(folder))
+        return cls(parser, tokenizer, config["max_pieces"], config["labels"])
+
+    def save(self, folder: Path) -> None:
+        """Beside the parser, which must be saved before its use makes it learn new strings."""
+        write_text(folder / "tokenizer.json", self.tokenizer.to_str())
+        config = {"parser": self.parser.label, "labels": self.labels, "max_pieces": self.max_pieces}
+        pieces = max(self.tokenizer.get_vocab().values()) + 1
+        write_manifest(folder / "config.json", {**config, "pieces": pieces})
+
+    def _encode(self, word: str) -> list[int]:
+        # Some tokenizers drop a word of invisible characters, but its dependents need a head.
+        return self.tokenizer.encode(word.lower(), add_special_tokens=False).ids or [0]
+
+    def read(self, captions: Sequence[str], places: Sequence[str] = ()) -> list[Reading]:
+        readings = []
+        for number, words in enumerate(self.parser.parse(captions)):
+            place = places[number] if places else f"The caption {captions[number][:80]!r}"
+            if not words:
+                raise UserError(f"{place}: the caption is empty. Write one, or remove it.")
+            heads = [word.head for word in words]
+            require_forest(heads, place)
+            labels = [self._label_numbers.get(word.label, UNKNOWN) for word in words]
+            pieces = [self._pieces(word.text) for word in words]
+            tree = piece_tree(heads, labels, pieces, self.max_pieces)
+            readings.append(Reading(words, [len(own) for own in pieces], tree))
+        return readings
+
+
+def vocabulary_hash(folder: Path) -> str:
+    """Of a stored reader's pieces and labels, whose numbers mean nothing to another's weights."""
+    return hash_value([hash_file(folder / name) for name in ("tokenizer.json", "config.json")])

@@ -1,0 +1,10 @@
+"""The captioner pipeline's stages."""
+
+from pathlib import Path
+
+from vlrepro.families.captioner import layout
+from vlrepro.io.layout import MODELS
+
+BENCHMARKS = Path("data/benchmarks")
+DECODER, TEXT = MODELS / layout.DECODER, MODELS / layout.TEXT
+IMAGE_ENCODER = MODELS / layout.IMAGE_ENCODER

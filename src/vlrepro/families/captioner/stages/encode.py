@@ -1,0 +1,42 @@
+"""Parses every caption and encodes every image, once, and puts both tools in the model folder."""
+
+from typing import Any
+
+from vlrepro.data.hub import find_pretrained
+from vlrepro.data.image_encoder import ImageEncoder
+from vlrepro.data.prepared import PreparedSplit
+from vlrepro.data.tokenization import published_pieces
+from vlrepro.engine.device import claim_device, memory_advice
+from vlrepro.errors import say
+from vlrepro.families.captioner.benchmarks.stored import VALIDATION, StoredSet
+from vlrepro.families.captioner.encoded import write_encoded
+from vlrepro.families.captioner.parser import Parser
+from vlrepro.families.captioner.parser_download import KEY, find_parser
+from vlrepro.families.captioner.reader import CaptionReader, pieces_of_captions
+from vlrepro.families.captioner.settings import Params
+from vlrepro.families.captioner.stages import BENCHMARKS, IMAGE_ENCODER, TEXT
+from vlrepro.io.layout import ENCODED, PREPARED
+
+
+def encode(params: Params) -> dict[str, Any]:
+    data, text, settings = params.data, params.text, params.image_encoder
+    advice = f"Lower image_encoder.batch_size (now {settings.batch_size}), or use a smaller model."
+    with memory_advice(advice):
+        source = find_pretrained(settings.model, "params.yaml: image_encoder.model")
+        encoder = ImageEncoder(source, data.image_size, claim_device(tf32=False))
+        parser = Parser(find_parser(text.parser), KEY)
+        parser.save(TEXT / "parser")
+        if text.tokenizer:
+            pieces = published_pieces(text.tokenizer)
+        else:
+            captions = PreparedSplit(PREPARED, "train").captions()
+            pieces = pieces_of_captions(parser, captions, text.vocabulary)
+        reader = CaptionReader(parser, pieces, text.max_pieces)
+        reader.save(TEXT)
+        framing = {"fit": data.fit, "background": data.background_rgb}
+        encoder.save(IMAGE_ENCODER, settings.copy_weights, **framing)
+        negatives = StoredSet(BENCHMARKS / VALIDATION)
+        counts = write_encoded(PREPARED, negatives, ENCODED, reader, encoder, settings)
+        if count := counts["too_long"]:
+            say(f"{count} captions were cut to text.max_pieces, {text.max_pieces}.")
+    return {"captions": counts}

@@ -1,0 +1,83 @@
+"""Scores the model on the held-out split and the benchmarks."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from vlrepro.data.prepared import PreparedSplit
+from vlrepro.data.settings import SCENES
+from vlrepro.engine.device import claim_device, memory_advice
+from vlrepro.errors import say
+from vlrepro.families.captioner.benchmarks.measures import overall
+from vlrepro.families.captioner.benchmarks.stored import GENERATED, StoredSet, sets_of_split
+from vlrepro.families.captioner.encoded import Encodings
+from vlrepro.families.captioner.evaluation import score_set, score_split
+from vlrepro.families.captioner.scoring import Captioner
+from vlrepro.families.captioner.settings import Params
+from vlrepro.families.captioner.stages import BENCHMARKS, IMAGE_ENCODER
+from vlrepro.io.files import write_json
+from vlrepro.io.layout import ENCODED, MODELS, PREPARED, REPORTS
+from vlrepro.pipeline.evaluating import SaveConfig, Scores
+from vlrepro.pipeline.predicting import Row
+from vlrepro.pipeline.reports import print_metrics, rounded
+
+GROUPS = REPORTS / "groups.json"
+
+
+def _print_table(title: str, rows: Mapping[str, Mapping[str, float]]) -> None:
+    width, columns = max(map(len, rows)) + 2, next(iter(rows.values()))
+    print(f"\n{title}\n{'':{width}}" + "".join(f"{column:>12}" for column in columns))
+    for name, row in rows.items():
+        print(f"{name:{width}}" + "".join(f"{value:12.3f}" for value in row.values()))
+
+
+def _title(stored: StoredSet, scores: Mapping[str, Any]) -> str:
+    origin = "" if stored.is_from_files else " (generated)"
+    return f"{stored.name}{origin}: {scores['scored']} of {scores['items']} items scored"
+
+
+def evaluate(params: Params, save_config: SaveConfig) -> Scores:
+    device = claim_device(tf32=False)
+    name, batch_size = params.evaluate.split, params.evaluate.batch_size
+    model, split = Captioner.load(MODELS, device), PreparedSplit(PREPARED, name)
+    save_config({"data_credit": split.credit})
+    metrics: dict[str, Any] = {
+        "data": {
+            "split": name,
+            "images": len(split),
+            "captions": split.caption_total,
+            "generated": params.data.source == SCENES,
+        },
+        "scorer": {
+            "order": model.decoder.settings.scoring_order,
+            "encoder": f"{model.encoder.source.label} at {model.encoder.image_size} px",
+            "parser": model.reader.parser.label,
+            "precision": "float32",
+            "feature_precision": "float16",
+        },
+    }
+    sets, scores, groups = sets_of_split(BENCHMARKS, name), {}, {}
+    with memory_advice(f"Lower evaluate.batch_size (now {batch_size})."):
+        if len(split):
+            encodings = Encodings(ENCODED, IMAGE_ENCODER, device)
+            features, trees = encodings.features(name, split.pixels), encodings.trees(name)
+            metrics |= score_split(model.decoder, split, features, trees, batch_size)
+        else:
+            say(f"The {name} split is empty, so it is not scored. Raise data.{name}_share.")
+        for stored in sets:
+            kind = stored.name if stored.is_from_files else GENERATED
+            scores[stored.name], groups[stored.name] = score_set(model, stored, kind, batch_size)
+    print_metrics(rounded(metrics))
+    for stored in sets:
+        _print_table(_title(stored, scores[stored.name]), scores[stored.name]["accuracy"])
+    if mean := overall(scores):
+        _print_table("The five published benchmarks", {"overall": mean})
+    write_json(GROUPS, rounded({name: table for name, table in groups.items() if table}))
+    metrics |= scores | ({"overall": mean} if mean else {})
+    columns = {"image": "string", "captions": "string[]"}, {"scores": "double[]"}
+    return Scores(metrics, *columns, {"decoder": asdict(model.decoder.settings)}, is_printed=True)
+
+
+def held_out_rows(params: Params) -> Iterator[Row]:
+    for image, captions in PreparedSplit(PREPARED, params.evaluate.split).examples():
+        yield {"image": image, "captions": captions}

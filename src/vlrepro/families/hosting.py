@@ -1,0 +1,102 @@
+"""Runs a model's own copy of vlrepro in a child process, as one interpreter cannot hold two.
+
+The child runs this file as a script, and needs of that copy only the public `vlrepro.load`.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Iterator, KeysView, ValuesView
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import vlrepro
+
+_METHOD = "<method>"
+
+
+def environment_for(code: Path) -> dict[str, str]:
+    """Without bytecode, which would change a model's folder."""
+    path = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def _sendable(value: object) -> object:
+    return list(value) if isinstance(value, Iterator | KeysView | ValuesView) else value
+
+
+def _end(child: "subprocess.Popen[bytes]") -> None:
+    child.kill()
+    child.communicate()
+
+
+class HostedModel:
+    """It has the public methods and properties of the model in the child."""
+
+    def __init__(self, folder: Path, code: Path) -> None:
+        command = [sys.executable, "-P", __file__, str(folder.resolve())]
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._child: Any = subprocess.Popen(command, env=environment_for(code), **pipes)
+        self._turn = threading.Lock()
+        weakref.finalize(self, _end, self._child)
+        self._ask("predict", None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = self._ask(name, None)
+        return partial(self._call, name) if isinstance(value, str) and value == _METHOD else value
+
+    def _call(self, name: str, /, *args: object, **kwargs: object) -> Any:
+        return self._ask(
+            name, ([*map(_sendable, args)], {k: _sendable(v) for k, v in kwargs.items()})
+        )
+
+    def _ask(self, name: str, arguments: object) -> Any:
+        request = pickle.dumps((name, arguments, Path.cwd()))
+        with self._turn:
+            try:
+                self._child.stdin.write(request)
+                self._child.stdin.flush()
+                error, value = pickle.load(self._child.stdout)
+            except (EOFError, BrokenPipeError):
+                raise vlrepro.UserError("The model's process has ended. Load it again.") from None
+            except BaseException:  # such as Ctrl-C, after which its answers would be one behind
+                self._child.kill()
+                raise
+        if error:
+            raise error
+        return value
+
+
+def _serve(folder: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    answers, model = os.fdopen(os.dup(1), "wb"), None
+    os.dup2(2, 1)  # what the model prints must not mix with the answers
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        try:
+            name, arguments, here = pickle.load(sys.stdin.buffer)
+            os.chdir(here)
+            model = vlrepro.load(folder) if model is None else model
+            value = getattr(model, name)
+            if arguments:
+                value = value(*arguments[0], **arguments[1])
+            elif callable(value):
+                value = _METHOD
+            answer = pickle.dumps((None, value))
+        except (vlrepro.UserError, AttributeError, TypeError, OSError) as error:
+            answer = pickle.dumps((error, None))
+        except Exception:
+            answer = pickle.dumps((RuntimeError(traceback.format_exc()), None))
+        answers.write(answer)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])

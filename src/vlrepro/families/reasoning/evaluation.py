@@ -1,0 +1,118 @@
+"""The three accuracies, per question, each beside what can be had without looking."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vlrepro.families.reasoning.examples import Regions, labelled_prompts, labels_of
+from vlrepro.families.reasoning.model import Model, softmax
+from vlrepro.families.reasoning.prepared import QuestionSplit
+from vlrepro.families.reasoning.questions import CHOICES
+from vlrepro.families.reasoning.regions import BACKGROUND
+from vlrepro.families.reasoning.task import outcomes
+from vlrepro.io.files import write_text
+from vlrepro.io.progress import in_batches
+
+CHANCE = {"q_to_a": 1 / CHOICES, "qa_to_r": 1 / CHOICES, "q_to_ar": 1 / CHOICES**2}
+_HEADER = [
+    "annot_id",
+    *(f"answer_{n}" for n in range(CHOICES)),
+    *(f"rationale_conditioned_on_a{i}_{j}" for i in range(CHOICES) for j in range(CHOICES)),
+]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    model: Model
+    split: QuestionSplit
+    regions: Regions
+    batch_size: int
+
+    def labelled(self, title: str) -> np.ndarray:
+        """(N, 2, 4): the answers' logits, and the rationales' given the right answer."""
+        parts = []
+        for rows in in_batches(range(len(self.split)), self.batch_size, title):
+            prompts = labelled_prompts(self.model.prompter, [self.split[row] for row in rows])
+            parts.append(np.stack(self.model.logits(prompts, self.regions), 1))
+        return np.concatenate(parts)
+
+    def conditioned(self, title: str) -> np.ndarray:
+        """(N, 5, 4): the answers' logits, then the rationales' given each. No label is read."""
+        parts, prompt = [], self.model.prompter.prompt
+        for rows in in_batches(range(len(self.split)), self.batch_size, title):
+            examples = [self.split[row] for row in rows]
+            groups = {
+                f"given {answer}": [prompt(example, answer) for example in examples]
+                for answer in (None, *range(CHOICES))
+            }
+            parts.append(np.stack(self.model.logits(groups, self.regions), 1))
+        return np.concatenate(parts)
+
+
+def blanked(model: Model, side: int) -> Regions:
+    """Every region is empty, though its box stays."""
+    blank = model.from_pixels(np.full((1, side, side, 3), BACKGROUND, dtype=np.uint8))
+    return lambda numbers: blank.repeat(len(numbers), axis=0)
+
+
+def losses_to_limits(split: QuestionSplit, model: Model) -> dict[str, float]:
+    """The shares of the questions that the model could not see whole, given some answer."""
+    cut = dropped = 0
+    for row in range(len(split)):
+        example = split[row]
+        prompts = [model.prompter.prompt(example, answer) for answer in (None, *range(CHOICES))]
+        cut += any(prompt.is_cut for prompt in prompts)
+        dropped += any(prompt.has_dropped_tags for prompt in prompts)
+    return {"text_cut": cut / len(split), "tags_dropped": dropped / len(split)}
+
+
+def write_leaderboard(path: Path, split: QuestionSplit, conditioned: np.ndarray) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_HEADER)
+    for row, shares in enumerate(softmax(conditioned)):
+        writer.writerow([split[row].question.id, *shares.ravel().tolist()])
+    write_text(path, text.getvalue())
+
+
+@dataclass(frozen=True)
+class Key:
+    """What a labelled split's logits are scored against."""
+
+    labels: np.ndarray
+    kinds: np.ndarray
+
+    @classmethod
+    def of(cls, split: QuestionSplit) -> "Key":
+        labels, kinds = [], []
+        for row in range(len(split)):
+            example = split[row]
+            labels.append(labels_of([example])[0])
+            kinds.append(example.question.kind)
+        return cls(np.array(labels), np.array(kinds, dtype=object))
+
+    def of_right_answers(self, conditioned: np.ndarray) -> np.ndarray:
+        rationales = conditioned[np.arange(len(conditioned)), 1 + self.labels[:, 0]]
+        return np.stack([conditioned[:, 0], rationales], 1)
+
+    def _table(self, logits: Mapping[str, np.ndarray], rows: Any) -> dict[str, dict[str, float]]:
+        found = {name: outcomes(own[rows], self.labels[rows]) for name, own in logits.items()}
+        table = {
+            task: {name: float(own[task].mean()) for name, own in found.items()}
+            for task in (*CHANCE, "ties")
+        }
+        return table | {task: {**table[task], "chance": CHANCE[task]} for task in CHANCE}
+
+    def accuracies(self, logits: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]]:
+        """By task, then by scorer."""
+        return self._table(logits, slice(None))
+
+    def by_type(self, logits: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+        kinds: Sequence[str] = sorted(set(self.kinds))
+        rows = {kind: np.flatnonzero(self.kinds == kind) for kind in kinds}
+        return {k: {"questions": len(own), **self._table(logits, own)} for k, own in rows.items()}

@@ -1,0 +1,57 @@
+"""Batches of prompts, with the regions that they show."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlrepro.data.shards import ShardedArray
+from vlrepro.engine.randomness import Randomness
+from vlrepro.families.reasoning.prepared import Example, QuestionSplit
+from vlrepro.families.reasoning.prompts import Prompt, Prompter, pack
+
+# From regions' numbers to their pixels or features. The text-only network has None.
+Regions = Callable[[np.ndarray], np.ndarray] | None
+
+
+def stored_regions(split: QuestionSplit, encoded: Path, is_frozen: bool) -> Regions:
+    return (ShardedArray(encoded, f"{split.name}-features") if is_frozen else split.regions).take
+
+
+def batch_of(groups: Mapping[str, Sequence[Prompt]], regions: Regions) -> dict[str, Tensor]:
+    wanted = np.unique([n for own in groups.values() for prompt in own for n in prompt.regions])
+    batch = {
+        f"{group}.{name}": tensor
+        for group, prompts in groups.items()
+        for name, tensor in pack(prompts, wanted).items()
+    }
+    return batch if regions is None else {**batch, "regions": torch.tensor(regions(wanted))}
+
+
+def labels_of(examples: Sequence[Example]) -> np.ndarray:
+    return np.array([[own.answer_label, own.rationale_label] for own, *_ in examples])
+
+
+def labelled_prompts(prompter: Prompter, examples: Sequence[Example]) -> dict[str, list[Prompt]]:
+    return {
+        "answer": [prompter.prompt(own) for own in examples],
+        "rationale": [prompter.prompt(own, own.question.answer_label) for own in examples],
+    }
+
+
+@dataclass(frozen=True)
+class LabelledDataset:
+    split: QuestionSplit
+    prompter: Prompter
+    regions: Regions
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def batch(self, rows: np.ndarray, rng: Randomness) -> dict[str, Tensor]:
+        examples = [self.split[row] for row in rows]
+        batch = batch_of(labelled_prompts(self.prompter, examples), self.regions)
+        return {**batch, "labels": torch.from_numpy(labels_of(examples))}

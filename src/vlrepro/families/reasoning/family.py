@@ -1,0 +1,77 @@
+"""The reasoner: it answers a question about an image, then picks the reason."""
+
+from vlrepro.pipeline import stages
+from vlrepro.pipeline.card import Card, Measure
+from vlrepro.pipeline.family import Family
+
+_CARD = Card(
+    title="Visual commonsense reasoner",
+    summary="A transformer over text and image regions that picks one of four answers, and then"
+    " a reason.",
+    measures=(
+        Measure("Q→A", "q_to_a.{who}", "higher", digits=3),
+        Measure("QA→R", "qa_to_r.{who}", "higher", digits=3),
+        Measure("Q→AR", "q_to_ar.{who}", "higher", digits=3),
+    ),
+    details=("leaderboard.*", "ties.*"),
+    baselines={"blanked": "Blank pictures", "text_only": "Text only", "chance": "Chance"},
+    limits=(
+        "It chooses among given texts, and cannot say that none is right. Its reason need not "
+        "be its cause.",
+        "A tie counts as wrong, so a baseline that ties can score below chance.",
+        "Its guesses about people follow the stereotypes of its data.",
+    ),
+)
+_STAGES = (
+    stages.link_stage(".stages.link.source_links", params=["data.source", "data.image_folder"]),
+    stages.plain_stage(
+        "download",
+        ".stages.download.download",
+        params=["data.source", "data.split_seed", "scenes"],
+        deps=stages.links("source", "images"),
+        outs=["data/raw"],
+    ),
+    stages.plain_stage(
+        "preprocess",
+        ".stages.preprocess.preprocess",
+        params=["data"],
+        deps=["data/raw"],
+        outs=["data/prepared"],
+    ),
+    stages.plain_stage(
+        "encode",
+        ".stages.encode.encode",
+        params=["image_encoder", "text"],
+        weights=["image_encoder.weights", "text.bert", "text.tokenizer"],
+        deps=["data/prepared"],
+        outs=["data/encoded", "models/image_encoder", "models/pieces"],
+    ),
+    stages.training_stage(
+        "train",
+        ".stages.train.training",
+        foreach={
+            "network": {"section": "image_encoder", "reads": "data/encoded"},
+            "text_only": {"section": "text_only", "reads": "models/pieces/tokenizer.json"},
+        },
+        network="${key}",
+        params=["text", "network", "train", "${item.section}"],
+        weights=["text.bert"],
+        deps=["data/prepared", "models/pieces", "${item.reads}"],
+    ),
+    stages.evaluation_stage(
+        ".stages.evaluate.evaluate",
+        ".stages.evaluate.held_out_rows",
+        deps=[
+            "data/prepared",
+            "data/encoded",
+            *(f"models/{part}" for part in ("image_encoder", "pieces", "network", "text_only")),
+        ],
+        outs=["reports/leaderboard.csv", "reports/question_types.json"],
+    ),
+    stages.generation_stage(
+        ".stages.generate.generate",
+        params=["evaluate.split"],
+        deps=["data/prepared", "data/encoded"],
+    ),
+)
+FAMILY = Family(card=_CARD, stages=_STAGES, export=".export.export")

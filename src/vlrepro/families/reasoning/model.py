@@ -1,0 +1,74 @@
+"""A trained reasoner's folder, and its logits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from vlrepro.config.params import validate
+from vlrepro.data.tokenization import load_pieces
+from vlrepro.engine.weights import load_weights, read_config
+from vlrepro.errors import UserError
+from vlrepro.families.reasoning.examples import Regions, batch_of
+from vlrepro.families.reasoning.network import Reasoner, Sizes, as_customised
+from vlrepro.families.reasoning.prompts import Prompt, Prompter
+from vlrepro.families.reasoning.resnet import RegionEncoder
+from vlrepro.families.reasoning.settings import NetworkSettings
+from vlrepro.families.reasoning.task import logits_of
+from vlrepro.io.files import hash_file
+
+# A model folder's parts.
+NETWORK, TEXT_ONLY, IMAGE_ENCODER, PIECES = "network", "text_only", "image_encoder", "pieces"
+TOKENIZER = Path(PIECES, "tokenizer.json")
+
+
+def load_prompter(folder: Path, settings: NetworkSettings) -> Prompter:
+    return Prompter(load_pieces(folder / TOKENIZER), settings.max_pieces, settings.max_objects)
+
+
+@dataclass
+class Model:
+    folder: Path
+    device: torch.device
+    part: str = NETWORK
+
+    def __post_init__(self) -> None:
+        own = self.folder / self.part
+        self.config: dict[str, Any] = read_config(own)
+        settings = validate(NetworkSettings, self.config["settings"], str(own / "config.json"))
+        self.prompter = load_prompter(self.folder, settings)
+        if hash_file(self.folder / TOKENIZER) != self.config["vocabulary"]:
+            raise UserError(
+                f"{own} was trained with other pieces than {self.folder / TOKENIZER} holds. "
+                "Copy the model folder again, whole, or run `dvc repro`."
+            )
+        tuned = RegionEncoder.load(self.folder / IMAGE_ENCODER) if self.config["tuned"] else None
+        self.network = as_customised(Reasoner(settings, Sizes(**self.config["sizes"]), tuned))
+        load_weights(self.network, own)
+        self.network.to(self.device).eval()
+
+    @cached_property
+    def _frozen(self) -> RegionEncoder:
+        return RegionEncoder.load(self.folder / IMAGE_ENCODER).to(self.device)
+
+    def from_pixels(self, squares: np.ndarray) -> np.ndarray:
+        """What the network takes for regions: these pixels, or else their frozen features."""
+        is_tuned = self.network.image_encoder is not None
+        return squares if is_tuned else self._frozen.frozen(torch.tensor(squares)).numpy()
+
+    @torch.no_grad()
+    def logits(self, groups: Mapping[str, Sequence[Prompt]], regions: Regions) -> list[np.ndarray]:
+        """For each group, (prompts, 4) in float64."""
+        batch = {name: own.to(self.device) for name, own in batch_of(groups, regions).items()}
+        found = logits_of(self.network, batch, list(groups))
+        if not all(own.isfinite().all() for own in found):
+            raise UserError(f"{self.folder / self.part} gives no finite score. Train it again.")
+        return [own.cpu().numpy().astype(np.float64) for own in found]
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(logits).softmax(-1).numpy()

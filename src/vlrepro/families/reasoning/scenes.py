@@ -1,0 +1,199 @@
+"""The default data: questions about generated scenes, written in VCR's layout.
+
+Every object is called "object", and each set of four choices is equally likely to have any of them
+right. So the text alone tells nothing.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from itertools import permutations
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from vlrepro.data.images import compress
+from vlrepro.data.scenes import COLOURS, NOUNS, OPPOSITES, SIZES, Scene, Thing, arrange
+from vlrepro.engine.randomness import derive_seed
+from vlrepro.families.reasoning.questions import CHOICES, Sentence
+from vlrepro.families.reasoning.settings import SceneSettings
+from vlrepro.families.reasoning.vcr import IMAGES, STEMS
+from vlrepro.io.files import json_lines
+from vlrepro.io.parallel import ordered_map
+from vlrepro.io.progress import Progress
+
+_CELLS = [f"{y} {x}" for y in ("top", "middle", "bottom") for x in ("left", "centre", "right")]
+
+Things = Sequence[Thing]
+Asked = tuple[str, list[str], list[str]]  # a question, answers and rationales: the right ones first
+
+
+def _four(true: str, present: Sequence[str], known: Sequence[str], rng: Random) -> list[str]:
+    """What the scene's other objects have comes first, so that it matters which one is meant."""
+    near = sorted(set(present) - {true})
+    far = [value for value in known if value not in present]
+    return [true, *rng.sample(near, len(near)), *rng.sample(far, CHOICES - 1)][:CHOICES]
+
+
+def _nouns(thing: Thing, things: Things, rng: Random) -> list[str]:
+    return _four(thing.noun, [other.noun for other in things], list(NOUNS), rng)
+
+
+def _colours(thing: Thing, things: Things, rng: Random) -> list[str]:
+    return _four(thing.colour, [other.colour for other in things], list(COLOURS), rng)
+
+
+def _both_ways(first: str, second: str, others: list[str], rng: Random) -> list[tuple[str, str]]:
+    third, fourth = rng.sample([value for value in others if value not in (first, second)], 2)
+    return [(first, second), (second, first), (third, fourth), (fourth, third)]
+
+
+def _a(phrase: str) -> str:
+    return f"{'an' if phrase[0] in 'aeiou' else 'a'} {phrase}"
+
+
+def _identity(things: Things, rng: Random) -> Asked:
+    thing = things[tag := rng.randrange(len(things))]
+    answers = [f"[{tag}] is {_a(noun)} ." for noun in _nouns(thing, things, rng)]
+    reasons = [f"[{tag}] shows a {c} {thing.noun} ." for c in _colours(thing, things, rng)]
+    return f"What is [{tag}] ?", answers, reasons
+
+
+def _attribute(things: Things, rng: Random) -> Asked:
+    thing = things[tag := rng.randrange(len(things))]
+    sizes = sorted(SIZES, key=lambda size: size != thing.size)
+    colours = _colours(thing, things, rng)[:2]
+    answers = [f"[{tag}] is {size} and {colour} ." for size in sizes for colour in colours]
+    reasons = [f"[{tag}] shows a {thing.colour} {n} ." for n in _nouns(thing, things, rng)]
+    return f"What does [{tag}] look like ?", answers, reasons
+
+
+def _pairs(things: Things, fits: Callable[[Thing, Thing], bool]) -> list[tuple[int, int]]:
+    return [(a, b) for a, b in permutations(range(len(things)), 2) if fits(things[a], things[b])]
+
+
+def _in_relation(things: Things, relation: str) -> list[tuple[int, int]]:
+    return _pairs(things, lambda a, b: a.relation_to(b) == relation)
+
+
+def _comparable(things: Things, is_larger: bool, is_alike: bool) -> list[tuple[int, int]]:
+    sizes = ("large", "small") if is_larger else ("small", "large")
+    return _pairs(
+        things, lambda a, b: ((a.size, b.size), a.colour == b.colour) == (sizes, is_alike)
+    )
+
+
+def _place(things: Things, rng: Random) -> Asked:
+    thing = things[tag := rng.randrange(len(things))]
+    taken = [_CELLS[3 * own.row + own.column] for own in things]
+    cells = _four(taken[tag], taken, _CELLS, rng)
+    reasons = [f"The {noun} is at the {cells[0]} ." for noun in _nouns(thing, things, rng)]
+    return f"Where is [{tag}] ?", [f"[{tag}] is at the {cell} ." for cell in cells], reasons
+
+
+def _relation(things: Things, rng: Random) -> Asked:
+    relations = rng.sample(list(OPPOSITES), CHOICES)
+    a, b = rng.choice(_in_relation(things, relations[0]))
+    answers = [f"[{a}] is {relation} [{b}] ." for relation in relations]
+    absent = [noun for noun in NOUNS if all(noun != thing.noun for thing in things)]
+    nouns = _both_ways(things[a].noun, things[b].noun, absent, rng)
+    reasons = [f"The {first} is {relations[0]} the {second} ." for first, second in nouns]
+    return f"Where is [{a}] from [{b}] ?", answers, reasons
+
+
+def _comparison(things: Things, rng: Random) -> Asked:
+    outcomes = rng.sample([(x, y) for x in (True, False) for y in (True, False)], CHOICES)
+    a, b = rng.choice(_comparable(things, *outcomes[0]))
+    answers = [
+        f"[{a}] is {'larger' if is_larger else 'smaller'} than [{b}] , "
+        f"in {'the same' if is_alike else 'another'} colour ."
+        for is_larger, is_alike in outcomes
+    ]
+    colours = _colours(things[a], things, rng)
+    if things[a].colour == things[b].colour:
+        pairs = [(colour, colour) for colour in colours]
+    else:
+        pairs = _both_ways(things[a].colour, things[b].colour, colours, rng)
+    reasons = [f"[{a}] is {first} and [{b}] is {second} ." for first, second in pairs]
+    return f"How does [{a}] compare with [{b}] ?", answers, reasons
+
+
+# In turn. A place and a relation are each half of the questions about position.
+_TURNS = [
+    (kind, ask)
+    for where in (_place, _relation)
+    for kind, ask in {
+        "identity": _identity,
+        "attribute": _attribute,
+        "position": where,
+        "comparison": _comparison,
+    }.items()
+]
+
+
+def _scene(rng: Random, side: int) -> Scene:
+    """Four objects, two of one colour, so that every question can have every answer."""
+    while True:
+        colours = rng.sample(list(COLOURS), 3)
+        kinds = list(zip(rng.sample(list(NOUNS), 4), [*colours, colours[0]], strict=True))
+        drawn = arrange(rng.sample(kinds, len(kinds)), rng, side, cells=3)
+        things = tuple(rng.sample(drawn.things, len(kinds)))
+        if all(_in_relation(things, r) for r in OPPOSITES) and _comparable(things, True, True):
+            return Scene(things, side)
+
+
+def _words(text: str) -> Sentence:
+    return [json.loads(word) if word[0] == "[" else word for word in text.split()]
+
+
+def make_scene(
+    settings: SceneSettings, seed: int, split: str, number: int
+) -> tuple[Scene, list[dict[str, Any]]]:
+    rng, stem = Random(derive_seed("questions", seed, split, number)), STEMS[split][0]
+    scene, records = _scene(rng, settings.side), []
+    for at in range(number * settings.questions, (number + 1) * settings.questions):
+        kind, ask = _TURNS[at % len(_TURNS)]
+        question, *both = ask(scene.things, rng)
+        record: dict[str, Any] = {
+            "annot_id": f"{stem}-{at}",
+            "img_fn": f"{stem}/{number}.png",
+            "metadata_fn": f"{stem}/{number}.json",
+            "objects": ["object"] * len(scene.things),
+            "question_type": kind,
+            "question": _words(question),
+        }
+        for name, choices in zip(("answer", "rationale"), both, strict=True):
+            order = rng.sample(range(CHOICES), CHOICES)
+            record[f"{name}_choices"] = [_words(choices[n]) for n in order]
+            record[f"{name}_label"] = order.index(0)
+        records.append(record)
+    return scene, records
+
+
+def _write_split(folder: Path, settings: SceneSettings, seed: int, split: str) -> None:
+    def write(number: int) -> str:
+        scene, records = make_scene(settings, seed, split, number)
+        metadata = {
+            "width": scene.side,
+            "height": scene.side,
+            "names": records[0]["objects"],
+            "boxes": [[*thing.box, 1.0] for thing in scene.things],
+        }
+        (folder / IMAGES / records[0]["img_fn"]).write_bytes(compress(scene.draw(), "png"))
+        (folder / IMAGES / records[0]["metadata_fn"]).write_bytes(json.dumps(metadata).encode())
+        return json_lines(records)
+
+    stem, count = STEMS[split][0], getattr(settings, split)
+    (folder / IMAGES / stem).mkdir(parents=True)
+    with (
+        (folder / f"{stem}.jsonl").open("wb") as table,
+        Progress(f"Drawing {split} scenes", count) as progress,
+    ):
+        for done, lines in enumerate(ordered_map(write, range(count)), start=1):
+            table.write(lines.encode())
+            progress.update(done)
+
+
+def write_scenes(folder: Path, settings: SceneSettings, seed: int) -> None:
+    for split in STEMS:
+        if getattr(settings, split):
+            _write_split(folder, settings, seed, split)

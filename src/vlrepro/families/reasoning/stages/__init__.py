@@ -1,0 +1,1 @@
+"""The reasoning pipeline's stages."""

@@ -1,0 +1,96 @@
+"""Scores the model, and writes the leaderboard's file."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from vlrepro.engine.device import claim_device, memory_advice
+from vlrepro.errors import say
+from vlrepro.families.reasoning.evaluation import (
+    Key,
+    Scorer,
+    blanked,
+    losses_to_limits,
+    write_leaderboard,
+)
+from vlrepro.families.reasoning.examples import stored_regions
+from vlrepro.families.reasoning.export import boxes_in, record_of
+from vlrepro.families.reasoning.model import TEXT_ONLY, Model
+from vlrepro.families.reasoning.prepared import QuestionSplit, reported_split
+from vlrepro.families.reasoning.settings import Params
+from vlrepro.io.files import write_json
+from vlrepro.io.layout import ENCODED, MODELS, PREPARED, REPORTS
+from vlrepro.pipeline.evaluating import SaveConfig, Scores
+from vlrepro.pipeline.predicting import Row
+from vlrepro.pipeline.reports import rounded
+
+TYPES, LEADERBOARD = REPORTS / "question_types.json", REPORTS / "leaderboard.csv"
+_INPUTS = {
+    "image": "string",
+    "question": "string",
+    "answer_choices": "string[]",
+    # Of any type, or MLflow would refuse whole numbers, and rows that leave one out.
+    **dict.fromkeys(["rationale_choices", "objects", "boxes"], "any?"),
+}
+_OUTPUTS = {
+    "answer": "long",
+    "answer_probabilities": "double[]",
+    **dict.fromkeys(["annot_id", "rationale", "rationale_probabilities"], "any?"),
+}
+
+
+def _score(params: Params, model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The metrics, and the same by type of question."""
+    wanted, at_once = QuestionSplit(PREPARED, params.evaluate.split), params.evaluate.batch_size
+
+    def seeing(split: QuestionSplit) -> Scorer:
+        regions = stored_regions(split, ENCODED, not model.config["tuned"])
+        return Scorer(model, split, regions, at_once)
+
+    conditioned = np.empty((0, 5, 4))
+    if len(wanted):
+        conditioned = seeing(wanted).conditioned(f"Answering {wanted.name} questions")
+    write_leaderboard(LEADERBOARD, wanted, conditioned)
+    metrics: dict[str, Any] = {}
+    if len(wanted) and not wanted.is_labelled:
+        metrics["leaderboard"] = {"questions": len(wanted), **losses_to_limits(wanted, model)}
+        say(f"The test split has no labels, so no accuracy. {LEADERBOARD} has its predictions.")
+    split = reported_split(PREPARED, wanted.name)
+    about = {"split": split.name, "questions": len(split), "generated": split.about["generated"]}
+    if not len(split):
+        say("No held-out question has labels, so nothing is scored. Raise data.valid_share.")
+        return metrics | {"data": about}, {}
+    key = Key.of(split)
+    if split.name == wanted.name:
+        own = key.of_right_answers(conditioned)
+    else:
+        say("These figures are from the validation split, which also chose the checkpoint.")
+        own = seeing(split).labelled("Answering valid questions")
+    text_only = Scorer(Model(MODELS, model.device, TEXT_ONLY), split, None, at_once)
+    blank = Scorer(model, split, blanked(model, model.config["image_size"]), at_once)
+    logits = {
+        "model": own,
+        "text_only": text_only.labelled("With text only"),
+        "blanked": blank.labelled("With blank pictures"),
+    }
+    metrics["data"] = about | losses_to_limits(split, model)
+    return metrics | key.accuracies(logits), key.by_type(logits)
+
+
+def evaluate(params: Params, save_config: SaveConfig) -> Scores:
+    model = Model(MODELS, claim_device(tf32=False))
+    save_config({"data_credit": QuestionSplit(PREPARED, "train").about["credit"]})
+    with memory_advice(f"Lower evaluate.batch_size (now {params.evaluate.batch_size})."):
+        metrics, types = _score(params, model)
+    write_json(TYPES, rounded({"data": metrics["data"], "types": types}))
+    return Scores(metrics, _INPUTS, _OUTPUTS, {"network": asdict(model.network.settings)})
+
+
+def held_out_rows(params: Params) -> Iterator[Row]:
+    """The images are the stored previews, with the boxes scaled to them."""
+    split = reported_split(PREPARED, params.evaluate.split)
+    for row in range(len(split)):
+        example, image = split[row], split.preview(row)
+        yield {**record_of(example.question), "image": image, "boxes": boxes_in(image, example)}

@@ -1,0 +1,74 @@
+"""The objective: the right answer and, given that, the right rationale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlrepro.engine.randomness import Randomness
+from vlrepro.engine.task import Batch, Loss, totals
+
+STEPS = ("answer", "rationale")  # a batch has the prompts of each under its name
+
+
+def logits_of(model: Any, batch: Batch, groups: Sequence[str] = STEPS) -> list[Tensor]:
+    """Each region is encoded once, whatever the number of candidates and groups."""
+    appearances = model.appearances(batch["regions"]) if "regions" in batch else None
+    prompts = (
+        {key.removeprefix(f"{g}."): own for key, own in batch.items() if key.startswith(f"{g}.")}
+        for g in groups
+    )
+    return [model(appearances, own) for own in prompts]
+
+
+def leads(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The labelled choice's lead over the best other. Only a positive one is right."""
+    is_true = np.arange(logits.shape[-1]) == labels[..., None]
+    return np.where(is_true, logits, 0).sum(-1) - np.where(is_true, -np.inf, logits).max(-1)
+
+
+def outcomes(logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """For each question, from (N, 2, 4) and (N, 2): its answer's, then its rationale's."""
+    lead = leads(logits, labels)
+    is_right = lead > 0
+    return {
+        "q_to_a": is_right[:, 0],
+        "qa_to_r": is_right[:, 1],
+        "q_to_ar": is_right.all(1),
+        "ties": (lead == 0).any(1),
+    }
+
+
+@dataclass(frozen=True)
+class ChoiceTask:
+    kind: str
+
+    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """(2,), summed over the questions."""
+        is_true = labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)
+        if self.kind == "softmax":
+            return -(logits.log_softmax(-1) * is_true).sum((0, 2))
+        each = F.binary_cross_entropy_with_logits(logits, is_true.float(), reduction="none")
+        return each.mean(2).sum(0)
+
+    def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
+        logits = torch.stack(logits_of(model, batch), 1)
+        losses = self._losses(logits, batch["labels"])
+        parts = {f"{step}_loss": own for step, own in zip(STEPS, losses, strict=True)}
+        return Loss(losses.mean(), len(batch["labels"]), parts, {"logits": logits})
+
+    def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> dict[str, float]:
+        logits, labels = torch.stack(logits_of(model, batch), 1), batch["labels"]
+        found = outcomes(logits.cpu().numpy(), labels.cpu().numpy())
+        sums = {name: int(own.sum()) for name, own in found.items()}
+        return {"loss": self._losses(logits, labels).mean().item(), **sums, "count": len(labels)}
+
+    def score(self, results: Sequence[dict[str, float]]) -> dict[str, float]:
+        sums = totals(results)
+        count = sums.pop("count")
+        scores = {name: total / count for name, total in sums.items()}
+        return {**scores, "error": 1 - scores["q_to_ar"]}

@@ -1,0 +1,177 @@
+"""VCR's layout: a JSON Lines file for each split, and `vcr1images/` with a JSON file per image."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vlrepro.data.images import decode, read_image_file
+from vlrepro.data.rows import Rejected
+from vlrepro.data.settings import SCENES
+from vlrepro.errors import UserError
+from vlrepro.families.reasoning.questions import (
+    Question,
+    names_of,
+    plain,
+    read_question,
+    shown,
+    wrong,
+)
+from vlrepro.families.reasoning.regions import BACKGROUND, read_boxes
+from vlrepro.families.reasoning.settings import DataSettings
+from vlrepro.io.textfiles import is_damaged, parse_json_line, read_text, stream_lines
+
+IMAGES = "vcr1images"
+STEMS = {"train": ("train",), "valid": ("val", "valid", "validation", "dev"), "test": ("test",)}
+
+
+@dataclass(frozen=True)
+class Layout:
+    tables: dict[str, Path]  # by split
+    images: Path
+
+
+@dataclass(frozen=True)
+class Item:
+    question: Question
+    image: str
+    metadata: str | None
+    boxes: Any  # if the record has them itself
+    place: str
+
+    @property
+    def picture(self) -> tuple[str, str | None, str, int]:
+        """Items that are alike in this share their regions."""
+        return self.image, self.metadata, json.dumps(self.boxes), len(self.question.names)
+
+
+def source_folder(data: DataSettings) -> Path | None:
+    """None for generated scenes."""
+    if data.source == SCENES:
+        return None
+    if not (folder := Path(data.source).expanduser()).is_dir():
+        raise UserError(
+            f"params.yaml: data.source is {data.source}, which is no folder. Name the one that "
+            f"holds train.jsonl, or write {SCENES}."
+        )
+    return folder.resolve()
+
+
+def find_layout(folder: Path, image_folder: str | None = None) -> Layout:
+    files, tables = {path.name.lower(): path for path in folder.iterdir()}, {}
+    for split, stems in STEMS.items():
+        names = [f"{stem}.jsonl{end}" for stem in stems for end in ("", ".gz")]
+        if name := next(filter(files.__contains__, names), None):
+            tables[split] = files[name]
+    if "train" not in tables:
+        raise UserError(f"{folder} holds no train.jsonl. Name the folder that does in data.source.")
+    if image_folder is None:
+        return Layout(tables, images_beside(folder))
+    if not (images := Path(image_folder).expanduser()).is_dir():
+        raise UserError(
+            f"params.yaml: data.image_folder is {image_folder}, which is no folder. Correct it, "
+            f"or write null for {IMAGES} beside train.jsonl."
+        )
+    return Layout(tables, images)
+
+
+def images_beside(folder: Path) -> Path:
+    """Unpacking an archive into a folder of its name doubles that name."""
+    return next(filter(Path.is_dir, [folder / IMAGES / IMAGES, folder / IMAGES]), folder)
+
+
+def _name(record: Mapping[str, Any], key: str, place: str) -> str | None:
+    value = plain(record.get(key))
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if value is not None and not isinstance(value, str):
+        raise wrong(place, f"{key} is {shown(value)}, not the path of a file")
+    return value.strip().replace("\\", "/") if value else None
+
+
+def read_item(
+    record: Mapping[str, Any], place: str, id: str, needs_rationales: bool = True
+) -> Item:
+    """`id` serves if the record has none."""
+    if (given := plain(record.get("annot_id"))) is not None:
+        id = str(given)
+        if is_damaged(id):
+            raise wrong(place, "annot_id is not valid Unicode", "Save the file as UTF-8.")
+        place = f"{place}, item {id[:80]!r}"
+    if not (image := _name(record, "img_fn", place)):
+        raise wrong(place, "img_fn is missing")
+    metadata, boxes = _name(record, "metadata_fn", place), plain(record.get("boxes"))
+    names = object_names(record, boxes, place)
+    question = read_question(record, id, names, place, needs_rationales)
+    return Item(question, image, metadata, boxes, place)
+
+
+def object_names(record: Mapping[str, Any], boxes: Any, place: str) -> list[str]:
+    objects = plain(record.get("objects"))
+    unnamed = ["object"] * (len(boxes) if isinstance(boxes, list) else 0)
+    return names_of(unnamed if objects is None else objects, place)
+
+
+def read_items(path: Path, split: str) -> Iterator[Item]:
+    decoder = json.JSONDecoder(strict=False)
+    for number, line in enumerate(stream_lines(path), start=1):
+        if line.strip():
+            place = f"{path}, line {number}"
+            yield read_item(
+                parse_json_line(line.strip(), place, decoder), place, f"{split}-{number}"
+            )
+
+
+def _metadata(path: Path, place: str) -> Mapping[str, Any]:
+    if not os.path.isfile(path):  # noqa: PTH113  (pathlib's raises on a name that is too long)
+        raise wrong(place, f"its metadata, {path}, is missing", "Unpack the images again.")
+    try:
+        content = json.loads(read_text(path), strict=False)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict) or "boxes" not in content:
+        raise wrong(place, f'{path} is not a JSON object with "boxes"', "Unpack it again.")
+    return content
+
+
+def regions_of(boxes: Any, size: tuple[int, int], objects: int, place: str) -> np.ndarray:
+    """Without any boxes, every object stands for the whole image."""
+    regions = read_boxes([] if boxes is None else boxes, size, place)
+    if len(regions) not in (1, 1 + objects):
+        raise wrong(place, f"there are {len(regions) - 1} boxes for {objects} objects")
+    return regions
+
+
+def _fitting(stated: Any, size: tuple[int, int], item: Item) -> tuple[int, int]:
+    (width, height), scale = stated, max(size) / max(stated)
+    if max(abs(width * scale - size[0]), abs(height * scale - size[1])) > 2 + 0.01 * max(size):
+        raise wrong(
+            item.place,
+            f"{item.metadata} is for a {width} by {height} image, but {item.image} is {size[0]} "
+            f"by {size[1]} when upright",
+            "Give the boxes for the image as a viewer shows it.",
+        )
+    return width, height
+
+
+def open_picture(item: Item, folder: Path) -> tuple[Image.Image, np.ndarray]:
+    """The image and its regions."""
+    try:
+        image = decode(read_image_file(folder / item.image), BACKGROUND)
+    except (Rejected, ValueError) as reason:
+        fix = "Correct img_fn, or name the images' folder in data.image_folder."
+        raise wrong(item.place, f"{folder / item.image} cannot be used: {reason}", fix) from None
+    boxes, size = item.boxes, image.size
+    if boxes in (None, []) and item.metadata:
+        metadata = _metadata(folder / item.metadata, item.place)
+        boxes, stated = metadata["boxes"], [metadata.get(key, "") for key in ("width", "height")]
+        # The boxes stay right for images that were shrunk afterwards.
+        if all(type(side) in (int, float) and 1 <= side < 1e9 for side in stated):
+            size = _fitting(stated, image.size, item)
+        if metadata["boxes"] == [] and item.question.names:
+            raise wrong(item.place, f"{item.metadata} has no boxes for the item's objects")
+    return image, regions_of(boxes, size, len(item.question.names), item.place)

@@ -1,0 +1,106 @@
+"""Scores of a held-out split, each beside the best constant answer."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vlrepro.engine.randomness import permutation
+from vlrepro.families.sign.decoding import Decoder, Scores, candidate_fusions, candidate_heads
+from vlrepro.families.sign.model import Recognition
+from vlrepro.families.sign.prepared import ClipSplit
+from vlrepro.families.sign.settings import DecodeSettings
+from vlrepro.io.progress import in_batches
+from vlrepro.metrics.gloss_cleanup import Protocol
+from vlrepro.metrics.sentences import Level, error_rates, rouge_l, text_scores, unit_cost_wer
+
+_CANDIDATES, _TRIED_ON = 30, 200
+
+
+def best_constant(texts: Sequence[str], cost: Callable[[list[str], list[str]], float]) -> str:
+    """Of the commonest training sentences, the one that does best as the answer to all."""
+    shuffled = [texts[row] for row in permutation(len(texts), "constant") if texts[row]]
+    sample, common = shuffled[:_TRIED_ON], Counter(shuffled).most_common(_CANDIDATES)
+    return min((text for text, _ in common), key=lambda text: cost(sample, [text] * len(sample)))
+
+
+@dataclass(frozen=True)
+class Recognitions:
+    """A split and the network's scores for it, ready for any decoder."""
+
+    split: ClipSplit
+    model: Recognition
+    protocol: Protocol
+    scores: Sequence[Scores]
+
+    @classmethod
+    def of(cls, split: ClipSplit, model: Recognition, protocol: Protocol) -> "Recognitions":
+        rows = in_batches(range(len(split)), 1, f"Recognising {split.name} clips")
+        scores = [model.scores(split.clips[row], split.rows[row].signer) for (row,) in rows]
+        return cls(split, model, protocol, scores)
+
+    @property
+    def references(self) -> list[str]:
+        return self.split.cleaned(self.split.glosses, self.protocol)
+
+    def written(self, decoder: Decoder) -> list[str]:
+        return [self.model.design.glosses.written(decoder.labels(own)) for own in self.scores]
+
+    def hypotheses(self, decoder: Decoder) -> list[str]:
+        return self.split.cleaned(self.written(decoder), self.protocol)
+
+    def best(self, decoders: Sequence[Decoder]) -> Decoder:
+        """The first, in a tie or without clips."""
+        if len(decoders) == 1 or not self.scores:
+            return decoders[0]
+        references = self.references
+        return min(decoders, key=lambda own: error_rates(references, self.hypotheses(own))["wer"])
+
+
+def choose_decoder(settings: DecodeSettings, train: ClipSplit, valid: Recognitions) -> Decoder:
+    glosses = valid.model.design.glosses
+    plain = valid.best(candidate_heads(settings, list(valid.model.network.sizes.heads)))
+    sentences = list(map(glosses.labels, train.glosses))
+    return valid.best(candidate_fusions(plain, settings, sentences, glosses.classes))
+
+
+def _by_measure(scorers: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    return {name: {who: own[name] for who, own in scorers.items()} for name in scorers["model"]}
+
+
+def gloss_metrics(found: Recognitions, decoder: Decoder, train: ClipSplit) -> dict[str, Any]:
+    references, known = found.references, train.cleaned(train.glosses, found.protocol)
+    answers = {"model": found.hypotheses(decoder)}
+    if decoder.fusion:
+        answers["without_gloss_model"] = found.hypotheses(replace(decoder, fusion=None))
+    constant = best_constant(known, lambda *pair: error_rates(*pair)["wer"])
+    answers["constant"] = [constant] * len(references)
+    metrics = _by_measure({who: error_rates(references, own) for who, own in answers.items()})
+    metrics["jiwer_wer"] = {who: unit_cost_wer(references, own) for who, own in answers.items()}
+    trained_on = set(known)
+    new = [row for row, gloss in enumerate(references) if gloss and gloss not in trained_on]
+    if 0 < len(new) < len(references):
+        metrics["wer_of_new_sentences"] = {
+            who: error_rates([references[row] for row in new], [own[row] for row in new])["wer"]
+            for who, own in answers.items()
+        }
+    return metrics
+
+
+def text_metrics(
+    references: Sequence[str], hypotheses: Sequence[str], train: ClipSplit, level: Level
+) -> dict[str, Any]:
+    constant = best_constant(train.texts, lambda a, b: -rouge_l(a, b, level))
+    answers = {"model": hypotheses, "constant": [constant] * len(references)}
+    return _by_measure({who: text_scores(references, own, level) for who, own in answers.items()})
+
+
+def overlaps(split: ClipSplit, train: ClipSplit) -> dict[str, int]:
+    """What makes a held-out split easier or harder than it looks."""
+    sentences, signers = set(train.glosses), {row.signer for row in train.rows} - {None}
+    names = {name for gloss in sentences for name in gloss.split()}
+    return {
+        "sentences_in_training": sum(gloss in sentences for gloss in split.glosses),
+        "clips_by_training_signers": sum(row.signer in signers for row in split.rows),
+        "unknown_glosses": sum(n not in names for gloss in split.glosses for n in gloss.split()),
+    }

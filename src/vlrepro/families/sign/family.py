@@ -1,0 +1,80 @@
+"""Sign language: glosses and text from a signer's keypoints."""
+
+from vlrepro.pipeline import stages
+from vlrepro.pipeline.card import Card, Measure
+from vlrepro.pipeline.family import Family
+
+_CARD = Card(
+    title="Sign language recognition and translation",
+    summary="Keypoint attention streams that read glosses from a skeleton and translate them, "
+    "after MSKA.",
+    measures=(
+        Measure("WER", "wer.{who}", "lower", digits=1),
+        Measure("Deletions", "del_rate.{who}", "lower", digits=1),
+        Measure("Insertions", "ins_rate.{who}", "lower", digits=1),
+        Measure("WER of new sentences", "wer_of_new_sentences.{who}", "lower", digits=1),
+        Measure("BLEU-4", "bleu4.{who}", "higher", digits=1),
+        Measure("ROUGE-L", "rouge_l.{who}", "higher", digits=1),
+    ),
+    details=("decode.*", "sub_rate.*", "jiwer_wer.*", "bleu[1-3].*"),
+    baselines={
+        "without_gloss_model": "Without the gloss model",
+        "constant": "One constant sentence",
+    },
+    limits=(
+        "It knows only the glosses of its training data, and needs keypoints from the same pose"
+        " estimator.",
+        "Held-out clips that repeat training sentences or signers flatter it. runs.csv counts "
+        "them.",
+        "Glosses leave out much of a sign language. It is no substitute for an interpreter.",
+    ),
+    scale=100,
+)
+_STAGES = (
+    stages.link_stage(".stages.link.source_links", params=["data.source"]),
+    stages.plain_stage(
+        "download",
+        ".stages.download.download",
+        params=["data.source", "data.split_seed", "signer"],
+        deps=stages.links("source", "arrays"),
+        outs=["data/raw"],
+    ),
+    stages.plain_stage(
+        "preprocess",
+        ".stages.preprocess.preprocess",
+        params=["data"],
+        deps=["data/raw"],
+        outs=["data/prepared"],
+    ),
+    stages.training_stage(
+        "train",
+        ".stages.train.training",
+        network="recogniser",
+        params=["keypoints", "augment", "network", "train", "scoring.protocol"],
+        deps=["data/prepared"],
+    ),
+    stages.training_stage(
+        "train_translator",
+        ".stages.train_translator.training",
+        unless=".stages.train_translator.reason_to_skip",
+        network="translator",
+        params=["augment", "translation", "scoring.level"],
+        train_key="translation.train",
+        weights=["translation.network.model"],
+        deps=["data/prepared", "models/recogniser"],
+    ),
+    stages.evaluation_stage(
+        ".stages.evaluate.evaluate",
+        ".stages.evaluate.held_out_rows",
+        params=["scoring", "decode"],
+        deps=["data/prepared", "models/recogniser", "models/translator"],
+        outs=["reports/sentences", "reports/short_clips.jsonl"],
+    ),
+    stages.generation_stage(
+        ".stages.generate.generate",
+        params=["evaluate.split"],
+        deps=["data/prepared", "reports/sentences"],
+        outs=["reports/alignments.txt"],
+    ),
+)
+FAMILY = Family(card=_CARD, stages=_STAGES, export=".export.export")

@@ -1,0 +1,202 @@
+"""The text side: an encoder-decoder from transformers, cut down to the pieces in use."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import decoders, pre_tokenizers
+from torch import Tensor
+
+from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, load_tokenizer
+from vlrepro.data.tokenization import learn_pieces
+from vlrepro.engine.processes import announce
+from vlrepro.errors import UserError, suggest
+from vlrepro.families.sign.settings import TranslatorSettings
+from vlrepro.io.files import hash_value
+
+_KEY = "params.yaml: translation.network.model"
+_OWN_HEAD = "has_own_head"
+_TOKEN_KEYS = ("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id")
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A tokenizer, and those of its numbers that the network has a class for."""
+
+    tokenizer: Any
+    kept: Sequence[int]
+    restored: Mapping[str, str] = field(default_factory=dict)  # see `_with_signs_restored`
+
+    @cached_property
+    def classes(self) -> dict[int, int]:
+        return {number: own for own, number in enumerate(self.kept)}
+
+    @property
+    def digest(self) -> str:
+        return hash_value(self.tokenizer.convert_ids_to_tokens(list(self.kept)))
+
+    def encode(self, text: str) -> list[int]:
+        """With its end. A piece that no training text has is left out."""
+        numbers = [*_split(self.tokenizer, text), self.tokenizer.eos_token_id]
+        return [self.classes[number] for number in numbers if number in self.classes]
+
+    def decode(self, classes: Iterable[int]) -> str:
+        numbers = [self.kept[own] for own in classes]
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        text = self.tokenizer.decode(numbers, **options)
+        for plain, sign in self.restored.items():
+            text = text.replace(plain, sign)
+        return " ".join(text.split())
+
+
+@dataclass(frozen=True)
+class Language:
+    pieces: Pieces
+    model: Any
+    gloss_vectors: Tensor | None  # (glosses, width), from a pretrained model's embedding
+    label: str | None
+
+
+def _split(tokenizer: Any, text: str) -> list[int]:
+    options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+    return tokenizer(text, **options)["input_ids"]
+
+
+def save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    tokenizer.init_kwargs.pop("name_or_path", None)
+    tokenizer.save_pretrained(folder)
+
+
+def build_model(config: dict[str, Any]) -> Any:
+    """With random weights."""
+    from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
+    settings = AutoConfig.for_model(**{k: v for k, v in config.items() if k != _OWN_HEAD})
+    model = AutoModelForSeq2SeqLM.from_config(settings, dtype=torch.float32)
+    if config.get(_OWN_HEAD):  # transformers ties T5's to the embedding, whatever the config says
+        head = model.get_output_embeddings()
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
+    return model
+
+
+def described(model: Any) -> dict[str, Any]:
+    """What `build_model` needs, without paths and versions."""
+    config = model.config.to_diff_dict()
+    config[_OWN_HEAD] = (
+        model.get_output_embeddings().weight is not model.get_input_embeddings().weight
+    )
+    return {k: v for k, v in config.items() if k not in ("transformers_version", "dtype")}
+
+
+def _new_language(settings: TranslatorSettings, texts: Sequence[str]) -> Language:
+    from transformers import PreTrainedTokenizerFast
+
+    learned = learn_pieces((text.split() for text in texts), settings.vocabulary)
+    steps = [pre_tokenizers.WhitespaceSplit(), learned.pre_tokenizer]
+    learned.pre_tokenizer, learned.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
+    # With a space, which no learned piece has, so that no text of a user's is taken for them.
+    marks = {f"{name}_token": f"<{name} token>" for name in ("pad", "bos", "eos")}
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=learned, **marks)
+    ids = {key: getattr(tokenizer, key) for key in _TOKEN_KEYS[:3]}
+    pieces = _used(tokenizer, texts, ids.values())
+    sizes = {"layers": settings.layers, "attention_heads": settings.heads}
+    sizes["ffn_dim"] = 4 * settings.width
+    config = {
+        "model_type": "mbart",
+        "vocab_size": len(pieces.kept),
+        "d_model": settings.width,
+        **{f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()},
+        **{key: pieces.classes[number] for key, number in ids.items()},
+        "decoder_start_token_id": pieces.classes[tokenizer.bos_token_id],
+        "dropout": settings.dropout,
+        "attention_dropout": settings.attention_dropout,
+        "init_std": 0.05,
+    }
+    return Language(pieces, build_model(config), None, None)
+
+
+def _used(tokenizer: Any, texts: Iterable[str], marks: Iterable[int]) -> Pieces:
+    return Pieces(tokenizer, sorted({*marks, *(n for t in texts for n in _split(tokenizer, t))}))
+
+
+def _with_signs_restored(pieces: Pieces, texts: Sequence[str]) -> Pieces:
+    """SentencePiece makes "，" into ",". Where the texts prefer the first, output gets it back."""
+    whole, restored = "\n".join(texts), {}
+    for sign, count in sorted(Counter(whole).items()):
+        plain = unicodedata.normalize("NFKC", sign)
+        is_rewritten = plain != sign and _split(pieces.tokenizer, sign) == _split(
+            pieces.tokenizer, plain
+        )
+        if is_rewritten and unicodedata.category(sign)[0] == "P" and count > whole.count(plain):
+            restored[plain] = sign
+    return replace(pieces, restored=restored)
+
+
+def _marks(settings: TranslatorSettings, config: Any, tokenizer: Any) -> dict[str, int]:
+    marks = {key: getattr(config, key, None) for key in _TOKEN_KEYS}
+    if tokenizer.eos_token is None:  # as BERT's, which Chinese BART uses
+        if not isinstance(config.eos_token_id, int):
+            raise UserError(
+                f"{_KEY} is {settings.model}, which has no token to end its output with. "
+                "Give its config.json an eos_token_id."
+            )
+        tokenizer.eos_token = tokenizer.convert_ids_to_tokens(config.eos_token_id)
+    marks["eos_token_id"] = tokenizer.eos_token_id
+    if settings.language:
+        if settings.language not in (special := tokenizer.all_special_tokens):
+            raise UserError(
+                f"params.yaml: translation.network.language is {settings.language}, which "
+                f"{settings.model} does not know. {suggest(settings.language, special)}"
+            )
+        marks["decoder_start_token_id"] = tokenizer.convert_tokens_to_ids(settings.language)
+    if marks["decoder_start_token_id"] is None:
+        raise UserError(
+            f"{_KEY} is {settings.model}, which has no token to start its output with. "
+            "Name one in translation.network.language, such as de_DE."
+        )
+    return {key: number for key, number in marks.items() if number is not None}
+
+
+def _pretrained_language(
+    settings: TranslatorSettings, source: Pretrained, texts: Sequence[str], glosses: Sequence[str]
+) -> Language:
+    from transformers import AutoModelForSeq2SeqLM
+
+    whole = load_frozen(AutoModelForSeq2SeqLM, source, _KEY)
+    tokenizer, table = load_tokenizer(source, _KEY), whole.get_input_embeddings().weight
+    marks = _marks(settings, whole.config, tokenizer)
+    pieces = _with_signs_restored(_used(tokenizer, texts, marks.values()), texts)
+    if lost := [text for text in texts if pieces.decode(pieces.encode(text)) != text]:
+        announce(
+            f"Warning: {source.label} cannot spell {len(lost)} of the {len(texts)} training texts "
+            f"exactly, such as {lost[0]!r}, which limits its scores."
+        )
+    config, known = described(whole), whole.config.to_dict()
+    changes = {  # under the names that the architectures use
+        **dict.fromkeys(["vocab_size", "decoder_vocab_size"], len(pieces.kept)),
+        **dict.fromkeys(["dropout", "dropout_rate"], settings.dropout),
+        "attention_dropout": settings.attention_dropout,
+    }
+    config |= {key: value for key, value in changes.items() if key in known}
+    config |= {key: pieces.classes[number] for key, number in marks.items()}
+    model, weights = build_model(config), whole.state_dict()
+    for name, own in model.state_dict().items():
+        for axis in range(own.ndim):
+            if own.shape[axis] != weights[name].shape[axis]:
+                weights[name] = weights[name].index_select(axis, torch.tensor(pieces.kept))
+    model.load_state_dict(weights)
+    spelt = (_split(tokenizer, gloss.lower()) or [tokenizer.eos_token_id] for gloss in glosses)
+    return Language(pieces, model, torch.stack([table[n].mean(0) for n in spelt]), source.label)
+
+
+def new_language(
+    settings: TranslatorSettings, texts: Sequence[str], glosses: Sequence[str]
+) -> Language:
+    if settings.model is None:
+        return _new_language(settings, texts)
+    return _pretrained_language(settings, find_pretrained(settings.model, _KEY), texts, glosses)

@@ -1,0 +1,65 @@
+"""Reads one split of `data/prepared`."""
+
+import copy
+import json
+from collections.abc import Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from vlrepro.data.shards import RaggedArray
+from vlrepro.io.files import read_manifest
+from vlrepro.metrics.gloss_cleanup import Protocol, clean
+
+
+class Row(NamedTuple):
+    name: str
+    gloss: str
+    text: str | None
+    signer: str | None
+
+
+class ClipSplit:
+    def __init__(self, folder: Path, split: str) -> None:
+        self.about: dict[str, Any] = read_manifest(
+            folder / "manifest.json", "Run `dvc repro preprocess` first."
+        )
+        self.name, stored = split, RaggedArray(folder, f"{split}-clips")
+        self.clips = [stored[row] for row in range(len(stored))]  # views of the files
+        lines = (folder / f"{split}.jsonl").read_bytes().splitlines()
+        self.rows = [Row(**json.loads(line)) for line in lines]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def glosses(self) -> list[str]:
+        return [row.gloss for row in self.rows]
+
+    @property
+    def texts(self) -> list[str]:
+        return [row.text for row in self.rows if row.text]
+
+    def with_gaps(self, row: int) -> np.ndarray:
+        """The clip as a user would give it: a gap shows also where the third channel is ignored."""
+        clip = np.array(self.clips[row])
+        clip[clip[..., 2] == 0, :2] = np.nan
+        return clip
+
+    def with_text(self) -> Self:
+        part, kept = copy.copy(self), [row.text for row in self.rows]
+        part.rows, part.clips = list(compress(self.rows, kept)), list(compress(self.clips, kept))
+        return part
+
+    def cleaned(self, glosses: Sequence[str], protocol: Protocol) -> list[str]:
+        """`glosses` has a sequence for each clip."""
+        pairs = zip(glosses, self.rows, strict=True)
+        return [clean(own, protocol, f"The {self.name} clip {row.name!r}") for own, row in pairs]
+
+
+def reported_split(folder: Path, wanted: str) -> ClipSplit:
+    """The wanted one or, without a test split, the validation split."""
+    split = ClipSplit(folder, wanted)
+    return split if len(split) else ClipSplit(folder, "valid")

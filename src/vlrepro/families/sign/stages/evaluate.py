@@ -1,0 +1,97 @@
+"""Chooses the decoding on validation data, and scores the model."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+from vlrepro.engine.device import claim_device
+from vlrepro.errors import say, some_of
+from vlrepro.families.sign import evaluation
+from vlrepro.families.sign.design import RECOGNISER
+from vlrepro.families.sign.evaluation import Recognitions
+from vlrepro.families.sign.examples import short_clips
+from vlrepro.families.sign.model import Recognition
+from vlrepro.families.sign.prepared import ClipSplit, reported_split
+from vlrepro.families.sign.reader import Reader
+from vlrepro.families.sign.settings import Params
+from vlrepro.families.sign.stages import SENTENCES
+from vlrepro.io.files import json_lines, write_text
+from vlrepro.io.layout import MODELS, PREPARED, REPORTS
+from vlrepro.io.progress import in_batches
+from vlrepro.pipeline.evaluating import SaveConfig, Scores
+from vlrepro.pipeline.predicting import Row
+
+SHORT = REPORTS / "short_clips.jsonl"
+# Of any type, so that MLflow takes a path or the array itself, and rows without a signer.
+_INPUTS = {"keypoints": "any", "signer": "any?"}
+_OUTPUTS = {"gloss": "string", "frames": "long[]", "text": "string?"}
+
+
+def _write_lines(name: str, lines: Iterable[str]) -> None:
+    write_text(SENTENCES / f"{name}.txt", "".join(f"{line}\n" for line in lines))
+
+
+def _translation_metrics(
+    params: Params, reader: Reader, split: ClipSplit, train: ClipSplit
+) -> dict[str, Any]:
+    rows = in_batches(range(len(split)), 1, f"Translating {split.name} clips")
+    texts = [reader.text(split.clips[row], split.rows[row].signer) or "" for (row,) in rows]
+    _write_lines("text-references", split.texts)
+    _write_lines("text-hypotheses", texts)
+    return evaluation.text_metrics(split.texts, texts, train, params.scoring.level)
+
+
+def _score(params: Params, reader: Reader, train: ClipSplit, valid: Recognitions) -> dict[str, Any]:
+    split, design = reported_split(PREPARED, params.evaluate.split), reader.recognition.design
+    short = {own.name: short_clips(own, design) for own in (train, split)}
+    write_text(SHORT, json_lines(clip for clips in short.values() for clip in clips))
+    about = {"split": split.name, "clips": len(split), "generated": split.about["generated"]}
+    about |= {"too_short": len(short[split.name]), "too_short_in_training": len(short["train"])}
+    SENTENCES.mkdir(parents=True, exist_ok=True)
+    if not len(split):
+        say("No clip is held out, so nothing is scored. Raise data.valid_share.")
+        return {"data": about}
+    if split.name != params.evaluate.split:
+        say(
+            "There is no test split. These figures are from the validation split, which also "
+            "chose the checkpoint and the decoding."
+        )
+    if names := [clip["name"] for clip in short[split.name]]:
+        say(
+            f"Warning: {len(names)} of the {split.name} clips are too short for their glosses, "
+            f"so must have errors: {some_of(names)}."
+        )
+    found = valid if split.name == "valid" else Recognitions.of(split, valid.model, valid.protocol)
+    _write_lines("gloss-references", split.glosses)
+    _write_lines("gloss-hypotheses", found.written(reader.decoder))
+    metrics = {"data": about | evaluation.overlaps(split, train)}
+    metrics |= evaluation.gloss_metrics(found, reader.decoder, train)
+    if reader.translation and len(with_text := split.with_text()):
+        metrics["data"]["texts"] = len(with_text)
+        metrics |= _translation_metrics(params, reader, with_text, train)
+    return metrics
+
+
+def evaluate(params: Params, save_config: SaveConfig) -> Scores:
+    device = claim_device(tf32=False)
+    train, model = ClipSplit(PREPARED, "train"), Recognition(MODELS / RECOGNISER, device)
+    valid = Recognitions.of(ClipSplit(PREPARED, "valid"), model, params.scoring.protocol)
+    decoder = evaluation.choose_decoder(params.decode, train, valid)
+    config = {
+        "data_credit": train.about["credit"],
+        "protocol": params.scoring.protocol,
+        "gloss vocabulary": model.design.glosses.digest,
+        "decode": decoder.described(),
+    }
+    save_config(config)
+    metrics = _score(params, Reader.load(MODELS, device), train, valid)
+    chosen = {key: decoder.settings()[key] for key in ("head", "gloss_model")}
+    metrics["decode"] = {key: value for key, value in chosen.items() if value}
+    settings = {"network": asdict(model.design.network), "decode": decoder.settings()}
+    return Scores(metrics, _INPUTS, _OUTPUTS, settings)
+
+
+def held_out_rows(params: Params) -> Iterator[Row]:
+    split = reported_split(PREPARED, params.evaluate.split)
+    for number, row in enumerate(split.rows):
+        yield {"keypoints": split.with_gaps(number), **row._asdict()}

@@ -1,0 +1,92 @@
+"""The recogniser's objective: CTC for every head, and each head's distance from their ensemble."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlrepro.engine.randomness import Randomness
+from vlrepro.engine.task import Batch, Loss
+from vlrepro.families.sign.ctc import beam_search
+from vlrepro.families.sign.network import Recognised
+from vlrepro.families.sign.prepared import ClipSplit
+from vlrepro.families.sign.settings import ENSEMBLE
+from vlrepro.families.sign.vocabulary import Glosses
+from vlrepro.metrics.gloss_cleanup import Protocol, clean
+from vlrepro.metrics.sentences import error_rates
+
+
+class StepResult(NamedTuple):
+    loss: float
+    rows: list[int]
+    hypotheses: list[str]
+
+
+def recognise(recogniser: nn.Module, batch: Batch) -> Recognised:
+    return recogniser(batch["frames"], batch["lengths"].tolist())
+
+
+def outputs_of(found: Recognised) -> Batch:
+    return {"log_probs": found.of(ENSEMBLE), "features": found.features}
+
+
+def ctc_loss(found: Recognised, batch: Batch) -> Tensor:
+    """Summed over heads and clips. On the CPU: CUDA's gradient is not repeatable, and MPS has none.
+
+    Only a held-out clip can be too short for its labels. It adds nothing here, and is reported.
+    """
+    labels, counts, losses = batch["labels"].cpu(), batch["label_counts"].tolist(), []
+    for log_shares in found.log_shares.values():
+        padded = nn.utils.rnn.pad_sequence([*log_shares.cpu().split(found.lengths)])
+        losses.append(F.ctc_loss(padded, labels, found.lengths, counts, 0, "sum", True))  # type: ignore[arg-type]
+    return torch.stack(losses).sum().to(found.features.device)
+
+
+def distillation_loss(found: Recognised) -> Tensor:
+    teacher = found.of(ENSEMBLE).detach()
+    each = [
+        F.kl_div(own, teacher, reduction="sum", log_target=True)
+        for own in found.log_shares.values()
+    ]
+    return torch.stack(each).sum()
+
+
+def in_order(results: Sequence[StepResult]) -> tuple[float, list[int], list[str]]:
+    """The mean loss, the rows and their hypotheses."""
+    rows = [row for own in results for row in own.rows]
+    hypotheses = [text for own in results for text in own.hypotheses]
+    return sum(own.loss for own in results) / len(rows), rows, hypotheses
+
+
+@dataclass(frozen=True)
+class RecognitionTask:
+    distillation: float
+    glosses: Glosses
+    valid: ClipSplit
+    protocol: Protocol
+
+    def _loss(self, found: Recognised, batch: Batch) -> Loss:
+        ctc, distance = ctc_loss(found, batch), distillation_loss(found)
+        parts = {"ctc_loss": ctc, "distillation_loss": distance}
+        return Loss(
+            ctc + self.distillation * distance, len(found.lengths), parts, outputs_of(found)
+        )
+
+    def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
+        return self._loss(recognise(model, batch), batch)
+
+    def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> StepResult:
+        found = recognise(model, batch)
+        clips = found.of(ENSEMBLE).cpu().nan_to_num().split(found.lengths)
+        hypotheses = [self.glosses.written(beam_search(own.numpy(), 1)) for own in clips]
+        return StepResult(self._loss(found, batch).total.item(), batch["rows"].tolist(), hypotheses)
+
+    def score(self, results: Sequence[Any]) -> dict[str, float]:
+        loss, rows, hypotheses = in_order(results)
+        references = self.valid.cleaned(self.valid.glosses, self.protocol)
+        found = [clean(text, self.protocol, "A hypothesis") for text in hypotheses]
+        wer = error_rates([references[row] for row in rows], found)["wer"]
+        return {"loss": loss, "wer": wer, "error": wer / 100}

@@ -1,0 +1,51 @@
+"""Trained U-Nets, read from a model folder and run one after another."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from vlrepro.config.params import validate
+from vlrepro.engine.extending import customised
+from vlrepro.engine.weights import load_weights, read_config
+from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.settings import Denoising, SamplingSettings
+from vlrepro.families.text_to_image.unet import UNet
+
+
+@dataclass(frozen=True)
+class Cascade:
+    designs: dict[str, Denoising]  # smallest first
+    unets: dict[str, UNet]
+
+    @classmethod
+    def load(cls, folder: Path, names: Iterable[str], device: torch.device) -> Self:
+        designs, unets = {}, {}
+        for name in names:
+            place = folder / "unets" / name
+            config = read_config(place)
+            design = validate(Denoising, config.get("design"), str(place / "config.json"))
+            # On the meta device, loading neither draws random numbers nor wastes time. A user's
+            # network may hold tensors that are not among its weights.
+            custom = design.network.custom
+            with torch.device("cpu" if custom else "meta"):
+                unet = UNet(
+                    design.network, design.image_size, config["text_width"], bool(design.lowres)
+                )
+            unet = customised(unet, custom).to(device) if custom else unet.to_empty(device=device)
+            load_weights(unet, place)
+            designs[name], unets[name] = design, unet.eval().requires_grad_(False)
+        return cls(designs, unets)
+
+    def draw(self, request: Request, sampling: SamplingSettings) -> list[Tensor]:
+        """Each level's images (B, 3, H, W) in [-1, 1], smallest first."""
+        levels: list[Tensor] = []
+        for index, (name, design) in enumerate(self.designs.items()):
+            small = levels[-1] if levels else None
+            levels.append(
+                draw(self.unets[name], design, request, sampling, index=index, small=small)
+            )
+        return levels

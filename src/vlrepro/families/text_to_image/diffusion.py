@@ -1,0 +1,87 @@
+"""Variance-preserving diffusion, z = αx + σε, in terms of the log signal-to-noise ratio ln(α²/σ²).
+
+Images are (B, 3, H, W) in [-1, 1]. Times and log ratios are (B,).
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vlrepro.families.text_to_image.settings import DiffusionSettings
+
+_LOG_SNR_LIMIT = 15.0
+_NORMAL_DEVIATION = 2.6
+# Below this error Huber's loss is quadratic. The usual 1 would make it L2 for nearly every pixel.
+_HUBER_DELTA = 0.2
+# The share of training times, at each end, that sampling leaves out as too rarely seen.
+_TAIL = 0.005
+
+
+def log_snr_at(time: Tensor, schedule: str, shift: float = 0.0) -> Tensor:
+    """Time runs from 0, clean, to 1, pure noise."""
+    precise = time.cpu().double()
+    if schedule == "normal":  # Karras et al. 2022
+        log_snr = -_NORMAL_DEVIATION * torch.special.ndtri(precise)
+    elif schedule == "cosine":  # Nichol and Dhariwal 2021
+        angle = math.pi / 2 / 1.008
+        alpha = torch.cos(angle * (precise + 0.008)) / math.cos(angle * 0.008)
+        log_snr = torch.logit(alpha.square().clamp(max=1))
+    else:  # the limit of β rising evenly from 0.1/T to 20/T, so there is no T to get wrong
+        log_snr = -torch.expm1(0.1 * precise + 9.95 * precise.square()).log()
+    return (log_snr + shift).clamp(-_LOG_SNR_LIMIT, _LOG_SNR_LIMIT).float().to(time.device)
+
+
+def sampling_levels(steps: int, settings: DiffusionSettings) -> list[float]:
+    """Log ratios to evaluate the network at: evenly spaced over the range it was trained on."""
+    ends = log_snr_at(torch.tensor([1 - _TAIL, _TAIL]), settings.schedule, settings.shift)
+    return torch.linspace(ends[0], ends[1], steps).tolist()
+
+
+def alpha_sigma(log_snr: Tensor) -> tuple[Tensor, Tensor]:
+    """Each (B, 1, 1, 1)."""
+    log_snr = log_snr.view(-1, 1, 1, 1)
+    return log_snr.sigmoid().sqrt(), (-log_snr).sigmoid().sqrt()
+
+
+def add_noise(images: Tensor, noise: Tensor, log_snr: Tensor) -> Tensor:
+    alpha, sigma = alpha_sigma(log_snr)
+    return torch.addcmul(alpha * images, sigma, noise)
+
+
+def target(images: Tensor, noise: Tensor, log_snr: Tensor, prediction: str) -> Tensor:
+    if prediction == "v":
+        alpha, sigma = alpha_sigma(log_snr)
+        return alpha * noise - sigma * images
+    return noise if prediction == "epsilon" else images
+
+
+def estimate_images(output: Tensor, noisy: Tensor, log_snr: Tensor, prediction: str) -> Tensor:
+    if prediction == "x":
+        return output
+    alpha, sigma = alpha_sigma(log_snr)
+    return alpha * noisy - sigma * output if prediction == "v" else (noisy - sigma * output) / alpha
+
+
+def losses(output: Tensor, wanted: Tensor, log_snr: Tensor, settings: DiffusionSettings) -> Tensor:
+    """(B,) mean losses.
+
+    A weighting is defined once, on the error in the image, so it means the same for every kind of
+    prediction.
+    """
+    error = output.float() - wanted
+    if settings.weighting != "none":
+        alpha, sigma = alpha_sigma(log_snr)
+        if settings.weighting == "min_snr":  # Hang et al. 2023
+            root_weight = (alpha / sigma).clamp(max=math.sqrt(5))
+        else:  # the error in v, until σ falls below 0.2
+            root_weight = 1 / sigma.clamp(min=0.2)
+        if settings.prediction != "x":  # from the error in v or ε to the error in the image
+            root_weight = root_weight * (sigma if settings.prediction == "v" else sigma / alpha)
+        error = error * root_weight
+    if settings.loss == "huber":
+        each = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=_HUBER_DELTA)
+    else:
+        each = error.square() if settings.loss == "l2" else error.abs()
+    return each.mean((1, 2, 3))

@@ -1,0 +1,76 @@
+"""Text-to-image: a cascade of diffusion U-Nets on a frozen T5."""
+
+from vlrepro.pipeline import stages
+from vlrepro.pipeline.card import Card, Measure
+from vlrepro.pipeline.family import Family
+
+_CARD = Card(
+    title="Text-to-image diffusion cascade",
+    summary="U-Nets that draw a small image from a prompt and then enlarge it, after Imagen.",
+    measures=(
+        Measure("Prompt match", "prompt_match.{who}", "higher", digits=3),
+        Measure("Prompt match (DINOv2)", "dinov2_prompt_match.{who}", "higher", digits=3),
+        Measure("KID (DINOv2)", "dinov2.{who}.kid", "lower", digits=1),
+        Measure("Fréchet (DINOv2)", "dinov2.{who}.frechet_distance", "lower", digits=0),
+        Measure("FID", "inception.{who}.frechet_distance", "lower", digits=1),
+        Measure("CLIP score", "clip_score.{who}", "higher", digits=2),
+        Measure("PSNR of *", "super_resolution.*.psnr.{who}", "higher", digits=1),
+    ),
+    details=(
+        "*.images",
+        "*.prompts",
+        "*prompt_match.with_*",
+        "memorisation.*",
+        "*.frechet_distance",
+        "*.kid*",
+        "*.precision",
+        "*.recall",
+    ),
+    baselines={
+        "copy_baseline": "Copied training image",
+        "chance": "Chance",
+        "real_floor": "Real images",
+        "real": "Real images",
+        "real_with_wrong_caption": "Real images, wrong caption",
+        "bicubic": "Bicubic",
+    },
+    limits=(
+        "It can reproduce training images. The memorisation figure shows the nearest ones.",
+        "It draws what its data shows, with that data's biases, and has no content filter.",
+        "Fréchet distances compare only between equal numbers of images and the same features.",
+    ),
+)
+_READER = "vlrepro.pipeline.downloading.open_data"
+_ENCODED = "data/prepared", "data/encoded", "models/text_encoder"
+_STAGES = (
+    stages.image_link_stage(_READER),
+    stages.image_download_stage(_READER),
+    stages.image_preprocess_stage(),
+    stages.plain_stage(
+        "encode",
+        ".stages.encode.encode",
+        params=["text_encoder"],
+        weights=["text_encoder.model"],
+        deps=["data/prepared"],
+        outs=["data/encoded", "models/text_encoder"],
+    ),
+    stages.training_stage(
+        "train",
+        ".stages.train.training",
+        foreach="unets",
+        network="${key}",
+        folder="models/unets",
+        params=["unets.${key}"],
+        train_key="unets.${key}.train",
+        deps=_ENCODED,
+    ),
+    stages.evaluation_stage(
+        ".stages.evaluate.evaluate",
+        ".stages.evaluate.held_out_rows",
+        params=["seed", "unets", "sampling"],
+        weights=["evaluate.dinov2", "evaluate.inception_weights", "evaluate.clip"],
+        deps=[*_ENCODED, "models/unets"],
+    ),
+    stages.generation_stage(".stages.generate.generate", params=["sampling"]),
+)
+FAMILY = Family(card=_CARD, stages=_STAGES, reader=_READER, export="vlrepro.data.export.export")

@@ -1,0 +1,133 @@
+"""A trained cascade as users meet it: in Python, on the command line and inside MLflow."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from difflib import get_close_matches
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from vlrepro.config.params import validate
+from vlrepro.config.schema import SettingError
+from vlrepro.data.resize import to_pixels
+from vlrepro.data.text_encoder import TextEncoder
+from vlrepro.engine.device import choose_device
+from vlrepro.engine.weights import read_config
+from vlrepro.errors import UserError, say
+from vlrepro.families.text_to_image.cascade import Cascade
+from vlrepro.families.text_to_image.pictures import PictureFolder
+from vlrepro.families.text_to_image.sampling import Request
+from vlrepro.families.text_to_image.settings import SamplingSettings
+from vlrepro.io.textfiles import is_damaged
+from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
+
+
+@dataclass(frozen=True)
+class Order:
+    """One image to draw. `place` says where the user asked for it."""
+
+    prompt: str
+    seed: int
+    place: str
+
+
+def order(prompt: object, seed: Any, place: str) -> Order:
+    if not isinstance(prompt, str):
+        raise UserError(f'{place}: "prompt" must be text, as in {{"prompt": "red apple"}}.')
+    if is_damaged(prompt):
+        raise UserError(f"{place}: the prompt is not valid Unicode. Give it as UTF-8.")
+    whole = isinstance(seed, Real) and not isinstance(seed, bool) and seed % 1 == 0
+    if not (whole and 0 <= seed < 2**63):
+        raise UserError(f"{place}: the seed is {seed!r}. Use a whole number from 0 to 2^63 - 1.")
+    return Order(prompt, int(seed), place)
+
+
+class TextToImagePipeline:
+    """Draws orders one at a time: kernels round differently for each size of batch."""
+
+    def __init__(self, folder: Path) -> None:
+        config, device = read_config(folder), choose_device()
+        self.cascade = Cascade.load(folder, config["unets"], device)
+        self.encoder = TextEncoder.load(folder / "text_encoder", device)
+        self.sampling = validate(SamplingSettings, config["sampling"], str(folder / "config.json"))
+
+    def paint(self, orders: Sequence[Order], **changes: Any) -> Iterator[list[Image.Image]]:
+        """Each order's image at every level. All is checked before anything is drawn."""
+        changed = {key: value for key, value in changes.items() if value is not None}
+        sampling = validate(SamplingSettings, asdict(self.sampling) | changed, "sampling")
+        try:
+            sampling.require_fit(self.cascade.designs)
+        except SettingError as error:
+            raise UserError(f"sampling: {error}") from None
+        self.encoder.check_prompts((one.prompt, one.place) for one in orders)
+        return (self._paint_one(one, sampling) for one in orders)
+
+    def _paint_one(self, one: Order, sampling: SamplingSettings) -> list[Image.Image]:
+        request = Request(*self.encoder.encode([one.prompt]), [one.seed])
+        levels = self.cascade.draw(request, sampling)
+        return [Image.fromarray(to_pixels(level[0])) for level in levels]
+
+
+class Predictor(BasePredictor):
+    """What `vlrepro.load` returns for a text-to-image model.
+
+    For each row with a `prompt` and an optional `seed`, `predict` gives those two and an `image`: a
+    PIL image or, if `out` names a folder, the path of a PNG in it.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._pipeline = TextToImagePipeline(folder)
+
+    def generate(
+        self,
+        prompts: str | Iterable[str],
+        *,
+        seed: int = 0,
+        count: int = 1,
+        steps: int | Sequence[int] | None = None,
+        guidance: float | Sequence[float] | None = None,
+        sampler: str | None = None,
+    ) -> list[Image.Image]:
+        """`count` images of each prompt, in prompt order, with the seeds `seed`, `seed + 1`, ...
+
+        `steps` and `guidance` take one number, or one per U-Net. Whatever is left out is as it was
+        when the model was scored.
+        """
+        texts = [prompts] if isinstance(prompts, str) else prompts
+        placed = [(text, f"prompt {number}") for number, text in enumerate(texts, start=1)]
+        orders = repeated_orders(placed, seed, count)
+        painted = self._pipeline.paint(orders, steps=steps, guidance=guidance, sampler=sampler)
+        return [levels[-1] for levels in painted]
+
+    def _results_of_file(
+        self, rows: PlacedRows, beside: Path, out: Path | None
+    ) -> Iterator[dict[str, Any]]:
+        return self._results(rows, beside, out or Path("predictions"))
+
+    def _results(
+        self, rows: PlacedRows, beside: Path, out: Path | None
+    ) -> Iterator[dict[str, Any]]:
+        orders = [_order_of_row(row, place) for row, place in rows]
+        painted = self._pipeline.paint(orders)
+        folder = PictureFolder(out.resolve()) if out else None
+        for one, (*_, image) in zip(orders, painted, strict=True):
+            result = str(folder.add(image, one.prompt, one.seed)) if folder else image
+            yield {"prompt": one.prompt, "seed": one.seed, "image": result}
+
+
+def repeated_orders(prompts: Iterable[tuple[str, str]], seed: int, count: int) -> list[Order]:
+    """`prompts` come with their places."""
+    if not isinstance(count, Integral) or count < 1:
+        raise UserError(f"The count is {count!r}. Ask for at least 1 image of each prompt.")
+    firsts = [order(prompt, seed, place) for prompt, place in prompts]
+    return [order(one.prompt, one.seed + n, one.place) for one in firsts for n in range(count)]
+
+
+def _order_of_row(row: Mapping[str, Any], place: str) -> Order:
+    if not isinstance(row, Mapping):
+        raise UserError(f'{place}: a row must be a mapping, such as {{"prompt": "red apple"}}.')
+    if "seed" not in row and (near := get_close_matches("seed", map(str, row), cutoff=0.7)):
+        say(f'Warning: {place}: "{near[0]}" is ignored. Did you mean "seed"?')
+    return order(row.get("prompt"), 0 if row.get("seed") is None else row["seed"], place)

@@ -1,0 +1,194 @@
+# Text-to-image. Edit a value and run `dvc repro`: only the stages that use it run again.
+# `vlrepro preset NAME` rewrites this file. VLREPRO_DEVICE and VLREPRO_PROCESSES choose the hardware.
+
+seed: 0  # initial weights, data order and all noise
+
+data:
+  source: openmoji  # or a folder, a table, a tar or hf:NAME; `vlrepro inspect` shows how it is read
+  # The next six are worked out from the source. Set one if `inspect` asks for it or is wrong.
+  format: auto  # folder (only .txt files), csv, json, parquet or webdataset
+  image_column: null  # a name, or a number counted from 1
+  caption_column: null  # likewise
+  separator: null  # tab, or one character such as ";"
+  encoding: null  # of files that are not Unicode or Windows-1252, such as cp1251
+  image_folder: null  # where a table's paths start, if not beside it
+  limit: null  # use only this many images
+  min_side: 1  # smaller images are rejected
+  shrink_to: null  # in data/raw, keep larger images as JPEGs with this shorter side
+  background: white  # behind transparency and padding: white, black or "#rrggbb"
+  max_rejected_share: 0.5  # of the rows; more fails the download stage
+  image_size: 64  # stored side in pixels; at least the largest U-Net's
+  fit: crop  # crop the middle square, pad with the background, or frame: pad but never enlarge
+  storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
+  split_seed: 0  # apart from `seed`, so that a new seed keeps the same test set
+  valid_share: 0.05  # used only if the source has no validation split
+  test_share: 0.1  # used only if the source has no test split
+
+# For sources that hold URLs.
+download:
+  connections: 128  # at once
+  connections_per_host: 8
+  timeout_s: 20  # for each URL, with all its redirects and retries
+  retries: 2  # after a broken connection, a rate limit or a server's error
+  max_megabytes: 100  # for each image
+  allow_private_hosts: false  # true lets URLs reach this machine and its local network
+
+text_encoder:
+  # Any T5: a folder, a hub name, or name@revision.
+  model: google-t5/t5-small@df1b051c49625cf57a3d0d8d3863ed4d13564fe4
+  max_pieces: 64  # longer captions are cut and counted; longer prompts are refused
+  batch_size: 128  # captions encoded at once
+  precompute: true  # store every caption's vectors; false encodes during training instead
+  copy_weights: true  # into models/; if false, a hub model is fetched again when needed
+
+# One training stage for each entry, chained from the smallest image_size to the largest.
+unets:
+  base:
+    image_size: 32  # side of what it draws
+    lowres: null  # the first U-Net has no smaller image to enlarge
+    network:
+      patch_size: 4  # pixels folded into one position, along each side
+      efficient: false  # halve the resolution before the first blocks too
+      widths: [64, 128]  # this list and the next three have one entry per level, finest first
+      residual_blocks: [1, 0]  # on the way down, and again on the way up
+      attention_blocks: [0, 1]  # likewise
+      attention: [both, both]  # to the image (self), the caption (cross) or both
+      heads: 4  # must divide the width of each level that attends
+      context_width: 128  # of the caption's tokens and the noise level's embedding
+      positions: true  # learn a vector for each position
+      sketch_width: 1024  # of a perceptron from the caption to a first feature map; 0 for none
+      custom: null  # your function that changes or replaces it, such as {function: custom.networks.mine}
+    diffusion:
+      prediction: x  # epsilon, v or x; with patches, use x
+      schedule: normal  # cosine, linear or normal
+      shift: -2.0  # added to the log signal-to-noise ratio; lower means more noise
+      loss: huber  # l2, l1 or huber
+      weighting: capped_v  # none, min_snr or capped_v
+      caption_drop: 0.1  # share of examples trained without a caption, which guidance needs
+    train:
+      steps: 2400  # optimiser updates
+      epochs: null  # if set, this decides the number of steps instead
+      batch_size: 128  # examples in one update, over all processes
+      accumulation: 1  # parts of each process's share; saves memory and changes only rounding
+      optimizer: muon  # adam, adamw, muon or adafactor
+      learning_rate: 0.01  # at its peak
+      weight_decay: 0.0  # on weight matrices only
+      adam_beta2: 0.99  # how slowly Adam's second moment forgets
+      adam_epsilon: 0.00000001  # added to that moment's root
+      warmup_steps: 10  # of linear rise
+      decay: linear  # linear or cosine
+      decay_share: 0.6  # the last share of the steps, over which the rate falls
+      clip_norm: 1.0  # of the gradient; null for no clipping
+      averaging_power: 16  # higher forgets old weights sooner; null for no averaging
+      mixed_precision: true  # bfloat16 and TF32, on processors that have them
+      compile: false  # torch.compile; it needs a C++ compiler, and may round differently on resuming
+      deterministic: true  # on CUDA, false allows faster kernels whose results vary
+      gradient_checkpointing: false  # true saves memory, and runs each block twice
+      log_every_steps: 50  # each interval also fires at the last step
+      validate_every_steps: 200
+      validations_per_epoch: null  # if set, this decides that interval instead
+      validation_examples: null  # null for all
+      checkpoint_every_steps: 400
+      keep_checkpoints: 2  # the newest; the best is kept as well
+      log_checkpoints: true  # copy the kept ones to MLflow at the end
+      final_weights: last  # last, or best by validation loss
+      init_from: null  # a trained model folder to start from
+      extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
+    preview:
+      every_steps: 600  # a sheet of validation samples in MLflow; null for none
+      count: 12  # captions on it
+      steps: 8  # of DPM-Solver++
+      guidance: 1.0
+  sr:
+    image_size: 64  # the other keys are as for the first U-Net
+    lowres:
+      image_size: 32  # of the U-Net before it
+      max_noise: 0.6  # its input is noised to a level between 0 and this
+      crop_size: null  # train on windows of this side
+    network:
+      patch_size: 2
+      efficient: true
+      widths: [64]
+      residual_blocks: [3]
+      attention_blocks: [0]
+      attention: [cross]
+      heads: 2
+      context_width: 64
+      positions: true
+      sketch_width: 0
+      custom: null
+    diffusion:
+      prediction: x
+      schedule: normal
+      shift: -0.6
+      loss: l1
+      weighting: capped_v
+      caption_drop: 0.1
+    train:
+      steps: 12000
+      epochs: null
+      batch_size: 16
+      accumulation: 1
+      optimizer: muon
+      learning_rate: 0.008
+      weight_decay: 0.0
+      adam_beta2: 0.99
+      adam_epsilon: 0.00000001
+      warmup_steps: 30
+      decay: linear
+      decay_share: 0.6
+      clip_norm: 1.0
+      averaging_power: 16
+      mixed_precision: true
+      compile: false
+      deterministic: true
+      gradient_checkpointing: false
+      log_every_steps: 100
+      validate_every_steps: 1000
+      validations_per_epoch: null
+      validation_examples: null
+      checkpoint_every_steps: 1000
+      keep_checkpoints: 2
+      log_checkpoints: true
+      final_weights: last
+      init_from: null
+      extra_losses: {}
+    preview:
+      every_steps: 3000
+      count: 9
+      steps: 6
+      guidance: 1.0
+
+# Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
+sampling:
+  sampler: ancestral  # ancestral, ddim or dpmpp (DPM-Solver++)
+  steps: [8, 10]  # one number, or one per U-Net
+  guidance: 1.0  # one number, or a list with one per U-Net; 1 is none
+  threshold_percentile: null  # dynamic thresholding, such as 99.5; null clips instead
+  lowres_noise: 0.04  # the level to which each enlarging U-Net's input is noised
+
+evaluate:
+  split: test  # valid while you choose settings, test to report
+  prompts: 200  # for prompt match
+  match_space: pixels  # pixels for drawings, dinov2 for photographs
+  prompt_subsets: [skin tone]  # prompts that contain one of these are also scored apart
+  images: 1000  # at most, for the Fréchet distance, KID, precision and recall
+  batch_size: 50  # images drawn at once
+  # The features for those four: a folder, a hub name, name@revision, or null to skip them.
+  dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
+  dinov2_image_size: 112  # images are resized to this; 224 is usual and four times the work
+  inception_weights: null  # torch-fidelity's weights file, for FID
+  clip: null  # such as openai/clip-vit-base-patch32, for the CLIP score
+  extra_metrics: {}  # your own scores, such as {mine: {function: custom.metrics.mine, better: higher}}
+
+generate:
+  count: 2  # seeds for each prompt
+  prompts:
+    - woman astronaut dark skin tone
+    - thumbs up medium-dark skin tone
+    - person surfing medium-light skin tone
+    - grinning cat
+    - red heart
+    - red apple
+    - camera
+    - palm tree

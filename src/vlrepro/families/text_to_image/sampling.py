@@ -1,0 +1,75 @@
+"""Draws images with one U-Net."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vlrepro.engine.randomness import Randomness
+from vlrepro.families.text_to_image import samplers
+from vlrepro.families.text_to_image.diffusion import estimate_images, sampling_levels
+from vlrepro.families.text_to_image.lowres import lowres_condition
+from vlrepro.families.text_to_image.settings import Denoising, SamplingSettings, for_unet
+
+
+@dataclass(frozen=True)
+class Request:
+    text: Tensor  # (B, L, D)
+    mask: Tensor  # (B, L)
+    seeds: Sequence[int]  # (B,): all of an image's noise comes from its own seed
+
+
+def _conditioned(
+    model: Any, text: Tensor, mask: Tensor, lowres: Sequence[Tensor], *, is_dropped: bool = False
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """The U-Net reads a caption once for all steps. A user's own `forward` is called as it is."""
+    if "denoise" in vars(next(kind for kind in type(model).__mro__ if "forward" in vars(kind))):
+        caption = model.read(text[:, :0], mask[:, :0]) if is_dropped else model.read(text, mask)
+        return lambda noisy, log_snr: model.denoise(noisy, log_snr, caption, *lowres)
+    mask = torch.zeros_like(mask) if is_dropped else mask
+    return lambda noisy, log_snr: model(noisy, log_snr, text, mask, *lowres)
+
+
+@torch.no_grad()
+def draw(
+    unet: nn.Module,
+    design: Denoising,
+    request: Request,
+    sampling: SamplingSettings,
+    *,
+    index: int = 0,
+    small: Tensor | None = None,
+) -> Tensor:
+    """(B, 3, H, W) in [-1, 1]. `index` is the U-Net's place in the cascade; it enlarges `small`."""
+    device = next(unet.parameters()).device
+    rng = Randomness.of(request.seeds, "sample", design.image_size)
+
+    def noise(name: object) -> Tensor:
+        # Drawn on the CPU, so that a seed means the same picture on every device.
+        return rng.normal(str(name), (3, design.image_size, design.image_size)).to(device)
+
+    text, mask = request.text.to(device), request.mask.to(device)
+    lowres: tuple[Tensor, ...] = ()
+    if small is not None:
+        level = torch.full((len(text),), sampling.lowres_noise)
+        lowres = lowres_condition(small.to(device), level, noise("lowres"))
+    guidance = for_unet(sampling.guidance, index)
+    levels = sampling_levels(for_unet(sampling.steps, index), design.diffusion)
+    with_caption = _conditioned(unet, text, mask, lowres)
+    no_caption = _conditioned(unet, text, mask, lowres, is_dropped=True) if guidance != 1 else None
+
+    def denoise(noisy: Tensor, level: float) -> Tensor:
+        log_snr = torch.full((len(noisy),), level, device=device)
+        output = with_caption(noisy, log_snr)
+        if no_caption is not None:
+            # Guiding any of ε, v and x is the same, since each is linear in the others.
+            output = torch.lerp(no_caption(noisy, log_snr), output, guidance)
+        estimate = estimate_images(output, noisy, log_snr, design.diffusion.prediction)
+        return samplers.threshold(estimate, sampling.threshold_percentile)
+
+    if sampling.sampler == "ancestral":
+        return samplers.ancestral(denoise, noise("start"), levels, noise)
+    solve = samplers.ddim if sampling.sampler == "ddim" else samplers.dpmpp
+    return solve(denoise, noise("start"), levels)

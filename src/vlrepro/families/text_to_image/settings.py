@@ -1,0 +1,210 @@
+"""The keys of `params.yaml`, which explains each, and the rules that tie them together."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeVar
+
+from vlrepro.config.extensions import EvaluationSettings
+from vlrepro.config.schema import (
+    Count,
+    Limits,
+    Name,
+    NonNegative,
+    Rate,
+    Seed,
+    Settings,
+    Share,
+    require,
+)
+from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSettings
+from vlrepro.engine.settings import TrainSettings
+from vlrepro.families.text_to_image.shape import UNetShape
+
+Sampler = Literal["ancestral", "ddim", "dpmpp"]
+Number = TypeVar("Number", int, float)
+
+
+@dataclass(frozen=True)
+class DiffusionSettings(Settings):
+    prediction: Literal["epsilon", "v", "x"]
+    schedule: Literal["cosine", "linear", "normal"]
+    shift: Annotated[float, Limits(ge=-8, le=8)]
+    loss: Literal["l2", "l1", "huber"]
+    weighting: Literal["none", "min_snr", "capped_v"]
+    caption_drop: Rate
+
+
+@dataclass(frozen=True)
+class LowresSettings(Settings):
+    image_size: Annotated[int, Limits(ge=2)]
+    max_noise: Share
+    crop_size: Count | None
+
+
+@dataclass(frozen=True)
+class Denoising(Settings):
+    """All that it takes to rebuild a trained U-Net and sample from it."""
+
+    image_size: Annotated[int, Limits(ge=2)]
+    lowres: LowresSettings | None
+    network: UNetShape
+    diffusion: DiffusionSettings
+
+    def __post_init__(self) -> None:
+        self._require_whole_positions("image_size", self.image_size)
+        if self.lowres is None:
+            return
+        require(
+            self.lowres.image_size < self.image_size,
+            "image_size",
+            f"is {self.image_size}, but it must exceed lowres.image_size, "
+            f"{self.lowres.image_size}, from which this U-Net enlarges.",
+        )
+        if (crop := self.lowres.crop_size) is not None:
+            key = "lowres.crop_size"
+            self._require_whole_positions(key, crop)
+            require(crop <= self.image_size, key, f"must not exceed image_size, {self.image_size}.")
+            require(not self.network.positions, key, "needs network.positions to be false.")
+            require(not self.network.sketch_width, key, "needs network.sketch_width to be 0.")
+
+    def _require_whole_positions(self, key: str, side: int) -> None:
+        stride = self.network.stride
+        near = dict.fromkeys([max(side // stride, 1) * stride, (side // stride + 1) * stride])
+        require(
+            side % stride == 0,
+            key,
+            f"is {side}, but this network's patches and levels need a multiple of {stride}. "
+            f"Use {' or '.join(map(str, near))}, or lower network.patch_size.",
+        )
+
+
+@dataclass(frozen=True)
+class PreviewSettings(Settings):
+    every_steps: Count | None
+    count: Count
+    steps: Count
+    guidance: NonNegative
+
+
+@dataclass(frozen=True)
+class UNetSettings(Denoising):
+    train: TrainSettings
+    preview: PreviewSettings
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_dropping(self, self.preview.guidance, "preview.guidance", "this U-Net")
+
+
+def _require_dropping(unet: Denoising, guidance: float, key: str, name: str) -> None:
+    require(
+        guidance == 1 or unet.diffusion.caption_drop > 0,
+        key,
+        f"is {guidance:g}, but {name} has caption_drop 0, so it cannot be guided. "
+        "Use 1, or train it with a caption_drop such as 0.1.",
+    )
+
+
+def for_unet(value: Number | tuple[Number, ...], index: int) -> Number:
+    return value[index] if isinstance(value, tuple) else value
+
+
+@dataclass(frozen=True)
+class SamplingSettings(Settings):
+    sampler: Sampler
+    steps: int | tuple[int, ...]
+    guidance: float | tuple[float, ...]
+    threshold_percentile: Annotated[float, Limits(gt=0, le=100)] | None
+    lowres_noise: Share
+
+    def require_fit(self, unets: Mapping[str, Denoising], prefix: str = "") -> None:
+        """`unets` are in the cascade's order."""
+        for key, least in {"steps": 1, "guidance": 0}.items():
+            value = getattr(self, key)
+            values = value if isinstance(value, tuple) else (value,) * len(unets)
+            require(
+                len(values) == len(unets),
+                prefix + key,
+                f"has {len(values)} values. Give one, or one for each of: {', '.join(unets)}.",
+            )
+            require(min(values) >= least, prefix + key, f"must be at least {least}.")
+        for index, (name, unet) in enumerate(unets.items()):
+            _require_dropping(unet, for_unet(self.guidance, index), prefix + "guidance", name)
+            most = unet.lowres.max_noise if unet.lowres else 1
+            require(
+                self.lowres_noise <= most,
+                prefix + "lowres_noise",
+                f"must not exceed {most:g}, the lowres.max_noise that {name} trains with.",
+            )
+
+
+@dataclass(frozen=True)
+class EvaluateSettings(EvaluationSettings):
+    prompts: Annotated[int, Limits(ge=2)]
+    match_space: Literal["pixels", "dinov2"]
+    prompt_subsets: tuple[str, ...]
+    images: Annotated[int, Limits(ge=2)]
+    batch_size: Count
+    dinov2: Name | None
+    dinov2_image_size: Annotated[int, Limits(ge=14)]
+    inception_weights: Name | None
+    clip: Name | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.dinov2 or self.match_space == "pixels",
+            "match_space",
+            "is dinov2, so evaluate.dinov2 must name a model.",
+        )
+
+
+@dataclass(frozen=True)
+class GenerateSettings(Settings):
+    prompts: Annotated[tuple[str, ...], Limits(min_length=1)]
+    count: Count
+
+
+@dataclass(frozen=True)
+class Params(Settings):
+    seed: Seed
+    data: DataSettings
+    download: DownloadSettings
+    text_encoder: TextEncoderSettings
+    unets: Annotated[dict[str, UNetSettings], Limits(min_length=1)]
+    sampling: SamplingSettings
+    evaluate: EvaluateSettings
+    generate: GenerateSettings
+
+    @property
+    def cascade(self) -> dict[str, UNetSettings]:
+        """By size, so that a tool which sorts the file's keys changes nothing."""
+        return dict(sorted(self.unets.items(), key=lambda item: item[1].image_size))
+
+    def __post_init__(self) -> None:
+        previous = None
+        for name, unet in self.cascade.items():
+            key = f"unets.{name}"
+            require(
+                re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) and name not in ("size", "nfiles"),
+                key,
+                "cannot name a stage. Start with a letter, use only letters, digits, _ and -, "
+                "and avoid size and nfiles, which DVC's cache ignores.",
+            )
+            require(
+                unet.image_size <= self.data.image_size,
+                f"{key}.image_size",
+                f"is {unet.image_size}, but the data is prepared at {self.data.image_size} px. "
+                "Raise data.image_size to match.",
+            )
+            if previous is None:
+                require(not unet.lowres, f"{key}.lowres", "must be null for the smallest U-Net.")
+            else:
+                require(
+                    unet.lowres and unet.lowres.image_size == previous,
+                    f"{key}.lowres.image_size",
+                    f"must be {previous}, the image_size of the U-Net before it.",
+                )
+            previous = unet.image_size
+        self.sampling.require_fit(self.cascade, "sampling.")

@@ -1,0 +1,80 @@
+"""Scores the cascade."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+import torch
+from PIL import Image
+
+from vlrepro.data.encoded import Encodings
+from vlrepro.data.pairs import Pairs
+from vlrepro.data.prepared import PreparedSplit
+from vlrepro.engine.device import claim_device, memory_advice
+from vlrepro.engine.randomness import derive_seed
+from vlrepro.errors import say
+from vlrepro.families.text_to_image.cascade import Cascade
+from vlrepro.families.text_to_image.evaluation import Describe, Evaluation
+from vlrepro.families.text_to_image.settings import Params
+from vlrepro.families.text_to_image.stages import TEXT_ENCODER
+from vlrepro.io.layout import ENCODED, EVALUATION_FIGURES, MODELS, PREPARED
+from vlrepro.metrics.features import Clip, load_describers
+from vlrepro.metrics.pixels import thumbnails
+from vlrepro.pipeline.evaluating import SaveConfig, Scores
+from vlrepro.pipeline.predicting import Row
+from vlrepro.plotting.figures import save_figure
+
+
+def _score(
+    evaluation: Evaluation, device: torch.device
+) -> tuple[dict[str, Any], dict[str, Image.Image]]:
+    settings, key = evaluation.settings, "params.yaml: evaluate."
+    # All are loaded first, so that a wrong name costs no sampling time.
+    describers = load_describers(
+        settings.dinov2, settings.dinov2_image_size, settings.inception_weights, device
+    )
+    clip = Clip(settings.clip, key + "clip", device) if settings.clip else None
+
+    in_pixels = settings.match_space == "pixels"
+    match_in: Describe = thumbnails if in_pixels else describers["dinov2"]
+    scores = {
+        "prompt_match" if in_pixels else "dinov2_prompt_match": evaluation.prompt_match(match_in)
+    }
+    for name, describe in describers.items():
+        if distribution := evaluation.distribution(describe):
+            scores[name] = {"features": describe.label, **distribution}
+    if clip:
+        scores["clip_score"] = {"features": clip.label, **evaluation.clip_scores(clip)}
+    scores["super_resolution"] = evaluation.super_resolution()
+    scores["memorisation"], nearest = evaluation.memorisation()
+    figures = {"held_out": evaluation.held_out_sheet(), "memorisation": nearest}
+    return {name: group for name, group in scores.items() if group}, figures
+
+
+def evaluate(params: Params, save_config: SaveConfig) -> Scores:
+    device, split = claim_device(), params.evaluate.split
+    cascade = Cascade.load(MODELS, params.cascade, device)
+    encodings = Encodings(ENCODED, TEXT_ENCODER, device)
+    train, held_out = Pairs(PREPARED, encodings, "train"), Pairs(PREPARED, encodings, split)
+    sampling, credit = asdict(params.sampling), train.prepared.credit
+    save_config({"unets": list(params.cascade), "sampling": sampling, "data_credit": credit})
+    metrics: dict[str, Any] = {
+        "data": {"split": split, "images": len(held_out), "generated": False}
+    }
+    if len(held_out):
+        with memory_advice(f"Lower evaluate.batch_size (now {params.evaluate.batch_size})."):
+            scores, figures = _score(Evaluation(params, cascade, train, held_out), device)
+        metrics |= scores
+        for name, figure in figures.items():
+            save_figure(figure, EVALUATION_FIGURES / f"{name}.png")
+    else:
+        say(f"The {split} split is empty, so nothing is scored. Raise data.{split}_share.")
+    columns = {"prompt": "string", "seed": "long?"}
+    return Scores(metrics, columns, {**columns, "image": "string"}, {"sampling": sampling})
+
+
+def held_out_rows(params: Params) -> Iterator[Row]:
+    examples = PreparedSplit(PREPARED, params.evaluate.split).examples()
+    for number, (image, captions) in enumerate(islice(examples, params.evaluate.images)):
+        yield {"prompt": captions[0], "seed": derive_seed(params.seed, number), "real": image}

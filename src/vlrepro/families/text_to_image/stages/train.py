@@ -1,0 +1,55 @@
+"""Trains one U-Net of the cascade."""
+
+import math
+from dataclasses import asdict, fields
+from functools import partial
+
+import numpy as np
+import torch
+
+from vlrepro.data.encoded import Encodings
+from vlrepro.data.pairs import Pairs
+from vlrepro.engine.extending import customised
+from vlrepro.engine.fit import Job
+from vlrepro.engine.randomness import derive_seed, permutation
+from vlrepro.families.text_to_image.preview import draw_preview
+from vlrepro.families.text_to_image.settings import (
+    Denoising,
+    Params,
+)
+from vlrepro.families.text_to_image.stages import TEXT_ENCODER
+from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.unet import UNet
+from vlrepro.io.layout import ENCODED, PREPARED
+from vlrepro.pipeline.training import Training
+from vlrepro.pipeline.watching import Preview
+
+_CAPTIONS_TO_CALIBRATE = 8192
+
+
+@torch.no_grad()
+def new_unet(design: Denoising, encodings: Encodings, training: Pairs, seed: int) -> UNet:
+    """Random weights, and the statistics of the training captions."""
+    torch.manual_seed(derive_seed("weights", seed))
+    model = UNet(design.network, design.image_size, len(encodings.mean), bool(design.lowres))
+    model.condition.text_mean.copy_(encodings.mean)
+    model.condition.text_deviation.copy_(encodings.deviation)
+    if model.sketch:
+        captions = permutation(training.prepared.caption_total, "sketch")[:_CAPTIONS_TO_CALIBRATE]
+        parts = np.array_split(captions, math.ceil(len(captions) / 128))
+        means = [model.condition.read(*training.encoded.take(part))[-1] for part in parts]
+        model.sketch.calibrate(torch.cat(means))
+    return customised(model, design.network.custom)
+
+
+def training(params: Params, device: torch.device, name: str) -> Training:
+    unet, encodings = params.unets[name], Encodings(ENCODED, TEXT_ENCODER, device)
+    train, valid = (Pairs(PREPARED, encodings, split) for split in ("train", "valid"))
+    model = new_unet(unet, encodings, train, params.seed)
+    preview = None
+    if unet.preview.every_steps:
+        shown = valid if len(valid) else train
+        preview = Preview(unet.preview.every_steps, partial(draw_preview, unet, shown))
+    design = {field.name: asdict(unet)[field.name] for field in fields(Denoising)}
+    job = Job(model, DenoisingTask(unet), train, valid, unet.train, params.seed)
+    return Training(job, {"design": design, "text_width": len(encodings.mean)}, preview)

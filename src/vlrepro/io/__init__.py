@@ -1,0 +1,1 @@
+"""Files, text, git, locks and progress."""

@@ -1,0 +1,58 @@
+"""Links to local files, at fixed paths that `dvc.yaml` can list as dependencies.
+
+It cannot list `${data.source}`, since DVC refuses a dependency that is no file, such as `hf:NAME`.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from vlrepro.errors import UserError, say
+from vlrepro.io.files import write_text
+from vlrepro.io.layout import LINKS, OUTPUTS
+
+NOTHING = "nothing"
+
+
+def folder_outside(source: Path, folders: Iterable[Path]) -> Path | None:
+    """The smallest that holds those of `folders` that lie outside `source`, or behind a link."""
+    outside = [own for own in map(Path.resolve, folders) if not own.is_relative_to(source)]
+    return Path(os.path.commonpath(outside)) if outside else None
+
+
+def holds_outputs(folder: Path) -> bool:
+    return any((Path.cwd().resolve() / name).is_relative_to(folder) for name in OUTPUTS)
+
+
+def require_apart(path: Path, written: str) -> None:
+    """DVC cannot watch `path` if stages write in it. `written` says where the user named it."""
+    if any(path.is_relative_to(Path.cwd().resolve() / name) for name in OUTPUTS):
+        raise UserError(
+            f"{written}, where a stage writes. Move your files to "
+            "another folder, such as data/pictures, and name that."
+        )
+    if holds_outputs(path):
+        raise UserError(
+            f"{written}, which also holds what the stages write. "
+            "Name the table, or a folder with only your files, such as data/pictures."
+        )
+
+
+def watchable(images: Path | None, table: str, what: str = "images") -> Path | None:
+    """The folder of a table's images, unless stages write in it."""
+    if images and holds_outputs(images):
+        say(
+            f"Warning: DVC watches {table} but not its {what}, because their folder, "
+            f"{images}, also holds this project's outputs. Give them a folder of their own."
+        )
+        return None
+    return images
+
+
+def write_links(targets: Mapping[str, Path | None]) -> None:
+    write_text(LINKS / NOTHING, "A link leads here when there is nothing local to watch.\n")
+    for name, target in targets.items():
+        if target and target.is_relative_to(Path.cwd().resolve()):  # so that the project can move
+            target = Path(os.path.relpath(target, LINKS.resolve()))
+        (LINKS / name).unlink(missing_ok=True)
+        (LINKS / name).symlink_to(target or NOTHING)

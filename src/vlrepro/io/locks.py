@@ -1,0 +1,25 @@
+"""Locks between processes. The system frees one when its holder dies, so none is ever stale."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from vlrepro.errors import say
+
+AFFECTS_RESULTS = False
+
+
+@contextmanager
+def taking_turns(path: Path, work: str) -> Iterator[None]:
+    """It waits and does not fail, as experiments that run side by side share `work/`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        held = lock.acquire(timeout=1)
+    except Timeout:
+        say(f"Waiting for another process that is {work} in {path.parent}.")
+        held = lock.acquire()
+    with held:
+        yield

@@ -1,0 +1,82 @@
+"""Where a run happens and what it is made from."""
+
+import os
+import platform
+import re
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from vlrepro.io.files import hash_file, hash_value
+from vlrepro.io.git import git
+from vlrepro.io.parallel import core_count
+
+AFFECTS_RESULTS = False
+
+PACKAGE = Path(__file__).resolve().parents[1]
+SOURCE = PACKAGE.parent  # in a project, its src/
+# Set by a sweep, whose runs log to the real project and keep their checkpoints apart from its own.
+ROOT_VARIABLE, WORK_VARIABLE = "VLREPRO_INTERNAL_ROOT", "VLREPRO_INTERNAL_WORK"
+DECIDE_RESULTS = ("torch", "torchvision", "numpy", "scipy", "pillow", "transformers", "tokenizers")
+
+
+def nearest_dvc_root(start: Path = Path()) -> Path:
+    here = start.absolute()
+    return next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), here)
+
+
+def repository_root(project: Path) -> Path:
+    """Git's, or DVC's for a project without git."""
+    return Path(git(project, "rev-parse", "--show-toplevel", check=False) or nearest_dvc_root())
+
+
+def lasting_root() -> Path:
+    """The real DVC root, also for a queued experiment, which runs in a temporary copy."""
+    named = os.environ.get(ROOT_VARIABLE) or os.environ.get("DVC_ROOT")
+    return Path(named or nearest_dvc_root()).resolve()
+
+
+def lasting_folder() -> Path:
+    """The working folder's place under the real root."""
+    return lasting_root() / Path.cwd().relative_to(nearest_dvc_root())
+
+
+def work_folder() -> Path:
+    return Path(os.environ.get(WORK_VARIABLE) or lasting_folder() / "work")
+
+
+def hash_source() -> str:
+    """Of every byte of the code that a stage can run."""
+    files = SOURCE.rglob("*.py")
+    return hash_value({file.relative_to(SOURCE).as_posix(): hash_file(file) for file in files})
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            return found[1].strip()
+    return platform.processor() or platform.machine()
+
+
+def describe_machine() -> str:
+    """What decides how this stage rounds, as far as it can be told without loading torch."""
+    parts, torch = [_processor(), f"cores: {core_count()}"], sys.modules.get("torch")
+    if torch:
+        parts += [torch.backends.cpu.get_cpu_capability(), f"threads: {torch.get_num_threads()}"]
+        if torch.cuda.is_initialized():
+            parts.append(torch.cuda.get_device_name())
+        elif torch.backends.mps.is_available() and torch.mps.driver_allocated_memory():
+            parts.append("mps")
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            parts.append(f"processes: {torch.distributed.get_world_size()}")
+    return ", ".join(parts)
+
+
+def package_versions() -> dict[str, str]:
+    names = (*DECIDE_RESULTS, "dvc", "mlflow")
+    return {"python": platform.python_version(), **{name: version(name) for name in names}}
+
+
+def git_commit() -> str | None:
+    return git(Path.cwd(), "rev-parse", "HEAD", check=False) or None

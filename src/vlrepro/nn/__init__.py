@@ -1,0 +1,1 @@
+"""Layers that several families use. They need only torch."""

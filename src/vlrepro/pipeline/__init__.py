@@ -1,0 +1,1 @@
+"""What the stages of every family share: how one is declared, run and fingerprinted."""

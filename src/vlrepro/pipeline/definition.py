@@ -1,0 +1,139 @@
+"""A family's `dvc.yaml`, and how it is rewritten around what a user has added to it."""
+
+import io
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from vlrepro.config.params import parse_yaml, read_yaml
+from vlrepro.errors import UserError, say
+from vlrepro.io.layout import FINGERPRINTS, LINKS
+from vlrepro.pipeline.family import FINGERPRINT, Family, Stage
+from vlrepro.pipeline.fingerprints import fingerprint_file
+
+AFFECTS_RESULTS = False
+RUNNER = "vlrepro.cli.stage"
+_LISTS = ("params", "deps", "outs", "metrics")
+_HEADER = """\
+# `make pipelines` writes this from the family's family.py, and keeps any stage that you add.
+# `fingerprint` works out the code, pins and params of each stage, so no source file is listed.
+# With `exec`, a stage is DVC's own child, and stops if DVC is killed.
+"""
+_OUTPUT_OPTIONS = {
+    str(FINGERPRINTS): {"cache": False},
+    str(LINKS): {"cache": False, "persist": True},  # so that it can be frozen after a failure
+    "data/raw": {"persist": True},  # or DVC would delete, unasked, any files that a user put there
+}
+
+
+def _listed(entries: Iterable[Any]) -> CommentedSeq:
+    listed = CommentedSeq(entries)
+    if len(str(listed)) < 90 and "${" not in str(listed):
+        listed.fa.set_flow_style()
+    return listed
+
+
+def _flow(values: Mapping[str, Any]) -> CommentedMap:
+    mapping = CommentedMap(values)
+    mapping.fa.set_flow_style()
+    return mapping
+
+
+def _entry(command: str, params: Iterable[Any], deps: Iterable[str], outs: Iterable[str]) -> Any:
+    made = [{p: _flow(_OUTPUT_OPTIONS[p])} if p in _OUTPUT_OPTIONS else p for p in outs]
+    metrics = [path for path in made if path == "reports/metrics.json"]
+    lists = params, deps, [path for path in made if path not in metrics], metrics
+    filled = {name: _listed(entries) for name, entries in zip(_LISTS, lists, strict=True)}
+    return CommentedMap(cmd=command, **{name: each for name, each in filled.items() if each})
+
+
+def _declared(stage: Stage, command: str) -> Any:
+    key = "${key}" * (stage.foreach is not None)
+    name = "@".join(filter(None, [stage.name, key]))
+    deps = [str(fingerprint_file(name)), *stage.deps, *(str(LINKS / k) for k in stage.weights)]
+    entry = _entry(f"{command} {stage.name} {key}".strip(), stage.params, deps, stage.outs)
+    if stage.foreach is None:
+        return entry
+    if isinstance(stage.foreach, str):
+        return CommentedMap(foreach=f"${{{stage.foreach}}}", do=entry)
+    return CommentedMap(foreach={k: _flow(item) for k, item in stage.foreach.items()}, do=entry)
+
+
+def _stages(family: Family, root: str) -> dict[str, Any]:
+    """`root` is the way from the pipeline's folder to the one with src/."""
+    command = f"exec env PYTHONPATH={root}src python -m {RUNNER} {family.name}"
+    watched = [f"{root}src", f"{root}requirements.txt"]
+    first = _entry(
+        f"{command} {FINGERPRINT}", [{"params.yaml": None}], watched, [str(FINGERPRINTS)]
+    )
+    return {
+        FINGERPRINT: first,
+        **{stage.name: _declared(stage, command) for stage in family.stages},
+    }
+
+
+def _body(stage: Any) -> Any:
+    return stage.get("do", stage)
+
+
+def _carry_over(name: str, new: Any, old: Any, base: Any) -> None:
+    """What the user has added to `base` in `old`. The fingerprint now covers any source file."""
+    for key, value in old.items():
+        if key in _LISTS:
+            added = [each for each in value if each not in [*base.get(key, []), *new.get(key, [])]]
+            if added := [each for each in added if not str(each).startswith("src/")]:
+                new[key] = _listed([*new.get(key, []), *added])
+        elif key != "cmd":
+            new[key] = value
+        elif value != base.get(key):
+            say(f"Warning: dvc.yaml: the stage {name} has a new command. Yours was: {value}")
+
+
+def render_pipeline(family: Family, root: str = "", old: str = "", base: str | None = None) -> str:
+    """Of an `old` file it keeps the user's stages and settings, and all that it adds to `base`."""
+    plots = [{"reports/plots": _flow({"x": "step", "y": "loss"})}, "reports/figures"]
+    content = parse_yaml(old, "dvc.yaml") or {"stages": {}, "plots": plots}
+    before = content.get("stages") or {}
+    bases = before if base is None else parse_yaml(base, "dvc.yaml")["stages"]
+    stages = _stages(family, root)
+    for name, stage in before.items():
+        if name in stages:
+            _carry_over(name, _body(stages[name]), _body(stage), _body(bases.get(name, {})))
+        elif RUNNER not in str(_body(stage).get("cmd")):
+            stages[name] = stage
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump({**content, "stages": stages}, text)
+    return _HEADER + re.sub(
+        r"(?<=\S)\n+(?=  [\w-]+:\n    |\w+:\n)", "\n\n", text.getvalue()
+    ).replace("stages:\n\n", "stages:\n", 1)
+
+
+def family_name(pipeline: str) -> str | None:
+    found = re.search(rf"{re.escape(RUNNER)} ([\w-]+)", pipeline)
+    return found and found[1]
+
+
+def require_declared(family: Family) -> None:
+    """Or a dependency that was added to a stage in `family.py` would go unwatched."""
+    written = read_yaml(Path("dvc.yaml")).get("stages", {})
+    for stage in family.stages:
+        if stage.name not in written:
+            say(f"Warning: dvc.yaml lacks the stage {stage.name}. `make pipelines` adds it.")
+            continue
+        wanted, found = _body(_declared(stage, "")), _body(written[stage.name])
+        for key in ("deps", "outs"):
+            if missing := _paths(wanted.get(key, [])) - _paths(found.get(key, [])):
+                raise UserError(
+                    f"dvc.yaml: the stage {stage.name} lacks {min(missing)} among its {key}, "
+                    "where the family's family.py has it. Run `make pipelines`."
+                )
+
+
+def _paths(entries: Iterable[Any]) -> set[str]:
+    return {entry if isinstance(entry, str) else next(iter(entry)) for entry in entries}

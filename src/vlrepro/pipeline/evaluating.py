@@ -1,0 +1,104 @@
+"""The `evaluate` stage: a family's scores and the user's, the finished model, and MLflow's copy."""
+
+import math
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, SupportsFloat
+
+import torch
+
+from vlrepro.config.extensions import CustomMetric
+from vlrepro.engine.randomness import derive_seed
+from vlrepro.errors import UserError
+from vlrepro.io.files import write_manifest
+from vlrepro.io.layout import EVALUATION_FIGURES, MODEL_CODE, MODELS, REPORTS
+from vlrepro.pipeline.code import Source
+from vlrepro.pipeline.family import Call, P
+from vlrepro.pipeline.fingerprints import Fingerprints, distributions
+from vlrepro.pipeline.predicting import BasePredictor, Row
+from vlrepro.pipeline.publishing import publish
+from vlrepro.pipeline.reports import print_metrics, write_metrics
+from vlrepro.pipeline.running import tracked
+from vlrepro.pipeline.stock import copy_code, edited, top_packages
+from vlrepro.plotting.curves import draw_losses, read_all_curves
+from vlrepro.tracking.models import log_model
+
+# Completes the model folder with its config.json. Call it first, in case scoring fails.
+SaveConfig = Callable[[Mapping[str, Any]], None]
+
+
+@dataclass(frozen=True)
+class Scores:
+    metrics: Mapping[str, Any]  # with `data`, which says what was scored
+    inputs: Mapping[str, str]  # the logged model's columns, with MLflow's types
+    outputs: Mapping[str, str]
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the logged model's params
+    is_printed: bool = False  # by the family, in tables of its own
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What a user's metric gets."""
+
+    model: BasePredictor
+    rows: list[Row]
+    split: str
+
+    @cached_property
+    def predictions(self) -> list[dict[str, Any]]:
+        return self.model.predict(self.rows)
+
+
+def _measured(metric: CustomMetric, held_out: HeldOut) -> dict[str, float]:
+    result = metric(held_out)
+    scores = result if isinstance(result, Mapping) else {"model": result}
+    if "model" in scores and all(isinstance(score, SupportsFloat) for score in scores.values()):
+        try:
+            numbers = {str(who).replace(".", "_"): float(score) for who, score in scores.items()}
+        except (TypeError, ValueError, RuntimeError):  # an array of several
+            numbers = {"model": math.nan}
+        if all(map(math.isfinite, numbers.values())):
+            return numbers
+    raise UserError(
+        f"{metric.function} returned {repr(result)[:80]}. Return a finite number, or one for "
+        'each scorer, such as {"model": 0.9, "chance": 0.5}.'
+    )
+
+
+def _extra_metrics(call: Call[P], split: str, rows: Iterable[Row]) -> dict[str, Any]:
+    wanted = call.params.evaluate.extra_metrics
+    if not wanted or not (listed := list(rows)):
+        return {}
+    held_out, scores = HeldOut(call.family.load(call.family.predictor)(MODELS), listed, split), {}
+    for name, metric in wanted.items():
+        torch.manual_seed(derive_seed("metric", name, call.params.seed))
+        scores[name] = _measured(metric, held_out)
+    return {"extra": scores}
+
+
+def run_evaluation(
+    call: Call[P], score: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
+) -> None:
+    source = Source()
+    code = Fingerprints(call.family, call.params, source).predicting()
+    packages = top_packages(source, code.hashes)
+
+    def save_config(config: Mapping[str, Any]) -> None:
+        carried = {"code": code.hashes} if edited(source, code.hashes) else {}
+        shutil.rmtree(MODEL_CODE, ignore_errors=True)
+        MODEL_CODE.mkdir(parents=True)
+        copy_code(packages if carried else [], MODEL_CODE)
+        write_manifest(MODELS / "config.json", {"family": call.family.name, **config, **carried})
+
+    with tracked(call) as run:
+        scores = score(call.params, save_config)
+        extra = _extra_metrics(call, scores.metrics["data"]["split"], rows(call.params))
+        metrics = write_metrics(REPORTS, {**scores.metrics, **extra})
+        print_metrics({key: metrics[key] for key in (extra if scores.is_printed else metrics)})
+        draw_losses(read_all_curves(REPORTS, call.networks), EVALUATION_FIGURES / "losses.png")
+        run.log_metrics(metrics)
+        publish(call, run)
+        needs = distributions(code.packages)
+        log_model(run, MODELS, scores.inputs, scores.outputs, scores.settings, packages, needs)

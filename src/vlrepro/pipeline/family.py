@@ -1,0 +1,142 @@
+"""A model family and its stages. Code is named here, not imported, so that this loads at once.
+
+A name that starts with a dot is relative to the family's package.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, is_dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+from vlrepro.config.extensions import EvaluationSettings
+from vlrepro.config.lazy import resolve
+from vlrepro.pipeline.card import Card
+
+AFFECTS_RESULTS = False  # a fingerprint holds what its stage's declaration decides
+FINGERPRINT, LINK, EVALUATE = "fingerprint", "link", "evaluate"  # stages that shared code knows
+
+
+class Params(Protocol):
+    """What shared code may read of any family's params."""
+
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def evaluate(self) -> EvaluationSettings: ...
+
+
+P = TypeVar("P", bound=Params)
+
+
+def value_at(params: object, key: str) -> Any:
+    def child(section: object, name: str) -> object:
+        return section[name] if isinstance(section, Mapping) else getattr(section, name)
+
+    return reduce(child, key.split("."), params)
+
+
+def deepest_key(params: object, key: str) -> str:
+    """The start of `key` that is a path of settings, without a method of a plain value."""
+    names = key.split(".")
+    for depth, name in enumerate(names):
+        if not (is_dataclass(params) and hasattr(params, name)):
+            return ".".join(names[:depth])
+        params = getattr(params, name)
+    return key
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stage of `dvc.yaml`. The functions in `stages.py` make the usual kinds."""
+
+    name: str
+    code: tuple[str, ...]  # a function that takes a `Call`, then what else it takes
+    params: tuple[str, ...] = ()
+    deps: tuple[str, ...] = ()
+    outs: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()  # the params that may name a model on this machine
+    network: str = ""  # the name of what it trains
+    train_key: str = ""  # and the key of its `TrainSettings`
+    # A key of params, or a table, with an entry for each run. It fills in ${key} and ${item.NAME}.
+    foreach: str | Mapping[str, Mapping[str, str]] | None = None
+
+    @property
+    def item(self) -> str:
+        return self.name.partition("@")[2]
+
+    def expanded(self, params: object) -> list[Self]:
+        if self.foreach is None:
+            return [self]
+        if isinstance(self.foreach, str):
+            return [self._filled(key, {}) for key in sorted(value_at(params, self.foreach))]
+        return [self._filled(*entry) for entry in self.foreach.items()]
+
+    def _filled(self, key: str, item: Mapping[str, str]) -> Self:
+        def fill(text: str) -> str:
+            for name, value in {"key": key, **{f"item.{n}": v for n, v in item.items()}}.items():
+                text = text.replace(f"${{{name}}}", value)
+            return text
+
+        lists = ("params", "deps", "outs", "weights")
+        filled: dict[str, Any] = {name: tuple(map(fill, getattr(self, name))) for name in lists}
+        filled |= {"network": fill(self.network), "train_key": fill(self.train_key)}
+        return replace(self, name=f"{self.name}@{key}", foreach=None, **filled)
+
+
+def overlap(paths: Collection[str], others: Collection[str]) -> bool:
+    pairs = ((Path(one), Path(other)) for other in others for one in paths)
+    return any(one.is_relative_to(other) or other.is_relative_to(one) for one, other in pairs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """`FAMILY` in a package's `family.py`. The package also has `presets/default.yaml`."""
+
+    card: Card
+    stages: tuple[Stage, ...]
+    params: str = ".settings.Params"
+    predictor: str = ".predictor.Predictor"
+    reader: str | None = None  # opens `data.source` as captioned images, for `vlrepro inspect`
+    export: str | None = None  # writes the prepared data as ordinary files
+    package: str = ""  # the registry fills this in
+
+    @property
+    def name(self) -> str:
+        return self.package.rpartition(".")[2].replace("_", "-")
+
+    @property
+    def folder(self) -> Path:
+        return Path(resolve(f"{self.package}.family.__file__")).parent
+
+    @property
+    def presets(self) -> dict[str, Path]:
+        return {path.stem: path for path in sorted(self.folder.glob("presets/*.yaml"))}
+
+    @property
+    def params_type(self) -> type[Params]:
+        return self.load(self.params)
+
+    def absolute(self, name: str) -> str:
+        return self.package + name if name.startswith(".") else name
+
+    def load(self, name: str) -> Any:
+        return resolve(self.absolute(name))
+
+    def expanded(self, params: Params) -> list[Stage]:
+        return [each for stage in self.stages for each in stage.expanded(params)]
+
+
+@dataclass(frozen=True)
+class Call(Generic[P]):
+    """One run of a stage."""
+
+    family: Family
+    stage: Stage
+    params: P
+
+    @property
+    def networks(self) -> list[str]:
+        """Those that these params train. DVC leaves a removed one's curves behind."""
+        return [stage.network for stage in self.family.expanded(self.params) if stage.network]

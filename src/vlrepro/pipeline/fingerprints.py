@@ -1,0 +1,169 @@
+"""What each stage's result depends on beside its data: code, pinned packages and params.
+
+The first stage writes that to a file for each of the others, which is their dependency. DVC then
+skips every stage whose file came out the same.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, is_dataclass
+from functools import cache, cached_property
+from importlib.metadata import packages_distributions
+from pathlib import Path
+from typing import Any
+
+from vlrepro.config.extensions import CustomNetwork, Extension, sections
+from vlrepro.config.schema import flatten
+from vlrepro.errors import UserError
+from vlrepro.io.files import FORMAT_VERSION
+from vlrepro.io.layout import FINGERPRINTS
+from vlrepro.io.textfiles import read_lines
+from vlrepro.pipeline.code import Reach, Source
+from vlrepro.pipeline.family import (
+    EVALUATE,
+    LINK,
+    Family,
+    Params,
+    Stage,
+    deepest_key,
+    overlap,
+    value_at,
+)
+
+AFFECTS_RESULTS = False
+_installed = cache(packages_distributions)
+
+
+def fingerprint_file(stage: str) -> Path:
+    return FINGERPRINTS / f"{stage}.json"
+
+
+def distributions(packages: Iterable[str]) -> set[str]:
+    """The names that pip knows imported `packages` by. One that is not installed has none."""
+    return {_canonical(name) for package in packages for name in _installed().get(package, [])}
+
+
+def _canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _within(key: str, section: str) -> bool:
+    return f"{key}.".startswith(f"{section}.")
+
+
+def _plain(value: Any) -> Any:
+    def converted(other: Any) -> Any:
+        return asdict(other) if is_dataclass(other) and not isinstance(other, type) else repr(other)
+
+    return json.loads(json.dumps(value, default=converted))
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    family: Family
+    params: Params
+    source: Source
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return self.family.expanded(self.params)
+
+    def _names_in(self, keys: Iterable[str]) -> Iterator[str]:
+        """The classes of the settings at, above and under `keys`, and the functions they name."""
+        for path, section in sections(self.params):
+            here = ".".join(path)
+            if path and any(_within(here, key) or _within(key, here) for key in keys):
+                yield f"{type(section).__module__}.{type(section).__name__}"
+                yield from [section.function] if isinstance(section, Extension) else []
+
+    def _custom_networks(self, trained_by: Iterable[Stage]) -> Iterator[str]:
+        keys = [key for stage in trained_by if stage.network for key in stage.params]
+        for path, section in sections(self.params):
+            if isinstance(section, CustomNetwork) and any(_within(".".join(path), k) for k in keys):
+                yield section.function
+
+    def _reach(self, names: Iterable[str]) -> Reach:
+        """A stage imports `Params` for its type, which would lead it to every stage's settings."""
+        root = self.family.absolute(self.family.params)
+        return self.source.reach(map(self.family.absolute, names), without=[root])
+
+    def weights(self) -> dict[str, Any]:
+        return {key: value_at(self.params, key) for stage in self.stages for key in stage.weights}
+
+    def predicting(self) -> Reach:
+        return self._reach([self.family.predictor, *self._custom_networks(self.stages)])
+
+    def _unlisted_keys(self, stage: Stage, reach: Reach) -> Iterator[str]:
+        """Those that its code reads though it does not list them, as after a user's edit."""
+        group = stage.name.partition("@")[0]
+        listed = [key for s in self.stages if s.name.partition("@")[0] == group for key in s.params]
+        for key in filter(None, (deepest_key(self.params, key) for key in reach.params)):
+            if not any(_within(key, other) or _within(other, key) for other in listed):
+                yield key
+        by_any = [key for other in self.stages for key in other.params]
+        for key in flatten(_plain(self.params)):
+            is_named = not reach.words.isdisjoint(key.split(".")[-1:] + _new_section(key, by_any))
+            if is_named and not any(_within(key, other) for other in by_any):
+                yield key
+
+    def inputs(self, stage: Stage) -> tuple[Reach, dict[str, Any]]:
+        """The code that it can run, and the params that it can read."""
+        upstream = (other for other in self.stages if overlap(other.outs, stage.deps))
+        names = [*stage.code, *self._custom_networks(upstream)]
+        names += [self.family.predictor] if stage.name == EVALUATE else []  # it logs the model
+        keys = {*stage.params}
+        if stage.name == LINK:
+            keys |= self.weights().keys()
+        while True:
+            reach = self._reach([*names, *self._names_in(keys if stage.name != LINK else [])])
+            if (unlisted := {*self._unlisted_keys(stage, reach)}) <= keys:
+                break
+            keys |= unlisted
+        values = flatten({key: _plain(value_at(self.params, key)) for key in sorted(keys)})
+        for key, value in values.items():
+            if ".settings." in key and isinstance(value, str):  # an extension's own file
+                files = self.source.data_files(value, self.source.root.parent)
+                reach.hashes |= {file: self.source.hash(file) or "" for file in files}
+        return reach, dict(sorted(values.items()))
+
+    @cached_property
+    def _pins(self) -> list[tuple[str, str]]:
+        lines = (line for _, line in read_lines(self.source.root.with_name("requirements.txt")))
+        found = (re.match(r"(\w[\w.-]*)[^#]*", line) for line in lines)
+        return [(_canonical(pin[1]), pin[0].strip()) for pin in found if pin]
+
+    def text(self, stage: Stage) -> str:
+        reach, values = self.inputs(stage)
+        for package, importer in reach.packages.items():
+            _require_watched(package, self.source.root / importer)
+        used = distributions(reach.packages)
+        content = {
+            "format_version": FORMAT_VERSION,
+            "runs": list(map(self.family.absolute, stage.code)),
+            "params": values,
+            "pins": [pin for name, pin in self._pins if name in used],
+            "code": reach.hashes,
+        }
+        if stage.name == LINK:  # so that it reruns where those files are elsewhere, or absent
+            content["local"] = [key for key, value in values.items() if is_local(value)]
+        return json.dumps(content, indent=2) + "\n"
+
+
+def is_local(value: object) -> bool:
+    return isinstance(value, str) and bool(value) and os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111  (pathlib's can raise)
+
+
+def _new_section(key: str, listed: Iterable[str]) -> list[str]:
+    top = key.partition(".")[0]
+    return [] if any(_within(other, top) for other in listed) else [top]
+
+
+def _require_watched(package: str, importer: Path) -> None:
+    """`python -m` also imports from the project's folder, where DVC would not see an edit."""
+    if Path(f"{package}.py").is_file() or any(Path(package).glob("*.py")):
+        raise UserError(
+            f"{importer} imports {package}, which lies outside src/, where no edit is noticed. "
+            f"Move it to src/custom/, and import custom.{package}."
+        )

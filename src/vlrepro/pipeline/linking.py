@@ -1,0 +1,58 @@
+"""The `link` stage. DVC can watch only fixed paths, so it links them to local data and models."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from vlrepro.errors import say
+from vlrepro.io.layout import LINKS, MODELS
+from vlrepro.io.links import NOTHING, write_links
+from vlrepro.pipeline.family import LINK, Call, P, Params, Stage, value_at
+from vlrepro.pipeline.fingerprints import is_local
+
+AFFECTS_RESULTS = False
+Targets = Mapping[str, Path | None]
+
+
+def _local_weights(stage: Stage, params: Params) -> dict[str, Path | None]:
+    values = {key: value_at(params, key) for key in stage.weights}
+    paths = {key: Path(v).expanduser().resolve() for key, v in values.items() if is_local(v)}
+    # The project's own models/ would never be at rest. Training refuses it with advice.
+    watchable = {k: path for k, path in paths.items() if not MODELS.resolve().is_relative_to(path)}
+    return dict.fromkeys(values) | watchable
+
+
+def link_weights(stages: Iterable[Stage], params: Params) -> None:
+    for stage in stages:
+        write_links(_local_weights(stage, params))
+
+
+def relink_weights(stage: Stage, params: Params) -> None:
+    """A folder may have been made since `link` ran, or `link` may be frozen."""
+    for key, path in _local_weights(stage, params).items():
+        if path and (LINKS / key).resolve() != path and os.environ.get("RANK", "0") == "0":
+            write_links({key: path})
+
+
+def run_link(call: Call[P], find_data: Callable[[P], Targets]) -> None:
+    link_weights(call.family.expanded(call.params), call.params)
+    write_links(find_data(call.params))
+
+
+def mend_links(stages: list[Stage], frozen: set[str]) -> None:
+    """DVC fails on a link that leads nowhere, as in a clone on a machine without the data."""
+    readers: dict[str, list[str]] = {}
+    for stage in stages:
+        names = [Path(path).name for path in stage.deps if Path(path).parent == LINKS]
+        for name in (*names, *stage.weights):
+            readers.setdefault(name, []).append(stage.name.partition("@")[0])
+    write_links({})
+    lost = {path.name: path.readlink() for path in LINKS.iterdir() if not path.exists()}
+    write_links(dict.fromkeys([*lost, *(name for name in readers if not (LINKS / name).exists())]))
+    lost = {name: target for name, target in lost.items() if target != Path(NOTHING)}
+    needing = dict.fromkeys([LINK, *(stage for name in lost for stage in readers.get(name, []))])
+    if lost and not needing.keys() <= frozen:
+        say(
+            f"Warning: this machine lacks {', '.join(map(str, lost.values()))}. To go on with "
+            f"what DVC has, run `dvc freeze {' '.join(needing)}` and `dvc checkout`."
+        )

@@ -1,0 +1,107 @@
+"""The kinds of stage that a family's pipeline is made of. Each names the family's function."""
+
+from collections.abc import Mapping, Sequence
+
+from vlrepro.pipeline.family import EVALUATE, LINK, Stage
+
+Names = Sequence[str]
+_SHARED = "vlrepro.pipeline"
+_READING = ("source", "format", "image_column", "caption_column", "separator", "encoding")
+_FILTERING = ("limit", "min_side", "shrink_to", "background", "max_rejected_share")
+_SOURCE = [f"data.{key}" for key in (*_READING, "image_folder")]
+FRAMING = ("data.background", "data.image_size", "data.fit")
+SPLITTING = ("data.split_seed", "data.valid_share", "data.test_share")
+
+
+def plain_stage(
+    name: str,
+    function: str,
+    *,
+    outs: Names,
+    params: Names = (),
+    deps: Names = (),
+    weights: Names = (),
+) -> Stage:
+    """`function(params)` writes the outs, and may return numbers for MLflow."""
+    code = f"{_SHARED}.running.run_plain", function
+    return Stage(name, code, (*params,), (*deps,), (*outs,), (*weights,))
+
+
+def training_stage(
+    name: str,
+    function: str,
+    *,
+    network: str,
+    params: Names,
+    deps: Names = (),
+    weights: Names = (),
+    train_key: str = "train",
+    folder: str = "models",
+    foreach: str | Mapping[str, Mapping[str, str]] | None = None,
+    unless: str | None = None,
+) -> Stage:
+    """`function(params, device)`, with the key of a `foreach` after them, returns a `Training`.
+
+    `unless(params)` may return a reason to skip it.
+    """
+    code = f"{_SHARED}.training.run_training", function, *filter(None, [unless])
+    outs = f"{folder}/{network}", f"reports/plots/{network}"
+    weights = *weights, f"{train_key}.init_from"
+    return Stage(
+        name, code, ("seed", *params), (*deps,), outs, weights, network, train_key, foreach
+    )
+
+
+def evaluation_stage(
+    function: str,
+    rows: str,
+    *,
+    deps: Names,
+    params: Names = (),
+    outs: Names = (),
+    weights: Names = (),
+) -> Stage:
+    """`function(params, save_config)` returns `Scores`.
+
+    `rows(params)` yields the held-out examples for users' metrics, as rows that `predict` takes.
+    """
+    code = f"{_SHARED}.evaluating.run_evaluation", function, rows
+    usual = "reports/metrics.json", "models/config.json", "models/code", "reports/figures/evaluate"
+    reads = *deps, "reports/plots"
+    return Stage(EVALUATE, code, (*params, "evaluate"), reads, (*usual, *outs), (*weights,))
+
+
+def generation_stage(function: str, *, params: Names, deps: Names = (), outs: Names = ()) -> Stage:
+    """`function(params)` draws into `reports/figures/generate`."""
+    code = f"{_SHARED}.publishing.run_generation", function
+    made = "reports/figures/generate", *outs
+    return Stage("generate", code, ("seed", *params, "generate"), (*deps, "models"), made)
+
+
+def link_stage(function: str, *, params: Names) -> Stage:
+    """`function(params)` returns the local folder, or None, for each name under `data/links`."""
+    return Stage(LINK, (f"{_SHARED}.linking.run_link", function), (*params,), outs=("data/links",))
+
+
+def links(*names: str) -> list[str]:
+    return [f"data/links/{name}" for name in names]
+
+
+def image_link_stage(*code: str, params: Names = ()) -> Stage:
+    """For captioned images. `code` is the family's reader, and any function for further links."""
+    code = f"{_SHARED}.downloading.run_link", *code
+    return Stage(LINK, code, (*_SOURCE, *params), outs=("data/links",))
+
+
+def image_download_stage(reader: str, *, params: Names = ()) -> Stage:
+    keys = *_SOURCE, *(f"data.{key}" for key in _FILTERING), *params, "download"
+    code = f"{_SHARED}.downloading.run_download", reader
+    return Stage("download", code, keys, (*links("source", "images"),), ("data/raw",))
+
+
+def image_preprocess_stage(
+    function: str = f"{_SHARED}.preprocessing.preprocess", *, params: Names = (), deps: Names = ()
+) -> Stage:
+    keys = *params, "data.image_size", "data.fit", "data.storage", *SPLITTING
+    reads = "data/raw", *deps
+    return plain_stage("preprocess", function, params=keys, deps=reads, outs=["data/prepared"])

@@ -1,0 +1,52 @@
+"""Shows a training run's progress, and sends its curves and previews to MLflow."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+from torch import nn
+
+from vlrepro.engine.fit import Observer
+from vlrepro.io.progress import Progress
+from vlrepro.tracking.runs import StageRun
+
+AFFECTS_RESULTS = False
+
+
+@dataclass(frozen=True)
+class Preview:
+    every_steps: int
+    draw: Callable[[nn.Module], Image.Image]
+
+
+class Watcher(Observer):
+    def __init__(
+        self, name: str, preview: Preview | None, run: StageRun, folder: Path, stack: ExitStack
+    ) -> None:
+        self.name, self.preview = name, preview
+        self.run, self.folder, self.stack = run, folder, stack
+        self.losses: dict[str, float] = {}
+
+    def started(self, step: int, total_steps: int, history: list[dict[str, float]]) -> None:
+        self.run.log_machine()  # now, since a killed run does not come to its end
+        for row in history:  # a kill may have come before these were sent
+            self.run.log_metrics({n: v for n, v in row.items() if n != "step"}, int(row["step"]))
+        self.progress = self.stack.enter_context(Progress(self.name, total_steps, step))
+
+    def measured(self, step: int, metrics: Mapping[str, float]) -> None:
+        self.run.log_metrics(metrics, step)
+        self.losses |= {
+            n: metrics[f"{n}_loss"] for n in ("train", "valid") if f"{n}_loss" in metrics
+        }
+        self.progress.note = ", ".join(f"{n} loss {loss:.4g}" for n, loss in self.losses.items())
+
+    def stepped(self, step: int, model: nn.Module) -> None:
+        preview = self.preview
+        if preview and (step % preview.every_steps == 0 or step == self.progress.total):
+            path = self.folder / "previews" / f"step-{step:09d}.png"
+            path.parent.mkdir(exist_ok=True)
+            preview.draw(model).save(path)
+            self.run.log_file(path, "previews")
+        self.progress.update(step)

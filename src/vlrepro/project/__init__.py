@@ -1,0 +1,1 @@
+"""Makes a project, and keeps its params, pipeline and source up to date."""

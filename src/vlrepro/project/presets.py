@@ -1,0 +1,119 @@
+"""Complete, commented `params.yaml` files. A preset is a set of changes to the family's default."""
+
+import copy
+import io
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from vlrepro.config.params import parse_yaml, read_yaml, validate_params
+from vlrepro.errors import UserError, suggest
+from vlrepro.io.textfiles import read_text
+from vlrepro.pipeline.family import Family
+
+
+def render_preset(family: Family, name: str, changes: Sequence[tuple[str, Any]] = ()) -> str:
+    """The text of a valid params file. `changes` are dotted keys with their new values."""
+    for wanted in (name, "default"):
+        if wanted not in (presets := family.presets):
+            raise UserError(f"{family.name} has no preset {wanted!r}. {suggest(wanted, presets)}")
+    params = parse_yaml(read_text(presets["default"]), str(presets["default"]))
+    if name != "default":
+        _merge(params, read_yaml(presets[name]))
+    for key, value in changes:
+        _change(params, key, value)
+    validate_params(family.params_type, params, f"preset {name}, with your changes", lines=False)
+    return _dump(params)
+
+
+def _changed(
+    family: Family, path: Path | None, changes: Sequence[tuple[str, Any]]
+) -> tuple[Any, Any]:
+    origin = str(path or "the default params") + ", with your changes" * bool(changes)
+    file = path or family.presets["default"]
+    params = parse_yaml(read_text(file), str(file))
+    for key, value in changes:
+        _change(params, key, value)
+    return params, validate_params(family.params_type, params, origin, lines=not changes)
+
+
+def changed_params(family: Family, path: Path | None, changes: Sequence[tuple[str, Any]]) -> Any:
+    """The settings of a params file, or else of the default preset, with `changes` made."""
+    return _changed(family, path, changes)[1]
+
+
+def changed_text(family: Family, changes: Sequence[tuple[str, Any]]) -> str:
+    """This project's `params.yaml` with `changes` made."""
+    return _dump(_changed(family, Path("params.yaml"), changes)[0])
+
+
+def parse_change(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    fix = "Write KEY=VALUE with the value in YAML, such as sampling.guidance=[3,1]."
+    if not equals:
+        raise UserError(f"--set {text} has no value. {fix}")
+    try:
+        return key.strip(), YAML(typ="safe").load(value)
+    except YAMLError:
+        raise UserError(f"--set {text} cannot be read. {fix}") from None
+
+
+def _merge(params: CommentedMap, changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        if key not in params:  # a further network starts as a copy of the one before it
+            params[key] = copy.deepcopy(next(reversed(params.values()), None))
+        if isinstance(value, Mapping) and isinstance(params[key], Mapping):
+            _merge(params[key], value)
+        else:
+            _assign(params, key, value)
+
+
+def _change(params: CommentedMap, dotted: str, value: Any) -> None:
+    """A key that the file lacks is added, since it may be one with a default."""
+    *parents, last = keys = dotted.split(".")
+    section = params
+    for depth, key in enumerate(parents):
+        if key not in section and get_close_matches(key, map(str, section)):
+            raise UserError(f"--set {dotted}: {key} is not a known key. {suggest(key, section)}")
+        if section.get(key) is None:
+            _assign(section, key, {})
+        if not isinstance(section := section[key], Mapping):
+            raise UserError(f"--set {dotted}: {'.'.join(keys[: depth + 1])} has no keys under it.")
+    _assign(section, last, value)
+
+
+def _assign(section: CommentedMap, key: str, value: Any) -> None:
+    if isinstance(value, list):
+        value = CommentedSeq(value)
+        if not any(isinstance(item, str) and " " in item for item in value):
+            value.fa.set_flow_style()
+    if isinstance(value, Mapping) and not section.get(key):  # on the line of its comment
+        value = CommentedMap(value)
+        value.fa.set_flow_style()
+    section[key] = copy.deepcopy(value)
+
+
+def _dump(params: CommentedMap) -> str:
+    _close_up_comments(params)
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    yaml.dump(params, text)
+    return text.getvalue()
+
+
+def _close_up_comments(section: CommentedMap) -> None:
+    """Two spaces before each comment. ruamel would keep its column when the value changes."""
+    for key, value in section.items():
+        comment = section.ca.items.get(key, [None] * 3)[2]
+        if comment is not None and comment.value.startswith("#"):
+            comment.column, comment.value = 0, " " + comment.value
+        if isinstance(value, CommentedMap):
+            _close_up_comments(value)

@@ -1,0 +1,25 @@
+"""Replaces a file that a user may have edited."""
+
+import difflib
+import shutil
+import time
+from pathlib import Path
+
+from vlrepro.errors import say
+from vlrepro.io.files import write_text
+
+
+def rewrite(path: Path, new: str, label: str) -> None:
+    """Prints the difference, and keeps the old file under `work/`."""
+    old = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
+    if old == new:
+        say(f"{path} is already as it would be written.")
+        return
+    if old:
+        backup = Path("work", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-before-{label}.yaml")
+        backup.parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, backup)
+        say(f"The old file is kept as {backup}.")
+    write_text(path, new)
+    sides = old.splitlines(), new.splitlines()
+    print("\n".join(difflib.unified_diff(*sides, str(path), label, n=1, lineterm="")))

@@ -1,0 +1,138 @@
+"""A `python` that starts with torch, MLflow, transformers and DVC already imported.
+
+Importing them takes most of a small stage's time. So `python -m vlrepro` and `python -m dvc` are
+forked from a server that has them and none of vlrepro. Each is still a process of its own, with
+its caller's files, folder and variables, and it dies with its caller.
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+
+_PRELOADED = """torch torch._dynamo torchvision mlflow mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store
+mlflow.store.model_registry.sqlalchemy_store pandas pyarrow.parquet scipy.stats scipy.cluster.vq
+matplotlib.figure matplotlib.backends.backend_agg matplotlib.backends.backend_pdf spacy aiohttp typer
+transformers.models.auto.modeling_auto transformers.models.auto.tokenization_auto
+transformers.models.t5.modeling_t5 transformers.models.dinov2.modeling_dinov2 transformers.generation
+transformers.models.clip.modeling_clip dvc.cli.parser dvc.repo dvc.repo.reproduce dvc.repo.index
+dvc.scm dulwich.porcelain pygit2 networkx emoji sacrebleu jiwer ruamel.yaml"""
+# Libraries read these when they are imported.
+_READ_ON_IMPORT = ("HF_", "OMP_NUM_THREADS", "PYTHONHASHSEED")
+
+
+def _set_up(variables):
+    return {name: value for name, value in variables.items() if name.startswith(_READ_ON_IMPORT)}
+
+
+def call(folder):
+    arguments = [argument for argument in sys.argv[2:3] if argument != "-P"] + sys.argv[3:]
+    with open(f"{folder}/set-up.json") as file:  # noqa: PTH123  (pathlib is slow to import)
+        is_alike = json.load(file) == _set_up(os.environ)
+    if not (is_alike and arguments[0] == "-m" and arguments[1].startswith(("vlrepro", "dvc"))):
+        os.execv(sys.executable, [sys.executable, *sys.argv[2:]])
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(f"{folder}/socket")
+        socket.send_fds(server, [b"\n"], [0, 1, 2])
+        request = [arguments, dict(os.environ), os.getcwd()]  # noqa: PTH109
+        server.sendall(json.dumps(request).encode() + b"\n")
+        answers = server.makefile()
+        child = int(answers.readline())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: os.kill(child, number))
+        code = int(answers.readline())
+    sys.exit(code if code >= 0 else 128 - code)
+
+
+def _become(folder, files, arguments, variables, here):
+    import runpy
+
+    for number, file in enumerate(files):
+        os.dup2(file, number)
+        os.close(file)
+    os.chdir(here)
+    os.environ.clear()
+    os.environ.update(variables)
+    sys.executable = f"{folder}/python"
+    sys.orig_argv, sys.argv = [sys.executable, *arguments], arguments[1:]
+    sys.path[:1] = map(os.path.abspath, variables.get("PYTHONPATH", "").split(os.pathsep))
+    sys.dont_write_bytecode = bool(variables.get("PYTHONDONTWRITEBYTECODE"))
+    runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+
+
+def _attend(connection, child):
+    import threading
+
+    def kill_with_caller():
+        connection.recv(1)
+        os.kill(child, signal.SIGKILL)
+
+    try:
+        connection.sendall(b"%d\n" % child)
+        threading.Thread(target=kill_with_caller, daemon=True).start()
+        connection.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    finally:
+        os._exit(0)
+
+
+def serve(folder):
+    """Until its standard input is closed."""
+    import gc
+    import importlib
+    import select
+
+    gc.disable()
+    for module in _PRELOADED.split():
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(f"{folder}/socket")
+    listener.listen()
+    print("ready", flush=True)
+    while listener in select.select([listener, 0], [], [])[0]:
+        connection, _ = listener.accept()
+        if os.fork() == 0:
+            listener.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            _, files, *_ = socket.recv_fds(connection, 1, 3)
+            with connection.makefile() as lines:
+                request = json.loads(lines.readline())
+            if child := os.fork():
+                for file in files:
+                    os.close(file)
+                _attend(connection, child)
+            connection.close()
+            return _become(folder, files, *request)
+        connection.close()
+    return None
+
+
+def start(variables):
+    """The path of a `python` that is warm for processes with these `variables`."""
+    import atexit
+    import shlex
+    import shutil
+    import subprocess
+    import tempfile
+    from pathlib import Path
+
+    if sys.platform != "linux":  # macOS's own libraries do not survive a fork
+        return Path(sys.executable)
+    folder = Path(tempfile.mkdtemp(prefix="warm-"))
+    (folder / "set-up.json").write_text(json.dumps(_set_up(variables)))
+    caller = shlex.join([sys.executable, "-IS", __file__, str(folder)])
+    (folder / "python").write_text(f'#!/bin/sh\nexec {caller} "$@"\n')
+    (folder / "python").chmod(0o755)
+    quiet = {"MLFLOW_LOGGING_LEVEL": "ERROR", "PYTHONPATH": ""}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    server = subprocess.Popen([sys.executable, __file__, folder], env=variables | quiet, **pipes)
+    assert server.stdout.readline() == b"ready\n"
+    atexit.register(lambda: (server.stdin.close(), shutil.rmtree(folder)))
+    return folder / "python"
+
+
+if __name__ == "__main__":
+    (call if sys.argv[2:] else serve)(sys.argv[1])
