@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from vlrepro.config.params import parse_yaml, validate
+from vlrepro.families.registry import find_family
 from vlrepro.families.sign.preparation import prepare
 from vlrepro.families.sign.prepared import ClipSplit
 from vlrepro.families.sign.settings import Params
@@ -17,7 +18,7 @@ SENTENCES = ["A B", "B A", "A A", "C B A", "B C", "C", "A C C", "B B C"]
 
 
 def params(*changes, preset="smoke"):
-    text = render_preset("sign", preset, [parse_change(change) for change in changes])
+    text = render_preset(find_family("sign"), preset, [parse_change(change) for change in changes])
     return validate(Params, parse_yaml(text, ""), preset)
 
 

@@ -15,14 +15,15 @@ from vlrepro.pipeline.definition import render_pipeline, require_declared
 from vlrepro.project.presets import changed_params, render_preset
 
 FAMILIES = pytest.mark.parametrize(
-    "family", map(find_family, family_packages()), ids=lambda f: f.name
+    "family", [*map(find_family, family_packages())], ids=lambda f: f.name
 )
 SIGN = find_family("sign")
 
 
 def test_the_checkouts_generated_files_are_up_to_date():
     """Not its params.yaml files, which users edit before they run the tests."""
-    script = "import generate; print(*(p for p, t in generate.generated(False).items() if p.read_text() != t))"
+    script = """from generate import generated
+print(*(path for path, text in generated(False).items() if path.read_text() != text))"""
     command, variables = [sys.executable, "-c", script], environment(is_cold=True)
     stale = subprocess.check_output(command, cwd=ROOT / "scripts", env=variables, text=True)
     assert stale.split() == [], "Run `make pipelines`."

@@ -11,13 +11,16 @@ import signal
 import socket
 import sys
 
-_PRELOADED = """torch torch._dynamo torchvision mlflow mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store
+_PRELOADED = """
+torch torch._dynamo torchvision mlflow mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store
 mlflow.store.model_registry.sqlalchemy_store pandas pyarrow.parquet scipy.stats scipy.cluster.vq
-matplotlib.figure matplotlib.backends.backend_agg matplotlib.backends.backend_pdf spacy aiohttp typer
-transformers.models.auto.modeling_auto transformers.models.auto.tokenization_auto
-transformers.models.t5.modeling_t5 transformers.models.dinov2.modeling_dinov2 transformers.generation
-transformers.models.clip.modeling_clip dvc.cli.parser dvc.repo dvc.repo.reproduce dvc.repo.index
-dvc.scm dulwich.porcelain pygit2 networkx emoji sacrebleu jiwer ruamel.yaml"""
+matplotlib.figure matplotlib.backends.backend_agg matplotlib.backends.backend_pdf spacy aiohttp
+typer transformers.models.auto.modeling_auto transformers.models.auto.tokenization_auto
+transformers.models.t5.modeling_t5 transformers.models.dinov2.modeling_dinov2
+transformers.generation transformers.models.clip.modeling_clip dvc.cli.parser dvc.repo
+dvc.repo.reproduce dvc.repo.index dvc.scm dulwich.porcelain pygit2 networkx emoji sacrebleu
+jiwer ruamel.yaml
+"""
 # Libraries read these when they are imported.
 _READ_ON_IMPORT = ("HF_", "OMP_NUM_THREADS", "PYTHONHASHSEED")
 

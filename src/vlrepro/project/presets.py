@@ -62,11 +62,15 @@ def parse_change(text: str) -> tuple[str, Any]:
         raise UserError(f"--set {text} cannot be read. {fix}") from None
 
 
+def _are_sections(params: CommentedMap) -> bool:
+    return bool(params) and all(isinstance(value, Mapping) for value in params.values())
+
+
 def _merge(params: CommentedMap, changes: Mapping[str, Any]) -> None:
     for key, value in changes.items():
-        if key not in params:  # a further network starts as a copy of the one before it
-            params[key] = copy.deepcopy(next(reversed(params.values()), None))
-        if isinstance(value, Mapping) and isinstance(params[key], Mapping):
+        if key not in params and _are_sections(params):  # a further network copies the last one
+            params[key] = copy.deepcopy(list(params.values())[-1])
+        if isinstance(value, Mapping) and isinstance(params.get(key), Mapping):
             _merge(params[key], value)
         else:
             _assign(params, key, value)
