@@ -11,7 +11,7 @@ from vlrepro.families.registry import find_family
 from vlrepro.families.sign.preparation import prepare
 from vlrepro.families.sign.prepared import ClipSplit
 from vlrepro.families.sign.settings import Params
-from vlrepro.families.sign.sources import own_source
+from vlrepro.families.sign.sources import user_source
 from vlrepro.project.presets import parse_change, render_preset
 
 SENTENCES = ["A B", "B A", "A A", "C B A", "B C", "C", "A C C", "B B C"]
@@ -66,5 +66,5 @@ def write_pickles(folder, stem="Phoenix-2014T", glosses=("regen", "morgen", "win
 def prepared(source, *changes, preset="smoke"):
     """The three splits, prepared beside `source`."""
     out = source.parent / f"prepared-{len(list(source.parent.iterdir()))}"
-    prepare(own_source(str(source)), out, params(*changes, preset=preset).data, None)
+    prepare(user_source(str(source)), out, params(*changes, preset=preset).data, None)
     return [ClipSplit(out, name) for name in ("train", "valid", "test")]

@@ -18,7 +18,7 @@ from support import train_settings
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job
 from vlrepro.engine.launch import in_each_process
-from vlrepro.engine.processes import own_rank
+from vlrepro.engine.processes import process_rank
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.stopping import run_stage
 from vlrepro.engine.task import Loss
@@ -70,7 +70,7 @@ def arm(fault):
     update, save = fit._Loop._update, torch.save
 
     def faulty_update(loop, loader):
-        if loop.step == int(step) and own_rank() == int(rank):
+        if loop.step == int(step) and process_rank() == int(rank):
             if what == "wait":
                 Path("waiting").write_text(str(os.getpid()))
                 while not Path("go").exists():

@@ -16,7 +16,7 @@ from vlrepro.errors import UserError
 from vlrepro.families.captioner.parser import Parser, tidy
 from vlrepro.families.captioner.parser_download import find_parser
 from vlrepro.families.captioner.reader import CaptionReader, pieces_of_captions
-from vlrepro.families.captioner.trees import CONTINUATION, HEAD, LABEL, OWN_LABELS, ROOT, UNKNOWN
+from vlrepro.families.captioner.trees import CONTINUATION, FIXED_LABELS, HEAD, LABEL, ROOT, UNKNOWN
 from vlrepro.io.files import cache_folder
 
 SENTENCE = "The red cup is on the box."
@@ -59,7 +59,7 @@ def test_any_text_is_a_tree_or_is_called_empty(reader, text):
 
 
 def test_the_stored_labels_decide_and_a_new_label_is_unknown(reader, tmp_path):
-    other = CaptionReader(reader.parser, reader.tokenizer, 9, [*OWN_LABELS, "amod", "det"])
+    other = CaptionReader(reader.parser, reader.tokenizer, 9, [*FIXED_LABELS, "amod", "det"])
     other.parser.save(tmp_path / "parser")
     other.save(tmp_path)
     (reading,) = CaptionReader.load(tmp_path).read(["The red cup"])

@@ -39,9 +39,9 @@ def pixels_of(row):
 
 def require_the_bars(rows):
     for seed, (split, count) in enumerate({"train": 6, "test": 4}.items()):
-        own, (images, labels) = [row for row in rows if row.split == split], bars(count, seed)
-        assert [row.captions for row in own] == [(str(label),) for label in labels]
-        assert np.array_equal([pixels_of(row)[..., 0] for row in own], images)
+        of_split, (images, labels) = [row for row in rows if row.split == split], bars(count, seed)
+        assert [row.captions for row in of_split] == [(str(label),) for label in labels]
+        assert np.array_equal([pixels_of(row)[..., 0] for row in of_split], images)
 
 
 @pytest.mark.parametrize("layout", ["zipped", "both", "dotted", "torchvision"])

@@ -65,7 +65,7 @@ def test_no_quote_in_conceptual_captions_joins_or_changes_rows(tmp_path_factory,
     found = pairs(tmp_path_factory.getbasetemp() / "cc.tsv", content)
     assert [url for url, _ in found] == [url for url, _ in expected]
     # Doubled quotes within quotes are how a spreadsheet saves one, so those may come back single.
-    assert all(ours == own for ours, own in zip(found, expected, strict=True) if '""' not in own[1])
+    assert all(ours == row for ours, row in zip(found, expected, strict=True) if '""' not in row[1])
 
 
 @given(st.lists(CAPTION, min_size=1, max_size=4), st.booleans(), st.booleans())

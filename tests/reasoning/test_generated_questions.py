@@ -30,7 +30,7 @@ def is_true(text, things):
         return f"{['top', 'middle', 'bottom'][y]} {['left', 'centre', 'right'][x]}"
 
     def stands(a, relation, b):
-        (y, x), (other_y, other_x) = ((own.row, own.column) for own in (a, b))
+        (y, x), (other_y, other_x) = ((thing.row, thing.column) for thing in (a, b))
         if relation in ("above", "below"):
             return x == other_x and (y < other_y) == (relation == "above")
         return y == other_y and (x < other_x) == ("left" in relation)
@@ -48,7 +48,7 @@ def is_true(text, things):
         ),
         r"(\S+) is (\w+) and (\S+) is (\w+)": lambda a, x, b, y: (a.colour, b.colour) == (x, y),
     }
-    named = {f"the_{own.noun}": own for own in things} | dict(zip("0123", things, strict=True))
+    named = {f"the_{one.noun}": one for one in things} | dict(zip("0123", things, strict=True))
     text = re.sub(r"^The (\w+) is (.*)", r"the_\1 is \2", text.removesuffix(" ."))
     text = re.sub(r"(above|below|of) the (\w+)$", r"\1 the_\2", text)
     if set(re.findall(r"the_\w+", text)) - named.keys():
@@ -61,7 +61,7 @@ def is_true(text, things):
 def test_only_the_labelled_choice_is_true(step):
     for scene, records in SCENES[:300]:
         for record in records:
-            truths = [is_true(written(own), scene.things) for own in record[f"{step}_choices"]]
+            truths = [is_true(written(words), scene.things) for words in record[f"{step}_choices"]]
             assert truths == [n == record[f"{step}_label"] for n in range(4)], record
 
 
@@ -73,6 +73,6 @@ def test_no_word_in_any_place_makes_a_choice_likelier(step):
             for clue in [number, *enumerate(written(choice).split())]:
                 counts[record["question_type"], clue][number == record[f"{step}_label"]] += 1
     assert {kind for kind, _ in counts} == {"identity", "attribute", "position", "comparison"}
-    for clue, own in counts.items():
-        deviation = (0.25 * 0.75 / own.total()) ** 0.5
-        assert abs(own[True] / own.total() - 0.25) < 4.5 * deviation, clue
+    for clue, tally in counts.items():
+        deviation = (0.25 * 0.75 / tally.total()) ** 0.5
+        assert abs(tally[True] / tally.total() - 0.25) < 4.5 * deviation, clue

@@ -98,13 +98,13 @@ def test_permuting_the_objects_with_their_tags_changes_nothing(max_objects):
     def moved(sentence):
         return [w if isinstance(w, str) else [order.index(n) for n in w] for w in sentence]
 
-    own, rows = plain.question, [0, *(n + 1 for n in order)]
+    asked, rows = plain.question, [0, *(n + 1 for n in order)]
     question = replace(
-        own,
-        names=[own.names[n] for n in order],
-        question=moved(own.question),
-        answers=list(map(moved, own.answers)),
-        rationales=list(map(moved, own.rationales)),
+        asked,
+        names=[asked.names[n] for n in order],
+        question=moved(asked.question),
+        answers=list(map(moved, asked.answers)),
+        rationales=list(map(moved, asked.rationales)),
     )
     permuted = logits(model, Example(question, plain.boxes[rows], 0), features=FEATURES[rows])
     torch.testing.assert_close(permuted, logits(model, plain), atol=1e-5, rtol=0)
@@ -124,9 +124,9 @@ def test_a_tag_is_grounded_in_its_own_region():
     model, alike = network(), {"objects": ["cup"] * 3}
     first, second = (example(**alike, question=["Why", [n]]) for n in (0, 1))
     assert differ(logits(model, first), logits(model, second))
-    assert torch.equal(*(logits(network(None), own) for own in (first, second)))
+    assert torch.equal(*(logits(network(None), each) for each in (first, second)))
     sequence = prompter(model).prompt(example()).sequences[1]
-    grounded = [text_of([own for own in sequence if own[2] == slot]) for slot in (1, 2, 3)]
+    grounded = [text_of([token for token in sequence if token[2] == slot]) for slot in (1, 2, 3)]
     assert grounded == ["ĠcaseyĠcasey", "Ġriley", "Ġcellphone"]
 
 
@@ -159,8 +159,8 @@ def test_with_too_many_objects_the_tagged_stay_and_then_the_most_confident():
     boxes = [[n, n, 20, 20, confidence] for n, confidence in enumerate([0.1, 0.2, 0.3, 0.5, 0.9])]
     crowded = example(boxes, objects=["cup"] * 5)
     prompts = [prompter(network(max_objects=n)).prompt(crowded) for n in (4, 2, 0)]
-    assert [sorted(own.regions) for own in prompts] == [[0, 1, 2, 3, 5], [0, 1, 3], [0]]
-    assert [own.has_dropped_tags for own in prompts] == [False, True, True]
+    assert [sorted(prompt.regions) for prompt in prompts] == [[0, 1, 2, 3, 5], [0, 1, 3], [0]]
+    assert [prompt.has_dropped_tags for prompt in prompts] == [False, True, True]
     assert logits(network(max_objects=0), crowded, example([], 9)).isfinite().all()
 
 
@@ -186,8 +186,8 @@ def test_a_tuned_encoder_sees_each_region_once_and_alone(is_pretrained):
 )
 def test_the_joint_figure_counts_questions_and_a_tie_is_wrong(scores, labels):
     found = outcomes(scores, labels)
-    for row, (own, true) in enumerate(zip(scores, labels, strict=True)):
-        wins = [sum(own[step] >= own[step, true[step]]) == 1 for step in (0, 1)]
+    for row, (table, true) in enumerate(zip(scores, labels, strict=True)):
+        wins = [sum(table[step] >= table[step, true[step]]) == 1 for step in (0, 1)]
         assert [found[task][row] for task in ("q_to_a", "qa_to_r", "q_to_ar")] == [*wins, all(wins)]
     a, r, both = (found[task].sum() for task in ("q_to_a", "qa_to_r", "q_to_ar"))
     assert max(0, a + r - 6) <= both <= min(a, r)
@@ -247,9 +247,9 @@ def test_with_berts_weights_the_summary_is_berts_first_output(tiny_bert):
     (bert, source), model = tiny_bert, network(None)
     start_from_bert(model, source)
     whole = batch(model, [example()])
-    own = {key.partition(".")[2]: whole[key] for key in whole if key.startswith("rationale.")}
-    theirs = bert(own["piece"][0], own["is_piece"][0].long(), own["segment"][0]).last_hidden_state
-    torch.testing.assert_close(model.summaries(None, own)[0], theirs[:, 0], atol=1e-4, rtol=0)
+    fed = {key.partition(".")[2]: whole[key] for key in whole if key.startswith("rationale.")}
+    theirs = bert(fed["piece"][0], fed["is_piece"][0].long(), fed["segment"][0]).last_hidden_state
+    torch.testing.assert_close(model.summaries(None, fed)[0], theirs[:, 0], atol=1e-4, rtol=0)
     with pytest.raises(UserError, match=r"network\.width is 32, but .* has 16\. Write 16"):
         start_from_bert(network(width=32), source)
 

@@ -22,7 +22,7 @@ from vlrepro.families.sign.grammar import GLOSSES, sentences
 from vlrepro.families.sign.poses import Poses, moved, resampled
 from vlrepro.families.sign.signer import lexicon, write_signer
 from vlrepro.families.sign.skeletons import find_skeleton, heads_of
-from vlrepro.families.sign.sources import generated_source, own_source
+from vlrepro.families.sign.sources import generated_source, user_source
 
 SMOKE = params()
 
@@ -162,9 +162,9 @@ def test_minus_one_marks_a_gap_and_is_no_depth(source, channels):
 
 def test_a_table_that_is_no_split_is_not_swapped_for_one(source):
     write_rows(source / "subset.jsonl", [])
-    assert own_source(str(source / "train.jsonl")) == own_source(str(source))
+    assert user_source(str(source / "train.jsonl")) == user_source(str(source))
     with pytest.raises(UserError, match=r"subset.jsonl, but .* train.jsonl beside it"):
-        own_source(str(source / "subset.jsonl"))
+        user_source(str(source / "subset.jsonl"))
 
 
 def test_a_damaged_archive_is_named(source):
@@ -194,7 +194,7 @@ def test_depth_is_not_taken_for_confidence(tmp_path, joints, name):
 @pytest.mark.parametrize("joints", [133, 543, 553])
 def test_built_in_skeletons_have_the_published_streams(joints):
     streams = Poses(find_skeleton("auto", joints), SMOKE.keypoints, {}).streams
-    sizes = {name: len(set(own)) for name, own in streams.items()}
+    sizes = {name: len(set(stream)) for name, stream in streams.items()}
     assert sizes == {"left": 27, "right": 27, "face": 26, "body": 79}
     assert heads_of(streams, None) == {
         "body": ["body"],
@@ -216,8 +216,8 @@ def test_built_in_skeletons_have_the_published_streams(joints):
 )
 def test_params_that_do_not_fit_the_skeleton_are_named(source, change, message):
     def build():
-        own = params(change)
-        return Design.fitted(prepared(source, change)[0], own.keypoints, own.network).build()
+        config = params(change)
+        return Design.fitted(prepared(source, change)[0], config.keypoints, config.network).build()
 
     with pytest.raises(UserError, match=message):
         build()
@@ -233,8 +233,8 @@ def test_the_three_normalisations(source):
         elsewhere = poses.plain(clip * (0.01, 0.01, 1) + (3, 5, 0), None)
         np.testing.assert_allclose(poses.plain(clip, None), elsewhere, atol=1e-4)
     write_split(source, "train", signer=len)
-    own, train = params("keypoints.normalise=signer"), prepared(source, "data.valid_share=0")[0]
-    poses = Design.fitted(train, own.keypoints, own.network).poses
+    config, train = params("keypoints.normalise=signer"), prepared(source, "data.valid_share=0")[0]
+    poses = Design.fitted(train, config.keypoints, config.network).poses
     theirs = [clip for clip, row in zip(train.clips, train.rows, strict=True) if row.signer == "3"]
     points = poses.normalised(np.concatenate(theirs), "3")[..., :2]
     np.testing.assert_allclose(points.mean(0), 0, atol=1e-4)
@@ -247,7 +247,7 @@ def test_rotation_keeps_distances_and_confidence(seed):
     rng = np.random.default_rng(seed)
     pose = np.float32(rng.normal(size=(3, 4, 3)))
     turned = moved(pose, replace(SMOKE.augment, stretch=0, shift=0), rng)
-    before, after = (own[..., 0] + 1j * own[..., 1] for own in (pose, turned))
+    before, after = (points[..., 0] + 1j * points[..., 1] for points in (pose, turned))
     turns = after / before
     np.testing.assert_allclose(turns, turns[0, 0] / abs(turns[0, 0]), atol=1e-4)
     assert abs(np.angle(turns[0, 0], deg=True)) <= 15.001
@@ -281,7 +281,7 @@ def test_generated_splits_share_no_person_and_no_sentence(tmp_path):
         [e.row for e in generated_source(tmp_path).entries(s)] for s in ("train", "valid", "test")
     ]
     for field in ("gloss", "text", "signer"):
-        sets = [{getattr(row, field) for row in own} for own in rows]
+        sets = [{getattr(row, field) for row in split} for split in rows]
         assert len(set.union(*sets)) == sum(map(len, sets))
     assert len(set(lexicon().values())) == len(GLOSSES)
     english = dict(sentences())

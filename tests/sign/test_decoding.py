@@ -81,11 +81,11 @@ def chosen(tmp_path, gloss, scores, *changes):
     """For one validation clip with this `gloss`, after training on "A B" alone."""
     write_split(tmp_path / "clips", "train", ["A B"] * 8)
     write_split(tmp_path / "clips", "valid", [gloss])
-    own = params("keypoints.streams={a: [0-2], b: [1-3]}", *changes)
+    settings = params("keypoints.streams={a: [0-2], b: [1-3]}", *changes)
     train, valid, _ = prepared(tmp_path / "clips")
-    design = Design.fitted(train, own.keypoints, own.network)
+    design = Design.fitted(train, settings.keypoints, settings.network)
     model = SimpleNamespace(design=design, network=design.build())
-    return choose_decoder(own.decode, train, Recognitions(valid, model, "plain", [scores]))
+    return choose_decoder(settings.decode, train, Recognitions(valid, model, "plain", [scores]))
 
 
 @pytest.mark.parametrize(

@@ -21,12 +21,12 @@ STREAMS = "keypoints.streams={a: [0-2], b: [1-3]}"
 
 
 def parts(source, *changes, preset="smoke"):
-    own = params(*changes, preset=preset)
+    settings = params(*changes, preset=preset)
     train = prepared(source, "data.valid_share=0", preset=preset)[0]
-    design = Design.fitted(train, own.keypoints, own.network)
+    design = Design.fitted(train, settings.keypoints, settings.network)
     torch.manual_seed(0)
     task = RecognitionTask(1.0, design.glosses, train, "plain")
-    examples = (ClipDataset(train, design, augment) for augment in (own.augment, None))
+    examples = (ClipDataset(train, design, augment) for augment in (settings.augment, None))
     return design.build(), task, *examples
 
 
@@ -67,7 +67,7 @@ def test_a_time_convolution_treats_each_clip_as_if_alone(kernel, stride):
         torch.randn(2, 81, 3),
     )
     clips = x.mT.split(lengths, 2)
-    alone = [F.conv1d(own, layer.weight, layer.bias, stride, kernel // 2) for own in clips]
+    alone = [F.conv1d(clip, layer.weight, layer.bias, stride, kernel // 2) for clip in clips]
     torch.testing.assert_close(layer(x, lengths), torch.cat(alone, 2).mT)
 
 
@@ -81,13 +81,13 @@ def test_a_clip_is_independent_of_its_batch(source, joint_weights):
     alone = [recognise(model, batch(plain, [row])[0]) for row in range(8)]
     assert together.lengths == [5, 5, 5, 8, 5, 1, 8, 8]
     for head in ("a", "b", "fuse", "ensemble"):
-        expected = torch.cat([own.of(head) for own in alone])
+        expected = torch.cat([each.of(head) for each in alone])
         torch.testing.assert_close(together.of(head), expected, atol=1e-4, rtol=0)
     whole = task.validation_step(model, *batch(plain, range(8)))
     single = [task.validation_step(model, *batch(plain, [row])) for row in range(8)]
     assert any(whole.hypotheses)
-    assert whole.hypotheses == [own.hypotheses[0] for own in single]
-    assert whole.loss == pytest.approx(sum(own.loss for own in single), rel=1e-4)
+    assert whole.hypotheses == [result.hypotheses[0] for result in single]
+    assert whole.loss == pytest.approx(sum(result.loss for result in single), rel=1e-4)
 
 
 def test_each_clip_is_augmented_on_its_own(source):
@@ -114,7 +114,7 @@ def test_eight_frames_with_five_glosses_are_named_and_the_loss_stays_finite(sour
     rows = [("short.npy", "A B C A B"), ("train-0.npy", "A B A B A"), ("train-1.npy", "A A B C A")]
     write_rows(source / "train.jsonl", [{"keypoints": k, "gloss": g} for k, g in rows])
     model, task, augmented, plain = parts(source)
-    found = [tuple(own.values()) for own in short_clips(plain.split, plain.design)]
+    found = [tuple(clip.values()) for clip in short_clips(plain.split, plain.design)]
     assert found == [("train", "short.npy", 8, 17), ("train", "train-1.npy", 20, 21)]
     loss = task.loss(model, *batch(augmented, [0]))
     loss.total.backward()

@@ -56,7 +56,7 @@ def test_the_official_costs_can_count_more_errors_than_jiwer():
 @given(sentences.filter(bool), sentences)
 def test_an_alignment_spells_both_sides_and_never_beats_jiwer(reference, hypothesis):
     _, wanted, found = zip(*align(reference, hypothesis), strict=True)
-    assert [" ".join(filter(None, own)) for own in (wanted, found)] == [reference, hypothesis]
+    assert [" ".join(filter(None, words)) for words in (wanted, found)] == [reference, hypothesis]
     pair = [reference], [hypothesis]
     assert error_rates(*pair)["wer"] >= unit_cost_wer(*pair) - 1e-9
 

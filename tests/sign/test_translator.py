@@ -97,9 +97,9 @@ def test_a_cut_down_model_scores_its_pieces_as_the_whole_one_does(tiny_mbart):
     start = language.model.config.decoder_start_token_id
     assert pieces.tokenizer.convert_ids_to_tokens(pieces.kept[start]) == "de_DE"
     assert len(pieces.kept) == len({*"▁rainwind"}) + 4
-    own, kept = torch.tensor([[start, *pieces.encode("wind")]]), torch.tensor(pieces.kept)
-    found = language.model.eval()(input_ids=own, decoder_input_ids=own).logits
-    expected = whole(input_ids=kept[own], decoder_input_ids=kept[own]).logits[..., kept]
+    ids, kept = torch.tensor([[start, *pieces.encode("wind")]]), torch.tensor(pieces.kept)
+    found = language.model.eval()(input_ids=ids, decoder_input_ids=ids).logits
+    expected = whole(input_ids=kept[ids], decoder_input_ids=kept[ids]).logits[..., kept]
     torch.testing.assert_close(found, expected)
     for code, message in ((None, "no token to start"), ("de_de", "Did you mean|de_DE")):
         with pytest.raises(UserError, match=message):
@@ -114,8 +114,8 @@ def test_a_translation_is_independent_of_its_batch(tmp_path, tiny_mbart, mapper)
     whole, _ = batch(examples, range(8))
     together = model(recognise(model.recogniser, whole), whole["pieces"])
     for row in range(8):
-        own, _ = batch(examples, [row])
-        (alone,) = model(recognise(model.recogniser, own), own["pieces"])
+        one, _ = batch(examples, [row])
+        (alone,) = model(recognise(model.recogniser, one), one["pieces"])
         torch.testing.assert_close(together[row, : len(alone)], alone, atol=1e-5, rtol=0)
     single = [
         task.validation_step(model, *batch(examples, [row])).hypotheses[0] for row in range(8)
@@ -130,10 +130,10 @@ def test_each_part_learns_at_its_own_rate(tmp_path, optimizer):
         model, task, examples = parts(tmp_path / str(rate))
         scale_rate(model.mapper, rate)
         scale_rate(model.recogniser, 0)
-        before = {name: own.clone() for name, own in model.train().state_dict().items()}
+        before = {name: weight.clone() for name, weight in model.train().state_dict().items()}
         task.loss(model, *batch(examples, range(4))).total.backward()
         Optimizers(model, train_settings(optimizer=optimizer)).step(0.001)
-        moves[rate] = {name: own - before[name] for name, own in model.state_dict().items()}
+        moves[rate] = {name: weight - before[name] for name, weight in model.state_dict().items()}
     for name, move in moves[10].items():
         factor = {"mapper": 10, "recogniser": 0}.get(name.split(".")[0], 1)
         torch.testing.assert_close(move, factor * moves[1][name], atol=1e-5, rtol=0)
@@ -162,9 +162,9 @@ def test_a_head_of_its_own_survives_cutting_down_and_reloading(tiny_t5, tmp_path
     )
     again = build_model(described(language.model)).eval()
     again.load_state_dict(language.model.state_dict())
-    own, kept = torch.tensor([language.pieces.encode("rain")]), torch.tensor(language.pieces.kept)
-    expected = whole(input_ids=kept[own], decoder_input_ids=kept[own]).logits[..., kept]
-    torch.testing.assert_close(again(input_ids=own, decoder_input_ids=own).logits, expected)
+    ids, kept = torch.tensor([language.pieces.encode("rain")]), torch.tensor(language.pieces.kept)
+    expected = whole(input_ids=kept[ids], decoder_input_ids=kept[ids]).logits[..., kept]
+    torch.testing.assert_close(again(input_ids=ids, decoder_input_ids=ids).logits, expected)
 
 
 def test_a_tokenizer_without_an_end_takes_its_models(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 from vlrepro.data.catalogue import new_catalogue
 from vlrepro.data.intake import shortfall, summary, take_in
-from vlrepro.data.raw import require_own_files, write_raw
+from vlrepro.data.raw import require_only_raw_files, write_raw
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings, DownloadSettings
 from vlrepro.data.subset import wanted_rows
@@ -25,7 +25,7 @@ def collect(
     log: Callable[[Mapping[str, Any]], None],
 ) -> None:
     """`log` gets the counts, also if they fail the stage."""
-    require_own_files(raw)
+    require_only_raw_files(raw)
     say("\n".join(source.reading))
     rows, total = wanted_rows(source, data.limit)
     with (

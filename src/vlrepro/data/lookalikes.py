@@ -20,12 +20,12 @@ def has_lookalike(thumbnails: np.ndarray, among: np.ndarray) -> np.ndarray:
     found = np.zeros(len(thumbnails), dtype=bool)
     for start in range(0, len(thumbnails), _BLOCK):
         # Centred, the sums are whole numbers below 2^24, which float32 holds exactly.
-        own = torch.tensor(thumbnails[start : start + _BLOCK], dtype=torch.float32) - 128
-        contrast = own.unflatten(1, (-1, 3)).var(1).mean(1).sqrt()
+        block = torch.tensor(thumbnails[start : start + _BLOCK], dtype=torch.float32) - 128
+        contrast = block.unflatten(1, (-1, 3)).var(1).mean(1).sqrt()
         limit = (_MOST_OF_CONTRAST * contrast).clamp(max=_MOST_DIFFERENCE)
         for other in range(0, len(among), _BLOCK):
             others = torch.tensor(among[other : other + _BLOCK], dtype=torch.float32) - 128
-            squares = own.square().sum(1)[:, None] + others.square().sum(1) - 2 * own @ others.T
-            is_near = squares.amin(1) <= limit**2 * own.shape[1]
+            squares = block.square().sum(1)[:, None] + others.square().sum(1) - 2 * block @ others.T
+            is_near = squares.amin(1) <= limit**2 * block.shape[1]
             found[start : start + _BLOCK] |= is_near.numpy()
     return found

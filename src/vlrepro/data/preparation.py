@@ -36,10 +36,10 @@ def _write_splits(
     raw: Path, folder: Path, manifest: Mapping[str, Any], data: DataSettings, barred: Barred
 ) -> list[str | None]:
     """Writes each split's ids and captions, and returns each image's split, if it is kept."""
-    own_splits = manifest["own_splits"]
-    if manifest["images"] in (own_splits.get("valid"), own_splits.get("test")):
-        say(f"The source has only a {next(iter(own_splits))} split, so it is split anew.")
-        own_splits = {}
+    source_splits = manifest["own_splits"]
+    if manifest["images"] in (source_splits.get("valid"), source_splits.get("test")):
+        say(f"The source has only a {next(iter(source_splits))} split, so it is split anew.")
+        source_splits = {}
     index = pq.ParquetFile(raw / "index.parquet")
     splits: list[str | None] = []
     withheld = []
@@ -52,12 +52,12 @@ def _write_splits(
         for batch in index.iter_batches(4096, columns=[*schema.names, "split", "name"]):
             pairs = zip(batch["image_id"].to_pylist(), batch["split"].to_pylist(), strict=True)
             assigned: list[str | None] = [
-                assign_split(image_id, own if own_splits else None, own_splits, data)
-                for image_id, own in pairs
+                assign_split(image_id, given if source_splits else None, source_splits, data)
+                for image_id, given in pairs
             ]
-            for row, own in enumerate(assigned):
-                if own in barred and barred[own][len(splits) + row]:
-                    withheld.append({"image": batch["name"][row].as_py(), "split": own})
+            for row, name in enumerate(assigned):
+                if name in barred and barred[name][len(splits) + row]:
+                    withheld.append({"image": batch["name"][row].as_py(), "split": name})
                     assigned[row] = None
             for split, writer in writers.items():
                 writer.write_batch(

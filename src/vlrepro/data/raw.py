@@ -13,7 +13,7 @@ from vlrepro.errors import UserError
 from vlrepro.io.files import atomic_write, json_lines
 
 _GROUP_BYTES, _SHARD_GROUPS = 2**22, 64
-_OWN_FILE = re.compile(
+_RAW_FILE = re.compile(
     r"(images-\d+|index)\.parquet|manifest\.json|rejected\.jsonl|\..*\.partial|\.DS_Store"
 )
 _IMAGES = pa.schema([("image", pa.binary())])
@@ -25,9 +25,9 @@ _INDEX = pa.schema(
 )
 
 
-def require_own_files(folder: Path) -> None:
+def require_only_raw_files(folder: Path) -> None:
     for entry in sorted(folder.iterdir()) if folder.is_dir() else []:
-        if not _OWN_FILE.fullmatch(entry.name):
+        if not _RAW_FILE.fullmatch(entry.name):
             raise UserError(
                 f"{entry} lies in {folder}, which the download stage writes. Move your files to "
                 "another folder, such as data/pictures, and name that in data.source."
@@ -45,7 +45,7 @@ def _groups(images: Iterator[bytes]) -> Iterator[pa.Table]:
 
 def write_raw(folder: Path, images: Iterator[bytes], catalogue: Catalogue) -> None:
     """All but the manifest. Going through `images` is what fills the catalogue."""
-    require_own_files(folder)
+    require_only_raw_files(folder)
     folder.mkdir(parents=True, exist_ok=True)
     # The manifest goes first, so that a folder which has one is always whole.
     for entry in [folder / "manifest.json", *folder.iterdir()]:

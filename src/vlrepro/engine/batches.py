@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from vlrepro.engine.device import seed_generator, send
-from vlrepro.engine.processes import own_rank, process_count
+from vlrepro.engine.processes import process_count, process_rank
 from vlrepro.engine.randomness import Randomness, derive_seed, permutation
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.task import Batch, Dataset
@@ -33,11 +33,11 @@ def _parts(
 ) -> Generator[MicroBatch, None, None]:
     for step in steps:
         positions = np.arange((step - 1) * settings.batch_size, step * settings.batch_size)
-        own = np.array_split(positions, process_count())[own_rank()]
-        for part in np.array_split(own, min(settings.accumulation, len(own))):
+        shard = np.array_split(positions, process_count())[process_rank()]
+        for part in np.array_split(shard, min(settings.accumulation, len(shard))):
             rng = Randomness.of(part, "train", seed)
             rows = rows_at(part.tolist(), seed, len(examples))
-            yield examples.batch(rows, rng), rng, part[-1] == own[-1]
+            yield examples.batch(rows, rng), rng, part[-1] == shard[-1]
 
 
 def loads_ahead(device: torch.device) -> bool:
@@ -85,7 +85,7 @@ class Loader:
 
     def microbatches(self, step: int) -> Iterator[MicroBatch]:
         # For layers that draw from torch's own generator, such as dropout.
-        seed_generator(self._device, derive_seed("step", self._seed, step, own_rank()))
+        seed_generator(self._device, derive_seed("step", self._seed, step, process_rank()))
         for batch, rng, is_last in self._parts:
             yield _sent(batch, self._device), rng, is_last
             if is_last:
@@ -104,7 +104,7 @@ def validation_batches(
     """
     rows = np.sort(_shuffled(0, 0, len(examples))[: settings.validation_examples])
     batch_size = math.ceil(settings.batch_size / settings.accumulation / process_count())
-    for start in range(0, len(rows), batch_size)[own_rank() :: process_count()]:
+    for start in range(0, len(rows), batch_size)[process_rank() :: process_count()]:
         part = rows[start : start + batch_size]
         rng = Randomness.of(part.tolist(), "valid")
         yield _sent(examples.batch(part, rng), device), rng

@@ -25,9 +25,9 @@ class EMA:
             return
         averaged, current = self._pairs
         # Batch statistics are averaged as well, so that they fit the averaged weights.
-        for own, theirs in zip(self.model.buffers(), self._source.buffers(), strict=True):
-            if own.is_floating_point():
-                averaged, current = [*averaged, own], [*current, theirs]
+        for buffer, theirs in zip(self.model.buffers(), self._source.buffers(), strict=True):
+            if buffer.is_floating_point():
+                averaged, current = [*averaged, buffer], [*current, theirs]
             else:
-                own.copy_(theirs)
+                buffer.copy_(theirs)
         torch._foreach_lerp_(list(averaged), list(current), 1 - (1 - 1 / step) ** (self._power + 1))

@@ -194,7 +194,12 @@ class _Loop:
         dealt = processes.from_all(
             [self.job.task.validation_step(self.ema.model, *b) for b in batches]
         )
-        in_order = [own[turn] for turn in range(len(dealt[0])) for own in dealt if turn < len(own)]
+        in_order = [
+            results[turn]
+            for turn in range(len(dealt[0]))
+            for results in dealt
+            if turn < len(results)
+        ]
         scores = self.job.task.score(in_order)
         if not math.isfinite(scores["loss"]):
             raise self._diverged("validation loss", self.step)

@@ -108,8 +108,8 @@ def _launch(cluster: Cluster, command: list[str]) -> None:
 def _cause(reports: Path, failures: dict[int, Any]) -> BaseException:
     """One message, though the first failure brings down all the other processes."""
     codes = {rank: failure.exitcode for rank, failure in failures.items()}
-    if own := sorted(reports.glob("own-*")):
-        return UserError(own[0].read_text())
+    if messages := sorted(reports.glob("own-*")):
+        return UserError(messages[0].read_text())
     for rank, code in codes.items():
         if code < 0 and code != -signal.SIGTERM:
             return UserError(

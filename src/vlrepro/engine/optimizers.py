@@ -41,7 +41,7 @@ def _groups(model: nn.Module, weights: list[nn.Parameter], decay: float) -> list
     by_factor: dict[float, list[nn.Parameter]] = {}
     for weight in weights:
         by_factor.setdefault(factors.get(weight, 1.0), []).append(weight)
-    return [{"params": own, "weight_decay": decay, _FACTOR: f} for f, own in by_factor.items()]
+    return [{"params": group, "weight_decay": decay, _FACTOR: f} for f, group in by_factor.items()]
 
 
 class Optimizers:

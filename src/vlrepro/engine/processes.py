@@ -19,13 +19,13 @@ def process_count() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def own_rank() -> int:
+def process_rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
 def is_leader() -> bool:
     """The one process that writes files, tracks and speaks."""
-    return own_rank() == 0
+    return process_rank() == 0
 
 
 def announce(message: str) -> None:
@@ -62,7 +62,7 @@ def from_each(number: int) -> list[int]:
     if not dist.is_initialized():
         return [number]
     numbers = torch.zeros(process_count(), dtype=torch.int64)
-    numbers[own_rank()] = number
+    numbers[process_rank()] = number
     dist.all_reduce(numbers)
     return numbers.tolist()
 

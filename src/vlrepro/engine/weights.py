@@ -18,7 +18,7 @@ _REMEDY = "Copy the model folder again, whole, or restore it with `dvc checkout`
 def save_network(folder: Path, model: nn.Module, config: Mapping[str, Any]) -> None:
     # Copies, because safetensors refuses tied weights.
     tensors = {
-        name: own.to("cpu", copy=True).contiguous() for name, own in model.state_dict().items()
+        name: value.to("cpu", copy=True).contiguous() for name, value in model.state_dict().items()
     }
     with atomic_write(folder / WEIGHTS) as file:
         file.write(save(tensors))

@@ -17,7 +17,7 @@ def f_scores(real: Tensor, fake: Tensor) -> dict[str, float]:
     for seed in range(_CLUSTERINGS):
         with warnings.catch_warnings(action="ignore"):  # of empty clusters, which do no harm
             _, bins = kmeans2(pooled, count, minit="++", rng=np.random.default_rng(seed))
-        p, q = (np.bincount(own, minlength=count) / len(own) for own in np.split(bins, [len(real)]))
+        p, q = (np.bincount(ids, minlength=count) / len(ids) for ids in np.split(bins, [len(real)]))
         curves.append(np.minimum(_SLOPES[:, None] * p, q).sum(1))
     precision = np.mean(curves, axis=0)
     recall = precision / _SLOPES

@@ -50,9 +50,9 @@ def kernel_distance(real: Tensor, fake: Tensor) -> Interval:
     """
     real, fake = real.double(), fake.double()
     value = variance = 0.0
-    for own, other in ((real, fake), (fake, real)):
-        count = len(own)
-        within, across = _kernel_means_within(own), _kernel_sums(own, other) / len(other)
+    for samples, other in ((real, fake), (fake, real)):
+        count = len(samples)
+        within, across = _kernel_means_within(samples), _kernel_sums(samples, other) / len(other)
         value += float(within.mean() - across.mean())
         # Up to a constant, the estimate with each sample of this set left out in turn.
         left_out = 2 * across / (count - 1) - 2 * within / (count - 2)

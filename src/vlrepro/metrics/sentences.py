@@ -56,7 +56,7 @@ def error_rates(references: Sequence[str], hypotheses: Sequence[str]) -> dict[st
 
 
 def unit_cost_wer(references: Sequence[str], hypotheses: Sequence[str]) -> float:
-    wanted, found = ([" ".join(text.split()) for text in own] for own in (references, hypotheses))
+    wanted, found = ([" ".join(text.split()) for text in side] for side in (references, hypotheses))
     return 100 * jiwer.wer(wanted, found)
 
 

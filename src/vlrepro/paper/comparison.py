@@ -69,7 +69,7 @@ class Comparison:
             values = tuple(as_text(run.params.get(key)) for key in self.differing)
             groups.setdefault(values, []).append(run)
         return [
-            Setting(dict(zip(self.differing, v, strict=True)), own) for v, own in groups.items()
+            Setting(dict(zip(self.differing, v, strict=True)), runs) for v, runs in groups.items()
         ]
 
     def _scores(self, setting: Setting) -> dict[str, dict[str, Score]]:
@@ -107,7 +107,7 @@ class Comparison:
     def sources(self) -> list[str]:
         """A folder by its name alone, since a paper has no use for its path."""
         given = dict.fromkeys(run.params.get("data.source", "the data") for run in self.runs)
-        return [own if ":" in own else PurePath(own).name or own for own in given]
+        return [source if ":" in source else PurePath(source).name or source for source in given]
 
     @property
     def is_generated(self) -> bool:

@@ -34,7 +34,7 @@ def _axis(text: str) -> tuple[str, list[Any]]:
             f"--set {text} cannot be read. Write KEY=A,B with each value in YAML, such as "
             """sampling.guidance=1,[3,1], and put "quotes" around text with a comma or a sign."""
         )
-    return key.strip(), [own for n, own in enumerate(values) if own not in values[:n]]
+    return key.strip(), [value for n, value in enumerate(values) if value not in values[:n]]
 
 
 def read_axes(texts: Sequence[str], seeds: int | None, split: str | None) -> Axes:
@@ -48,8 +48,8 @@ def read_axes(texts: Sequence[str], seeds: int | None, split: str | None) -> Axe
         if given and key in axes:
             raise UserError(f"{flag} and --set {key} both set {key}. Give only one.")
     axes.setdefault("evaluate.split", [split or "valid"])
-    own = read_yaml(Path("params.yaml"))
-    first = own["seed"] if isinstance(own.get("seed"), int) else 0
+    params = read_yaml(Path("params.yaml"))
+    first = params["seed"] if isinstance(params.get("seed"), int) else 0
     seed_values = axes.pop("seed", None) or [first + n for n in range(seeds or 1)]
     return {**axes, "seed": seed_values}
 

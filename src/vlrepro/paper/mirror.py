@@ -21,9 +21,9 @@ _WRITTEN = (*OUTPUTS, "work", "dvc.lock", ".git", ".dvc", "mlflow.db", "mlruns")
 def _declared_outputs(home: Path) -> Iterator[Path]:
     """Also those of a user's own stages. A path with ${...} gives its matches and its folder."""
     for stage in declared_stages(home).values():
-        own = stage.get("do", stage)
-        for entry in (each for key in ("outs", "metrics", "plots") for each in own.get(key, [])):
-            name = os.path.join(own.get("wdir", ""), *[entry] if isinstance(entry, str) else entry)  # noqa: PTH118
+        spec = stage.get("do", stage)
+        for entry in (each for key in ("outs", "metrics", "plots") for each in spec.get(key, [])):
+            name = os.path.join(spec.get("wdir", ""), *[entry] if isinstance(entry, str) else entry)  # noqa: PTH118
             pattern = os.path.normpath(home / re.sub(r"\$\{.*?\}", "*", name))
             yield from map(Path, [pattern, *glob.glob(glob.escape(pattern).replace("[*]", "*"))])  # noqa: PTH207
 
@@ -46,16 +46,16 @@ def _fill(project: Path, root: Path, tracked: set[Path], target: Path) -> None:
     def fill(folder: Path, is_copied: bool) -> None:
         (target / folder.relative_to(root)).mkdir(parents=True, exist_ok=True)
         for path in (path for path in folder.iterdir() if path.name != "__pycache__"):
-            own, wanted = target / path.relative_to(root), is_copied or path in copied
+            twin, wanted = target / path.relative_to(root), is_copied or path in copied
             if path in written:
                 if path in tracked and path.is_file():  # or an experiment would delete it
-                    shutil.copyfile(path, own)
+                    shutil.copyfile(path, twin)
             elif path.is_dir() and (path in opened or (wanted and not path.is_symlink())):
                 fill(path, wanted)
             elif wanted:
-                shutil.copy2(path, own, follow_symlinks=folder == project and path.name in _COPIED)
+                shutil.copy2(path, twin, follow_symlinks=folder == project and path.name in _COPIED)
             else:
-                own.symlink_to(path)
+                twin.symlink_to(path)
 
     fill(root, False)
 
@@ -82,8 +82,8 @@ def mirror(project: Path, root: Path, folder: Path, more_params: object) -> Path
     depth = _levels_above(project, root, tracked, [read_yaml(Path("params.yaml")), more_params])
     target = folder.joinpath(*root.parts[len(root.parts) - depth : -1], root.name or "root")
     _fill(project, root, tracked, target)
-    for real, own in list(zip(root.parents, target.parents, strict=False))[:depth]:
+    for real, twin in list(zip(root.parents, target.parents, strict=False))[:depth]:
         for neighbour in real.iterdir():
-            if not os.path.lexists(own / neighbour.name):
-                (own / neighbour.name).symlink_to(neighbour)
+            if not os.path.lexists(twin / neighbour.name):
+                (twin / neighbour.name).symlink_to(neighbour)
     return target

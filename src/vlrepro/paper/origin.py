@@ -27,17 +27,17 @@ def _usual_stages(run: Run) -> set[str]:
 
 def manifest(study: Study) -> dict[str, Any]:
     """A stage that several runs share is counted once."""
-    each = [own for run in study.runs for own in run.about["stages"].values()]
-    stages = list({own["mlflow_run"]: own for own in each}.values())
-    seconds = [own["seconds"] for own in stages if own["seconds"] is not None]
+    each = [stage for run in study.runs for stage in run.about["stages"].values()]
+    stages = list({stage["mlflow_run"]: stage for stage in each}.values())
+    seconds = [stage["seconds"] for stage in stages if stage["seconds"] is not None]
     unrecorded = sum(not _usual_stages(run) <= run.about["stages"].keys() for run in study.runs)
-    machines = _distinct(own["machine"] for own in stages)  # a stage without torch says less
+    machines = _distinct(stage["machine"] for stage in stages)  # a stage without torch says less
     installed = {each.name.lower(): each.version for each in distributions() if each.name}
     return {
         "family": study.family,
         **study.origin,
         "hardware": [m for m in machines if not any(o.startswith(f"{m},") for o in machines)],
-        "packages": _distinct(own["packages"] for own in stages),
+        "packages": _distinct(stage["packages"] for stage in stages),
         "compute": {
             "seconds": round(sum(seconds)) if seconds else None,
             "stages_run": len(stages),

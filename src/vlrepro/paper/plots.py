@@ -46,7 +46,7 @@ def band(curves: Sequence[dict[int, float]]) -> tuple[list[int], np.ndarray, np.
 
 def _draw_panel(axes: Axes, column: str, settings: Sequence[Sequence[Curves]]) -> None:
     for seeds, style in zip(settings, cycle(_STYLES)):
-        curves = [own[column] for own in seeds if column in own]
+        curves = [run[column] for run in seeds if column in run]
         steps, mean, spread = band(curves or [{}])
         axes.plot(steps, mean, marker="o" * (len(steps) < 15), markersize=3, **style)
         low, high = mean - spread, mean + spread
@@ -59,11 +59,11 @@ def _file_name(text: str) -> str:
 
 
 def draw_curves(comparison: Comparison, folder: Path) -> Iterator[Picture]:
-    every = [[run.curves for run in own.runs] for own in comparison.settings]
-    labels = [textwrap.fill(own.label, 60, max_lines=2) for own in comparison.settings]
-    for network in dict.fromkeys(name for own in every for run in own for name in run):
-        settings = [[run[network] for run in own if network in run] for own in every]
-        columns = [c for c in _COLUMNS if any(c in run for own in settings for run in own)]
+    every = [[run.curves for run in setting.runs] for setting in comparison.settings]
+    labels = [textwrap.fill(setting.label, 60, max_lines=2) for setting in comparison.settings]
+    for network in dict.fromkeys(name for runs in every for run in runs for name in run):
+        settings = [[run[network] for run in runs if network in run] for runs in every]
+        columns = [c for c in _COLUMNS if any(c in run for runs in settings for run in runs)]
         stem, has_legend = f"curves-{_file_name(network)}", len(settings) > 1
         with matplotlib.rc_context(PLAIN_TEXT):
             size = 3.2 * len(columns), 2.5 + 0.12 * len(settings) * has_legend
@@ -77,7 +77,7 @@ def draw_curves(comparison: Comparison, folder: Path) -> Iterator[Picture]:
                 )
             for kind in ("png", "pdf"):
                 save_plot(figure, folder / f"{stem}.{kind}", 200)
-        has_bands = any(len(own) > 1 for own in settings)
+        has_bands = any(len(runs) > 1 for runs in settings)
         bands = " Lines are means over seeds, and bands one standard deviation." * has_bands
         data = " The data is generated." * comparison.is_generated
         yield Picture(stem, f"Training of {network}.{bands}{data}")

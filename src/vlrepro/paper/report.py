@@ -68,7 +68,7 @@ def _facts(about: dict[str, Any]) -> dict[str, str]:
     gaps = ", and more that MLflow lacks" * bool(compute["runs_with_gaps_in_mlflow"])
     uncommitted = ", ".join(about["uncommitted"][:5])
     changes = about.get("changed_since_the_run")
-    packages = (", ".join(map(" ".join, own.items())) for own in about["packages"])
+    packages = (", ".join(map(" ".join, versions.items())) for versions in about["packages"])
     return {
         "Command": about.get("command", "dvc repro"),
         "Commit": (about["commit"] or "none")
@@ -153,9 +153,9 @@ def _untouched(out: Path) -> set[Path]:
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         stored = json.loads((out / _MANIFEST).read_bytes())
         written, digest = stored["report_sha256"].items(), stored.pop("own_sha256")
-        inside = ((out / name, own) for name, own in written if ".." not in Path(name).parts)
+        inside = ((out / name, sha) for name, sha in written if ".." not in Path(name).parts)
         same = {
-            p for p, own in inside if p.is_relative_to(out) and p.is_file() and hash_file(p) == own
+            p for p, sha in inside if p.is_relative_to(out) and p.is_file() and hash_file(p) == sha
         }
         return same | ({out / _MANIFEST} if hash_value(stored) == digest else set())
     return set()

@@ -34,7 +34,7 @@ class Run:
     @classmethod
     def recorded(cls, name: str, project: Path, family: str) -> Self:
         record, config = Record.read(project), MODELS / "config.json"
-        outputs = {path: own for stage in record.stages for path, own in stage.results.items()}
+        outputs = {path: md5 for stage in record.stages for path, md5 in stage.results.items()}
         record.require_as_recorded(p for p in outputs if p.startswith((f"{REPORTS}/", str(config))))
         record.require_one_run()
         about = {
@@ -42,8 +42,8 @@ class Run:
             "metrics": read_metrics(project / REPORTS),
             "data_credit": json.loads((project / config).read_bytes()).get("data_credit"),
             "source_sha256": hash_value(record.code),
-            "data_md5": {path: own for path, own in outputs.items() if path.startswith("data/")},
-            "outputs_md5": {p: own for p, own in outputs.items() if not p.startswith("data/")},
+            "data_md5": {path: md5 for path, md5 in outputs.items() if path.startswith("data/")},
+            "outputs_md5": {p: md5 for p, md5 in outputs.items() if not p.startswith("data/")},
             "stages": histories(record, family),
         }
         return cls(name, project / REPORTS, about)

@@ -36,8 +36,8 @@ class Scratch:
         target = mirror(project, root, folder, more_params)
         dvc_root = target / nearest_dvc_root().relative_to(root)
         (dvc_root / ".dvc").mkdir()
-        own_variables = {"DVC_SITE_CACHE_DIR": str(folder / ".dvc-site"), **variables}
-        return cls(target, target / project.relative_to(root), dvc_root, own_variables)
+        environment = {"DVC_SITE_CACHE_DIR": str(folder / ".dvc-site"), **variables}
+        return cls(target, target / project.relative_to(root), dvc_root, environment)
 
     def dvc(self, *arguments: str) -> str | None:
         """Shows its output as messages. Returns None, or why it failed."""

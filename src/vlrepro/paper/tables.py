@@ -55,12 +55,12 @@ def results_csv(comparison: Comparison) -> str:
     names = [
         f"{heading.rstrip(' ↑↓')} {part}" for heading in measures for part in ("mean", "deviation")
     ]
-    about = [" and ".join(own) for own in (comparison.sources, comparison.splits)]
+    about = [" and ".join(names) for names in (comparison.sources, comparison.splits)]
     rows: list[list[object]] = [["scorer", *keys, "data", "split", "seeds", *names]]
     for row in comparison.rows:
         scores = [row.scores.get(heading) for heading in measures]
         numbers = [
-            n for own in scores for n in ((own.mean, own.deviation) if own else (None, None))
+            n for cell in scores for n in ((cell.mean, cell.deviation) if cell else (None, None))
         ]
         rows.append([row.scorer, *map(row.values.get, keys), *about, row.seeds, *numbers])
     return as_csv(rows)

@@ -65,22 +65,22 @@ def _stages_from(record: Record, start: str | None) -> list[RecordedStage]:
     return asked
 
 
-def _lend(path: Path, own: Path) -> None:
+def _lend(path: Path, target: Path) -> None:
     """Data by a link. The rest is copied, since MLflow refuses to log a model with links."""
-    own.parent.mkdir(parents=True, exist_ok=True)
-    own.unlink(missing_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
     if path.parts[0] == "data":
-        own.symlink_to(path.resolve())
+        target.symlink_to(path.resolve())
     elif path.is_dir():
-        shutil.copytree(path, own)
+        shutil.copytree(path, target)
     else:
-        shutil.copyfile(path, own)
+        shutil.copyfile(path, target)
 
 
 def _lend_inputs(record: Record, rerun: Sequence[RecordedStage], scratch: Scratch) -> list[Finding]:
     """Lends what the stages before `rerun` made. Finds those outputs that have been changed."""
     findings = []
-    for stage in (own for own in record.stages if own not in rerun):
+    for stage in (each for each in record.stages if each not in rerun):
         needed = [p for p in stage.results if any(stage.feeds(later, p) for later in rerun)]
         record.require_as_recorded(path for path in needed if not Path(path).exists())
         if changed := [path for path in needed if dvc_hash(Path(path)) != stage.outputs[path]]:
@@ -103,8 +103,8 @@ def _other_files(path: str, scratch: Scratch) -> str:
 def _compare(stage: RecordedStage, scratch: Scratch, tolerance: float, scale: float) -> Finding:
     """With a `tolerance` of 0, only the same bytes pass."""
     wanted = stage.results
-    edited = [path for path, own in wanted.items() if dvc_hash(Path(path)) not in (own, None)]
-    other = [path for path, own in wanted.items() if dvc_hash(scratch.project / path) != own]
+    edited = [path for path, md5 in wanted.items() if dvc_hash(Path(path)) not in (md5, None)]
+    other = [path for path, md5 in wanted.items() if dvc_hash(scratch.project / path) != md5]
     details = [*_edited(edited), *(_other_files(path, scratch) for path in other)]
     if not details:
         return Finding(stage.name, IDENTICAL)
@@ -125,7 +125,7 @@ def _set_up(history: Mapping[str, Any]) -> str:
 
 
 def _default_tolerance(record: Record, scratch: Scratch, family: Family, trains: bool) -> float:
-    then = {name: own for name, own in histories(record, family.name).items() if own["machine"]}
+    then = {name: run for name, run in histories(record, family.name).items() if run["machine"]}
     if not then:
         say("MLflow does not know this run's hardware. If it was other, give --tolerance 0.05.")
     for name, now in stage_histories(
@@ -176,8 +176,14 @@ def _rerun(
             tolerance = _default_tolerance(
                 record, scratch, family, any(map(_makes_weights, stages))
             )
-        findings += [_compare(own, scratch, tolerance, scale) for own in stages if own.results]
-    return [*(Finding(own.name, FROZEN) for own in asked if own.is_frozen), *findings, *failure]
+        findings += [
+            _compare(stage, scratch, tolerance, scale) for stage in stages if stage.results
+        ]
+    return [
+        *(Finding(stage.name, FROZEN) for stage in asked if stage.is_frozen),
+        *findings,
+        *failure,
+    ]
 
 
 def verify(family: Family, start: str | None, tolerance: float | None) -> list[Finding]:
@@ -193,5 +199,5 @@ def verify(family: Family, start: str | None, tolerance: float | None) -> list[F
     if has_new_weights and DIFFERENT not in verdicts.values():
         say("The new weights are not the recorded ones, so those are scored as well.")
         again = _rerun(record, family, EVALUATE, _FROM_WEIGHTS if tolerance is None else tolerance)
-        findings += [replace(own, stage=f"{own.stage}, from the recorded weights") for own in again]
+        findings += [replace(one, stage=f"{one.stage}, from the recorded weights") for one in again]
     return findings

@@ -62,7 +62,7 @@ def stage_histories(
             query = f"tags.`vlrepro.stage` = '{stage}' AND status = 'FINISHED'"
             for run in client.search_runs([experiment.experiment_id], query):
                 tags = run.data.tags
-                has_data = all(tags.get(f"data.{n}.sha256", own) == own for n, own in data.items())
+                has_data = all(tags.get(f"data.{n}.sha256", sha) == sha for n, sha in data.items())
                 if has_data and _agrees(params_of(tags[PARENT]), wanted):
                     found[stage] = _described(run)
                     break

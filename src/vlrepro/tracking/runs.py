@@ -51,12 +51,12 @@ class StageRun:
         self._logged: set[tuple[str, int]] = set()  # before an interruption: name and step
 
     @in_background
-    def start(self, own_params: Mapping[str, Any], key: str) -> None:
+    def start(self, stage_params: Mapping[str, Any], key: str) -> None:
         self.client, self.experiment_id = open_store(self.family)
         # Or two stages that start together would each make a parent.
         with store_lock():
             self._join_pipeline_run(key)
-        for run_id, params in ((self.run_id, own_params), (self.parent_id, self._params)):
+        for run_id, params in ((self.run_id, stage_params), (self.parent_id, self._params)):
             self.client.log_batch(run_id, params=[Param(*p) for p in as_params(params).items()])
             self.client.update_run(run_id, "RUNNING")
 
@@ -74,15 +74,15 @@ class StageRun:
                 for point in self.client.get_metric_history(self.run_id, name)
             }
             parent = self.client.get_run(self.parent_id)
-            is_own = parent.data.params.items() <= as_params(self._params).items()
-            if not is_own or parent.info.lifecycle_stage != "active":
+            has_same_params = parent.data.params.items() <= as_params(self._params).items()
+            if not has_same_params or parent.info.lifecycle_stage != "active":
                 # Params of other stages changed meanwhile, so this is now another pipeline run.
                 self.parent_id = self._find_or_create_parent()
                 self.client.set_tag(self.run_id, PARENT, self.parent_id)
         else:
             self.parent_id = self._find_or_create_parent()
-            own_tags = {PARENT: self.parent_id, "vlrepro.stage": self.stage}
-            self.run_id = self._create(self.stage, {**own_tags, "vlrepro.key": key})
+            stage_tags = {PARENT: self.parent_id, "vlrepro.stage": self.stage}
+            self.run_id = self._create(self.stage, {**stage_tags, "vlrepro.key": key})
 
     def _newest(self, tags: Mapping[str, str]) -> Any:
         query = " AND ".join(f"tags.`{name}` = '{value}'" for name, value in tags.items())
@@ -202,13 +202,13 @@ def track(
 
     `later` are the stages that come after it. An earlier run with the same `key` is continued.
     """
-    own_params = {
+    stage_params = {
         name: value
         for name, value in flatten(asdict(params)).items()
         if any(f"{name}.".startswith(f"{section}.") for section in sections)
     }
     run = StageRun(family, stage, params, later)
-    run.start(own_params, key or uuid.uuid4().hex)
+    run.start(stage_params, key or uuid.uuid4().hex)
     run.logger.wait()  # so that its imports never race with the stage's
     status = "KILLED"
     try:

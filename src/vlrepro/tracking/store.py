@@ -30,11 +30,11 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
     """A client, and the id of the experiment that this family's runs go to."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or family
     root = lasting_root()
-    own_uri = file_uri(root / "mlflow.db")
-    uri = named_uri() or own_uri
+    local_uri = file_uri(root / "mlflow.db")
+    uri = named_uri() or local_uri
     # Two processes that create the database together corrupt its schema.
     with store_lock():
-        if uri == own_uri:
+        if uri == local_uri:
             _create_whole(root / "mlflow.db")
             follow_move(root)
         client = MlflowClient(uri)

@@ -34,7 +34,7 @@ class SweepRun:
         run = self._newest(f"run_name = '{name}'")
         if run is None:
             run = self._client.create_run(self._experiment, tags={EXPERIMENT: name}, run_name=name)
-        new = [Param(*own) for own in as_params(params).items() if own[0] not in run.data.params]
+        new = [Param(*pair) for pair in as_params(params).items() if pair[0] not in run.data.params]
         self._client.log_batch(run.info.run_id, params=new)
         for tag, value in {PARENT: self._id, _SWEEP: self._name}.items():
             self._client.set_tag(run.info.run_id, tag, value)

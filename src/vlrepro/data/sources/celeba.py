@@ -74,7 +74,7 @@ def read_celeba(folder: Path, tables: Sequence[Path], data: DataSettings) -> Sou
         )
 
     def rows() -> Iterator[Row]:
-        for name, own in attributes.items():
-            yield Row(f"{tables[-1].name}, {name}", name, image(name), own, splits[name])
+        for name, captions in attributes.items():
+            yield Row(f"{tables[-1].name}, {name}", name, image(name), captions, splits[name])
 
     return Source(["CelebA, with each image's attributes as its captions."], rows, _CREDIT)

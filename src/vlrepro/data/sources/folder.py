@@ -35,8 +35,8 @@ class _Folder:
 
     def _beside(self, image: Path, *extensions: str) -> Path | None:
         """In any case of letters, unless another image has exactly that name."""
-        own = [str(image), str(image).removesuffix(image.suffix)]
-        for extension, start in product(extensions, own):
+        starts = [str(image), str(image).removesuffix(image.suffix)]
+        for extension, start in product(extensions, starts):
             for path in self.others.get(comparable(start + extension), []):
                 stem = str(path)[: -len(extension)]
                 if stem == start or stem not in self._stems:

@@ -33,16 +33,16 @@ def common_attributes(
     labels: Sequence[Sequence[str]], settings: AttributeSettings
 ) -> dict[str, list[int]]:
     """The images that have each, commonest first. What all images have is no attribute."""
-    captions = Counter(caption for own in labels for caption in own)
+    captions = Counter(caption for texts in labels for caption in texts)
     # Captions that recur are classes, and "hot dog" is no kind of "dog".
     are_classes = len(captions) * settings.fewest_images <= captions.total()
     longest = 0 if are_classes else settings.longest_phrase
-    counts = Counter(name for own in labels for name in attributes_of(own, longest))
+    counts = Counter(name for texts in labels for name in attributes_of(texts, longest))
     usable = [name for name, n in counts.items() if settings.fewest_images <= n < len(labels)]
     usable.sort(key=lambda name: (-counts[name], -len(name), name))
     images: dict[str, list[int]] = {name: [] for name in usable[: settings.most]}
-    for image, own in enumerate(labels):
-        for name in attributes_of(own, longest) & images.keys():
+    for image, texts in enumerate(labels):
+        for name in attributes_of(texts, longest) & images.keys():
             images[name].append(image)
     return images
 

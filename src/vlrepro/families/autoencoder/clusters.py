@@ -44,6 +44,6 @@ class Clusters(nn.Module):
         chosen = torch.searchsorted(self.shares.cumsum(0), rng.uniform("cluster").double())
         codes = torch.empty(len(chosen), self.length)
         for number in chosen.unique().tolist():
-            own = chosen == number
-            codes[own] = self.parts[number].draw(True, Randomness(rng.keys[own.numpy()]))
+            mask = chosen == number
+            codes[mask] = self.parts[number].draw(True, Randomness(rng.keys[mask.numpy()]))
         return codes

@@ -24,12 +24,12 @@ def matched_means(
     if not attributes:
         return
     images = np.concatenate(attributes)
-    numbers = np.repeat(range(len(attributes)), [len(own) for own in attributes])
+    numbers = np.repeat(range(len(attributes)), [len(members) for members in attributes])
     ones, shape = np.ones(len(images), np.float32), (len(codes), len(attributes))
     table = sparse.csr_array((ones, (images, numbers)), shape)
     counts, order = table.sum(1), permutation(len(codes), "contrasts")
-    for own in attributes:
-        has = np.isin(order, own)
+    for members in attributes:
+        has = np.isin(order, members)
         holders, others = order[has][:_MOST_HOLDERS], order[~has][:_MOST_OTHERS]
         shared = table[holders] @ table[others].T.toarray(order="C")
         overlap = torch.from_numpy(shared / (counts[holders, None] + counts[others] - shared))

@@ -45,9 +45,9 @@ def score_reconstructions(
             "model": coder.logits(coder.encode(given)),
             "mean_image": mean.logit(1e-4).expand_as(images),
         }
-        answers = {name: from_images(own.sigmoid()) for name, own in logits.items()}
-        for name, own in logits.items():
-            losses[name] += reconstruction_loss(own, images, settings.loss).item() / len(held_out)
+        answers = {name: from_images(out.sigmoid()) for name, out in logits.items()}
+        for name, out in logits.items():
+            losses[name] += reconstruction_loss(out, images, settings.loss).item() / len(held_out)
         if corruption.kind != "none":
             answers["input"] = given
         for name, answer in answers.items():
@@ -56,11 +56,11 @@ def score_reconstructions(
     return {
         name: {
             **({"loss": losses[name]} if name in losses else {}),
-            "psnr": float(np.mean(own)),
-            "pooled_psnr": float(-10 * np.log10(np.mean(10 ** (np.array(own) / -10)))),
+            "psnr": float(np.mean(values)),
+            "pooled_psnr": float(-10 * np.log10(np.mean(10 ** (np.array(values) / -10)))),
             "ssim": float(np.mean(ssims[name])),
         }
-        for name, own in psnrs.items()
+        for name, values in psnrs.items()
     }
 
 
@@ -69,11 +69,11 @@ def sets_to_compare(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """`count` real images, and as many of each kind. Real training images are the floor."""
     real = held_out.take(permutation(len(held_out), "held out")[:count])
-    own, rng = model.coder.encode(real), Randomness.of(range(count), "samples", seed)
+    encoded, rng = model.coder.encode(real), Randomness.of(range(count), "samples", seed)
     codes: dict[str, Tensor] = {
-        "reconstructions": own,
+        "reconstructions": encoded,
         **{str(sampler): model.draw(sampler, rng) for sampler in SAMPLERS},
-        "interpolations": model.latents.between(own, own.roll(1, 0), 0.5),
+        "interpolations": model.latents.between(encoded, encoded.roll(1, 0), 0.5),
     }
     sets = {name: model.coder.decode(each) for name, each in codes.items()}
     return real, {**sets, "real_floor": train.take(permutation(len(train), "floor")[:count])}
@@ -83,4 +83,4 @@ def score_sets(
     real: np.ndarray, sets: dict[str, np.ndarray], describe: Callable[[np.ndarray], Tensor]
 ) -> dict[str, Any]:
     theirs, features = describe(real), {name: describe(pixels) for name, pixels in sets.items()}
-    return {name: compare(theirs, own) | f_scores(theirs, own) for name, own in features.items()}
+    return {name: compare(theirs, ours) | f_scores(theirs, ours) for name, ours in features.items()}

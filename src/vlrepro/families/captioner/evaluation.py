@@ -36,11 +36,11 @@ def pair_scores(
     scores = {}
 
     def add(images: Sequence[int], tokens: Any) -> None:
-        own_trees = [[trees[caption] for caption in wanted[image]] for image in images]
-        for image, own in zip(
-            images, log_probs(decoder, tokens, own_trees, batch_size), strict=True
+        groups = [[trees[caption] for caption in wanted[image]] for image in images]
+        for image, per_caption in zip(
+            images, log_probs(decoder, tokens, groups, batch_size), strict=True
         ):
-            for caption, values in zip(wanted[image], own, strict=True):
+            for caption, values in zip(wanted[image], per_caption, strict=True):
                 scores[image, caption] = float(values.sum())
 
     for images in in_batches(sorted(wanted), batch_size, title):
@@ -54,13 +54,17 @@ def score_split(
     decoder: Decoder, split: PreparedSplit, features: Features, trees: RaggedArray, batch_size: int
 ) -> dict[str, Any]:
     """The loss of true captions, and how often one fits its own image better than another."""
-    own, captions = split.image_of_caption(), range(split.caption_total)
+    true, captions = split.image_of_caption(), range(split.caption_total)
     shifts = 1 + Randomness.of(captions, "other image").below("shift", max(len(split) - 1, 1))
-    images = {"own": own, "other": (own + shifts) % len(split), "blind": np.full_like(own, BLIND)}
+    images = {
+        "own": true,
+        "other": (true + shifts) % len(split),
+        "blind": np.full_like(true, BLIND),
+    }
     pairs = {name: list(zip(rows.tolist(), captions, strict=True)) for name, rows in images.items()}
     wanted = pairs["own"] + pairs["other"]
     found = pair_scores(decoder, features, trees, wanted, batch_size, "Scoring held-out captions")
-    scores = {name: np.array([found[pair] for pair in own]) for name, own in pairs.items()}
+    scores = {name: np.array([found[pair] for pair in keys]) for name, keys in pairs.items()}
     pieces = sum(len(trees[caption]) for caption in captions)
     losses = {name: float(-scores[name].sum() / pieces) for name in ("own", "blind")}
     metrics: dict[str, Any] = {"loss": {"model": losses["own"], "blind": losses["blind"]}}
@@ -86,17 +90,17 @@ def score_set(
         cut += sum(reading.is_cut for reading in readings)
     numbers = {caption: number for number, caption in enumerate(captions)}
     asked = [(item.images, [numbers[text] for text in item.captions]) for item in stored.items]
-    pairs = [(image, caption) for images, own in asked for image in images for caption in own]
+    pairs = [(image, caption) for images, ids in asked for image in images for caption in ids]
     features, title = ComputedFeatures(stored.pixels, model.encoder), f"Scoring {stored.name}"
     found = pair_scores(model.decoder, features, trees, pairs, batch_size, title)
 
-    def table(images: Sequence[int], own: Sequence[int]) -> np.ndarray:
-        return np.array([[found[image, caption] for caption in own] for image in images])
+    def table(images: Sequence[int], ids: Sequence[int]) -> np.ndarray:
+        return np.array([[found[image, caption] for caption in ids] for image in images])
 
     scores: Mapping[str, Scores] = {
-        "model": [table(images, own) for images, own in asked],
-        "per_piece": [table(images, own) / [len(trees[n]) for n in own] for images, own in asked],
-        "blind": [table([BLIND] * len(images), own) for images, own in asked],
+        "model": [table(images, ids) for images, ids in asked],
+        "per_piece": [table(images, ids) / [len(trees[n]) for n in ids] for images, ids in asked],
+        "blind": [table([BLIND] * len(images), ids) for images, ids in asked],
     }
     scored = Counter(item.part for item in stored.items)
     metrics = {

@@ -84,9 +84,9 @@ class ValidationDataset:
     def batch(self, rows: np.ndarray, rng: Randomness) -> dict[str, Tensor]:
         groups, choices, before = [], [], 0
         images, items = zip(*(self.items[row] for row in rows), strict=True)
-        for own in items:
+        for group in items:
             distinct = Distinct(self.settings)
-            choices += [[before + distinct.add(self.trees[n]) for n in item] for item in own]
+            choices += [[before + distinct.add(self.trees[n]) for n in item] for item in group]
             groups.append(distinct.trees)
             before += len(distinct.trees)
         most = max(map(len, choices))

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from vlrepro.data.tokenization import learn_pieces, load_pieces
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.parser import Parser
-from vlrepro.families.captioner.trees import OWN_LABELS, UNKNOWN, Word, piece_tree, require_forest
+from vlrepro.families.captioner.trees import FIXED_LABELS, UNKNOWN, Word, piece_tree, require_forest
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest, write_text
 
 _REMEDY = "Copy the model folder again, whole, or run `dvc repro`."
@@ -30,7 +30,7 @@ class Reading:
 
 
 def pieces_of_captions(parser: Parser, captions: Iterable[str], most: int) -> Tokenizer:
-    return learn_pieces(([word.lower() for word in parser.split(own)] for own in captions), most)
+    return learn_pieces(([word.lower() for word in parser.split(text)] for text in captions), most)
 
 
 class CaptionReader:
@@ -38,7 +38,7 @@ class CaptionReader:
         self, parser: Parser, tokenizer: Tokenizer, max_pieces: int, labels: Sequence[str] = ()
     ) -> None:
         self.parser, self.tokenizer, self.max_pieces = parser, tokenizer, max_pieces
-        self.labels = list(labels) or [*OWN_LABELS, *parser.labels]
+        self.labels = list(labels) or [*FIXED_LABELS, *parser.labels]
         self._label_numbers = {label: number for number, label in enumerate(self.labels)}
         tokenizer.encode_special_tokens = True  # a caption's "[SEP]" is text like any other
         self._pieces = lru_cache(2**17)(self._encode)
@@ -72,7 +72,7 @@ class CaptionReader:
             labels = [self._label_numbers.get(word.label, UNKNOWN) for word in words]
             pieces = [self._pieces(word.text) for word in words]
             tree = piece_tree(heads, labels, pieces, self.max_pieces)
-            readings.append(Reading(words, [len(own) for own in pieces], tree))
+            readings.append(Reading(words, [len(ids) for ids in pieces], tree))
         return readings
 
 

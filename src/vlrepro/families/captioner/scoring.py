@@ -44,8 +44,8 @@ def log_probs(
 ) -> list[list[np.ndarray]]:
     """For each image's features and each of its trees, the log-probability of every piece."""
     distinct = [Distinct(decoder.settings) for _ in groups]
-    numbers = [list(map(own.add, group)) for own, group in zip(distinct, groups, strict=True)]
-    rows = [(image, row) for image, own in enumerate(distinct) for row in _rows(own.trees)]
+    numbers = [list(map(unique.add, group)) for unique, group in zip(distinct, groups, strict=True)]
+    rows = [(image, row) for image, unique in enumerate(distinct) for row in _rows(unique.trees)]
     device, found = decoder.blank.device, []
     for start in range(0, len(rows), batch_size):
         images, trees = zip(*rows[start : start + batch_size], strict=True)
@@ -54,8 +54,8 @@ def log_probs(
         if not values.isfinite().all():
             raise UserError("The model gives a score that is not finite. Train it again.")
         found += per_caption(values, text["lengths"])
-    starts = np.cumsum([0, *(len(own.trees) for own in distinct)])
-    return [[found[start + n] for n in own] for start, own in zip(starts, numbers, strict=False)]
+    starts = np.cumsum([0, *(len(unique.trees) for unique in distinct)])
+    return [[found[start + n] for n in ids] for start, ids in zip(starts, numbers, strict=False)]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from vlrepro.errors import UserError
 
 ROOT = -1  # the head of a piece that has none
 GENERIC, UNKNOWN, CONTINUATION = range(3)  # the labels that come before a parser's own
-OWN_LABELS = ("<generic>", "<unknown>", "comp")
+FIXED_LABELS = ("<generic>", "<unknown>", "comp")
 Order = Literal["tree", "sequential", "parallel"]
 # A tree is an (n, 3) integer array with these columns, and a row for each piece.
 PIECE, LABEL, HEAD = range(3)
@@ -48,11 +48,11 @@ def piece_tree(
 
     A piece whose head is cut off hangs on its nearest ancestor that is not.
     """
-    ends = np.cumsum([len(own) for own in pieces]).tolist()
+    ends = np.cumsum([len(ids) for ids in pieces]).tolist()
     rows = []
-    for head, label, own in zip(heads, labels, pieces, strict=True):
-        rows.append([own[0], label, ROOT if head == ROOT else ends[head] - 1])
-        for piece in own[1:]:
+    for head, label, ids in zip(heads, labels, pieces, strict=True):
+        rows.append([ids[0], label, ROOT if head == ROOT else ends[head] - 1])
+        for piece in ids[1:]:
             rows.append([piece, CONTINUATION, len(rows) - 1])
     for row in rows[:most]:
         while row[HEAD] >= most:

@@ -19,9 +19,9 @@ from vlrepro.io.progress import in_batches
 
 def _words(train: QuestionSplit) -> Iterator[list[str]]:
     for row in range(len(train)):
-        own = train[row].question
-        sentences = (own.question, *own.answers, *own.rationales)
-        yield [word for sentence in sentences for word, _ in spelt(sentence, own.names)]
+        question = train[row].question
+        sentences = (question.question, *question.answers, *question.rationales)
+        yield [word for sentence in sentences for word, _ in spelt(sentence, question.names)]
 
 
 def new_tokenizer(settings: TextSettings, train: QuestionSplit) -> Tokenizer:

@@ -101,9 +101,9 @@ class Key:
         return np.stack([conditioned[:, 0], rationales], 1)
 
     def _table(self, logits: Mapping[str, np.ndarray], rows: Any) -> dict[str, dict[str, float]]:
-        found = {name: outcomes(own[rows], self.labels[rows]) for name, own in logits.items()}
+        found = {name: outcomes(values[rows], self.labels[rows]) for name, values in logits.items()}
         table = {
-            task: {name: float(own[task].mean()) for name, own in found.items()}
+            task: {name: float(hits[task].mean()) for name, hits in found.items()}
             for task in (*CHANCE, "ties")
         }
         return table | {task: {**table[task], "chance": CHANCE[task]} for task in CHANCE}
@@ -115,4 +115,4 @@ class Key:
     def by_type(self, logits: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
         kinds: Sequence[str] = sorted(set(self.kinds))
         rows = {kind: np.flatnonzero(self.kinds == kind) for kind in kinds}
-        return {k: {"questions": len(own), **self._table(logits, own)} for k, own in rows.items()}
+        return {k: {"questions": len(ids), **self._table(logits, ids)} for k, ids in rows.items()}

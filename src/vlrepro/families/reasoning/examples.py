@@ -22,7 +22,7 @@ def stored_regions(split: QuestionSplit, encoded: Path, is_frozen: bool) -> Regi
 
 
 def batch_of(groups: Mapping[str, Sequence[Prompt]], regions: Regions) -> dict[str, Tensor]:
-    wanted = np.unique([n for own in groups.values() for prompt in own for n in prompt.regions])
+    wanted = np.unique([n for group in groups.values() for prompt in group for n in prompt.regions])
     batch = {
         f"{group}.{name}": tensor
         for group, prompts in groups.items()
@@ -32,13 +32,13 @@ def batch_of(groups: Mapping[str, Sequence[Prompt]], regions: Regions) -> dict[s
 
 
 def labels_of(examples: Sequence[Example]) -> np.ndarray:
-    return np.array([[own.answer_label, own.rationale_label] for own, *_ in examples])
+    return np.array([[asked.answer_label, asked.rationale_label] for asked, *_ in examples])
 
 
 def labelled_prompts(prompter: Prompter, examples: Sequence[Example]) -> dict[str, list[Prompt]]:
     return {
-        "answer": [prompter.prompt(own) for own in examples],
-        "rationale": [prompter.prompt(own, own.question.answer_label) for own in examples],
+        "answer": [prompter.prompt(one) for one in examples],
+        "rationale": [prompter.prompt(one, one.question.answer_label) for one in examples],
     }
 
 

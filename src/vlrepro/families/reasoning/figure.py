@@ -68,14 +68,14 @@ def draw_panels(panels: Sequence[Panel], note: str, path: Path) -> None:
         figure = Figure(figsize=(11, 2.2 * len(panels) + 0.3), layout="constrained")
         rows = figure.subplots(len(panels), 3, squeeze=False, width_ratios=(3, 4, 4))
         for (picture, answers, rationales), panel in zip(rows, panels, strict=True):
-            own = panel.question
+            question = panel.question
             _draw_image(picture, panel)
-            title = _written(own.question, 45, 3)
-            _draw_choices(answers, title, own.answers, panel.answers, own.answer_label)
+            title = _written(question.question, 45, 3)
+            _draw_choices(answers, title, question.answers, panel.answers, question.answer_label)
             rationales.set_axis_off()
             if panel.rationales is not None:
-                label = own.rationale_label
-                _draw_choices(rationales, "Because", own.rationales, panel.rationales, label)
+                label = question.rationale_label
+                _draw_choices(rationales, "Because", question.rationales, panel.rationales, label)
         figure.suptitle(note, x=0.01, ha="left", size=9, color="#666666")
         asked = (_written(panel.question.question, 1000, 1) for panel in panels)
         save_plot(figure, path, 110, [note, *asked])

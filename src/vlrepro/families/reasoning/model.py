@@ -37,18 +37,18 @@ class Model:
     part: str = NETWORK
 
     def __post_init__(self) -> None:
-        own = self.folder / self.part
-        self.config: dict[str, Any] = read_config(own)
-        settings = validate(NetworkSettings, self.config["settings"], str(own / "config.json"))
+        path = self.folder / self.part
+        self.config: dict[str, Any] = read_config(path)
+        settings = validate(NetworkSettings, self.config["settings"], str(path / "config.json"))
         self.prompter = load_prompter(self.folder, settings)
         if hash_file(self.folder / TOKENIZER) != self.config["vocabulary"]:
             raise UserError(
-                f"{own} was trained with other pieces than {self.folder / TOKENIZER} holds. "
+                f"{path} was trained with other pieces than {self.folder / TOKENIZER} holds. "
                 "Copy the model folder again, whole, or run `dvc repro`."
             )
         tuned = RegionEncoder.load(self.folder / IMAGE_ENCODER) if self.config["tuned"] else None
         self.network = as_customised(Reasoner(settings, Sizes(**self.config["sizes"]), tuned))
-        load_weights(self.network, own)
+        load_weights(self.network, path)
         self.network.to(self.device).eval()
 
     @cached_property
@@ -63,11 +63,11 @@ class Model:
     @torch.no_grad()
     def logits(self, groups: Mapping[str, Sequence[Prompt]], regions: Regions) -> list[np.ndarray]:
         """For each group, (prompts, 4) in float64."""
-        batch = {name: own.to(self.device) for name, own in batch_of(groups, regions).items()}
+        batch = {name: tensor.to(self.device) for name, tensor in batch_of(groups, regions).items()}
         found = logits_of(self.network, batch, list(groups))
-        if not all(own.isfinite().all() for own in found):
+        if not all(logits.isfinite().all() for logits in found):
             raise UserError(f"{self.folder / self.part} gives no finite score. Train it again.")
-        return [own.cpu().numpy().astype(np.float64) for own in found]
+        return [logits.cpu().numpy().astype(np.float64) for logits in found]
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

@@ -41,15 +41,15 @@ class _Layer(Recomputable):
 
     def forward(self, inputs: Tensor, is_key: Tensor, wanted: int) -> Tensor:
         """The first `wanted` inputs get an output."""
-        own = inputs[:, :wanted]
+        hidden = inputs[:, :wanted]
         query, key, value = (
             rearrange(each, "b n (h d) -> b h n d", h=self.heads)
-            for each in (self.query(own), self.key(inputs), self.value(inputs))
+            for each in (self.query(hidden), self.key(inputs), self.value(inputs))
         )
         mixed = attend(query, key, value, is_key[:, None, None], self.dropout.p * self.training)
-        own = own + self.dropout(self.mix(rearrange(mixed, "b h n d -> b n (h d)")))
-        own = self.attention_norm(own)
-        return self.norm(own + self.dropout(self.narrow(F.gelu(self.widen(own)))))
+        hidden = hidden + self.dropout(self.mix(rearrange(mixed, "b h n d -> b n (h d)")))
+        hidden = self.attention_norm(hidden)
+        return self.norm(hidden + self.dropout(self.narrow(F.gelu(self.widen(hidden)))))
 
 
 class _Regions(nn.Module):
@@ -77,8 +77,8 @@ class _Regions(nn.Module):
         """(B, R, width) twice: what a word that names each region adds, and its own input."""
         # Each is normalised alone, or the appearance's many weights would soon drown the box.
         looks, place = (
-            F.layer_norm(own.float(), own.shape[-1:])
-            for own in (self.appearance(appearance.float()), self._box(box))
+            F.layer_norm(projected.float(), projected.shape[-1:])
+            for projected in (self.appearance(appearance.float()), self._box(box))
         )
         features = looks + place
         return self.for_text(features), self.for_regions(features) + self.segment
@@ -129,8 +129,8 @@ class Reasoner(nn.Module):
         inputs = inputs + self.positions(places.clamp(max=self.settings.max_pieces - 1))
         if self.regions is not None and appearances is not None:
             # An embedding's gradient is summed in a fixed order, which that of indexing is not.
-            own = F.embedding(prompts["region"], appearances)
-            named, regions = self.regions(own, prompts["box"])
+            looks = F.embedding(prompts["region"], appearances)
+            named, regions = self.regions(looks, prompts["box"])
             starts = named.shape[1] * torch.arange(len(named), device=piece.device)
             slots = prompts["grounding"] + starts[:, None, None]
             inputs = inputs + F.embedding(slots, named.flatten(0, 1))

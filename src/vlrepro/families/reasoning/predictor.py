@@ -77,7 +77,7 @@ class Predictor(BasePredictor):
                 if shares is not None:
                     result |= {name: int(shares.argmax()), f"{name}_probabilities": shares.tolist()}
             givens = [None] if rationales is None else [None, result["answer"]]
-            _warn_of_limits([model.prompter.prompt(example, own) for own in givens], place)
+            _warn_of_limits([model.prompter.prompt(example, given) for given in givens], place)
             if path := next(names, None):
                 draw_panels([Panel(image, boxes, question, answers, rationales)], "", path)
                 result["figure"] = str(path)

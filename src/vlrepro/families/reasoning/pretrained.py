@@ -31,7 +31,7 @@ _LAYER_PARTS = {
 def _resnet_weights(folder: Path) -> dict[str, Tensor]:
     if not (path := folder / "model.safetensors").is_file():
         raise ValueError(f"it has no {path.name}")
-    return {name: own for name, own in load_file(path).items() if not name.startswith("fc.")}
+    return {name: weight for name, weight in load_file(path).items() if not name.startswith("fc.")}
 
 
 def new_region_encoder(settings: ImageEncoderSettings) -> tuple[RegionEncoder, str | None]:

@@ -92,12 +92,12 @@ class Prompter:
 def pack(prompts: Sequence[Prompt], regions: np.ndarray) -> dict[str, Tensor]:
     """Padded at the end. `regions` is sorted, and `region` gives places in it."""
     # CPU kernels are compiled and kept for each shape, so there must be few shapes.
-    length = -(-max(len(own) for prompt in prompts for own in prompt.sequences) // 4) * 4
+    length = -(-max(len(seq) for prompt in prompts for seq in prompt.sequences) // 4) * 4
     slots = max(len(prompt.regions) for prompt in prompts)
     text = np.zeros((len(prompts), CHOICES, length, 3), dtype=np.int64)
     lengths = np.array([list(map(len, prompt.sequences)) for prompt in prompts])
     is_piece = np.arange(length) < lengths[..., None]
-    text[is_piece] = [piece for prompt in prompts for own in prompt.sequences for piece in own]
+    text[is_piece] = [piece for prompt in prompts for seq in prompt.sequences for piece in seq]
     is_region = np.arange(slots) < np.array([len(prompt.regions) for prompt in prompts])[:, None]
     region, box = np.zeros(is_region.shape, np.int64), np.zeros((*is_region.shape, 4), np.float32)
     region[is_region] = regions.searchsorted([n for prompt in prompts for n in prompt.regions])
@@ -109,4 +109,4 @@ def pack(prompts: Sequence[Prompt], regions: np.ndarray) -> dict[str, Tensor]:
         "box": box,
         "is_region": is_region,
     }
-    return {name: torch.from_numpy(np.ascontiguousarray(own)) for name, own in arrays.items()}
+    return {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}

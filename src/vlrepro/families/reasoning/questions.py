@@ -112,7 +112,7 @@ def _choices(value: Any, key: str, objects: int, place: str) -> list[Sentence]:
         raise wrong(place, f"{key} is {shown(value)}, not a list of {CHOICES} choices")
     if len(value) != CHOICES:
         raise wrong(place, f"{key} has {len(value)} choices", f"Give exactly {CHOICES}.")
-    return [_sentence(own, f"{key}[{n}]", objects, place) for n, own in enumerate(value)]
+    return [_sentence(choice, f"{key}[{n}]", objects, place) for n, choice in enumerate(value)]
 
 
 def _label(value: Any, key: str, place: str) -> int | None:
@@ -167,7 +167,7 @@ def read_question(
 
 
 def tagged(sentences: Sequence[Sentence]) -> set[int]:
-    return {n for own in sentences for word in own if isinstance(word, list) for n in word}
+    return {n for words in sentences for word in words if isinstance(word, list) for n in word}
 
 
 def spelt(sentence: Sentence, names: Sequence[str]) -> list[tuple[str, int | None]]:

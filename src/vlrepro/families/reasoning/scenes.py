@@ -84,7 +84,7 @@ def _comparable(things: Things, is_larger: bool, is_alike: bool) -> list[tuple[i
 
 def _place(things: Things, rng: Random) -> Asked:
     thing = things[tag := rng.randrange(len(things))]
-    taken = [_CELLS[3 * own.row + own.column] for own in things]
+    taken = [_CELLS[3 * other.row + other.column] for other in things]
     cells = _four(taken[tag], taken, _CELLS, rng)
     reasons = [f"The {noun} is at the {cells[0]} ." for noun in _nouns(thing, things, rng)]
     return f"Where is [{tag}] ?", [f"[{tag}] is at the {cell} ." for cell in cells], reasons

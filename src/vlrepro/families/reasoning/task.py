@@ -19,10 +19,14 @@ def logits_of(model: Any, batch: Batch, groups: Sequence[str] = STEPS) -> list[T
     """Each region is encoded once, whatever the number of candidates and groups."""
     appearances = model.appearances(batch["regions"]) if "regions" in batch else None
     prompts = (
-        {key.removeprefix(f"{g}."): own for key, own in batch.items() if key.startswith(f"{g}.")}
+        {
+            key.removeprefix(f"{g}."): value
+            for key, value in batch.items()
+            if key.startswith(f"{g}.")
+        }
         for g in groups
     )
-    return [model(appearances, own) for own in prompts]
+    return [model(appearances, prompt) for prompt in prompts]
 
 
 def leads(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -58,13 +62,13 @@ class ChoiceTask:
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
         logits = torch.stack(logits_of(model, batch), 1)
         losses = self._losses(logits, batch["labels"])
-        parts = {f"{step}_loss": own for step, own in zip(STEPS, losses, strict=True)}
+        parts = {f"{step}_loss": loss for step, loss in zip(STEPS, losses, strict=True)}
         return Loss(losses.mean(), len(batch["labels"]), parts, {"logits": logits})
 
     def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> dict[str, float]:
         logits, labels = torch.stack(logits_of(model, batch), 1), batch["labels"]
         found = outcomes(logits.cpu().numpy(), labels.cpu().numpy())
-        sums = {name: int(own.sum()) for name, own in found.items()}
+        sums = {name: int(hits.sum()) for name, hits in found.items()}
         return {"loss": self._losses(logits, labels).mean().item(), **sums, "count": len(labels)}
 
     def score(self, results: Sequence[dict[str, float]]) -> dict[str, float]:

@@ -32,7 +32,7 @@ class _Actor:
     def __init__(self, scene: Scene, poses: Poses) -> None:
         self.scene, points = scene, scene.clip[..., :2]
         streams, self.bones = poses.skeleton.streams, poses.skeleton.bones
-        self.joints = sorted({joint for own in streams.values() for joint in own})
+        self.joints = sorted({joint for stream in streams.values() for joint in stream})
         self.colours = {j: colour for n, colour in _HANDS.items() for j in streams.get(n, [])[4:]}
         self.colours |= {} if self.bones else dict(enumerate(_HANDS.values()))
         low, high = (limit(points[:, self.joints], axis=(0, 1)) for limit in (np.min, np.max))

@@ -103,11 +103,11 @@ class ClipFormat:
 
     def doubt(self, array: np.ndarray) -> str | None:
         """Why the network may misread a clip whose shape is right."""
-        own = typical_confidence([array]) if array.shape[2] == 3 else 1
+        typical = typical_confidence([array]) if array.shape[2] == 3 else 1
         if self.confidence and looks_like_depth(array):
             return "has depth in its third channel, where the model wants confidence"
-        if self.confidence and own and not 0.25 < own / self.confidence < 4:
-            return f"has confidences of about {own:.2g}, and training had {self.confidence:.2g}"
+        if self.confidence and typical and not 0.25 < typical / self.confidence < 4:
+            return f"has confidences of about {typical:.2g}, and training had {self.confidence:.2g}"
         return None
 
     def whole(self, array: np.ndarray, place: str) -> np.ndarray:

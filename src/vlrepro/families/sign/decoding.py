@@ -26,8 +26,12 @@ class Decoder:
         return beam_search(scores[self.head], self.beams, self.fusion)
 
     def settings(self) -> dict[str, Any]:
-        own = self.fusion
-        gloss_model = own and {"order": own.model.order, "weight": own.weight, "bonus": own.bonus}
+        fusion = self.fusion
+        gloss_model = fusion and {
+            "order": fusion.model.order,
+            "weight": fusion.weight,
+            "bonus": fusion.bonus,
+        }
         search = {"head": self.head, "beams": self.beams, "text": asdict(self.text)}
         return {**search, "gloss_model": gloss_model}
 
@@ -38,9 +42,9 @@ class Decoder:
     @classmethod
     def read(cls, stored: Mapping[str, Any], classes: int) -> Self:
         fusion = None
-        if own := stored["gloss_model"]:
+        if lm := stored["gloss_model"]:
             counts = ([*map(int, row.split())] for row in stored["gloss_counts"])
-            fusion = Fusion(GlossModel(classes, own["order"], counts), own["weight"], own["bonus"])
+            fusion = Fusion(GlossModel(classes, lm["order"], counts), lm["weight"], lm["bonus"])
         return cls(stored["head"], stored["beams"], SearchSettings(**stored["text"]), fusion)
 
 

@@ -44,7 +44,7 @@ class Recognitions:
         return self.split.cleaned(self.split.glosses, self.protocol)
 
     def written(self, decoder: Decoder) -> list[str]:
-        return [self.model.design.glosses.written(decoder.labels(own)) for own in self.scores]
+        return [self.model.design.glosses.written(decoder.labels(scores)) for scores in self.scores]
 
     def hypotheses(self, decoder: Decoder) -> list[str]:
         return self.split.cleaned(self.written(decoder), self.protocol)
@@ -54,7 +54,7 @@ class Recognitions:
         if len(decoders) == 1 or not self.scores:
             return decoders[0]
         references = self.references
-        return min(decoders, key=lambda own: error_rates(references, self.hypotheses(own))["wer"])
+        return min(decoders, key=lambda one: error_rates(references, self.hypotheses(one))["wer"])
 
 
 def choose_decoder(settings: DecodeSettings, train: ClipSplit, valid: Recognitions) -> Decoder:
@@ -65,7 +65,7 @@ def choose_decoder(settings: DecodeSettings, train: ClipSplit, valid: Recognitio
 
 
 def _by_measure(scorers: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
-    return {name: {who: own[name] for who, own in scorers.items()} for name in scorers["model"]}
+    return {name: {who: row[name] for who, row in scorers.items()} for name in scorers["model"]}
 
 
 def gloss_metrics(found: Recognitions, decoder: Decoder, train: ClipSplit) -> dict[str, Any]:
@@ -75,14 +75,14 @@ def gloss_metrics(found: Recognitions, decoder: Decoder, train: ClipSplit) -> di
         answers["without_gloss_model"] = found.hypotheses(replace(decoder, fusion=None))
     constant = best_constant(known, lambda *pair: error_rates(*pair)["wer"])
     answers["constant"] = [constant] * len(references)
-    metrics = _by_measure({who: error_rates(references, own) for who, own in answers.items()})
-    metrics["jiwer_wer"] = {who: unit_cost_wer(references, own) for who, own in answers.items()}
+    metrics = _by_measure({who: error_rates(references, texts) for who, texts in answers.items()})
+    metrics["jiwer_wer"] = {who: unit_cost_wer(references, texts) for who, texts in answers.items()}
     trained_on = set(known)
     new = [row for row, gloss in enumerate(references) if gloss and gloss not in trained_on]
     if 0 < len(new) < len(references):
         metrics["wer_of_new_sentences"] = {
-            who: error_rates([references[row] for row in new], [own[row] for row in new])["wer"]
-            for who, own in answers.items()
+            who: error_rates([references[row] for row in new], [texts[row] for row in new])["wer"]
+            for who, texts in answers.items()
         }
     return metrics
 
@@ -92,7 +92,9 @@ def text_metrics(
 ) -> dict[str, Any]:
     constant = best_constant(train.texts, lambda a, b: -rouge_l(a, b, level))
     answers = {"model": hypotheses, "constant": [constant] * len(references)}
-    return _by_measure({who: text_scores(references, own, level) for who, own in answers.items()})
+    return _by_measure(
+        {who: text_scores(references, texts, level) for who, texts in answers.items()}
+    )
 
 
 def overlaps(split: ClipSplit, train: ClipSplit) -> dict[str, int]:

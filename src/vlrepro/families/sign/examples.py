@@ -58,7 +58,7 @@ class ClipDataset:
             "rows": torch.tensor(rows),
             "frames": torch.from_numpy(np.concatenate(clips)),
             "lengths": torch.tensor(list(map(len, clips))),
-            "labels": torch.tensor([label for own in labels for label in own], dtype=torch.long),
+            "labels": torch.tensor([label for seq in labels for label in seq], dtype=torch.long),
             "label_counts": torch.tensor(list(map(len, labels))),
         }
         if self.pieces is not None:

@@ -23,15 +23,15 @@ class GlossModel:
             self._following[tuple(context)][label] = count
         # A shorter n-gram counts the labels that it follows; at a sentence's start, there are none.
         for length in range(order - 1, 0, -1):
-            for longer in [own for own in self._following if len(own) == length]:
-                own, opens = self._following[longer], longer[1:2] == (_EDGE,)
-                self._following[longer[1:]].update(own if opens else own.keys())
+            for longer in [gram for gram in self._following if len(gram) == length]:
+                followers, opens = self._following[longer], longer[1:2] == (_EDGE,)
+                self._following[longer[1:]].update(followers if opens else followers.keys())
         self._shares = lru_cache(maxsize=4096)(self._smoothed)
 
     @classmethod
     def count(cls, sentences: Iterable[Sequence[int]], classes: int, order: int) -> Self:
         padded = ((*[_EDGE] * (order - 1), *labels, _EDGE) for labels in sentences)
-        grams = Counter(own[n : n + order] for own in padded for n in range(len(own) - order + 1))
+        grams = Counter(row[n : n + order] for row in padded for n in range(len(row) - order + 1))
         return cls(classes, order, [(*gram, count) for gram, count in sorted(grams.items())])
 
     def _smoothed(self, context: Labels) -> np.ndarray:

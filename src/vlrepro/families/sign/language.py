@@ -20,7 +20,7 @@ from vlrepro.families.sign.settings import TranslatorSettings
 from vlrepro.io.files import hash_value
 
 _KEY = "params.yaml: translation.network.model"
-_OWN_HEAD = "has_own_head"
+_UNTIED = "has_own_head"
 _TOKEN_KEYS = ("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id")
 
 
@@ -34,7 +34,7 @@ class Pieces:
 
     @cached_property
     def classes(self) -> dict[int, int]:
-        return {number: own for own, number in enumerate(self.kept)}
+        return {number: index for index, number in enumerate(self.kept)}
 
     @property
     def digest(self) -> str:
@@ -46,7 +46,7 @@ class Pieces:
         return [self.classes[number] for number in numbers if number in self.classes]
 
     def decode(self, classes: Iterable[int]) -> str:
-        numbers = [self.kept[own] for own in classes]
+        numbers = [self.kept[index] for index in classes]
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         text = self.tokenizer.decode(numbers, **options)
         for plain, sign in self.restored.items():
@@ -76,9 +76,9 @@ def build_model(config: dict[str, Any]) -> Any:
     """With random weights."""
     from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-    settings = AutoConfig.for_model(**{k: v for k, v in config.items() if k != _OWN_HEAD})
+    settings = AutoConfig.for_model(**{k: v for k, v in config.items() if k != _UNTIED})
     model = AutoModelForSeq2SeqLM.from_config(settings, dtype=torch.float32)
-    if config.get(_OWN_HEAD):  # transformers ties T5's to the embedding, whatever the config says
+    if config.get(_UNTIED):  # transformers ties T5's to the embedding, whatever the config says
         head = model.get_output_embeddings()
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
     return model
@@ -87,7 +87,7 @@ def build_model(config: dict[str, Any]) -> Any:
 def described(model: Any) -> dict[str, Any]:
     """What `build_model` needs, without paths and versions."""
     config = model.config.to_diff_dict()
-    config[_OWN_HEAD] = (
+    config[_UNTIED] = (
         model.get_output_embeddings().weight is not model.get_input_embeddings().weight
     )
     return {k: v for k, v in config.items() if k not in ("transformers_version", "dtype")}
@@ -185,9 +185,9 @@ def _pretrained_language(
     config |= {key: value for key, value in changes.items() if key in known}
     config |= {key: pieces.classes[number] for key, number in marks.items()}
     model, weights = build_model(config), whole.state_dict()
-    for name, own in model.state_dict().items():
-        for axis in range(own.ndim):
-            if own.shape[axis] != weights[name].shape[axis]:
+    for name, tensor in model.state_dict().items():
+        for axis in range(tensor.ndim):
+            if tensor.shape[axis] != weights[name].shape[axis]:
                 weights[name] = weights[name].index_select(axis, torch.tensor(pieces.kept))
     model.load_state_dict(weights)
     spelt = (_split(tokenizer, gloss.lower()) or [tokenizer.eos_token_id] for gloss in glosses)

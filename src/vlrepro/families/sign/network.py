@@ -83,8 +83,8 @@ class KeypointAttention(nn.Module):
         # Mixing joints and mixing channels commute, and in this order the heads need no copy.
         values = _by_head(x, self.out.weight.view(-1, self.heads, width).permute(1, 2, 0))
         mixed = [
-            (own.flatten(0, 1).T @ clip.flatten(1)).view(joints, clip.shape[1], -1)
-            for own, clip in zip(mixing, values.flatten(0, 1).split(lengths, 1), strict=True)
+            (weights.flatten(0, 1).T @ clip.flatten(1)).view(joints, clip.shape[1], -1)
+            for weights, clip in zip(mixing, values.flatten(0, 1).split(lengths, 1), strict=True)
         ]
         return self.norm(torch.cat(mixed, 1) + self.out.bias)
 

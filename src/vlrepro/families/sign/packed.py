@@ -19,7 +19,7 @@ def strided(lengths: Lengths, stride: int) -> list[int]:
 
 def every(x: Tensor, lengths: Lengths, stride: int) -> Tensor:
     """Every `stride`th frame, counted from each clip's first."""
-    return x if stride == 1 else torch.cat([own[:, ::stride] for own in x.split(lengths, 1)], 1)
+    return x if stride == 1 else torch.cat([clip[:, ::stride] for clip in x.split(lengths, 1)], 1)
 
 
 def sinusoids(count: int, width: int, device: torch.device) -> Tensor:
@@ -48,5 +48,5 @@ class TimeConvolution(nn.Conv1d):
         row = torch.cat(pieces, 1)[:, None].permute(0, 3, 1, 2)
         y = F.conv2d(row, self.weight[:, :, None], self.bias, (1, stride), (0, kernel // 2))
         kept = zip(strided(lengths, stride), slots, strict=True)
-        sizes = [size for own, slot in kept for size in (own, slot - own)]
+        sizes = [size for length, slot in kept for size in (length, slot - length)]
         return torch.cat(y[:, :, 0].transpose(1, 2).split(sizes, 1)[::2], 1)

@@ -60,11 +60,11 @@ class Poses:
 
     def normalised(self, clip: np.ndarray, signer: str | None) -> np.ndarray:
         """With y upwards."""
-        own, points = self.settings, _anchored(clip, self.settings.anchor)
-        if own.normalise == "signer":
+        settings, points = self.settings, _anchored(clip, self.settings.anchor)
+        if settings.normalise == "signer":
             centre, unit = np.array(self.habits.get(signer or "", self.habits[""]))
-        elif own.normalise == "frame":
-            centre = unit = np.array(own.frame) / 2
+        elif settings.normalise == "frame":
+            centre = unit = np.array(settings.frame) / 2
         elif self.skeleton.shoulders and clip[:, self.skeleton.shoulders, 2].any(0).all():
             left, right = (points[:, joint] for joint in self.skeleton.shoulders)
             centre = np.median(left + right, 0) / 2

@@ -56,7 +56,9 @@ class ClipSplit:
     def cleaned(self, glosses: Sequence[str], protocol: Protocol) -> list[str]:
         """`glosses` has a sequence for each clip."""
         pairs = zip(glosses, self.rows, strict=True)
-        return [clean(own, protocol, f"The {self.name} clip {row.name!r}") for own, row in pairs]
+        return [
+            clean(gloss, protocol, f"The {self.name} clip {row.name!r}") for gloss, row in pairs
+        ]
 
 
 def reported_split(folder: Path, wanted: str) -> ClipSplit:

@@ -124,10 +124,10 @@ def write_signer(folder: Path, settings: SignerSettings, seed: int) -> None:
     order = permutation(len(every), "sentences", seed)
     # Shares that no count changes, so that more training clips leave the others as they are.
     dealt = {"test": order[:2000], "valid": order[2000:4000], "train": order[4000:]}
-    for split, own in dealt.items():
+    for split, indices in dealt.items():
         writer, rows, count = RaggedWriter(folder, split), [], getattr(settings, split)
         with Progress(f"Signing {split} clips", count) as progress:
-            for number, (gloss, text) in enumerate(every[n] for n in own[:count]):
+            for number, (gloss, text) in enumerate(every[n] for n in indices[:count]):
                 signer = f"{split}-person-{number // settings.clips_per_person}"
                 writer.append(
                     film(gloss, Person.drawn(_rng(seed, signer)), _rng(seed, split, number))

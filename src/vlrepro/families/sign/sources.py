@@ -109,13 +109,13 @@ def _by_split(folder: Path, pattern: str) -> dict[str, Path]:
     files = sorted(path for path in folder.glob("[!.]*") if path.is_file())
     found = {}
     for split, names in _SPLIT_NAMES.items():
-        own = [path for path in files if re.fullmatch(pattern.format(names), path.name.lower())]
-        if len(own) > 1:
+        paths = [path for path in files if re.fullmatch(pattern.format(names), path.name.lower())]
+        if len(paths) > 1:
             raise UserError(
-                f"{own[0]} and {own[1].name} are both the {split} split. Move one away."
+                f"{paths[0]} and {paths[1].name} are both the {split} split. Move one away."
             )
-        if own:
-            found[split] = own[0]
+        if paths:
+            found[split] = paths[0]
     return found
 
 
@@ -123,7 +123,7 @@ def generated_source(folder: Path) -> Source:
     return Source(folder, _by_split(folder, _TABLE), _read_generated)
 
 
-def own_source(source: str) -> Source | None:
+def user_source(source: str) -> Source | None:
     """None for the generated signer."""
     if source == GENERATED_SIGNER:
         return None

@@ -48,17 +48,17 @@ def ctc_loss(found: Recognised, batch: Batch) -> Tensor:
 def distillation_loss(found: Recognised) -> Tensor:
     teacher = found.of(ENSEMBLE).detach()
     each = [
-        F.kl_div(own, teacher, reduction="sum", log_target=True)
-        for own in found.log_shares.values()
+        F.kl_div(student, teacher, reduction="sum", log_target=True)
+        for student in found.log_shares.values()
     ]
     return torch.stack(each).sum()
 
 
 def in_order(results: Sequence[StepResult]) -> tuple[float, list[int], list[str]]:
     """The mean loss, the rows and their hypotheses."""
-    rows = [row for own in results for row in own.rows]
-    hypotheses = [text for own in results for text in own.hypotheses]
-    return sum(own.loss for own in results) / len(rows), rows, hypotheses
+    rows = [row for result in results for row in result.rows]
+    hypotheses = [text for result in results for text in result.hypotheses]
+    return sum(result.loss for result in results) / len(rows), rows, hypotheses
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class RecognitionTask:
     def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> StepResult:
         found = recognise(model, batch)
         clips = found.of(ENSEMBLE).cpu().nan_to_num().split(found.lengths)
-        hypotheses = [self.glosses.written(beam_search(own.numpy(), 1)) for own in clips]
+        hypotheses = [self.glosses.written(beam_search(clip.numpy(), 1)) for clip in clips]
         return StepResult(self._loss(found, batch).total.item(), batch["rows"].tolist(), hypotheses)
 
     def score(self, results: Sequence[Any]) -> dict[str, float]:

@@ -51,8 +51,8 @@ class Translator(nn.Module):
     def _encoder_inputs(self, found: Recognised) -> dict[str, Tensor]:
         read = found.features if self.reads_features else found.of(self.recogniser.widest).exp()
         clips = self.mapper(read).float().split(found.lengths)
-        vectors = [torch.cat([own[: self.longest - 2], self.closing]) * self.scale for own in clips]
-        masks = [own.new_ones(len(own), dtype=torch.long) for own in vectors]
+        vectors = [torch.cat([seq[: self.longest - 2], self.closing]) * self.scale for seq in clips]
+        masks = [seq.new_ones(len(seq), dtype=torch.long) for seq in vectors]
         padded = (nn.utils.rnn.pad_sequence(each, batch_first=True) for each in (vectors, masks))
         return dict(zip(("inputs_embeds", "attention_mask"), padded, strict=True))
 

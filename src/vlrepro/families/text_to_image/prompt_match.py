@@ -35,8 +35,8 @@ def matches(drawn: Tensor, real: Tensor, pictures: np.ndarray) -> np.ndarray:
     distances = torch.cdist(
         drawn.double(), real.double(), compute_mode="donot_use_mm_for_euclid_dist"
     )
-    own = torch.from_numpy(pictures[:, None] == pictures)
-    return (distances.diagonal() < distances.masked_fill(own, math.inf).amin(1)).numpy()
+    is_same = torch.from_numpy(pictures[:, None] == pictures)
+    return (distances.diagonal() < distances.masked_fill(is_same, math.inf).amin(1)).numpy()
 
 
 def most_similar_captions(prompts: Sequence[str], training: Sequence[str]) -> np.ndarray:

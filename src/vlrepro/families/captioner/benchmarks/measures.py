@@ -47,7 +47,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _parts(credits: Credits) -> Figures:
-    return {part: fmean(own) for part, own in _by(credits, lambda item: item.part).items()}
+    return {part: fmean(values) for part, values in _by(credits, lambda item: item.part).items()}
 
 
 def _pooled(credits: Credits, parts: Sequence[str] | None = None) -> float | None:
@@ -65,22 +65,22 @@ def _sugarcrepe(credits: Credits) -> Figures:
 def _scenes(credits: Credits) -> Figures:
     figures = _sugarcrepe(credits)
     for group in ("seen", "unseen"):
-        own = [(item, credit) for item, credit in credits if item.group == group]
-        figures[f"swap_{group}"] = _pooled(own, SUGARCREPE["swap"])
+        in_group = [(item, credit) for item, credit in credits if item.group == group]
+        figures[f"swap_{group}"] = _pooled(in_group, SUGARCREPE["swap"])
     return figures
 
 
 def _aro(credits: Credits) -> Figures:
     figures: Figures = {}
     for part in ("relation", "attribution"):
-        own = [(item, credit) for item, credit in credits if item.part == part]
-        groups = _by(own, lambda item: item.group)
+        in_part = [(item, credit) for item, credit in credits if item.part == part]
+        groups = _by(in_part, lambda item: item.group)
         kept = [
             values
             for name, values in groups.items()
             if (name in ARO_RELATIONS if part == "relation" else len(values) >= _FEWEST_ARO_PAIRS)
         ]
-        figures[f"{part}_pooled"] = _pooled(own)
+        figures[f"{part}_pooled"] = _pooled(in_part)
         figures[f"{part}_macro"] = _mean(map(fmean, groups.values()))
         figures[f"{part}_filtered_macro"] = _mean(map(fmean, kept))
     published = [value for name, value in figures.items() if name.endswith("filtered_macro")]
@@ -113,15 +113,15 @@ def _fewer_words(item: StoredItem) -> np.ndarray:
 
 def _credits(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dict[str, Credits]:
     """What each scorer earns on each item. Only the word count may toss a coin in a tie."""
-    margins = {name: [margin(own[0]) for own in all] for name, all in scores.items()}
+    margins = {name: [margin(table[0]) for table in all] for name, all in scores.items()}
     counts = [_fewer_words(item)[0] for item in items]
     values: dict[str, Iterable[float]] = {
         **{name: [lead > 0 for lead in leads] for name, leads in margins.items()},
-        "fewer_words": [(own[0] == own.max()) / (own == own.max()).sum() for own in counts],
+        "fewer_words": [(row[0] == row.max()) / (row == row.max()).sum() for row in counts],
         "chance": [1 / len(item.captions) for item in items],
         "ties": [lead == 0 for lead in margins["model"]],
     }
-    return {name: list(zip(items, map(float, own), strict=True)) for name, own in values.items()}
+    return {name: list(zip(items, map(float, won), strict=True)) for name, won in values.items()}
 
 
 def _colorswap(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dict[str, Figures]:
@@ -149,7 +149,7 @@ def figures(
     unscored: Sequence[str] = (),
 ) -> dict[str, dict[str, float]]:
     """By figure, then by scorer. `scores` has "model" and any others; `unscored` names parts."""
-    if not all(np.isfinite(own).all() for scorer in scores.values() for own in scorer):
+    if not all(np.isfinite(table).all() for scorer in scores.values() for table in scorer):
         raise ValueError("A score is not finite.")
     if benchmark == "colorswap":
         columns = _colorswap(items, scores)
@@ -161,7 +161,7 @@ def figures(
             "vl_checklist": lambda credits: _vl_checklist(credits, unscored),
             "fg_ovd": _fg_ovd,
         }.get(benchmark, _plain)
-        columns = {name: summarise(own) for name, own in _credits(items, scores).items()}
+        columns = {name: summarise(earned) for name, earned in _credits(items, scores).items()}
     return {
         figure: {name: column[figure] or 0.0 for name, column in columns.items()}
         for figure, value in columns["model"].items()
@@ -174,8 +174,8 @@ def groups(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dict[st
     table: dict[str, Any] = defaultdict(dict)
     for name, credits in _credits(items, scores).items():
         grouped = [(item, credit) for item, credit in credits if item.group is not None]
-        for (part, group), own in _by(grouped, lambda item: (item.part, item.group)).items():
-            table[part].setdefault(group, {"items": len(own)})[name] = fmean(own)
+        for (part, group), values in _by(grouped, lambda item: (item.part, item.group)).items():
+            table[part].setdefault(group, {"items": len(values)})[name] = fmean(values)
     return dict(table)
 
 

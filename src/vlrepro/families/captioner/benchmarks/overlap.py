@@ -23,9 +23,9 @@ def barred_images(raw: Path, benchmarks: Path, background: tuple[int, ...]) -> B
         return {}
     # Decoded at full size, as the benchmarks' are, so that equal files have equal thumbnails.
     images = ordered_map(lambda file: thumbnail(decode(file, background)), raw_images(raw))
-    own = np.stack(list(images))
-    in_tests, in_validation = np.zeros((2, len(own)), dtype=bool)
+    ours = np.stack(list(images))
+    in_tests, in_validation = np.zeros((2, len(ours)), dtype=bool)
     for folder, theirs in zip(folders, thumbnails(folders), strict=True):
         found = in_validation if folder.name == VALIDATION else in_tests
-        found |= has_lookalike(own, theirs)
+        found |= has_lookalike(ours, theirs)
     return {"train": in_tests | in_validation, "valid": in_tests, "test": in_validation}

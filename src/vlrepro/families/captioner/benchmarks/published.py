@@ -127,7 +127,7 @@ def _vl_checklist(index: Path, part: str) -> Iterator[Item]:
         if not (isinstance(record, list) and len(record) == 2):
             raise malformed(place, "this is not a pair of an image and its captions")
         texts = {key: value_of(record[1], key, list, place) or [""] for key in ("POS", "NEG")}
-        captions = tuple(caption(own[0], repr(key), place) for key, own in texts.items())
+        captions = tuple(caption(options[0], repr(key), place) for key, options in texts.items())
         picture: Picture = picture_of({"image": record[0]}, "image", place)
         yield Item(place, part, (replace(picture, folder=folder),), captions)
 
@@ -166,10 +166,10 @@ def find_parts(benchmark: str, path: Path, written: str) -> dict[str, Path]:
             folders[file.parent][part] = file
     if not folders:
         raise UserError(f"{written}, which is or holds none of these files: {', '.join(names)}.")
-    own = [folder for folder in (path, path / "data", path / "benchmarks") if folder in folders]
+    usual = [folder for folder in (path, path / "data", path / "benchmarks") if folder in folders]
     # The repositories also hold drafts and validation sets under the same names.
-    if not own and len(folders) > 1:
+    if not usual and len(folders) > 1:
         listed = ", ".join(folder.name for folder in folders)
         raise UserError(f"{written}, where several folders hold such files: {listed}. Name one.")
-    found = folders[own[0] if own else next(iter(folders))]
+    found = folders[usual[0] if usual else next(iter(folders))]
     return {part: found[part] for part in names.values() if part in found}

@@ -45,7 +45,7 @@ def set_folders(folder: Path) -> list[Path]:
 
 def sets_of_split(folder: Path, split: str) -> list[StoredSet]:
     """Every benchmark is test data."""
-    folders = [own for own in set_folders(folder) if (own.name == VALIDATION) == (split == "valid")]
+    folders = [sub for sub in set_folders(folder) if (sub.name == VALIDATION) == (split == "valid")]
     return [stored for stored in map(StoredSet, folders) if stored.items]
 
 

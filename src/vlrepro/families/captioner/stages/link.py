@@ -11,9 +11,9 @@ def benchmark_links(params: Params) -> dict[str, Path | None]:
     targets: dict[str, Path | None] = {}
     for name, files in params.benchmarks.sets.items():
         path, images = files.local("path", name), files.local("images", name)
-        for key, own in {"path": path, "images": images}.items():
-            if own:
-                require_apart(own.resolve(), f"params.yaml: benchmarks.{name}.{key} is {own}")
+        for key, place in {"path": path, "images": images}.items():
+            if place:
+                require_apart(place.resolve(), f"params.yaml: benchmarks.{name}.{key} is {place}")
         if path and path.is_file() and not images:
             images = watchable(images_folder(name, files), str(path))
         targets |= {name: path, f"{name}_images": images}

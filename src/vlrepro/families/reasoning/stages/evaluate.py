@@ -64,14 +64,14 @@ def _score(params: Params, model: Model) -> tuple[dict[str, Any], dict[str, Any]
         return metrics | {"data": about}, {}
     key = Key.of(split)
     if split.name == wanted.name:
-        own = key.of_right_answers(conditioned)
+        model_logits = key.of_right_answers(conditioned)
     else:
         say("These figures are from the validation split, which also chose the checkpoint.")
-        own = seeing(split).labelled("Answering valid questions")
+        model_logits = seeing(split).labelled("Answering valid questions")
     text_only = Scorer(Model(MODELS, model.device, TEXT_ONLY), split, None, at_once)
     blank = Scorer(model, split, blanked(model, model.config["image_size"]), at_once)
     logits = {
-        "model": own,
+        "model": model_logits,
         "text_only": text_only.labelled("With text only"),
         "blanked": blank.labelled("With blank pictures"),
     }

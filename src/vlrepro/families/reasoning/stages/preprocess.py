@@ -19,7 +19,7 @@ def preprocess(params: Params) -> dict[str, Any]:
     source = source_folder(params.data)
     layout = find_layout(source, params.data.image_folder) if source else find_layout(GENERATED)
     counts = prepare(layout, PREPARED, params.data, generated_credit())
-    say("Questions: " + ", ".join(f"{own['questions']} {s}" for s, own in counts.items()) + ".")
+    say("Questions: " + ", ".join(f"{count['questions']} {s}" for s, count in counts.items()) + ".")
     return {
         name: {split: counts[split][name] for split in counts} for name in ("questions", "images")
     }

@@ -43,7 +43,7 @@ def _translation_metrics(
 
 def _score(params: Params, reader: Reader, train: ClipSplit, valid: Recognitions) -> dict[str, Any]:
     split, design = reported_split(PREPARED, params.evaluate.split), reader.recognition.design
-    short = {own.name: short_clips(own, design) for own in (train, split)}
+    short = {each.name: short_clips(each, design) for each in (train, split)}
     write_text(SHORT, json_lines(clip for clips in short.values() for clip in clips))
     about = {"split": split.name, "clips": len(split), "generated": split.about["generated"]}
     about |= {"too_short": len(short[split.name]), "too_short_in_training": len(short["train"])}

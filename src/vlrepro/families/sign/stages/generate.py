@@ -31,7 +31,7 @@ def _draw(params: Params, split: ClipSplit) -> None:
     animate(scenes, poses, note, speed, SAMPLE_FIGURES / "samples.gif")
 
     written = (SENTENCES / "gloss-hypotheses.txt").read_text(encoding="utf-8").splitlines()
-    edits = map(align, *(split.cleaned(own, reader.protocol) for own in (split.glosses, written)))
+    edits = map(align, *(split.cleaned(seqs, reader.protocol) for seqs in (split.glosses, written)))
     aligned = list(zip((row.name for row in split.rows), edits, strict=True))
     write_text(ALIGNMENTS, as_text(aligned))
     wrong = [aligned[row] for row in order if any(edit.kind != "C" for edit in aligned[row][1])]

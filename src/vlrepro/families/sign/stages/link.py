@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from vlrepro.families.sign.settings import Params
-from vlrepro.families.sign.sources import own_source
+from vlrepro.families.sign.sources import user_source
 from vlrepro.io.links import folder_outside, require_apart, watchable
 
 
 def source_links(params: Params) -> dict[str, Path | None]:
     name, folder, arrays = params.data.source, None, None
-    if source := own_source(name):
+    if source := user_source(name):
         require_apart(folder := source.folder, f"params.yaml: data.source is {name}")
         splits = [] if source.is_pickled else source.files
         paths = (entry.path for split in splits for entry in source.entries(split))

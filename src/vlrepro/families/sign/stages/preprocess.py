@@ -6,12 +6,12 @@ from vlrepro.data.generated import GENERATED, generated_credit
 from vlrepro.errors import say
 from vlrepro.families.sign.preparation import prepare
 from vlrepro.families.sign.settings import Params
-from vlrepro.families.sign.sources import generated_source, own_source
+from vlrepro.families.sign.sources import generated_source, user_source
 from vlrepro.io.layout import PREPARED
 
 
 def preprocess(params: Params) -> dict[str, Any]:
-    source = own_source(params.data.source) or generated_source(GENERATED)
+    source = user_source(params.data.source) or generated_source(GENERATED)
     counts = prepare(source, PREPARED, params.data, generated_credit())
-    say("Clips: " + ", ".join(f"{own['clips']} {s}" for s, own in counts.items()) + ".")
+    say("Clips: " + ", ".join(f"{count['clips']} {s}" for s, count in counts.items()) + ".")
     return counts
