@@ -21,12 +21,12 @@ from vlrepro.families.captioner.trees import (
     GENERIC,
     HEAD,
     LABEL,
-    PIECE,
     ROOT,
+    TOKEN,
     pack,
-    piece_tree,
     reordered,
     require_forest,
+    token_tree,
 )
 
 SETTINGS = DecoderSettings("tree", True, 2, 3, 2, 16, 0.1, 0.0, 5)
@@ -49,14 +49,14 @@ def decoder(**changes):
 def trees(draw, most=8):
     order = draw(st.permutations(range(draw(st.integers(1, most)))))
     tree = np.zeros((len(order), 3), dtype=np.int32)
-    for rank, piece in enumerate(order):
+    for rank, token in enumerate(order):
         head = draw(st.sampled_from(order[:rank] or [ROOT]))
-        tree[piece] = draw(st.integers(0, 2)), draw(st.integers(0, 5)), head
+        tree[token] = draw(st.integers(0, 2)), draw(st.integers(0, 5)), head
     return tree
 
 
-def ancestors(tree, piece):
-    head = tree[piece, HEAD]
+def ancestors(tree, token):
+    head = tree[token, HEAD]
     return set() if head == ROOT else {head} | ancestors(tree, head)
 
 
@@ -66,24 +66,24 @@ def logits(model, tree):
 
 
 def scores(model, group, features=FEATURES[:1]):
-    return np.array([pieces.sum() for pieces in log_probs(model, features, [group])[0]])
+    return np.array([per_token.sum() for per_token in log_probs(model, features, [group])[0]])
 
 
-def test_the_tree_of_a_word_in_two_pieces():
-    tree = piece_tree([1, 2, ROOT], [3, 4, 5], [[10], [11, 12], [13]], 75)
+def test_the_tree_of_a_word_in_two_tokens():
+    tree = token_tree([1, 2, ROOT], [3, 4, 5], [[10], [11, 12], [13]], 75)
     assert tree[:, LABEL].tolist() == [3, 4, CONTINUATION, 5]
-    assert [ancestors(tree, piece) for piece in range(4)] == [{1, 2, 3}, {3}, {1, 3}, set()]
+    assert [ancestors(tree, token) for token in range(4)] == [{1, 2, 3}, {3}, {1, 3}, set()]
 
 
 @given(trees(), st.data())
-def test_cutting_only_removes_pieces_from_the_ancestors(words, data):
-    pieces = [[0] * data.draw(st.integers(1, 3)) for _ in words]
-    whole = piece_tree(words[:, HEAD], words[:, LABEL], pieces, 75)
+def test_cutting_only_removes_tokens_from_the_ancestors(words, data):
+    tokens = [[0] * data.draw(st.integers(1, 3)) for _ in words]
+    whole = token_tree(words[:, HEAD], words[:, LABEL], tokens, 75)
     most = data.draw(st.integers(1, len(whole)))
-    cut = piece_tree(words[:, HEAD], words[:, LABEL], pieces, most)
+    cut = token_tree(words[:, HEAD], words[:, LABEL], tokens, most)
     assert len(cut) == most
-    for piece in range(most):
-        assert ancestors(cut, piece) == {n for n in ancestors(whole, piece) if n < most}
+    for token in range(most):
+        assert ancestors(cut, token) == {n for n in ancestors(whole, token) if n < most}
 
 
 @pytest.mark.parametrize(
@@ -101,16 +101,16 @@ def test_a_parse_that_is_no_tree_is_refused(heads, message):
 
 
 @given(trees(), st.sampled_from(["tree", "sequential", "parallel"]), st.data())
-def test_a_piece_changes_the_logits_of_its_descendants_and_no_others(tree, order, data):
+def test_a_token_changes_the_logits_of_its_descendants_and_no_others(tree, order, data):
     model, changed = decoder(), data.draw(st.integers(0, len(tree) - 1))
     expected = {
-        "tree": [changed in ancestors(tree, piece) for piece in range(len(tree))],
-        "sequential": [piece > changed for piece in range(len(tree))],
+        "tree": [changed in ancestors(tree, token) for token in range(len(tree))],
+        "sequential": [token > changed for token in range(len(tree))],
         "parallel": [False] * len(tree),
     }[order]
     tree = reordered(tree, order, labels=True)
     other = tree.copy()
-    other[changed, PIECE] = (tree[changed, PIECE] + 1) % 3
+    other[changed, TOKEN] = (tree[changed, TOKEN] + 1) % 3
     assert (logits(model, tree) != logits(model, other)).any(1).tolist() == expected
 
 
@@ -126,20 +126,20 @@ def test_scores_ignore_batch_size_padding_and_order(groups, data):
     groups = [data.draw(st.permutations(group)) for group in groups]
     together = log_probs(model, FEATURES[: len(groups)], groups, data.draw(st.integers(1, 4)))
     for image, (group, found) in enumerate(zip(groups, together, strict=True)):
-        for tree, pieces in zip(group, found, strict=True):
+        for tree, per_token in zip(group, found, strict=True):
             [[alone]] = log_probs(model, FEATURES[image : image + 1], [[tree]])
-            np.testing.assert_allclose(pieces, alone, atol=1e-4)
+            np.testing.assert_allclose(per_token, alone, atol=1e-4)
 
 
 @given(trees())
 def test_one_pass_equals_revealing_the_tree_level_by_level(tree):
     model, total = decoder(), 0.0
-    depths = np.array([len(ancestors(tree, piece)) for piece in range(len(tree))])
+    depths = np.array([len(ancestors(tree, token)) for token in range(len(tree))])
     for depth in range(depths.max() + 1):
         known = tree.copy()
-        known[depths >= depth, PIECE] = 0
+        known[depths >= depth, TOKEN] = 0
         level = np.flatnonzero(depths == depth)
-        total += logits(model, known).log_softmax(1)[level, tree[level, PIECE]].sum().item()
+        total += logits(model, known).log_softmax(1)[level, tree[level, TOKEN]].sum().item()
     assert scores(model, [tree])[0] == pytest.approx(total, abs=1e-4)
 
 
@@ -178,10 +178,10 @@ def test_the_loss_is_the_negative_score_and_trains_every_weight():
     assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
 
 
-def test_an_unlikely_piece_does_not_underflow_and_nan_is_refused():
+def test_an_unlikely_token_does_not_underflow_and_nan_is_refused():
     model = decoder()
     model.norm.weight.data *= 1000
-    found = scores(model, [np.array([[piece, 3, ROOT]]) for piece in range(3)])
+    found = scores(model, [np.array([[token, 3, ROOT]]) for token in range(3)])
     assert -1e6 < found.min() < -200
     model.norm.weight.data[0] = torch.nan
     with pytest.raises(UserError, match="not finite"):
@@ -231,7 +231,7 @@ def test_a_blind_example_does_not_see_its_image():
 
 def test_validation_counts_a_tie_as_wrong_and_allows_any_number_of_negatives():
     model, task = decoder(), CaptionTask()
-    captions = [np.array([[piece, 3, ROOT]]) for piece in range(3)]
+    captions = [np.array([[token, 3, ROOT]]) for token in range(3)]
     worst, middle, best = scores(model, captions, Numbered().take([0])).argsort().tolist()
     items = [[best, worst], [best, middle, worst], [middle, worst, best], [best, best]]
     examples = ValidationDataset(Numbered(), captions, [(0, items[:1]), (0, items[1:])], SETTINGS)

@@ -1,4 +1,4 @@
-"""The real parser, the pieces, and how the parser arrives."""
+"""The real parser, the tokens, and how the parser arrives."""
 
 import os
 import sys
@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from servers import Handler, serving
 from support import dead_address
-from vlrepro.data.tokenization import published_pieces
+from vlrepro.data.tokenization import pretrained_tokenizer
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.parser import Parser, tidy
 from vlrepro.families.captioner.parser_download import find_parser
-from vlrepro.families.captioner.reader import CaptionReader, pieces_of_captions
+from vlrepro.families.captioner.reader import CaptionReader, caption_tokenizer
 from vlrepro.families.captioner.trees import CONTINUATION, FIXED_LABELS, HEAD, LABEL, ROOT, UNKNOWN
 from vlrepro.io.files import cache_folder
 
@@ -25,7 +25,7 @@ SENTENCE = "The red cup is on the box."
 @pytest.fixture(scope="module")
 def reader(parser_folder):
     parser = Parser(parser_folder, "test")
-    return CaptionReader(parser, pieces_of_captions(parser, [SENTENCE] * 2, 400), 20)
+    return CaptionReader(parser, caption_tokenizer(parser, [SENTENCE] * 2, 400), 20)
 
 
 def test_a_sentence_is_parsed_whatever_its_spacing(reader):
@@ -41,7 +41,7 @@ def test_two_sentences_are_one_tree(reader):
     assert (reading.tree[:, HEAD] == ROOT).sum() == 1
 
 
-def test_a_new_word_is_spelt_in_pieces_and_a_long_caption_is_marked(reader):
+def test_a_new_word_is_spelt_in_tokens_and_a_long_caption_is_marked(reader):
     new, long = reader.read(["A zebra", "cup " * 21])
     assert new.tree[:, LABEL].tolist().count(CONTINUATION) == len(new.tree) - 2 > 0
     assert (new.is_cut, long.is_cut, len(long.tree)) == (False, True, 20)
@@ -66,10 +66,10 @@ def test_the_stored_labels_decide_and_a_new_label_is_unknown(reader, tmp_path):
     assert reading.tree[:, LABEL].tolist() == [4, 3, UNKNOWN]
 
 
-def test_published_pieces_add_no_marks_and_take_none_from_a_caption(reader, tiny_t5):
-    other = CaptionReader(reader.parser, published_pieces(str(tiny_t5)), 20)
+def test_published_tokens_add_no_marks_and_take_none_from_a_caption(reader, tiny_t5):
+    other = CaptionReader(reader.parser, pretrained_tokenizer(str(tiny_t5)), 20)
     plain, marked = (
-        [other.tokenizer.id_to_token(piece) for piece in reading.tree[:, 0]]
+        [other.tokenizer.id_to_token(token) for token in reading.tree[:, 0]]
         for reading in other.read(["Red", "</s>"])
     )
     assert plain == ["▁", "r", "e", "d"]

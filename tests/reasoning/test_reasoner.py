@@ -15,7 +15,7 @@ from support import CPU, train_settings
 from vcr_files import BOXES, record
 from vlrepro.config.params import parse_yaml, validate
 from vlrepro.data.hub import Pretrained
-from vlrepro.data.tokenization import learn_pieces
+from vlrepro.data.tokenization import train_bpe
 from vlrepro.engine.fit import Job, fit
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.examples import LabelledDataset, batch_of, labelled_prompts
@@ -34,7 +34,7 @@ from vlrepro.project.presets import render_preset
 FAMILY = find_family("reasoning")
 SETTINGS = NetworkSettings(96, 12, 2, 2, 16, 0.0, "sines", 2, 8, "softmax")
 FEATURES = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
-TOKENIZER = learn_pieces([["it", "is", "why", "casey", "riley"]] * 2, 300, normalizers.Lowercase())
+TOKENIZER = train_bpe([["it", "is", "why", "casey", "riley"]] * 2, 300, normalizers.Lowercase())
 TOKENIZER.add_special_tokens([START, SEPARATOR])
 
 
@@ -68,7 +68,7 @@ def differ(first, second):
 
 
 def text_of(sequence):
-    return TOKENIZER.decode([piece for piece, *_ in sequence], False).replace(" ", "")
+    return TOKENIZER.decode([token for token, *_ in sequence], False).replace(" ", "")
 
 
 @pytest.mark.parametrize("changes", [{}, {"boxes": "table", "max_objects": 2, "max_pieces": 16}])
@@ -152,7 +152,7 @@ def test_answers_that_differ_in_their_last_word_differ_also_after_a_long_questio
 def test_a_users_special_token_is_text():
     sequence = prompter(network()).prompt(example(question=["[SEP]", "[CLS]"])).sequences[0]
     marks = [TOKENIZER.token_to_id(mark) for mark in (START, SEPARATOR)]
-    assert sum(piece in marks for piece, *_ in sequence) == 3
+    assert sum(token in marks for token, *_ in sequence) == 3
 
 
 def test_with_too_many_objects_the_tagged_stay_and_then_the_most_confident():

@@ -22,9 +22,9 @@ from vlrepro.engine.fit import Job, fit
 from vlrepro.engine.optimizers import Optimizers, scale_rate
 from vlrepro.engine.randomness import Randomness
 from vlrepro.families.sign.design import Design
-from vlrepro.families.sign.examples import NO_PIECE, ClipDataset
+from vlrepro.families.sign.examples import NO_TOKEN, ClipDataset
 from vlrepro.families.sign.language import (
-    Pieces,
+    Vocab,
     _with_signs_restored,
     build_model,
     described,
@@ -50,9 +50,9 @@ def parts(tmp_path, **changes):
     settings = replace(SMOKE.translation.network, **changes)
     torch.manual_seed(0)
     language = new_language(settings, train.texts, design.glosses.names)
-    model, pieces = Translator(design.build(), language.model, settings.mapper), language.pieces
-    task = TranslationTask(0.2, pieces, SMOKE.decode.text, train.texts, "word")
-    return model, task, ClipDataset(train, design, None, list(map(pieces.encode, train.texts)))
+    model, vocab = Translator(design.build(), language.model, settings.mapper), language.vocab
+    task = TranslationTask(0.2, vocab, SMOKE.decode.text, train.texts, "word")
+    return model, task, ClipDataset(train, design, None, list(map(vocab.encode, train.texts)))
 
 
 def batch(examples, rows):
@@ -76,28 +76,28 @@ def tiny_mbart(tmp_path_factory, tiny_t5):
 
 def test_the_smoothed_loss_is_the_distance_from_the_papers_targets():
     targets = torch.tensor([0.1, 0.0, 0.8, 0.1])
-    pieces = torch.tensor([[2, NO_PIECE]])
+    tokens = torch.tensor([[2, NO_TOKEN]])
     assert (
-        smoothed_loss(targets.clamp(min=1e-20).log().expand(1, 2, 4), pieces, 0.2, 1).abs() < 1e-6
+        smoothed_loss(targets.clamp(min=1e-20).log().expand(1, 2, 4), tokens, 0.2, 1).abs() < 1e-6
     )
     expected = 0.8 * math.log(3.2) + 0.2 * math.log(0.4)
-    assert smoothed_loss(torch.zeros(1, 2, 4), pieces, 0.2, 1) == pytest.approx(expected)
+    assert smoothed_loss(torch.zeros(1, 2, 4), tokens, 0.2, 1) == pytest.approx(expected)
 
 
-def test_learned_pieces_spell_any_training_text():
+def test_learned_tokens_spell_any_training_text():
     texts = ["es regnet , süden .", "明天我们去学校。", "50% <b> </s> <pad> =1_x <eos token>"]
-    pieces = new_language(SMOKE.translation.network, texts * 2, []).pieces
-    assert [pieces.decode(pieces.encode(text)) for text in texts] == texts
+    vocab = new_language(SMOKE.translation.network, texts * 2, []).vocab
+    assert [vocab.decode(vocab.encode(text)) for text in texts] == texts
 
 
-def test_a_cut_down_model_scores_its_pieces_as_the_whole_one_does(tiny_mbart):
+def test_a_cut_down_model_scores_its_tokens_as_the_whole_one_does(tiny_mbart):
     settings = replace(SMOKE.translation.network, model=tiny_mbart, language="de_DE")
     language = new_language(settings, ["rain", "wind"], ["RAIN"])
-    pieces, whole = language.pieces, AutoModelForSeq2SeqLM.from_pretrained(tiny_mbart).eval()
+    vocab, whole = language.vocab, AutoModelForSeq2SeqLM.from_pretrained(tiny_mbart).eval()
     start = language.model.config.decoder_start_token_id
-    assert pieces.tokenizer.convert_ids_to_tokens(pieces.kept[start]) == "de_DE"
-    assert len(pieces.kept) == len({*"▁rainwind"}) + 4
-    ids, kept = torch.tensor([[start, *pieces.encode("wind")]]), torch.tensor(pieces.kept)
+    assert vocab.tokenizer.convert_ids_to_tokens(vocab.kept[start]) == "de_DE"
+    assert len(vocab.kept) == len({*"▁rainwind"}) + 4
+    ids, kept = torch.tensor([[start, *vocab.encode("wind")]]), torch.tensor(vocab.kept)
     found = language.model.eval()(input_ids=ids, decoder_input_ids=ids).logits
     expected = whole(input_ids=kept[ids], decoder_input_ids=kept[ids]).logits[..., kept]
     torch.testing.assert_close(found, expected)
@@ -162,7 +162,7 @@ def test_a_head_of_its_own_survives_cutting_down_and_reloading(tiny_t5, tmp_path
     )
     again = build_model(described(language.model)).eval()
     again.load_state_dict(language.model.state_dict())
-    ids, kept = torch.tensor([language.pieces.encode("rain")]), torch.tensor(language.pieces.kept)
+    ids, kept = torch.tensor([language.vocab.encode("rain")]), torch.tensor(language.vocab.kept)
     expected = whole(input_ids=kept[ids], decoder_input_ids=kept[ids]).logits[..., kept]
     torch.testing.assert_close(again(input_ids=ids, decoder_input_ids=ids).logits, expected)
 
@@ -176,8 +176,8 @@ def test_a_tokenizer_without_an_end_takes_its_models(tmp_path):
     AutoModelForSeq2SeqLM.from_config(config).save_pretrained(tmp_path)
     settings = replace(SMOKE.translation.network, model=str(tmp_path))
     language = new_language(settings, ["wind rain"], ["A"])
-    assert language.pieces.encode("rain") == [3, language.model.config.eos_token_id] == [3, 2]
-    save_tokenizer(language.pieces.tokenizer, tmp_path / "saved")
+    assert language.vocab.encode("rain") == [3, language.model.config.eos_token_id] == [3, 2]
+    save_tokenizer(language.vocab.tokenizer, tmp_path / "saved")
     assert AutoTokenizer.from_pretrained(tmp_path / "saved").eos_token == "[SEP]"
 
 
@@ -207,7 +207,7 @@ def test_phoenixs_last_full_stop_stands_apart(protocol, text, expected):
 
 def test_punctuation_that_a_tokenizer_rewrites_comes_back():
     texts = ["你好，你去吗？", "好，去。?", "去吗?"]
-    tokenizer = new_language(SMOKE.translation.network, texts, []).pieces.tokenizer
+    tokenizer = new_language(SMOKE.translation.network, texts, []).vocab.tokenizer
     tokenizer.backend_tokenizer.normalizer = normalizers.NFKC()
-    pieces = _with_signs_restored(Pieces(tokenizer, range(len(tokenizer))), texts)
-    assert pieces.decode(pieces.encode(texts[0])) == "你好，你去吗?"  # the texts prefer "?"
+    vocab = _with_signs_restored(Vocab(tokenizer, range(len(tokenizer))), texts)
+    assert vocab.decode(vocab.encode(texts[0])) == "你好，你去吗?"  # the texts prefer "?"

@@ -1,4 +1,4 @@
-"""Splits words into pieces: by byte pairs that are learned here, or as a published model does."""
+"""Splits words into tokens: by byte pairs that are learned here, or as a published model does."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from vlrepro.data.hub import find_pretrained, load_tokenizer
 from vlrepro.errors import UserError, first_line
 
 
-def learn_pieces(texts: Iterable[Sequence[str]], most: int, normalizer: Any = None) -> Tokenizer:
+def train_bpe(texts: Iterable[Sequence[str]], most: int, normalizer: Any = None) -> Tokenizer:
     """From each text's words. Byte pairs, so that no word is ever unknown."""
     tokenizer = Tokenizer(models.BPE())
     if normalizer is not None:
@@ -26,7 +26,7 @@ def learn_pieces(texts: Iterable[Sequence[str]], most: int, normalizer: Any = No
     return tokenizer
 
 
-def published_pieces(reference: str, key: str = "params.yaml: text.tokenizer") -> Tokenizer:
+def pretrained_tokenizer(reference: str, key: str = "params.yaml: text.tokenizer") -> Tokenizer:
     loaded = load_tokenizer(find_pretrained(reference, key), key)
     if not hasattr(loaded, "backend_tokenizer"):
         raise UserError(f"{key} is {reference}, which has no tokenizer.json. Name one that does.")
@@ -36,7 +36,7 @@ def published_pieces(reference: str, key: str = "params.yaml: text.tokenizer") -
     return tokenizer
 
 
-def load_pieces(path: Path) -> Tokenizer:
+def read_tokenizer(path: Path) -> Tokenizer:
     try:
         return Tokenizer.from_file(str(path))
     except Exception as error:  # it has no class of its own

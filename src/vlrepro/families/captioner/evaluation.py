@@ -65,8 +65,8 @@ def score_split(
     wanted = pairs["own"] + pairs["other"]
     found = pair_scores(decoder, features, trees, wanted, batch_size, "Scoring held-out captions")
     scores = {name: np.array([found[pair] for pair in keys]) for name, keys in pairs.items()}
-    pieces = sum(len(trees[caption]) for caption in captions)
-    losses = {name: float(-scores[name].sum() / pieces) for name in ("own", "blind")}
+    token_count = sum(len(trees[caption]) for caption in captions)
+    losses = {name: float(-scores[name].sum() / token_count) for name in ("own", "blind")}
     metrics: dict[str, Any] = {"loss": {"model": losses["own"], "blind": losses["blind"]}}
     if len(split) > 1:
         leads = scores["own"] - scores["other"]

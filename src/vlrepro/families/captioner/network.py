@@ -20,7 +20,7 @@ from vlrepro.nn.recompute import Recomputable
 class Sizes(Settings):
     """What the frozen parts decide."""
 
-    pieces: int
+    pieces: int  # tokens in the vocabulary
     labels: int
     positions: int
     image_tokens: int
@@ -82,7 +82,7 @@ class Decoder(nn.Module):
             Linear(sizes.image_width, width),
             nn.LayerNorm(width),
         )
-        self.pieces = WideLinear(width, sizes.pieces, bias=False)  # embeds them too
+        self.pieces = WideLinear(width, sizes.pieces, bias=False)  # embeds tokens too
         self.labels = nn.Embedding(sizes.labels, width)
         self.masked_positions = nn.Embedding(sizes.positions, width)
         self.visible_positions = nn.Embedding(sizes.positions, width)
@@ -96,7 +96,7 @@ class Decoder(nn.Module):
                 nn.init.zeros_(layer.bias)
 
     def logits(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
-        """(N, pieces) for the N real pieces in order, given the encoder's (B, 2, P, D)."""
+        """(N, vocabulary) for the N real tokens in order, given the encoder's (B, 2, P, D)."""
         image = self.mapping(features[:, -self.settings.encoder_layers :].flatten(1, 2).float())
         shown, shown_at = (text[name].gather(1, text["visible"]) for name in ("piece", "position"))
         masked = self.labels(text["label"]) + self.masked_positions(text["position"])
@@ -111,7 +111,7 @@ class Decoder(nn.Module):
         return self.pieces(F.pad(real, (0, 0, 0, -len(real) % 128)))[: len(real)]
 
     def forward(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
-        """(N,) float32: each piece's log-probability given its ancestors and the image."""
+        """(N,) float32: each token's log-probability given its ancestors and the image."""
         log_probs = self.logits(features, text).log_softmax(-1, dtype=torch.float32)
         return log_probs.gather(1, text["piece"].flatten()[text["real"], None])[:, 0]
 

@@ -59,7 +59,7 @@ class Predictor(BasePredictor):
             pixels, features = encoded[key] if uses_left[key] else encoded.pop(key)
             trees = [reading.tree for reading in query.readings]
             (found,) = log_probs(self._model.decoder, features, [trees])
-            result: dict[str, Any] = {"scores": [float(pieces.sum()) for pieces in found]}
+            result: dict[str, Any] = {"scores": [float(per_token.sum()) for per_token in found]}
             if path := next(names, None):
                 title = query.image.name if isinstance(query.image, Path) else ""
                 labels = [f"caption {number + 1}" for number in range(len(found))]
@@ -83,7 +83,7 @@ class Predictor(BasePredictor):
         for number, reading in enumerate(readings, start=1):
             if reading.is_cut:
                 raise UserError(
-                    f"{place}: caption {number} has {sum(reading.piece_counts)} pieces, and the "
+                    f"{place}: caption {number} has {sum(reading.token_counts)} pieces, and the "
                     f"model reads at most {reader.max_pieces}. Shorten it, or train with a higher "
                     "text.max_pieces."
                 )

@@ -1,4 +1,4 @@
-"""From a caption to its tree of pieces. The parser, its labels and the pieces are stored as one."""
+"""From a caption to its tree of tokens. The parser, its labels and the tokens are stored as one."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 from tokenizers import Tokenizer
 
-from vlrepro.data.tokenization import learn_pieces, load_pieces
+from vlrepro.data.tokenization import read_tokenizer, train_bpe
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.parser import Parser
-from vlrepro.families.captioner.trees import FIXED_LABELS, UNKNOWN, Word, piece_tree, require_forest
+from vlrepro.families.captioner.trees import FIXED_LABELS, UNKNOWN, Word, require_forest, token_tree
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest, write_text
 
 _REMEDY = "Copy the model folder again, whole, or run `dvc repro`."
@@ -21,16 +21,16 @@ _REMEDY = "Copy the model folder again, whole, or run `dvc repro`."
 @dataclass(frozen=True)
 class Reading:
     words: list[Word]
-    piece_counts: list[int]  # of each word, before any were cut off
+    token_counts: list[int]  # of each word, before any were cut off
     tree: np.ndarray
 
     @property
     def is_cut(self) -> bool:
-        return sum(self.piece_counts) > len(self.tree)
+        return sum(self.token_counts) > len(self.tree)
 
 
-def pieces_of_captions(parser: Parser, captions: Iterable[str], most: int) -> Tokenizer:
-    return learn_pieces(([word.lower() for word in parser.split(text)] for text in captions), most)
+def caption_tokenizer(parser: Parser, captions: Iterable[str], most: int) -> Tokenizer:
+    return train_bpe(([word.lower() for word in parser.split(text)] for text in captions), most)
 
 
 class CaptionReader:
@@ -41,12 +41,12 @@ class CaptionReader:
         self.labels = list(labels) or [*FIXED_LABELS, *parser.labels]
         self._label_numbers = {label: number for number, label in enumerate(self.labels)}
         tokenizer.encode_special_tokens = True  # a caption's "[SEP]" is text like any other
-        self._pieces = lru_cache(2**17)(self._encode)
+        self._tokens = lru_cache(2**17)(self._encode)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         config = read_manifest(folder / "config.json", _REMEDY)
-        tokenizer = load_pieces(folder / "tokenizer.json")
+        tokenizer = read_tokenizer(folder / "tokenizer.json")
         parser = Parser(folder / "parser", str(folder))
         return cls(parser, tokenizer, config["max_pieces"], config["labels"])
 
@@ -54,8 +54,8 @@ class CaptionReader:
         """Beside the parser, which must be saved before its use makes it learn new strings."""
         write_text(folder / "tokenizer.json", self.tokenizer.to_str())
         config = {"parser": self.parser.label, "labels": self.labels, "max_pieces": self.max_pieces}
-        pieces = max(self.tokenizer.get_vocab().values()) + 1
-        write_manifest(folder / "config.json", {**config, "pieces": pieces})
+        vocab_size = max(self.tokenizer.get_vocab().values()) + 1
+        write_manifest(folder / "config.json", {**config, "pieces": vocab_size})
 
     def _encode(self, word: str) -> list[int]:
         # Some tokenizers drop a word of invisible characters, but its dependents need a head.
@@ -70,12 +70,12 @@ class CaptionReader:
             heads = [word.head for word in words]
             require_forest(heads, place)
             labels = [self._label_numbers.get(word.label, UNKNOWN) for word in words]
-            pieces = [self._pieces(word.text) for word in words]
-            tree = piece_tree(heads, labels, pieces, self.max_pieces)
-            readings.append(Reading(words, [len(ids) for ids in pieces], tree))
+            tokens = [self._tokens(word.text) for word in words]
+            tree = token_tree(heads, labels, tokens, self.max_pieces)
+            readings.append(Reading(words, [len(ids) for ids in tokens], tree))
         return readings
 
 
 def vocabulary_hash(folder: Path) -> str:
-    """Of a stored reader's pieces and labels, whose numbers mean nothing to another's weights."""
+    """Of a stored reader's tokens and labels, whose numbers mean nothing to another's weights."""
     return hash_value([hash_file(folder / name) for name in ("tokenizer.json", "config.json")])

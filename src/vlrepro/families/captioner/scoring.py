@@ -23,14 +23,14 @@ from vlrepro.families.captioner.settings import DecoderSettings
 from vlrepro.families.captioner.task import per_caption
 from vlrepro.families.captioner.trees import pack
 
-_ROW_PIECES = 128  # attention within a row costs the square of its length
+_ROW_TOKENS = 128  # attention within a row costs the square of its length
 Trees = Sequence[np.ndarray]
 
 
 def _rows(trees: Trees) -> Iterator[list[np.ndarray]]:
     row: list[np.ndarray] = []
     for tree in trees:
-        if row and sum(map(len, row)) + len(tree) > _ROW_PIECES:
+        if row and sum(map(len, row)) + len(tree) > _ROW_TOKENS:
             yield row
             row = []
         row.append(tree)
@@ -42,7 +42,7 @@ def _rows(trees: Trees) -> Iterator[list[np.ndarray]]:
 def log_probs(
     decoder: Decoder, features: Tensor, groups: Sequence[Trees], batch_size: int = 32
 ) -> list[list[np.ndarray]]:
-    """For each image's features and each of its trees, the log-probability of every piece."""
+    """For each image's features and each of its trees, the log-probability of every token."""
     distinct = [Distinct(decoder.settings) for _ in groups]
     numbers = [list(map(unique.add, group)) for unique, group in zip(distinct, groups, strict=True)]
     rows = [(image, row) for image, unique in enumerate(distinct) for row in _rows(unique.trees)]

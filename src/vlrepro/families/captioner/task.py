@@ -1,4 +1,4 @@
-"""The objective: each true caption's pieces, given their ancestors and the image."""
+"""The objective: each true caption's tokens, given their ancestors and the image."""
 
 from collections.abc import Sequence
 from typing import cast

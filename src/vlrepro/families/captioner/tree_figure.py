@@ -61,10 +61,10 @@ class Panel:
         return max(_PICTURE, sum(line.height for line in self.lines)) + 2 * _GAP
 
 
-def _line(name: str, reading: Reading, pieces: np.ndarray, order: Order) -> Line:
+def _line(name: str, reading: Reading, per_token: np.ndarray, order: Order) -> Line:
     """The arcs are those that the decoder follows, which are the parser's only in tree order."""
-    starts = np.cumsum([0, *reading.piece_counts[:-1]])
-    sums = np.add.reduceat(pieces, starts[starts < len(pieces)])[:_MOST_WORDS]
+    starts = np.cumsum([0, *reading.token_counts[:-1]])
+    sums = np.add.reduceat(per_token, starts[starts < len(per_token)])[:_MOST_WORDS]
     words = reading.words[: len(sums)]
     heads = {
         "tree": [word.head if word.head < len(words) else ROOT for word in words],
@@ -75,7 +75,7 @@ def _line(name: str, reading: Reading, pieces: np.ndarray, order: Order) -> Line
         w.text if len(w.text) <= _LONGEST_WORD else w.text[:_LONGEST_WORD] + "…" for w in words
     ]
     labels = [word.label if order == "tree" else "" for word in words]
-    return Line(name, texts, heads, labels, sums.tolist(), float(pieces.sum()))
+    return Line(name, texts, heads, labels, sums.tolist(), float(per_token.sum()))
 
 
 def panel_of(

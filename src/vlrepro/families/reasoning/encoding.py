@@ -1,4 +1,4 @@
-"""The parts that training does not change: the pieces, and a frozen encoder's features."""
+"""The parts that training does not change: the tokenizer, and a frozen encoder's features."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +8,7 @@ import torch
 from tokenizers import Tokenizer, normalizers
 
 from vlrepro.data.shards import ShardWriter
-from vlrepro.data.tokenization import learn_pieces, published_pieces
+from vlrepro.data.tokenization import pretrained_tokenizer, train_bpe
 from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.families.reasoning.prompts import SEPARATOR, START
 from vlrepro.families.reasoning.questions import spelt
@@ -27,10 +27,10 @@ def _words(train: QuestionSplit) -> Iterator[list[str]]:
 def new_tokenizer(settings: TextSettings, train: QuestionSplit) -> Tokenizer:
     if reference := settings.bert or settings.tokenizer:
         key = "bert" if settings.bert else "tokenizer"
-        tokenizer = published_pieces(reference, f"params.yaml: text.{key}")
+        tokenizer = pretrained_tokenizer(reference, f"params.yaml: text.{key}")
     else:
         lowering = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
-        tokenizer = learn_pieces(_words(train), settings.vocabulary, lowering)
+        tokenizer = train_bpe(_words(train), settings.vocabulary, lowering)
     tokenizer.add_special_tokens([START, SEPARATOR])
     return tokenizer
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from vlrepro.config.params import validate
-from vlrepro.data.tokenization import load_pieces
+from vlrepro.data.tokenization import read_tokenizer
 from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.examples import Regions, batch_of
@@ -22,12 +22,12 @@ from vlrepro.families.reasoning.task import logits_of
 from vlrepro.io.files import hash_file
 
 # A model folder's parts.
-NETWORK, TEXT_ONLY, IMAGE_ENCODER, PIECES = "network", "text_only", "image_encoder", "pieces"
-TOKENIZER = Path(PIECES, "tokenizer.json")
+NETWORK, TEXT_ONLY, IMAGE_ENCODER, TOKENS = "network", "text_only", "image_encoder", "pieces"
+TOKENIZER = Path(TOKENS, "tokenizer.json")
 
 
 def load_prompter(folder: Path, settings: NetworkSettings) -> Prompter:
-    return Prompter(load_pieces(folder / TOKENIZER), settings.max_pieces, settings.max_objects)
+    return Prompter(read_tokenizer(folder / TOKENIZER), settings.max_pieces, settings.max_objects)
 
 
 @dataclass

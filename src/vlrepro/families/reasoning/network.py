@@ -26,7 +26,7 @@ _FREQUENCIES = 8
 class Sizes(Settings):
     """What the data and the other parts decide."""
 
-    pieces: int
+    pieces: int  # tokens in the vocabulary
     appearance: int | None  # None for the network that sees only text
 
 
@@ -123,24 +123,24 @@ class Reasoner(nn.Module):
 
     def summaries(self, appearances: Tensor | None, prompts: Mapping[str, Tensor]) -> Tensor:
         """(B, 4, width): the output at each sequence's first token."""
-        piece, is_key = prompts["piece"], prompts["is_piece"]
-        places = torch.arange(piece.shape[-1], device=piece.device)
-        inputs = self.pieces(piece) + self.segments(prompts["segment"])
+        tokens, is_key = prompts["piece"], prompts["is_piece"]
+        places = torch.arange(tokens.shape[-1], device=tokens.device)
+        inputs = self.pieces(tokens) + self.segments(prompts["segment"])
         inputs = inputs + self.positions(places.clamp(max=self.settings.max_pieces - 1))
         if self.regions is not None and appearances is not None:
             # An embedding's gradient is summed in a fixed order, which that of indexing is not.
             looks = F.embedding(prompts["region"], appearances)
             named, regions = self.regions(looks, prompts["box"])
-            starts = named.shape[1] * torch.arange(len(named), device=piece.device)
+            starts = named.shape[1] * torch.arange(len(named), device=tokens.device)
             slots = prompts["grounding"] + starts[:, None, None]
             inputs = inputs + F.embedding(slots, named.flatten(0, 1))
-            choices = piece.shape[1]
+            choices = tokens.shape[1]
             inputs = torch.cat([inputs, regions[:, None].expand(-1, choices, -1, -1)], dim=2)
             is_key = torch.cat([is_key, prompts["is_region"][:, None].expand(-1, choices, -1)], 2)
         inputs, is_key = self.dropout(self.norm(inputs)).flatten(0, 1), is_key.flatten(0, 1)
         for number, layer in enumerate(self.layers, start=1):
             inputs = layer(inputs, is_key, 1 if number == len(self.layers) else inputs.shape[1])
-        return inputs.view(*piece.shape[:2], -1)
+        return inputs.view(*tokens.shape[:2], -1)
 
     def forward(self, appearances: Tensor | None, prompts: Mapping[str, Tensor]) -> Tensor:
         """(B, 4) in float32, since a tie is wrong. `prompts.pack` makes the second argument."""

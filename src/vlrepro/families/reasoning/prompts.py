@@ -16,19 +16,19 @@ from vlrepro.families.reasoning.prepared import Example
 from vlrepro.families.reasoning.questions import CHOICES, Sentence, spelt, tagged
 
 START, SEPARATOR = "[CLS]", "[SEP]"
-_Piece = tuple[int, int | None]  # its number, and the object that it names
+_Token = tuple[int, int | None]  # its number, and the object that it names
 
 
 @dataclass(frozen=True)
 class Prompt:
-    sequences: list[list[tuple[int, int, int]]]  # of pieces, their segments and their regions
+    sequences: list[list[tuple[int, int, int]]]  # of tokens, their segments and their regions
     regions: list[int]  # as the split numbers them, the whole image first
     boxes: np.ndarray
     is_cut: bool
     has_dropped_tags: bool  # some name objects without a slot or a box
 
 
-def _trimmed(parts: Sequence[list[_Piece]], room: int) -> list[list[_Piece]]:
+def _trimmed(parts: Sequence[list[_Token]], room: int) -> list[list[_Token]]:
     """The longest part loses its end until all fit, so that none vanishes."""
     lengths = [min(len(part), room) for part in parts]
     while sum(lengths) > room:
@@ -42,7 +42,7 @@ class Prompter:
         tokenizer.encode_special_tokens = True  # a user's "[SEP]" is text like any other
         vocabulary = tokenizer.get_vocab()
         self._start, self._separator = vocabulary[START], vocabulary[SEPARATOR]
-        self._pieces = lru_cache(2**17)(self._encode)
+        self._tokens = lru_cache(2**17)(self._encode)
 
     def _encode(self, word: str) -> list[int]:
         return self.tokenizer.encode(word, add_special_tokens=False).ids
@@ -67,20 +67,20 @@ class Prompter:
         objects = self._objects(boxes, query, candidates)
         slots: dict[int | None, int] = {number: at for at, number in enumerate(objects, start=1)}
 
-        def pieces(sentence: Sentence) -> list[_Piece]:
+        def tokens(sentence: Sentence) -> list[_Token]:
             words = spelt(sentence, question.names)
-            return [(piece, tag) for word, tag in words for piece in self._pieces(word)]
+            return [(token, tag) for word, tag in words for token in self._tokens(word)]
 
-        asked, room = list(map(pieces, query)), self._max_pieces - len(query) - 2
+        asked, room = list(map(tokens, query)), self._max_pieces - len(query) - 2
         sequences, is_cut = [], False
         for candidate in candidates:
-            parts = [*asked, pieces(candidate)]
+            parts = [*asked, tokens(candidate)]
             if sum(map(len, parts)) > room:
                 parts, is_cut = _trimmed(parts, room), True
             sequence = [(self._start, 0, 0)]
             for at, part in enumerate(parts):
                 segment = int(at == len(asked))
-                sequence += [(piece, segment, slots.get(tag, 0)) for piece, tag in part]
+                sequence += [(token, segment, slots.get(tag, 0)) for token, tag in part]
                 sequence.append((self._separator, segment, 0))
             sequences.append(sequence)
         rows = [0, *(number + 1 for number in objects)]
@@ -96,15 +96,15 @@ def pack(prompts: Sequence[Prompt], regions: np.ndarray) -> dict[str, Tensor]:
     slots = max(len(prompt.regions) for prompt in prompts)
     text = np.zeros((len(prompts), CHOICES, length, 3), dtype=np.int64)
     lengths = np.array([list(map(len, prompt.sequences)) for prompt in prompts])
-    is_piece = np.arange(length) < lengths[..., None]
-    text[is_piece] = [piece for prompt in prompts for seq in prompt.sequences for piece in seq]
+    is_token = np.arange(length) < lengths[..., None]
+    text[is_token] = [token for prompt in prompts for seq in prompt.sequences for token in seq]
     is_region = np.arange(slots) < np.array([len(prompt.regions) for prompt in prompts])[:, None]
     region, box = np.zeros(is_region.shape, np.int64), np.zeros((*is_region.shape, 4), np.float32)
     region[is_region] = regions.searchsorted([n for prompt in prompts for n in prompt.regions])
     box[is_region] = np.concatenate([prompt.boxes for prompt in prompts])
     arrays = {
         **dict(zip(("piece", "segment", "grounding"), np.moveaxis(text, -1, 0), strict=True)),
-        "is_piece": is_piece,
+        "is_piece": is_token,
         "region": region,
         "box": box,
         "is_region": is_region,

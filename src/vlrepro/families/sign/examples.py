@@ -14,7 +14,7 @@ from vlrepro.families.sign.poses import moved, resampled
 from vlrepro.families.sign.prepared import ClipSplit
 from vlrepro.families.sign.settings import AugmentSettings
 
-NO_PIECE = -100
+NO_TOKEN = -100
 
 
 def short_clips(split: ClipSplit, design: Design) -> list[dict[str, object]]:
@@ -35,7 +35,7 @@ class ClipDataset:
     split: ClipSplit
     design: Design
     augment: AugmentSettings | None  # None for held-out clips, whose labels must not shape them
-    pieces: Sequence[Sequence[int]] | None = None  # of each row's text
+    tokens: Sequence[Sequence[int]] | None = None  # of each row's text
 
     def __len__(self) -> int:
         return len(self.split)
@@ -61,7 +61,7 @@ class ClipDataset:
             "labels": torch.tensor([label for seq in labels for label in seq], dtype=torch.long),
             "label_counts": torch.tensor(list(map(len, labels))),
         }
-        if self.pieces is not None:
-            texts = [torch.tensor(self.pieces[row]) for row in rows]
-            batch["pieces"] = nn.utils.rnn.pad_sequence(texts, True, NO_PIECE)
+        if self.tokens is not None:
+            texts = [torch.tensor(self.tokens[row]) for row in rows]
+            batch["pieces"] = nn.utils.rnn.pad_sequence(texts, True, NO_TOKEN)
         return batch

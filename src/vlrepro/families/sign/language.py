@@ -1,4 +1,4 @@
-"""The text side: an encoder-decoder from transformers, cut down to the pieces in use."""
+"""The text side: an encoder-decoder from transformers, cut down to the tokens in use."""
 
 import unicodedata
 from collections import Counter
@@ -13,7 +13,7 @@ from tokenizers import decoders, pre_tokenizers
 from torch import Tensor
 
 from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, load_tokenizer
-from vlrepro.data.tokenization import learn_pieces
+from vlrepro.data.tokenization import train_bpe
 from vlrepro.engine.processes import announce
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.sign.settings import TranslatorSettings
@@ -25,7 +25,7 @@ _TOKEN_KEYS = ("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_to
 
 
 @dataclass(frozen=True)
-class Pieces:
+class Vocab:
     """A tokenizer, and those of its numbers that the network has a class for."""
 
     tokenizer: Any
@@ -41,7 +41,7 @@ class Pieces:
         return hash_value(self.tokenizer.convert_ids_to_tokens(list(self.kept)))
 
     def encode(self, text: str) -> list[int]:
-        """With its end. A piece that no training text has is left out."""
+        """With its end. A token that no training text has is left out."""
         numbers = [*_split(self.tokenizer, text), self.tokenizer.eos_token_id]
         return [self.classes[number] for number in numbers if number in self.classes]
 
@@ -56,7 +56,7 @@ class Pieces:
 
 @dataclass(frozen=True)
 class Language:
-    pieces: Pieces
+    vocab: Vocab
     model: Any
     gloss_vectors: Tensor | None  # (glosses, width), from a pretrained model's embedding
     label: str | None
@@ -96,45 +96,45 @@ def described(model: Any) -> dict[str, Any]:
 def _new_language(settings: TranslatorSettings, texts: Sequence[str]) -> Language:
     from transformers import PreTrainedTokenizerFast
 
-    learned = learn_pieces((text.split() for text in texts), settings.vocabulary)
+    learned = train_bpe((text.split() for text in texts), settings.vocabulary)
     steps = [pre_tokenizers.WhitespaceSplit(), learned.pre_tokenizer]
     learned.pre_tokenizer, learned.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
-    # With a space, which no learned piece has, so that no text of a user's is taken for them.
+    # With a space, which no learned token has, so that no text of a user's is taken for them.
     marks = {f"{name}_token": f"<{name} token>" for name in ("pad", "bos", "eos")}
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=learned, **marks)
     ids = {key: getattr(tokenizer, key) for key in _TOKEN_KEYS[:3]}
-    pieces = _used(tokenizer, texts, ids.values())
+    vocab = _used(tokenizer, texts, ids.values())
     sizes = {"layers": settings.layers, "attention_heads": settings.heads}
     sizes["ffn_dim"] = 4 * settings.width
     config = {
         "model_type": "mbart",
-        "vocab_size": len(pieces.kept),
+        "vocab_size": len(vocab.kept),
         "d_model": settings.width,
         **{f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()},
-        **{key: pieces.classes[number] for key, number in ids.items()},
-        "decoder_start_token_id": pieces.classes[tokenizer.bos_token_id],
+        **{key: vocab.classes[number] for key, number in ids.items()},
+        "decoder_start_token_id": vocab.classes[tokenizer.bos_token_id],
         "dropout": settings.dropout,
         "attention_dropout": settings.attention_dropout,
         "init_std": 0.05,
     }
-    return Language(pieces, build_model(config), None, None)
+    return Language(vocab, build_model(config), None, None)
 
 
-def _used(tokenizer: Any, texts: Iterable[str], marks: Iterable[int]) -> Pieces:
-    return Pieces(tokenizer, sorted({*marks, *(n for t in texts for n in _split(tokenizer, t))}))
+def _used(tokenizer: Any, texts: Iterable[str], marks: Iterable[int]) -> Vocab:
+    return Vocab(tokenizer, sorted({*marks, *(n for t in texts for n in _split(tokenizer, t))}))
 
 
-def _with_signs_restored(pieces: Pieces, texts: Sequence[str]) -> Pieces:
+def _with_signs_restored(vocab: Vocab, texts: Sequence[str]) -> Vocab:
     """SentencePiece makes "，" into ",". Where the texts prefer the first, output gets it back."""
     whole, restored = "\n".join(texts), {}
     for sign, count in sorted(Counter(whole).items()):
         plain = unicodedata.normalize("NFKC", sign)
-        is_rewritten = plain != sign and _split(pieces.tokenizer, sign) == _split(
-            pieces.tokenizer, plain
+        is_rewritten = plain != sign and _split(vocab.tokenizer, sign) == _split(
+            vocab.tokenizer, plain
         )
         if is_rewritten and unicodedata.category(sign)[0] == "P" and count > whole.count(plain):
             restored[plain] = sign
-    return replace(pieces, restored=restored)
+    return replace(vocab, restored=restored)
 
 
 def _marks(settings: TranslatorSettings, config: Any, tokenizer: Any) -> dict[str, int]:
@@ -170,28 +170,28 @@ def _pretrained_language(
     whole = load_frozen(AutoModelForSeq2SeqLM, source, _KEY)
     tokenizer, table = load_tokenizer(source, _KEY), whole.get_input_embeddings().weight
     marks = _marks(settings, whole.config, tokenizer)
-    pieces = _with_signs_restored(_used(tokenizer, texts, marks.values()), texts)
-    if lost := [text for text in texts if pieces.decode(pieces.encode(text)) != text]:
+    vocab = _with_signs_restored(_used(tokenizer, texts, marks.values()), texts)
+    if lost := [text for text in texts if vocab.decode(vocab.encode(text)) != text]:
         announce(
             f"Warning: {source.label} cannot spell {len(lost)} of the {len(texts)} training texts "
             f"exactly, such as {lost[0]!r}, which limits its scores."
         )
     config, known = described(whole), whole.config.to_dict()
     changes = {  # under the names that the architectures use
-        **dict.fromkeys(["vocab_size", "decoder_vocab_size"], len(pieces.kept)),
+        **dict.fromkeys(["vocab_size", "decoder_vocab_size"], len(vocab.kept)),
         **dict.fromkeys(["dropout", "dropout_rate"], settings.dropout),
         "attention_dropout": settings.attention_dropout,
     }
     config |= {key: value for key, value in changes.items() if key in known}
-    config |= {key: pieces.classes[number] for key, number in marks.items()}
+    config |= {key: vocab.classes[number] for key, number in marks.items()}
     model, weights = build_model(config), whole.state_dict()
     for name, tensor in model.state_dict().items():
         for axis in range(tensor.ndim):
             if tensor.shape[axis] != weights[name].shape[axis]:
-                weights[name] = weights[name].index_select(axis, torch.tensor(pieces.kept))
+                weights[name] = weights[name].index_select(axis, torch.tensor(vocab.kept))
     model.load_state_dict(weights)
     spelt = (_split(tokenizer, gloss.lower()) or [tokenizer.eos_token_id] for gloss in glosses)
-    return Language(pieces, model, torch.stack([table[n].mean(0) for n in spelt]), source.label)
+    return Language(vocab, model, torch.stack([table[n].mean(0) for n in spelt]), source.label)
 
 
 def new_language(

@@ -11,7 +11,7 @@ from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.errors import UserError
 from vlrepro.families.sign.decoding import Scores
 from vlrepro.families.sign.design import TOKENIZER, Design, require_vocabulary
-from vlrepro.families.sign.language import Pieces, build_model
+from vlrepro.families.sign.language import Vocab, build_model
 from vlrepro.families.sign.network import Recognised, Recogniser
 from vlrepro.families.sign.settings import ENSEMBLE, SearchSettings
 from vlrepro.families.sign.translator import Translator
@@ -46,8 +46,8 @@ class Translation:
     def __init__(self, folder: Path, device: torch.device) -> None:
         config, self.design = read_config(folder), Design.read(folder)
         tokenizer = load_tokenizer(Pretrained(folder / TOKENIZER, None), str(folder))
-        self.pieces = Pieces(tokenizer, config["pieces"], config["restored"])
-        found = (len(self.pieces.kept), self.pieces.digest)
+        self.vocab = Vocab(tokenizer, config["pieces"], config["restored"])
+        found = (len(self.vocab.kept), self.vocab.digest)
         require_vocabulary(folder, "pieces of text", found, config["text vocabulary"])
         text = build_model(config["text_model"])
         self.network = Translator(self.design.build(), text, config["mapper"])
@@ -62,4 +62,4 @@ class Translation:
     @torch.no_grad()
     def text(self, clip: np.ndarray, signer: str | None, search: SearchSettings) -> str:
         found = _recognised(self.network.recogniser, self.design, clip, signer)
-        return self.pieces.decode(self.network.translate(found, search)[0])
+        return self.vocab.decode(self.network.translate(found, search)[0])

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss
-from vlrepro.families.sign.examples import NO_PIECE
-from vlrepro.families.sign.language import Pieces
+from vlrepro.families.sign.examples import NO_TOKEN
+from vlrepro.families.sign.language import Vocab
 from vlrepro.families.sign.network import Recognised, Recogniser
 from vlrepro.families.sign.settings import SearchSettings
 from vlrepro.families.sign.task import StepResult, ctc_loss, in_order, recognise
@@ -56,11 +56,11 @@ class Translator(nn.Module):
         padded = (nn.utils.rnn.pad_sequence(each, batch_first=True) for each in (vectors, masks))
         return dict(zip(("inputs_embeds", "attention_mask"), padded, strict=True))
 
-    def forward(self, found: Recognised, pieces: Tensor) -> Tensor:
-        """The logits of each of `pieces`, given those before it."""
+    def forward(self, found: Recognised, tokens: Tensor) -> Tensor:
+        """The logits of each of `tokens`, given those before it."""
         config = self.text.config
-        before = nn.functional.pad(pieces[:, :-1], (1, 0), value=config.decoder_start_token_id)
-        before = before.masked_fill(before == NO_PIECE, config.pad_token_id)
+        before = nn.functional.pad(tokens[:, :-1], (1, 0), value=config.decoder_start_token_id)
+        before = before.masked_fill(before == NO_TOKEN, config.pad_token_id)
         inputs = self._encoder_inputs(found)
         return self.text(**inputs, decoder_input_ids=before, use_cache=False).logits
 
@@ -68,7 +68,7 @@ class Translator(nn.Module):
         from transformers import GenerationConfig
 
         marks = ("pad_token_id", "eos_token_id", "decoder_start_token_id")
-        # Wholly ours: a published model's own may forbid repeats, or force pieces that are gone.
+        # Wholly ours: a published model's own may forbid repeats, or force tokens that are gone.
         self.text.generation_config = GenerationConfig(
             **{key: getattr(self.text.config, key) for key in marks},
             **({"length_penalty": search.length_penalty} if search.beams > 1 else {}),
@@ -78,20 +78,20 @@ class Translator(nn.Module):
         return self.text.generate(**self._encoder_inputs(found))[:, 1:].tolist()
 
 
-def smoothed_loss(logits: Tensor, pieces: Tensor, smoothing: float, padding: int) -> Tensor:
-    """KL from targets that give `smoothing` to the wrong pieces other than padding. A sum."""
+def smoothed_loss(logits: Tensor, tokens: Tensor, smoothing: float, padding: int) -> Tensor:
+    """KL from targets that give `smoothing` to the wrong tokens other than padding. A sum."""
     log_shares, classes = logits.float().log_softmax(2), logits.shape[2]
     numbers = torch.arange(classes, device=logits.device)
     others = (numbers != padding) * (smoothing / max(classes - 2, 1))
-    targets = torch.where(numbers == pieces[..., None], 1 - smoothing, others)
+    targets = torch.where(numbers == tokens[..., None], 1 - smoothing, others)
     each = (torch.xlogy(targets, targets) - targets * log_shares).sum(2)
-    return (each * (pieces != NO_PIECE)).sum()
+    return (each * (tokens != NO_TOKEN)).sum()
 
 
 @dataclass(frozen=True)
 class TranslationTask:
     smoothing: float
-    pieces: Pieces
+    vocab: Vocab
     search: SearchSettings
     references: Sequence[str]  # of the validation clips
     level: Level
@@ -110,7 +110,7 @@ class TranslationTask:
 
     def validation_step(self, model: Any, batch: Batch, rng: Randomness) -> StepResult:
         found = recognise(model.recogniser, batch)
-        texts = list(map(self.pieces.decode, model.translate(found, self.search)))
+        texts = list(map(self.vocab.decode, model.translate(found, self.search)))
         return StepResult(
             self._text_loss(model, found, batch)[0].item(), batch["rows"].tolist(), texts
         )

@@ -5,14 +5,14 @@ from typing import Any
 from vlrepro.data.hub import find_pretrained
 from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.data.prepared import PreparedSplit
-from vlrepro.data.tokenization import published_pieces
+from vlrepro.data.tokenization import pretrained_tokenizer
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.errors import say
 from vlrepro.families.captioner.benchmarks.stored import VALIDATION, StoredSet
 from vlrepro.families.captioner.encoded import write_encoded
 from vlrepro.families.captioner.parser import Parser
 from vlrepro.families.captioner.parser_download import KEY, find_parser
-from vlrepro.families.captioner.reader import CaptionReader, pieces_of_captions
+from vlrepro.families.captioner.reader import CaptionReader, caption_tokenizer
 from vlrepro.families.captioner.settings import Params
 from vlrepro.families.captioner.stages import BENCHMARKS, IMAGE_ENCODER, TEXT
 from vlrepro.io.layout import ENCODED, PREPARED
@@ -27,11 +27,11 @@ def encode(params: Params) -> dict[str, Any]:
         parser = Parser(find_parser(text.parser), KEY)
         parser.save(TEXT / "parser")
         if text.tokenizer:
-            pieces = published_pieces(text.tokenizer)
+            tokenizer = pretrained_tokenizer(text.tokenizer)
         else:
             captions = PreparedSplit(PREPARED, "train").captions()
-            pieces = pieces_of_captions(parser, captions, text.vocabulary)
-        reader = CaptionReader(parser, pieces, text.max_pieces)
+            tokenizer = caption_tokenizer(parser, captions, text.vocabulary)
+        reader = CaptionReader(parser, tokenizer, text.max_pieces)
         reader.save(TEXT)
         framing = {"fit": data.fit, "background": data.background_rgb}
         encoder.save(IMAGE_ENCODER, settings.copy_weights, **framing)

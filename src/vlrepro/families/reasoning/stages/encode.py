@@ -1,4 +1,4 @@
-"""Stores the pieces and the image encoder and, if that is frozen, every region's features."""
+"""Stores the tokenizer and the image encoder and, if that is frozen, every region's features."""
 
 from typing import Any
 

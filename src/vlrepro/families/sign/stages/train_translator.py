@@ -35,27 +35,27 @@ def training(params: Params, device: torch.device) -> Training:
     train, valid = (ClipSplit(PREPARED, name).with_text() for name in ("train", "valid"))
     torch.manual_seed(derive_seed("translator", params.seed))
     language = new_language(settings.network, train.texts, design.glosses.names)
-    model, pieces = _new_translator(settings, design, language), language.pieces
+    model, vocab = _new_translator(settings, design, language), language.vocab
     config = {
         "mapper": settings.network.mapper,
         "started_from": language.label,
         "text_model": described(language.model),
-        "text vocabulary": {"count": len(pieces.kept), "sha256": pieces.digest},
-        "pieces": list(pieces.kept),
-        "restored": pieces.restored,
+        "text vocabulary": {"count": len(vocab.kept), "sha256": vocab.digest},
+        "pieces": list(vocab.kept),
+        "restored": vocab.restored,
         **design.described(),
     }
     search, level = settings.validation_search, params.scoring.level
-    task = TranslationTask(settings.label_smoothing, pieces, search, valid.texts, level)
+    task = TranslationTask(settings.label_smoothing, vocab, search, valid.texts, level)
     datasets = [
-        ClipDataset(split, design, augment, list(map(pieces.encode, split.texts)))
+        ClipDataset(split, design, augment, list(map(vocab.encode, split.texts)))
         for split, augment in ((train, params.augment), (valid, None))
     ]
     return Training(
         Job(model, task, datasets[0], datasets[1], settings.train, params.seed),
         config,
         must_match=("gloss vocabulary", "text vocabulary", "keypoints", "clip_format"),
-        save_more=lambda folder: save_tokenizer(pieces.tokenizer, folder / TOKENIZER),
+        save_more=lambda folder: save_tokenizer(vocab.tokenizer, folder / TOKENIZER),
     )
 
 
