@@ -183,8 +183,8 @@ def test_gradient_checkpointing_changes_neither_gradients_nor_batch_statistics()
 
 def test_batch_statistics_are_averaged_with_the_weights():
     norm = torch.nn.BatchNorm1d(1, momentum=1.0)
-    average = EMA(norm, power=0)
+    ema = EMA(norm, power=0)
     for step, mean in enumerate([1.0, 5.0], start=1):
         norm(torch.full((2, 1), mean))
-        average.update(step)
-    assert (average.model.running_mean.item(), average.model.num_batches_tracked.item()) == (3, 2)
+        ema.update(step)
+    assert (ema.model.running_mean.item(), ema.model.num_batches_tracked.item()) == (3, 2)

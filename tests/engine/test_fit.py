@@ -116,9 +116,9 @@ def test_damaged_checkpoint_falls_back_to_the_one_before(train, tmp_path, capsys
     assert "Resuming from step 2" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("parts", [2, 3, 8])
-def test_accumulation_matches_one_large_batch(train, parts):
-    whole, split = train("whole"), train("split", accumulation=parts)
+@pytest.mark.parametrize("micro_batches", [2, 3, 8])
+def test_accumulation_matches_one_large_batch(train, micro_batches):
+    whole, split = train("whole"), train("split", accumulation=micro_batches)
     assert_same(split, whole, 1e-6)
     for ours, theirs in zip(split.history, whole.history, strict=True):
         assert ours == pytest.approx(theirs, rel=1e-5)
@@ -128,7 +128,7 @@ def test_seed_changes_the_run(train):
     assert train("one", seed=1).history != train("two", seed=2).history
 
 
-def test_average_is_the_power_function_average(train):
+def test_ema_is_the_power_function_average(train):
     raw = Watcher()
     train("raw", raw, steps=3, averaging_power=None)
     averaged = train("averaged", steps=3, averaging_power=1).model.state_dict()

@@ -28,16 +28,16 @@ def rows_at(positions: Sequence[int], seed: int, count: int) -> np.ndarray:
 MicroBatch = tuple[Batch, Randomness, bool]  # a microbatch, and whether it is its update's last
 
 
-def _parts(
+def _micro_batches(
     examples: Dataset, settings: TrainSettings, seed: int, steps: range
 ) -> Generator[MicroBatch, None, None]:
     for step in steps:
         positions = np.arange((step - 1) * settings.batch_size, step * settings.batch_size)
         shard = np.array_split(positions, process_count())[process_rank()]
-        for part in np.array_split(shard, min(settings.accumulation, len(shard))):
-            rng = Randomness.of(part, "train", seed)
-            rows = rows_at(part.tolist(), seed, len(examples))
-            yield examples.batch(rows, rng), rng, part[-1] == shard[-1]
+        for micro_batch in np.array_split(shard, min(settings.accumulation, len(shard))):
+            rng = Randomness.of(micro_batch, "train", seed)
+            rows = rows_at(micro_batch.tolist(), seed, len(examples))
+            yield examples.batch(rows, rng), rng, micro_batch[-1] == shard[-1]
 
 
 def loads_ahead(device: torch.device) -> bool:
@@ -45,23 +45,23 @@ def loads_ahead(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def _ahead(parts: Iterator[MicroBatch], device: torch.device) -> Generator[MicroBatch, None, None]:
+def _ahead(stream: Iterator[MicroBatch], device: torch.device) -> Generator[MicroBatch, None, None]:
     """Loads the next microbatch, into pinned memory, while the GPU works on this one."""
     on_gpu = device.type == "cuda"
     number = torch.cuda.current_device() if on_gpu and device.index is None else device.index
 
     def load() -> MicroBatch | None:
-        part = next(parts, None)
-        if part is None or not on_gpu:
-            return part
+        loaded = next(stream, None)
+        if loaded is None or not on_gpu:
+            return loaded
         torch.cuda.set_device(number)  # each thread has its own
-        return {name: tensor.pin_memory() for name, tensor in part[0].items()}, *part[1:]
+        return {name: tensor.pin_memory() for name, tensor in loaded[0].items()}, *loaded[1:]
 
     with ThreadPoolExecutor(1) as loader:
         coming = loader.submit(load)
-        while part := coming.result():
+        while micro_batch := coming.result():
             coming = loader.submit(load)
-            yield part
+            yield micro_batch
 
 
 def _sent(batch: Batch, device: torch.device) -> Batch:
@@ -80,19 +80,19 @@ class Loader:
         device: torch.device,
     ) -> None:
         self._seed, self._device = seed, device
-        parts = _parts(examples, settings, seed, steps)
-        self._parts = _ahead(parts, device) if loads_ahead(device) else parts
+        stream = _micro_batches(examples, settings, seed, steps)
+        self._micro_batches = _ahead(stream, device) if loads_ahead(device) else stream
 
     def microbatches(self, step: int) -> Iterator[MicroBatch]:
         # For layers that draw from torch's own generator, such as dropout.
         seed_generator(self._device, derive_seed("step", self._seed, step, process_rank()))
-        for batch, rng, is_last in self._parts:
+        for batch, rng, is_last in self._micro_batches:
             yield _sent(batch, self._device), rng, is_last
             if is_last:
                 return
 
     def close(self) -> None:
-        self._parts.close()
+        self._micro_batches.close()
 
 
 def validation_batches(
@@ -105,6 +105,6 @@ def validation_batches(
     rows = np.sort(_shuffled(0, 0, len(examples))[: settings.validation_examples])
     batch_size = math.ceil(settings.batch_size / settings.accumulation / process_count())
     for start in range(0, len(rows), batch_size)[process_rank() :: process_count()]:
-        part = rows[start : start + batch_size]
-        rng = Randomness.of(part.tolist(), "valid")
-        yield _sent(examples.batch(part, rng), device), rng
+        micro_batch = rows[start : start + batch_size]
+        rng = Randomness.of(micro_batch.tolist(), "valid")
+        yield _sent(examples.batch(micro_batch, rng), device), rng

@@ -1,4 +1,4 @@
-"""An average of the weights over training, which samples better than the last weights."""
+"""An exponential moving average (EMA) of the weights, which samples better than the last ones."""
 
 import copy
 
@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 
 class EMA:
-    """The power-function average of Karras et al. 2024.
+    """The power-function EMA of Karras et al. 2024.
 
-    Update n keeps (1 - 1/n)^(power + 1) of the old average, so its memory grows with the run. A
+    Update n keeps (1 - 1/n)^(power + 1) of the old EMA, so its memory grows with the run. A
     constant decay would leave a short run near its initial weights.
     """
 
@@ -24,7 +24,7 @@ class EMA:
         if self._power is None:
             return
         averaged, current = self._pairs
-        # Batch statistics are averaged as well, so that they fit the averaged weights.
+        # Batch statistics are averaged as well, so that they fit the EMA weights.
         for buffer, theirs in zip(self.model.buffers(), self._source.buffers(), strict=True):
             if buffer.is_floating_point():
                 averaged, current = [*averaged, buffer], [*current, theirs]

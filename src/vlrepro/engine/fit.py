@@ -37,7 +37,7 @@ class Observer:
         """Losses, scores and speed, at the intervals in the settings."""
 
     def stepped(self, step: int, model: nn.Module) -> None:
-        """After every update, with the averaged model in evaluation mode."""
+        """After every update, with the EMA model in evaluation mode."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class _Loop:
         self.gradients = Gradients(self.model, job.task, self.settings, device)
         self.optimizers = Optimizers(self.model, self.settings)
         self.ema = EMA(self.model, self.settings.averaging_power)
-        if self.settings.compile:  # after the average is copied, which stays as it is
+        if self.settings.compile:  # after the EMA is copied, which stays as it is
             self.model.compile()
         self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints)
         self.total_steps = self.settings.total_steps(len(job.train))
@@ -135,13 +135,13 @@ class _Loop:
             self.ema.update(self.step)
 
     def _load(self, loader: Loader) -> Iterator[MicroBatch]:
-        parts = loader.microbatches(self.step)
+        micro_batches = loader.microbatches(self.step)
         while True:
             with self.stopwatch.timing("loading"):
-                part = next(parts, None)
-            if part is None:
+                micro_batch = next(micro_batches, None)
+            if micro_batch is None:
                 return
-            yield part
+            yield micro_batch
 
     def _stop(self, signal: int) -> None:
         self._save()

@@ -38,16 +38,16 @@ class Gradients:
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._settings, self._device = settings, device
 
-    def compute(self, parts: Iterable[tuple[Batch, Randomness, bool]]) -> dict[str, Tensor]:
+    def compute(self, micro_batches: Iterable[tuple[Batch, Randomness, bool]]) -> dict[str, Tensor]:
         """Leaves the clipped mean gradient in the weights, and returns the batch's figures."""
         sums: dict[str, Any] = defaultdict(float)
         count = 0
-        for batch, rng, is_last in parts:
+        for batch, rng, is_last in micro_batches:
             with nullcontext() if is_last or process_count() == 1 else self._objective.no_sync():
                 with autocast(self._device, self._settings.mixed_precision):
-                    part_count, losses = self._objective(batch, rng)
+                    micro_batch_count, losses = self._objective(batch, rng)
                 losses["loss"].backward()
-            count += part_count
+            count += micro_batch_count
             for name, value in losses.items():
                 sums[name] += value.detach().float()
         count = sum(from_each(count))

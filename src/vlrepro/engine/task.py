@@ -39,7 +39,7 @@ def totals(results: Sequence[Mapping[str, float]]) -> Counter[str]:
 
 
 class Task(Protocol):
-    """An objective. The engine hands it the model: the trained one, or its average."""
+    """An objective. The engine hands it the model: the trained one, or its EMA."""
 
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss: ...
 
