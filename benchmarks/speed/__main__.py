@@ -60,14 +60,14 @@ def main() -> None:
     )
 
     trained = list(zip(peers, models, strict=True))
-    drawing = sampling.compare(arena, valid, (ours, our_model), trained)
-    results["sampling"] = _report("Sampling", drawing)
+    timings = sampling.compare(arena, valid, (ours, our_model), trained)
+    results["sampling"] = _report("Sampling", timings)
     for name in arena.params.cascade:
         figures = {**efficiency.arithmetic(arena, name), "time": efficiency.phases(arena, name)}
         results[name] = _report(f"Training {name}", figures)
 
-    quickest = min(peer["ms_per_image"] for peer in drawing["peers"].values())
-    fewest = drawing["ours"][drawing["fewest_steps"]]
+    quickest = min(peer["ms_per_image"] for peer in timings["peers"].values())
+    fewest = timings["ours"][timings["fewest_steps"]]
     headline = {
         "time_to_quality_ratio": (
             round(fastest.seconds / our_race.seconds, 2) if our_race.arrived else None

@@ -22,7 +22,7 @@ from vlrepro.families.text_to_image.prompt_match import (
     matches,
     most_similar_captions,
 )
-from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import (
     DiffusionSettings,
     SamplingSettings,
@@ -79,7 +79,7 @@ class Arena:
         )
         captions, known = held_out.prepared.captions(), self.train.prepared.captions()
         prompts = np.array(choose_prompts(captions, known, 200))
-        self.request = Request(*held_out.encoded.take(prompts), prompts.tolist())
+        self.conditioning = Conditioning(*held_out.encoded.take(prompts), prompts.tolist())
         self._pictures = held_out.prepared.image_of_caption()[prompts]
         self._real = resize(to_unit(held_out.pixels(self._pictures)), SIDE)
         similar = most_similar_captions([captions[number] for number in prompts], known)
@@ -96,7 +96,7 @@ class Arena:
         return Contender("vlrepro", job, design, guidance, time.perf_counter() - started)
 
     def peer(self, recipe: Recipe) -> Contender:
-        """With averaging and a tuned loss and noise, and without validation or checkpoints."""
+        """With EMA and a tuned loss and noise, and without validation or checkpoints."""
         base = self.params.unets["base"]
         settings = replace(
             base.train,
@@ -119,15 +119,15 @@ class Arena:
     def _job(self, model: nn.Module, design: UNetSettings, seed: int) -> Job:
         return Job(model, DenoisingTask(design), self.train, self.valid, design.train, seed)
 
-    def draw(self, model: nn.Module, design: UNetSettings, sampling: SamplingSettings) -> Tensor:
-        whole, size = self.request, self.params.evaluate.batch_size
+    def sample(self, model: nn.Module, design: UNetSettings, sampling: SamplingSettings) -> Tensor:
+        whole, size = self.conditioning, self.params.evaluate.batch_size
         parts = [slice(start, start + size) for start in range(0, len(whole.seeds), size)]
-        requests = [
-            Request(whole.text[part], whole.mask[part], whole.seeds[part]) for part in parts
+        batches = [
+            Conditioning(whole.text[part], whole.mask[part], whole.seeds[part]) for part in parts
         ]
-        return torch.cat([draw(model, design, request, sampling) for request in requests]).cpu()
+        return torch.cat([sample(model, design, batch, sampling) for batch in batches]).cpu()
 
     def score(self, images: Tensor) -> Score:
-        drawn, real = (thumbnails(to_pixels(batch)) for batch in (images, self._real))
-        matched = matches(drawn, real, self._pictures)
+        samples, real = (thumbnails(to_pixels(batch)) for batch in (images, self._real))
+        matched = matches(samples, real, self._pictures)
         return Score(float(matched.mean()), (images - self._real).abs().mean().item() / 2)

@@ -71,7 +71,7 @@ def _flops_of_a_step(job: Job) -> tuple[int, int]:
 
 
 def arithmetic(arena: Arena, name: str) -> dict[str, Any]:
-    """Whole steps of the U-Net `name`: loading, both passes, the optimiser and the average."""
+    """Whole steps of the U-Net `name`: loading, both passes, the optimiser and the EMA."""
     network, optimizer = _flops_of_a_step(job := arena.ours(name).job)
     most, batch_size = torch.get_num_threads(), job.settings.batch_size
 

@@ -59,7 +59,7 @@ class _Timekeeper(Observer):
         if seconds < self.due:
             return
         contender = self.contender
-        images = self.arena.draw(model, contender.design, contender.solver(SCORING_STEPS))
+        images = self.arena.sample(model, contender.design, contender.solver(SCORING_STEPS))
         score, examples = self.arena.score(images), step * contender.job.settings.batch_size
         self.race.points.append(Point(seconds, examples, score.prompt_match, score.pixel_error))
         print(f"{contender.name}: {score.prompt_match:.3f} after {seconds:.1f} s", flush=True)
@@ -73,7 +73,7 @@ class _Timekeeper(Observer):
 
 
 def race(arena: Arena, contender: Contender, first: float, cap: float) -> tuple[Race, nn.Module]:
-    """Scores from `first` seconds on, until the target or `cap`. Also gives the last average."""
+    """Scores from `first` seconds on, until the target or `cap`. Also gives the last EMA."""
     keeper = _Timekeeper(arena, contender, first, cap)
     with tempfile.TemporaryDirectory() as folder, suppress(_Finished):
         keeper.model = fit(contender.job, Path(folder), arena.device, keeper).model

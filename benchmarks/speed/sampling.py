@@ -1,4 +1,4 @@
-"""Time to draw an image, in batches, with the weights that finished the race."""
+"""Time to sample an image, in batches, with the weights that finished the race."""
 
 import time
 from dataclasses import asdict
@@ -15,11 +15,11 @@ Trained = tuple[Contender, nn.Module]
 
 
 def _measure(arena: Arena, trained: Trained, sampling: SamplingSettings) -> dict[str, Any]:
-    """Short draws are repeated until they fill five seconds."""
+    """Short runs are repeated until they fill five seconds."""
     (contender, model), times = trained, []
     while sum(times) < 5:
         started = time.perf_counter()
-        images = arena.draw(model, contender.design, sampling)
+        images = arena.sample(model, contender.design, sampling)
         times.append(time.perf_counter() - started)
     return {
         "steps": sampling.steps,
@@ -39,7 +39,7 @@ def compare(arena: Arena, valid: Arena, ours: Trained, peers: list[Trained]) -> 
     (contender, model), by_steps = ours, {}
     for steps in (2, 3, 4, 6, 8, REFERENCE_STEPS):
         solver = contender.solver(steps)
-        on_valid = valid.score(valid.draw(model, contender.design, solver)).prompt_match
+        on_valid = valid.score(valid.sample(model, contender.design, solver)).prompt_match
         by_steps[steps] = _measure(arena, ours, solver) | {"valid_match": on_valid}
     return {
         "ours": by_steps,

@@ -41,7 +41,7 @@ def search(arena: Arena, peer: str, seconds: float) -> dict[str, Any]:
     by_guidance = {}
     for guidance in (1.0, 2.0, 3.0):
         contender = arena.peer(replace(best, guidance=guidance))
-        images = arena.draw(models[best], contender.design, contender.solver(SCORING_STEPS))
+        images = arena.sample(models[best], contender.design, contender.solver(SCORING_STEPS))
         by_guidance[guidance] = arena.score(images).prompt_match
     chosen = replace(best, guidance=max(by_guidance, key=by_guidance.__getitem__))
     return {"chosen": asdict(chosen), "trials": [*trials.values()], "by_guidance": by_guidance}

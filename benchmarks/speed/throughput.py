@@ -29,7 +29,7 @@ _TOKENS = 24
 @dataclass(frozen=True)
 class Case:
     image_size: int
-    enlarges: bool
+    is_super_resolution: bool
     text_width: int
     microbatch: int
     optimizer: str
@@ -77,10 +77,10 @@ CASES = {
 def _contenders(case: Case, device: torch.device) -> Iterator[tuple[str, nn.Module, str]]:
     yield (
         "vlrepro",
-        UNet(case.shape, case.image_size, case.text_width, case.enlarges),
+        UNet(case.shape, case.image_size, case.text_width, case.is_super_resolution),
         case.optimizer,
     )
-    if find_spec("diffusers") and not case.enlarges:
+    if find_spec("diffusers") and not case.is_super_resolution:
         shape, ones = case.shape, torch.ones(case.text_width, device=device)
         network = diffusers_unet(
             case.text_width, shape.patch_size, shape.widths, 2, shape.heads, shape.context_width
@@ -91,7 +91,7 @@ def _contenders(case: Case, device: torch.device) -> Iterator[tuple[str, nn.Modu
 def measure(
     model: nn.Module, optimizer: str, case: Case, peak: Peak, options: argparse.Namespace
 ) -> dict[str, Any]:
-    """Both passes, clipping, the optimiser and the average, on noise that is on the device."""
+    """Both passes, clipping, the optimiser and the EMA, on noise that is on the device."""
     device = peak.device
     others = torch.cuda.memory_allocated(device) if device.type == "cuda" else 0
     count = options.batch or (case.microbatch if device.type == "cuda" else 2)
@@ -99,7 +99,7 @@ def measure(
     levels = torch.randn(count, device=device)
     text = torch.randn(count, _TOKENS, case.text_width, device=device)
     inputs = images, levels, text, torch.ones(count, _TOKENS, dtype=torch.bool, device=device)
-    lowres = (images, levels) if case.enlarges else ()
+    lowres = (images, levels) if case.is_super_resolution else ()
     settings: Any = SimpleNamespace(
         adam_beta2=0.99,
         adam_epsilon=1e-8,
@@ -107,7 +107,7 @@ def measure(
         learning_rate=1e-4,
         weight_decay=0.01,
     )
-    optimizers, average = Optimizers(model.to(device), settings), EMA(model, 16)
+    optimizers, ema = Optimizers(model.to(device), settings), EMA(model, 16)
 
     def passes() -> None:
         with autocast(device, enabled=True):
@@ -118,7 +118,7 @@ def measure(
         passes()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizers.step(settings.learning_rate)
-        average.update(100)
+        ema.update(100)
 
     flops = count_flops(passes)
     if options.compile:

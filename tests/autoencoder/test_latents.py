@@ -33,8 +33,8 @@ def fitted(codes):
     return latents
 
 
-def draws(latents, sampler, count):
-    return latents.draw(sampler == "correlated", Randomness.of(range(count), "test"))
+def sampled(latents, sampler, count):
+    return latents.sample(sampler == "correlated", Randomness.of(range(count), "test"))
 
 
 def test_ten_codes_give_the_known_correlations_and_samples_recover_their_moments():
@@ -42,11 +42,11 @@ def test_ten_codes_give_the_known_correlations_and_samples_recover_their_moments
     assert moments[-1].tolist() == pytest.approx([0.4, 0.2, 0, 1])
     assert moments[[0, 0, 1], [1, 2, 2]].tolist() == pytest.approx([0.4, 0.2, 0])
     assert latents.correlation[0, 1:3].tolist() == pytest.approx([0.5878, 0.3090], abs=1e-4)
-    assert (second_moments(draws(latents, "correlated", 400_000)) - moments).abs().max() < 0.01
+    assert (second_moments(sampled(latents, "correlated", 400_000)) - moments).abs().max() < 0.01
 
 
 def test_independent_bits_are_fair_whatever_was_fitted():
-    moments = second_moments(draws(fitted(TEN), "independent", 20_000))
+    moments = second_moments(sampled(fitted(TEN), "independent", 20_000))
     assert (moments - torch.eye(4)).abs().max() < 0.03
 
 
@@ -54,7 +54,7 @@ def test_independent_bits_are_fair_whatever_was_fitted():
 def test_constant_and_repeated_bits_and_few_codes_still_sample(codes):
     codes = torch.cat([codes, codes[:, :1], -torch.ones(len(codes), 1)], dim=1)
     latents = fitted(codes)
-    samples = draws(latents, "correlated", 200)
+    samples = sampled(latents, "correlated", 200)
     assert (samples.abs() == 1).all()
     torch.testing.assert_close(latents.correlation.diagonal().float(), torch.ones(len(codes.T) + 1))
     assert (samples[:, -1] == -1).float().mean() > 0.8
@@ -67,11 +67,11 @@ def test_clustered_samples_keep_what_second_moments_cannot_tell(kind):
     codes = torch.tensor([[1.0, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]).repeat(5, 1)
     clusters = Clusters(NetworkSettings(kind, 3, 4, None, "squared", 3, None, 3, 1.0), 30)
     clusters.fit(codes)
-    samples = clusters.draw(Randomness.of(range(2000), "test"))
+    samples = clusters.sample(Randomness.of(range(2000), "test"))
     assert samples.prod(1).mean() > 0.98
     assert samples.mean(0).abs().max() < 0.1
-    assert abs(draws(fitted(codes), "correlated", 2000).prod(1).mean()) < 0.1
-    assert torch.equal(clusters.draw(Randomness.of([7], "test")), samples[7:8])
+    assert abs(sampled(fitted(codes), "correlated", 2000).prod(1).mean()) < 0.1
+    assert torch.equal(clusters.sample(Randomness.of([7], "test")), samples[7:8])
 
 
 def test_the_repair_is_reported_only_where_one_is_needed():
@@ -130,7 +130,9 @@ def test_classes_that_share_nothing_are_contrasted_with_all_other_images():
 def test_real_codes_are_sampled_interpolated_and_edited(is_bounded):
     codes, latents = 0.1 * TEN + 0.2, RealLatents(3, 1, is_bounded)
     latents.fit(codes)
-    samples, prior = (draws(latents, sampler, 20_000) for sampler in ("correlated", "independent"))
+    samples, prior = (
+        sampled(latents, sampler, 20_000) for sampler in ("correlated", "independent")
+    )
     torch.testing.assert_close(second_moments(samples), second_moments(codes), atol=3e-3, rtol=0)
     assert prior.var().item() == pytest.approx(1 / 3 if is_bounded else 1, rel=0.03)
     assert torch.equal(latents.between(codes, -codes, 0), latents.between(-codes, codes, 1))

@@ -7,7 +7,7 @@ import torch
 from support import Pictures, design, new_unet, sampling, train_settings
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job, Observer, fit
-from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.task import DenoisingTask
 
 pytestmark = pytest.mark.cuda
@@ -22,12 +22,12 @@ def cuda(monkeypatch):
 
 
 def job():
-    enlarging = design(enlarges=True)
-    enlarging = replace(enlarging, network=replace(enlarging.network, sketch_width=32))
+    sr = design(enlarges=True)
+    sr = replace(sr, network=replace(sr.network, sketch_width=32))
     settings = train_settings(
         optimizer="muon", accumulation=2, checkpoint_every_steps=2, mixed_precision=True
     )
-    return Job(new_unet(enlarging), DenoisingTask(enlarging), PICTURES, PICTURES, settings, 0)
+    return Job(new_unet(sr), DenoisingTask(sr), PICTURES, PICTURES, settings, 0)
 
 
 def test_cuda_is_the_default(cuda):
@@ -71,9 +71,11 @@ def test_resumed_run_matches_uninterrupted_run(cuda, tmp_path):
 
 
 def test_a_seed_draws_the_same_picture_as_on_the_cpu(cuda):
-    unet, request = (
+    unet, conditioning = (
         new_unet(design(), scrambled=True),
-        Request(PICTURES.text, PICTURES.mask, range(10)),
+        Conditioning(PICTURES.text, PICTURES.mask, range(10)),
     )
-    on_cpu = draw(unet, design(), request, sampling())
-    assert (draw(unet.to(cuda), design(), request, sampling()).cpu() - on_cpu).abs().mean() < 0.01
+    on_cpu = sample(unet, design(), conditioning, sampling())
+    assert (
+        sample(unet.to(cuda), design(), conditioning, sampling()).cpu() - on_cpu
+    ).abs().mean() < 0.01

@@ -1,4 +1,4 @@
-"""Small U-Nets, trained by the real engine, draw what they are asked for."""
+"""Small U-Nets, trained by the real engine, sample what they are asked for."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ import torch
 from support import CPU, Pictures, design, flat, new_unet, sampling, train_settings
 from vlrepro.data.resize import resize, to_pixels, to_unit
 from vlrepro.engine.fit import Job, fit
-from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.task import DenoisingTask
 
 RED, BLUE = (220, 30, 30), (30, 30, 220)
@@ -44,15 +44,15 @@ def test_a_model_of_red_and_blue_draws_the_colour_asked_for(
     pictures = Pictures([flat(RED, 8), flat(BLUE, 8)])
     unet = trained(base, pictures, tmp_path, torch.device(device), optimizer=optimizer)
     rows = [0, 1] * 4
-    request = Request(pictures.text[rows], pictures.mask[rows], range(8))
+    conditioning = Conditioning(pictures.text[rows], pictures.mask[rows], range(8))
     for sampler in ("ancestral", "ddim", "dpmpp"):
-        drawn = to_pixels(draw(unet, base, request, sampling(sampler=sampler, steps=20)))
-        errors = np.abs(drawn.astype(int) - pictures.pixels[rows].numpy()).mean((1, 2, 3))
+        samples = to_pixels(sample(unet, base, conditioning, sampling(sampler=sampler, steps=20)))
+        errors = np.abs(samples.astype(int) - pictures.pixels[rows].numpy()).mean((1, 2, 3))
         assert errors.max() < 30, sampler  # the other colour is 127 away
 
 
 @pytest.fixture(scope="module")
-def enlarge(tmp_path_factory):
+def super_resolve(tmp_path_factory):
     """Trained on smooth random pictures whose captions say nothing, so it must use its input."""
     generator = torch.Generator().manual_seed(0)
     tints = 2 * torch.rand(400, 3, 1, 1, generator=generator) - 1
@@ -60,27 +60,27 @@ def enlarge(tmp_path_factory):
     coarse = tints + contrast * torch.randn(400, 3, 4, 4, generator=generator)
     pictures = Pictures(to_pixels(resize(coarse, 16)))
     pictures.text.zero_()
-    enlarging = design(enlarges=True, shift=0.0)
-    unet = trained(enlarging, pictures, tmp_path_factory.mktemp("sr"), steps=300)
+    sr = design(enlarges=True, shift=0.0)
+    unet = trained(sr, pictures, tmp_path_factory.mktemp("sr"), steps=300)
 
-    def enlarge(small, level):
-        request = Request(
+    def super_resolve(small, level):
+        conditioning = Conditioning(
             pictures.text[: len(small)], pictures.mask[: len(small)], range(len(small))
         )
-        return draw(
-            unet, enlarging, request, sampling(lowres_noise=level, guidance=1.0), small=small
+        return sample(
+            unet, sr, conditioning, sampling(lowres_noise=level, guidance=1.0), small=small
         )
 
-    return enlarge
+    return super_resolve
 
 
-def test_super_resolution_keeps_flat_colours(enlarge):
+def test_super_resolution_keeps_flat_colours(super_resolve):
     small = to_unit(torch.tensor(np.stack([flat(grey, 8) for grey in (30, 128, 225)])))
-    assert (enlarge(small, 0.1).mean((2, 3)) - small.mean((2, 3))).abs().max() < 0.08
+    assert (super_resolve(small, 0.1).mean((2, 3)) - small.mean((2, 3))).abs().max() < 0.08
 
 
 @pytest.mark.parametrize("level", [0.0, 0.1, 0.3])
-def test_super_resolution_follows_its_input(enlarge, level):
+def test_super_resolution_follows_its_input(super_resolve, level):
     small = resize(torch.rand(8, 3, 4, 4, generator=torch.Generator().manual_seed(9)) * 2 - 1, 8)
-    shrunk = resize(enlarge(small, level), 8)
+    shrunk = resize(super_resolve(small, level), 8)
     assert (shrunk - small).abs().mean() < (shrunk - small.roll(1, 0)).abs().mean() / 2

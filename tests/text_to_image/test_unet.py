@@ -10,7 +10,7 @@ from support import TEXT_WIDTH, Pictures, design, flat, new_unet, sampling, shap
 from vlrepro.data.resize import to_unit
 from vlrepro.engine.randomness import Randomness
 from vlrepro.families.text_to_image import conditioning
-from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import LowresSettings
 from vlrepro.families.text_to_image.task import DenoisingTask
 from vlrepro.nn.recompute import set_recomputing
@@ -98,16 +98,16 @@ def test_the_caption_enters_both_pooled_and_by_attention(inputs):
 
 @pytest.mark.parametrize("sampler", ["ancestral", "ddim", "dpmpp"])
 def test_an_image_depends_on_its_prompt_and_seed_not_on_its_batch(inputs, sampler):
-    enlarging, (small, _, text, mask) = design(enlarges=True), inputs
+    sr, (small, _, text, mask) = design(enlarges=True), inputs
     unet, settings = (
-        new_unet(enlarging, scrambled=True),
+        new_unet(sr, scrambled=True),
         sampling(sampler=sampler, threshold_percentile=90),
     )
-    together = draw(unet, enlarging, Request(text, mask, [5, 6]), settings, small=small)
+    together = sample(unet, sr, Conditioning(text, mask, [5, 6]), settings, small=small)
 
     def alone(seed):
-        request = Request(text[1:, :1], mask[1:, :1], [seed])
-        return draw(unet, enlarging, request, settings, small=small[1:])[0]
+        conditioning = Conditioning(text[1:, :1], mask[1:, :1], [seed])
+        return sample(unet, sr, conditioning, settings, small=small[1:])[0]
 
     torch.testing.assert_close(alone(6), together[1], atol=1e-4, rtol=0)
     assert (alone(7) - together[1]).abs().mean() > 0.01
@@ -134,8 +134,8 @@ class Spy(nn.Module):
 
 @pytest.mark.parametrize(("guidance", "value", "passes"), [(1.0, 0.1, 4), ((9.0, 3.0), 0.26, 8)])
 def test_guidance_extrapolates_and_is_skipped_at_one(inputs, guidance, value, passes):
-    spy, request = Spy(), Request(*inputs[2:], [0, 1])
-    images = draw(spy, design(), request, sampling(guidance=guidance, steps=4), index=1)
+    spy, conditioning = Spy(), Conditioning(*inputs[2:], [0, 1])
+    images = sample(spy, design(), conditioning, sampling(guidance=guidance, steps=4), index=1)
     torch.testing.assert_close(images, torch.full_like(images, value))
     assert (len(spy.calls), spy.readings) == (passes, passes / 4)  # one reading serves all steps
 
@@ -154,12 +154,12 @@ def test_each_example_gets_its_own_time_level_and_caption_drop():
 
 
 def test_training_and_sampling_build_the_same_condition():
-    enlarging, grey = design(enlarges=True), Pictures([flat(64)])
-    *_, trained_on, trained_level = training_call(enlarging, [flat(64)])
+    sr, grey = design(enlarges=True), Pictures([flat(64)])
+    *_, trained_on, trained_level = training_call(sr, [flat(64)])
     level = 0.5 * Randomness.of([0]).uniform("level").item()
     spy, settings = Spy(), sampling(lowres_noise=level, steps=2, guidance=1.0)
     small = to_unit(torch.tensor(flat(64, 8)))[None]
-    draw(spy, enlarging, Request(grey.text, grey.mask, [0]), settings, small=small)
+    sample(spy, sr, Conditioning(grey.text, grey.mask, [0]), settings, small=small)
     (*_, first, sampled_level), (*_, second, _) = spy.calls
     assert torch.equal(first, second)  # its noise is drawn once for all steps
     torch.testing.assert_close(sampled_level, trained_level)

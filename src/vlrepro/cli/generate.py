@@ -51,10 +51,10 @@ def generate(
         )
 
     from vlrepro.families.text_to_image.pictures import PictureFolder
-    from vlrepro.families.text_to_image.predictor import TextToImagePipeline, repeated_orders
+    from vlrepro.families.text_to_image.predictor import TextToImagePipeline, repeated_requests
 
-    orders = repeated_orders(placed, seed, count)
-    painted = TextToImagePipeline(folder).paint(orders, sampler=sampler, **changes)
+    requests = repeated_requests(placed, seed, count)
+    samples = TextToImagePipeline(folder).sample(requests, sampler=sampler, **changes)
     pictures = PictureFolder(out)
-    for order, (*_, image) in zip(orders, painted, strict=True):
-        print(pictures.add(image, order.prompt, order.seed), flush=True)
+    for request, (*_, image) in zip(requests, samples, strict=True):
+        print(pictures.add(image, request.prompt, request.seed), flush=True)

@@ -40,10 +40,10 @@ class Clusters(nn.Module):
         for number in nearest.unique().tolist():
             self.parts[number].fit(codes[nearest == number])
 
-    def draw(self, rng: Randomness) -> Tensor:
+    def sample(self, rng: Randomness) -> Tensor:
         chosen = torch.searchsorted(self.shares.cumsum(0), rng.uniform("cluster").double())
         codes = torch.empty(len(chosen), self.length)
         for number in chosen.unique().tolist():
             mask = chosen == number
-            codes[mask] = self.parts[number].draw(True, Randomness(rng.keys[mask.numpy()]))
+            codes[mask] = self.parts[number].sample(True, Randomness(rng.keys[mask.numpy()]))
         return codes

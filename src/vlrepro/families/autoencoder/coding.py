@@ -91,10 +91,10 @@ class Model:
         background = tuple(framing["background"])
         return cls(coder, latents, clusters, names, config["threshold"], framing["fit"], background)
 
-    def draw(self, sampler: Sampler, rng: Randomness) -> Tensor:
+    def sample(self, sampler: Sampler, rng: Randomness) -> Tensor:
         if sampler == "clustered":
-            return self.clusters.draw(rng)
-        return self.latents.draw(sampler == "correlated", rng)
+            return self.clusters.sample(rng)
+        return self.latents.sample(sampler == "correlated", rng)
 
     def path(self, first: Tensor, second: Tensor, steps: int) -> Tensor:
         """(N, steps, d), with both ends."""

@@ -72,7 +72,7 @@ def sets_to_compare(
     encoded, rng = model.coder.encode(real), Randomness.of(range(count), "samples", seed)
     codes: dict[str, Tensor] = {
         "reconstructions": encoded,
-        **{str(sampler): model.draw(sampler, rng) for sampler in SAMPLERS},
+        **{str(sampler): model.sample(sampler, rng) for sampler in SAMPLERS},
         "interpolations": model.latents.between(encoded, encoded.roll(1, 0), 0.5),
     }
     sets = {name: model.coder.decode(each) for name, each in codes.items()}

@@ -1,4 +1,4 @@
-"""What the training images' codes are like: how to draw new ones, pass between two, or edit one."""
+"""What the training images' codes are like: how to sample one, pass between two, or edit one."""
 
 import math
 from abc import ABC, abstractmethod
@@ -58,7 +58,7 @@ class Latents(nn.Module, ABC):
         """Returns figures about the fit."""
 
     @abstractmethod
-    def draw(self, is_correlated: bool, rng: Randomness) -> Tensor: ...
+    def sample(self, is_correlated: bool, rng: Randomness) -> Tensor: ...
 
     @abstractmethod
     def between(self, first: Tensor, second: Tensor, share: float) -> Tensor:
@@ -90,7 +90,7 @@ class BinaryLatents(Latents):
             "constant_bits": int((moments[-1, :-1].abs() == 1).sum()),
         }
 
-    def draw(self, is_correlated: bool, rng: Randomness) -> Tensor:
+    def sample(self, is_correlated: bool, rng: Randomness) -> Tensor:
         normal = rng.normal("code", [self.length + 1]).double()
         if is_correlated:
             normal = normal @ torch.linalg.cholesky(self.correlation).T
@@ -136,8 +136,8 @@ class RealLatents(Latents):
         self.covariance = _floored(moments[:-1, :-1] - self.mean.outer(self.mean))
         return {}
 
-    def draw(self, is_correlated: bool, rng: Randomness) -> Tensor:
-        """Independent draws are from the prior: uniform within tanh's range, or standard normal."""
+    def sample(self, is_correlated: bool, rng: Randomness) -> Tensor:
+        """Independent samples are the prior's: uniform in tanh's range, or standard normal."""
         normal = rng.normal("code", [self.length])
         if not is_correlated:
             return torch.erf(normal / math.sqrt(2)) if self._is_bounded else normal

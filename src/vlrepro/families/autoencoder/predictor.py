@@ -74,7 +74,7 @@ class Predictor(BasePredictor):
         if sampler not in SAMPLERS:
             raise UserError(f"There is no sampler {sampler!r}. {suggest(str(sampler), SAMPLERS)}")
         rng = Randomness.of(range(_whole(count, "count", 1)), "samples", _whole(seed, "seed", 0))
-        return self._pictures(self._model.draw(sampler, rng))
+        return self._pictures(self._model.sample(sampler, rng))
 
     def interpolate(self, first: Any, second: Any, steps: int = 10) -> list[Image.Image]:
         """`steps` images, of which the first and the last are the two reconstructions."""

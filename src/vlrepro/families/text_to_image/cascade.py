@@ -11,7 +11,7 @@ from torch import Tensor
 from vlrepro.config.params import validate
 from vlrepro.engine.extending import customised
 from vlrepro.engine.weights import load_weights, read_config
-from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import Denoising, SamplingSettings
 from vlrepro.families.text_to_image.unet import UNet
 
@@ -40,12 +40,12 @@ class Cascade:
             designs[name], unets[name] = design, unet.eval().requires_grad_(False)
         return cls(designs, unets)
 
-    def draw(self, request: Request, sampling: SamplingSettings) -> list[Tensor]:
+    def sample(self, conditioning: Conditioning, sampling: SamplingSettings) -> list[Tensor]:
         """Each level's images (B, 3, H, W) in [-1, 1], smallest first."""
         levels: list[Tensor] = []
         for index, (name, design) in enumerate(self.designs.items()):
             small = levels[-1] if levels else None
             levels.append(
-                draw(self.unets[name], design, request, sampling, index=index, small=small)
+                sample(self.unets[name], design, conditioning, sampling, index=index, small=small)
             )
         return levels

@@ -20,7 +20,7 @@ from vlrepro.families.text_to_image.prompt_match import (
     matches,
     most_similar_captions,
 )
-from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.task import real_images
 from vlrepro.io.progress import in_batches
@@ -31,7 +31,7 @@ from vlrepro.plotting.figures import Card, contact_sheet
 
 Describe = Callable[[np.ndarray], Tensor]
 _SHOWN = 24
-_ENLARGED = 100
+_SUPER_RESOLVED = 100
 
 
 def _subset(count: int, limit: int, *stream: int | str) -> np.ndarray:
@@ -46,7 +46,7 @@ class Evaluation:
     cascade: Cascade
     train: Pairs
     held_out: Pairs
-    _drawn: dict[int, np.ndarray] = field(default_factory=dict)
+    _samples: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.settings = self.params.evaluate
@@ -57,22 +57,22 @@ class Evaluation:
         self.prompts = choose_prompts(self.captions, self.training_captions, self.settings.prompts)
         # One caption for each of a fixed choice of images, whatever the seed.
         images = _subset(len(self.held_out), self.settings.images, "held out")
-        self.sample: list[int] = self.held_out.prepared.first_caption[images].tolist()
+        self.subset: list[int] = self.held_out.prepared.first_caption[images].tolist()
 
-    def _request(self, captions: Sequence[int]) -> Request:
+    def _conditioning(self, captions: Sequence[int]) -> Conditioning:
         seeds = [derive_seed(self.params.seed, self.captions[number]) for number in captions]
-        return Request(*self.held_out.encoded.take(np.array(captions)), seeds)
+        return Conditioning(*self.held_out.encoded.take(np.array(captions)), seeds)
 
-    def drawn(self, captions: Sequence[int]) -> np.ndarray:
-        """The cascade's final images. Each caption is drawn once, for all measures."""
-        missing = [number for number in captions if number not in self._drawn]
+    def samples(self, captions: Sequence[int]) -> np.ndarray:
+        """The cascade's final images. Each caption is sampled once, for all measures."""
+        missing = [number for number in captions if number not in self._samples]
         for part in in_batches(missing, self.settings.batch_size, "Drawing"):
-            images = self.cascade.draw(self._request(part), self.params.sampling)[-1]
-            self._drawn.update(zip(part, to_pixels(images), strict=True))
-        return np.stack([self._drawn[number] for number in captions])
+            images = self.cascade.sample(self._conditioning(part), self.params.sampling)[-1]
+            self._samples.update(zip(part, to_pixels(images), strict=True))
+        return np.stack([self._samples[number] for number in captions])
 
     def _pixels(self, split: Pairs, images: Iterable[int]) -> np.ndarray:
-        """Real images at the size that the cascade draws."""
+        """Real images at the size that the cascade samples."""
         each = (to_unit(split.pixels(np.array([image]))) for image in images)
         return np.concatenate([to_pixels(resize(image, self.sizes[-1])) for image in each])
 
@@ -88,7 +88,7 @@ class Evaluation:
         similar = most_similar_captions(texts, self.training_captions)
         copies = self._pixels(self.train, self.train.prepared.image_of_caption()[similar])
         real = describe(self.real(self.prompts))
-        by_model = matches(describe(self.drawn(self.prompts)), real, pictures)
+        by_model = matches(describe(self.samples(self.prompts)), real, pictures)
         by_copy = matches(describe(copies), real, pictures)
 
         def scores(chosen: np.ndarray) -> dict[str, Any]:
@@ -108,13 +108,13 @@ class Evaluation:
 
     def distribution(self, describe: Describe) -> dict[str, Any] | None:
         """Three sets against the held-out images: ours, real training images, and blurred ones."""
-        count = min(len(self.sample), len(self.train))
+        count = min(len(self.subset), len(self.train))
         if count < FEWEST_SAMPLES:
             say(f"No Fréchet distance or KID: they need {FEWEST_SAMPLES} images, not {count}.")
             return None
-        captions = self.sample[:count]
+        captions = self.subset[:count]
         others = self._pixels(self.train, _subset(len(self.train), count, "floor"))
-        sets = {"model": self.drawn(captions), "real_floor": others}
+        sets = {"model": self.samples(captions), "real_floor": others}
         if len(self.sizes) > 1:
             small = (resize(to_unit(torch.tensor(image)), self.sizes[0]) for image in others)
             sets["real_bicubic"] = np.stack([to_pixels(resize(s, self.sizes[-1])) for s in small])
@@ -123,9 +123,9 @@ class Evaluation:
         return {"images": count, **scores}
 
     def super_resolution(self) -> dict[str, Any]:
-        """Each enlarging U-Net on real small images, so that only its own errors count."""
+        """Each super-resolution U-Net on real small images, so that only its own errors count."""
         result = {}
-        captions = self.sample[:_ENLARGED]
+        captions = self.subset[:_SUPER_RESOLVED]
         for index, (name, design) in enumerate(self.cascade.designs.items()):
             if design.lowres is None:
                 continue
@@ -133,9 +133,11 @@ class Evaluation:
             for part in in_batches(captions, self.settings.batch_size, f"Enlarging with {name}"):
                 real, small = real_images(self.held_out.pixels(self.image_of[list(part)]), design)
                 assert small is not None
-                unet, request = self.cascade.unets[name], self._request(part)
-                drawn = draw(unet, design, request, self.params.sampling, index=index, small=small)
-                by_model += list(psnr(to_pixels(drawn), to_pixels(real)))
+                unet, conditioning = self.cascade.unets[name], self._conditioning(part)
+                samples = sample(
+                    unet, design, conditioning, self.params.sampling, index=index, small=small
+                )
+                by_model += list(psnr(to_pixels(samples), to_pixels(real)))
                 bicubic = resize(small, design.image_size)
                 by_bicubic += list(psnr(to_pixels(bicubic), to_pixels(real)))
             result[name] = {
@@ -145,10 +147,10 @@ class Evaluation:
         return result
 
     def clip_scores(self, clip: Clip) -> dict[str, Any]:
-        texts = clip.texts([self.captions[number] for number in self.sample])
-        real = clip.images(self.real(self.sample))
+        texts = clip.texts([self.captions[number] for number in self.subset])
+        real = clip.images(self.real(self.subset))
         return {
-            "model": clip_score(clip.images(self.drawn(self.sample)), texts),
+            "model": clip_score(clip.images(self.samples(self.subset)), texts),
             "real": clip_score(real, texts),
             "real_with_wrong_caption": clip_score(real, texts.roll(1, 0)),
         }
@@ -167,16 +169,16 @@ class Evaluation:
 
     def memorisation(self) -> tuple[dict[str, Any], Image.Image]:
         """Samples that lie much nearer to the training set than real new images do are copies."""
-        captions = self.sample[: self.settings.prompts]
-        drawn = self.drawn(captions)
-        distances, nearest = self._nearest_training(np.concatenate([drawn, self.real(captions)]))
+        captions = self.subset[: self.settings.prompts]
+        samples = self.samples(captions)
+        distances, nearest = self._nearest_training(np.concatenate([samples, self.real(captions)]))
         cards = []
-        for index in np.argsort(distances[: len(drawn)], kind="stable")[: _SHOWN // 2]:
+        for index in np.argsort(distances[: len(samples)], kind="stable")[: _SHOWN // 2]:
             neighbour = self.train.prepared.caption(
                 self.train.prepared.first_caption[nearest[index]]
             )
             pictures = [
-                ("sample", drawn[index]),
+                ("sample", samples[index]),
                 (
                     f"training, {distances[index]:.3f} away",
                     self._pixels(self.train, [nearest[index]])[0],
@@ -184,16 +186,18 @@ class Evaluation:
             ]
             cards.append(Card(f"{self.captions[captions[index]]} | {neighbour}", pictures))
         scores = {
-            "model": np.median(distances[: len(drawn)]),
-            "real": np.median(distances[len(drawn) :]),
+            "model": np.median(distances[: len(samples)]),
+            "real": np.median(distances[len(samples) :]),
         }
-        title = f"Of {len(drawn)} samples, those nearest to a training image: prompt | its caption."
+        title = (
+            f"Of {len(samples)} samples, those nearest to a training image: prompt | its caption."
+        )
         return scores, contact_sheet(cards, title)
 
     def held_out_sheet(self) -> Image.Image:
-        pool = self.prompts or self.sample
+        pool = self.prompts or self.subset
         captions = [pool[index] for index in _subset(len(pool), _SHOWN, "shown", self.params.seed)]
-        rows = zip(captions, self.drawn(captions), self.real(captions), strict=True)
+        rows = zip(captions, self.samples(captions), self.real(captions), strict=True)
         cards = [
             Card(self.captions[n], [("sample", ours), ("real", real)]) for n, ours, real in rows
         ]

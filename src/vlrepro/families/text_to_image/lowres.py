@@ -8,7 +8,7 @@ from vlrepro.families.text_to_image.diffusion import add_noise, log_snr_at
 
 
 def lowres_condition(small: Tensor, level: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Enlarge `small`, in [-1, 1], to the size of `noise` and corrupt it to `level` (B,).
+    """Upsample `small`, in [-1, 1], to the size of `noise` and corrupt it to `level` (B,).
 
     Returns the condition and its log signal-to-noise ratio. A level is a time on the cosine
     schedule whichever schedule the U-Net uses, so that 0.2 is σ = 0.32 for every model.

@@ -18,22 +18,22 @@ from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError, say
 from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.pictures import PictureFolder
-from vlrepro.families.text_to_image.sampling import Request
+from vlrepro.families.text_to_image.sampling import Conditioning
 from vlrepro.families.text_to_image.settings import SamplingSettings
 from vlrepro.io.textfiles import is_damaged
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
 
 @dataclass(frozen=True)
-class Order:
-    """One image to draw. `place` says where the user asked for it."""
+class Request:
+    """One image to sample. `place` says where the user asked for it."""
 
     prompt: str
     seed: int
     place: str
 
 
-def order(prompt: object, seed: Any, place: str) -> Order:
+def checked_request(prompt: object, seed: Any, place: str) -> Request:
     if not isinstance(prompt, str):
         raise UserError(f'{place}: "prompt" must be text, as in {{"prompt": "red apple"}}.')
     if is_damaged(prompt):
@@ -41,11 +41,11 @@ def order(prompt: object, seed: Any, place: str) -> Order:
     whole = isinstance(seed, Real) and not isinstance(seed, bool) and seed % 1 == 0
     if not (whole and 0 <= seed < 2**63):
         raise UserError(f"{place}: the seed is {seed!r}. Use a whole number from 0 to 2^63 - 1.")
-    return Order(prompt, int(seed), place)
+    return Request(prompt, int(seed), place)
 
 
 class TextToImagePipeline:
-    """Draws orders one at a time: kernels round differently for each size of batch."""
+    """Samples requests one at a time: kernels round differently for each size of batch."""
 
     def __init__(self, folder: Path) -> None:
         config, device = read_config(folder), choose_device()
@@ -53,20 +53,20 @@ class TextToImagePipeline:
         self.encoder = TextEncoder.load(folder / "text_encoder", device)
         self.sampling = validate(SamplingSettings, config["sampling"], str(folder / "config.json"))
 
-    def paint(self, orders: Sequence[Order], **changes: Any) -> Iterator[list[Image.Image]]:
-        """Each order's image at every level. All is checked before anything is drawn."""
+    def sample(self, requests: Sequence[Request], **changes: Any) -> Iterator[list[Image.Image]]:
+        """Each request's image at every level. All is checked before anything is sampled."""
         changed = {key: value for key, value in changes.items() if value is not None}
         sampling = validate(SamplingSettings, asdict(self.sampling) | changed, "sampling")
         try:
             sampling.require_fit(self.cascade.designs)
         except SettingError as error:
             raise UserError(f"sampling: {error}") from None
-        self.encoder.check_prompts((one.prompt, one.place) for one in orders)
-        return (self._paint_one(one, sampling) for one in orders)
+        self.encoder.check_prompts((one.prompt, one.place) for one in requests)
+        return (self._sample_one(one, sampling) for one in requests)
 
-    def _paint_one(self, one: Order, sampling: SamplingSettings) -> list[Image.Image]:
-        request = Request(*self.encoder.encode([one.prompt]), [one.seed])
-        levels = self.cascade.draw(request, sampling)
+    def _sample_one(self, one: Request, sampling: SamplingSettings) -> list[Image.Image]:
+        conditioning = Conditioning(*self.encoder.encode([one.prompt]), [one.seed])
+        levels = self.cascade.sample(conditioning, sampling)
         return [Image.fromarray(to_pixels(level[0])) for level in levels]
 
 
@@ -92,14 +92,14 @@ class Predictor(BasePredictor):
     ) -> list[Image.Image]:
         """`count` images of each prompt, in prompt order, with the seeds `seed`, `seed + 1`, ...
 
-        `steps` and `guidance` take one number, or one per U-Net. Whatever is left out is as it was
-        when the model was scored.
+        `steps` and `guidance`, the weight of classifier-free guidance (CFG), take one number, or
+        one per U-Net. Whatever is left out is as it was when the model was scored.
         """
         texts = [prompts] if isinstance(prompts, str) else prompts
         placed = [(text, f"prompt {number}") for number, text in enumerate(texts, start=1)]
-        orders = repeated_orders(placed, seed, count)
-        painted = self._pipeline.paint(orders, steps=steps, guidance=guidance, sampler=sampler)
-        return [levels[-1] for levels in painted]
+        requests = repeated_requests(placed, seed, count)
+        samples = self._pipeline.sample(requests, steps=steps, guidance=guidance, sampler=sampler)
+        return [levels[-1] for levels in samples]
 
     def _results_of_file(
         self, rows: PlacedRows, beside: Path, out: Path | None
@@ -109,25 +109,27 @@ class Predictor(BasePredictor):
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None
     ) -> Iterator[dict[str, Any]]:
-        orders = [_order_of_row(row, place) for row, place in rows]
-        painted = self._pipeline.paint(orders)
+        requests = [_request_of_row(row, place) for row, place in rows]
+        samples = self._pipeline.sample(requests)
         folder = PictureFolder(out.resolve()) if out else None
-        for one, (*_, image) in zip(orders, painted, strict=True):
+        for one, (*_, image) in zip(requests, samples, strict=True):
             result = str(folder.add(image, one.prompt, one.seed)) if folder else image
             yield {"prompt": one.prompt, "seed": one.seed, "image": result}
 
 
-def repeated_orders(prompts: Iterable[tuple[str, str]], seed: int, count: int) -> list[Order]:
+def repeated_requests(prompts: Iterable[tuple[str, str]], seed: int, count: int) -> list[Request]:
     """`prompts` come with their places."""
     if not isinstance(count, Integral) or count < 1:
         raise UserError(f"The count is {count!r}. Ask for at least 1 image of each prompt.")
-    firsts = [order(prompt, seed, place) for prompt, place in prompts]
-    return [order(one.prompt, one.seed + n, one.place) for one in firsts for n in range(count)]
+    firsts = [checked_request(prompt, seed, place) for prompt, place in prompts]
+    return [
+        checked_request(one.prompt, one.seed + n, one.place) for one in firsts for n in range(count)
+    ]
 
 
-def _order_of_row(row: Mapping[str, Any], place: str) -> Order:
+def _request_of_row(row: Mapping[str, Any], place: str) -> Request:
     if not isinstance(row, Mapping):
         raise UserError(f'{place}: a row must be a mapping, such as {{"prompt": "red apple"}}.')
     if "seed" not in row and (near := get_close_matches("seed", map(str, row), cutoff=0.7)):
         say(f'Warning: {place}: "{near[0]}" is ignored. Did you mean "seed"?')
-    return order(row.get("prompt"), 0 if row.get("seed") is None else row["seed"], place)
+    return checked_request(row.get("prompt"), 0 if row.get("seed") is None else row["seed"], place)

@@ -6,7 +6,7 @@ from torch import nn
 
 from vlrepro.data.pairs import Pairs
 from vlrepro.data.resize import to_pixels
-from vlrepro.families.text_to_image.sampling import Request, draw
+from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import (
     SamplingSettings,
     UNetSettings,
@@ -25,10 +25,10 @@ def draw_preview(unet: UNetSettings, pairs: Pairs, model: nn.Module) -> Image.Im
     real, small = real_images(pairs.pixels(images), unet)
     lowres_noise = unet.lowres.max_noise / 2 if unet.lowres else 0
     sampling = SamplingSettings("dpmpp", preview.steps, preview.guidance, None, lowres_noise)
-    request = Request(*pairs.encoded.take(captions), images.tolist())
+    conditioning = Conditioning(*pairs.encoded.take(captions), images.tolist())
     columns = {
         "input": small,
-        "sample": draw(model, unet, request, sampling, small=small),
+        "sample": sample(model, unet, conditioning, sampling, small=small),
         "real": real,
     }
     pixels = {name: to_pixels(batch) for name, batch in columns.items() if batch is not None}

@@ -1,4 +1,4 @@
-"""Prompt match: is a prompt's own real picture the one nearest to what was drawn for it?"""
+"""Prompt match: is a prompt's own real picture the one nearest to what was sampled for it?"""
 
 import hashlib
 import math
@@ -27,13 +27,13 @@ def choose_prompts(held_out: Sequence[str], training: Sequence[str], limit: int)
     return [eligible[caption] for caption in ordered[:limit]]
 
 
-def matches(drawn: Tensor, real: Tensor, pictures: np.ndarray) -> np.ndarray:
+def matches(samples: Tensor, real: Tensor, pictures: np.ndarray) -> np.ndarray:
     """(N,) bool for features (N, D). `pictures` numbers the real ones, which prompts may share.
 
-    A tie with another picture is a miss, so drawing the same for everything earns nothing by it.
+    A tie with another picture is a miss, so one sample for every prompt earns nothing by it.
     """
     distances = torch.cdist(
-        drawn.double(), real.double(), compute_mode="donot_use_mm_for_euclid_dist"
+        samples.double(), real.double(), compute_mode="donot_use_mm_for_euclid_dist"
     )
     is_same = torch.from_numpy(pictures[:, None] == pictures)
     return (distances.diagonal() < distances.masked_fill(is_same, math.inf).amin(1)).numpy()

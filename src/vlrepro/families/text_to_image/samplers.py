@@ -51,7 +51,7 @@ def dpmpp(denoise: Denoiser, noisy: Tensor, levels: Sequence[float]) -> Tensor:
 def ancestral(
     denoise: Denoiser, noisy: Tensor, levels: Sequence[float], noise_for: Callable[[int], Tensor]
 ) -> Tensor:
-    """Ho et al. 2020: draws from the posterior, with fresh noise for each step."""
+    """Ho et al. 2020: samples from the posterior, with fresh noise for each step."""
     for step, (level, next_level) in enumerate(pairwise(levels)):
         (alpha, _), (next_alpha, next_sigma) = _alpha_sigma(level), _alpha_sigma(next_level)
         kept = math.exp(level - next_level)

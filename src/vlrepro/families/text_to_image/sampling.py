@@ -1,4 +1,4 @@
-"""Draws images with one U-Net."""
+"""Samples images from one U-Net, with classifier-free guidance (CFG)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from vlrepro.families.text_to_image.settings import Denoising, SamplingSettings,
 
 
 @dataclass(frozen=True)
-class Request:
+class Conditioning:
     text: Tensor  # (B, L, D)
     mask: Tensor  # (B, L)
     seeds: Sequence[int]  # (B,): all of an image's noise comes from its own seed
@@ -33,24 +33,24 @@ def _conditioned(
 
 
 @torch.no_grad()
-def draw(
+def sample(
     unet: nn.Module,
     design: Denoising,
-    request: Request,
+    conditioning: Conditioning,
     sampling: SamplingSettings,
     *,
     index: int = 0,
     small: Tensor | None = None,
 ) -> Tensor:
-    """(B, 3, H, W) in [-1, 1]. `index` is the U-Net's place in the cascade; it enlarges `small`."""
+    """(B, 3, H, W) in [-1, 1]. `index` is the U-Net's level; `small` is for super-resolution."""
     device = next(unet.parameters()).device
-    rng = Randomness.of(request.seeds, "sample", design.image_size)
+    rng = Randomness.of(conditioning.seeds, "sample", design.image_size)
 
     def noise(name: object) -> Tensor:
         # Drawn on the CPU, so that a seed means the same picture on every device.
         return rng.normal(str(name), (3, design.image_size, design.image_size)).to(device)
 
-    text, mask = request.text.to(device), request.mask.to(device)
+    text, mask = conditioning.text.to(device), conditioning.mask.to(device)
     lowres: tuple[Tensor, ...] = ()
     if small is not None:
         level = torch.full((len(text),), sampling.lowres_noise)

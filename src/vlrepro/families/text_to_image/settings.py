@@ -114,7 +114,7 @@ def for_unet(value: Number | tuple[Number, ...], index: int) -> Number:
 class SamplingSettings(Settings):
     sampler: Sampler
     steps: int | tuple[int, ...]
-    guidance: float | tuple[float, ...]
+    guidance: float | tuple[float, ...]  # the weight of classifier-free guidance (CFG)
     threshold_percentile: Annotated[float, Limits(gt=0, le=100)] | None
     lowres_noise: Share
 

@@ -16,7 +16,7 @@ from vlrepro.families.text_to_image.settings import Denoising
 
 
 def real_images(pixels: Tensor, design: Denoising) -> tuple[Tensor, Tensor | None]:
-    """What a U-Net should draw and, if it enlarges, what the U-Net before it should draw."""
+    """A U-Net's target images and, for super-resolution, those of the U-Net before it."""
     full = to_unit(pixels)
     small = resize(full, design.lowres.image_size) if design.lowres else None
     return resize(full, design.image_size), small
@@ -55,10 +55,10 @@ class DenoisingTask:
         if lowres and small is not None:
             level = lowres.max_noise * rng.uniform("level")
             noise = rng.normal("lowres", images.shape[1:], images.device)
-            condition = enlarged, enlarged_log_snr = lowres_condition(small, level, noise)
+            condition = upsampled, lowres_log_snr = lowres_condition(small, level, noise)
             if lowres.crop_size:
                 images = _crop(images, lowres.crop_size, rng)
-                condition = _crop(enlarged, lowres.crop_size, rng), enlarged_log_snr
+                condition = _crop(upsampled, lowres.crop_size, rng), lowres_log_snr
         time = rng.uniform("time")
         log_snr = send(diffusion.log_snr_at(time, settings.schedule, settings.shift), images.device)
         noise = rng.normal("noise", images.shape[1:], images.device)
