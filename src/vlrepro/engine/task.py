@@ -1,5 +1,6 @@
 """What a family gives the engine."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -51,3 +52,21 @@ class Task(Protocol):
 
         The best checkpoint has the lowest `error`, if there is one, and then the lowest `loss`.
         """
+
+
+class MeanLossTask(ABC):
+    """A task that is validated by the mean of its loss, and of the loss's parts."""
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss: ...
+
+    def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> dict[str, float]:
+        """The draws are the same at every validation."""
+        loss = self.loss(model, batch, rng)
+        sums = {name: value.item() for name, value in {"loss": loss.total, **loss.parts}.items()}
+        return {**sums, "count": loss.count}
+
+    def score(self, results: Sequence[dict[str, float]]) -> dict[str, float]:
+        sums = totals(results)
+        count = sums.pop("count")
+        return {name: total / count for name, total in sums.items()}

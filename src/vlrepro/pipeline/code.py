@@ -48,13 +48,38 @@ def _defined_name(node: ast.stmt) -> str | None:
     return None
 
 
-def _imports(node: ast.AST, package: str) -> Iterator[tuple[str, str]]:
-    """Each name that it binds, with the dotted name of what that stands for."""
+def _imports(node: ast.AST, file: str) -> list[str]:
     if isinstance(node, ast.Import):
-        yield from ((name.asname or name.name.partition(".")[0], name.name) for name in node.names)
-    elif isinstance(node, ast.ImportFrom):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and node.level <= file.count("/"):
+        package = ".".join(file.split("/")[:-1])
         module = resolve_name("." * node.level + (node.module or ""), package)
-        yield from ((name.asname or name.name, f"{module}.{name.name}") for name in node.names)
+        return [f"{module}.{alias.name}" for alias in node.names]
+    return []
+
+
+def _by_definition(body: list[ast.stmt]) -> dict[str, list[ast.stmt]]:
+    """Each with the imports that it uses. An import that none uses belongs to the rest."""
+    units: dict[str, list[ast.stmt]] = defaultdict(list, {"": []})
+    imports: list[tuple[str, ast.stmt]] = []
+    for node in body:
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                alone = ast.ImportFrom(node.module, [alias], node.level)
+                imports.append((alias.asname or alias.name, alone))
+        elif isinstance(node, ast.Import):
+            imports += [(alias.asname or alias.name, ast.Import([alias])) for alias in node.names]
+        else:
+            units[_defined_name(node) or ""].append(node)
+    names = {unit: _names_in(statements) for unit, statements in units.items()}
+    for name, statement in imports:
+        for unit in [unit for unit in units if name in names[unit]] or [""]:
+            units[unit].append(statement)
+    return dict(units)
+
+
+def _names_in(statements: list[ast.stmt]) -> set[str]:
+    return {node.id for each in statements for node in ast.walk(each) if isinstance(node, ast.Name)}
 
 
 def _params_key(node: ast.expr) -> str | None:
@@ -86,23 +111,13 @@ class Source:
     def _units(self, file: str) -> dict[str, list[ast.stmt]]:
         """The statements of each, by definition. The rest of the module is under ""."""
         if file not in self._parsed:
-            path, units = self.root / file, defaultdict[str, list[ast.stmt]](list, {"": []})
+            path = self.root / file
             try:
                 body = ast.parse(path.read_bytes()).body
             except (SyntaxError, ValueError) as error:
                 place = f"{path}, line {getattr(error, 'lineno', 1)}"
                 raise UserError(f"{place}: {getattr(error, 'msg', error)}. Correct it.") from None
-            for node in body:
-                names = [name for name, _ in _imports(node, _package(file))]
-                names = names or [_defined_name(node) or ""]
-                if path.name != "settings.py" or "*" in names:
-                    units[""].append(node)
-                elif isinstance(node, ast.ImportFrom):
-                    for name, alias in zip(names, node.names, strict=True):
-                        units[name].append(ast.ImportFrom(node.module, [alias], node.level))
-                else:
-                    units[names[0] if len(names) == 1 else ""].append(node)
-            self._parsed[file] = dict(units)
+            self._parsed[file] = _by_definition(body) if path.name == "settings.py" else {"": body}
         return self._parsed[file]
 
     def hash(self, unit: str) -> str | None:
@@ -132,10 +147,8 @@ class Source:
             defined = self._units(file)
             if any(map(_is_opt_out, defined[""])):
                 break
-            wanted = parts[depth] if depth < len(parts) else "*"
-            units += [
-                _unit(file, name) for name in defined if wanted == "*" or name in ("", wanted)
-            ]
+            is_one = depth < len(parts) and parts[depth] in defined
+            units += [_unit(file, name) for name in (["", parts[depth]] if is_one else defined)]
         return units
 
     def reach(self, names: Iterable[str], without: Iterable[str] = ()) -> Reach:
@@ -155,7 +168,7 @@ class Source:
         defined = self._units(file)
         inner = set[int]()  # the starts of longer chains of attributes
         for node in (node for statement in defined[name] for node in ast.walk(statement)):
-            for _, dotted in _imports(node, _package(file)):
+            for dotted in _imports(node, file):
                 top = dotted.partition(".")[0]
                 if top not in sys.stdlib_module_names and not self._holds(top):
                     reach.packages[top] = file
@@ -191,10 +204,6 @@ class Source:
 
 def _unit(file: str, name: str) -> str:
     return f"{file}:{name}" if name else file
-
-
-def _package(file: str) -> str:
-    return ".".join(file.split("/")[:-1])
 
 
 def _is_opt_out(node: ast.stmt) -> bool:

@@ -51,7 +51,7 @@ class HeldOut:
         return self.model.predict(self.rows)
 
 
-def _measured(metric: CustomMetric, held_out: HeldOut) -> dict[str, float]:
+def measured(metric: CustomMetric, held_out: HeldOut) -> dict[str, float]:
     result = metric(held_out)
     scores = result if isinstance(result, Mapping) else {"model": result}
     if "model" in scores and all(isinstance(score, SupportsFloat) for score in scores.values()):
@@ -74,7 +74,7 @@ def _extra_metrics(call: Call[P], split: str, rows: Iterable[Row]) -> dict[str, 
     held_out, scores = HeldOut(call.family.load(call.family.predictor)(MODELS), listed, split), {}
     for name, metric in wanted.items():
         torch.manual_seed(derive_seed("metric", name, call.params.seed))
-        scores[name] = _measured(metric, held_out)
+        scores[name] = measured(metric, held_out)
     return {"extra": scores}
 
 

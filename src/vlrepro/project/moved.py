@@ -27,7 +27,7 @@ MOVED = {
     "tracking.courier": "tracking.background",
 }
 # The hash of that version's code, by which its project's first commit is known to be unedited.
-RELEASED_CODE = "218f0b904210a2fbb6a649b6cf198722ff29ddf7b9ad39214260f751df8d863a"
+RELEASED_CODE = "3b955ca8d0deaa4bdadb6af1f55903bebc0546de9c8aa7cffd25d6c0336d4f9e"
 _OLD_NAMES = "|".join(sorted((name.replace(".", "[./]") for name in MOVED), key=len, reverse=True))
 _OLD = re.compile(rf"\bvlrepro([./])({_OLD_NAMES})\b")
 

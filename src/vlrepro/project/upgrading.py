@@ -199,7 +199,7 @@ def upgrade(project: Path) -> None:
     _sweep_up(project / LIBRARY)
     for file in kept:
         say(f"Kept your {file}. vlrepro's own is in {LIBRARY}/project/template/.")
-    if any(project.glob("work/*/[0-9a-f]*/step-*.pt")):
+    if any(project.glob(f"work/*/{'[0-9a-f]' * 16}/step-*.pt")):
         say("Warning: an unfinished run in work/ resumes only if its stage's code is unchanged.")
     if conflicts := git(project, "diff", "--name-only", "--diff-filter=U").splitlines():
         raise UserError(

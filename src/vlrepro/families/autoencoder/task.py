@@ -1,6 +1,5 @@
 """The objective: the clean image, from the code of a corrupted one."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,7 @@ from torch.nn import functional as F
 
 from vlrepro.engine.device import send
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.task import Batch, Loss, totals
+from vlrepro.engine.task import Batch, Loss, MeanLossTask
 from vlrepro.families.autoencoder.settings import Corruption, NetworkSettings
 
 _MOST_TINT = 16  # between the channels of a grey image that was saved as a colour JPEG
@@ -53,7 +52,7 @@ def reconstruction_loss(logits: Tensor, images: Tensor, kind: str) -> Tensor:
 
 
 @dataclass(frozen=True)
-class ReconstructionTask:
+class ReconstructionTask(MeanLossTask):
     settings: NetworkSettings
     corruption: Corruption
 
@@ -68,14 +67,3 @@ class ReconstructionTask:
             return Loss(error, len(images), {"quantisation_error": measure.sum()}, outputs)
         total = error + settings.kl_weight / settings.code_length * measure.sum()
         return Loss(total, len(images), {"reconstruction": error, "kl": measure.sum()}, outputs)
-
-    def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> dict[str, float]:
-        """The draws are the same at every validation."""
-        loss = self.loss(model, batch, rng)
-        sums = {name: value.item() for name, value in {"loss": loss.total, **loss.parts}.items()}
-        return {**sums, "images": loss.count}
-
-    def score(self, results: Sequence[dict[str, float]]) -> dict[str, float]:
-        sums = totals(results)
-        count = sums.pop("images")
-        return {name: total / count for name, total in sums.items()}

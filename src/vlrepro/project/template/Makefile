@@ -12,10 +12,10 @@ INSTALLED := $(VENV)/.installed
 
 repro: $(INSTALLED)
 	@PYTHONPATH=src $(BIN)/python -m vlrepro.cli.check
-	$(BIN)/dvc repro
+	$(BIN)/python -m dvc repro
 
 pull: $(INSTALLED)
-	$(BIN)/dvc pull
+	$(BIN)/python -m dvc pull
 
 install: $(INSTALLED)
 

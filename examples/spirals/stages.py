@@ -1,0 +1,56 @@
+import torch
+from torch.nn import functional as F
+
+from vlrepro.engine.fit import Job
+from vlrepro.engine.randomness import Randomness
+from vlrepro.engine.task import Loss, MeanLossTask
+from vlrepro.io.layout import MODELS
+from vlrepro.pipeline.evaluating import Scores
+from vlrepro.pipeline.training import Training
+
+from .predictor import Predictor, mlp
+
+
+class Spirals:
+    def __init__(self, data, split):
+        rng, self.labels = Randomness.of(range(data.points), split), torch.arange(data.points) % 2
+        radius = 1 + 6 * rng.uniform("radius")
+        points = torch.view_as_real(torch.polar(radius, radius + torch.pi * self.labels))
+        self.points = points + data.noise * rng.normal("noise", [2])
+
+    def __len__(self):
+        return len(self.labels)
+
+    def batch(self, rows, rng):
+        return {"points": self.points[rows], "labels": self.labels[rows]}
+
+
+class Classification(MeanLossTask):
+    def loss(self, model, batch, rng):
+        logits = model(batch["points"])
+        total = F.cross_entropy(logits, batch["labels"], reduction="sum")
+        return Loss(total, len(logits), outputs={"logits": logits})
+
+
+def training(params, device):
+    train, valid = Spirals(params.data, "train"), Spirals(params.data, "valid")
+    job = Job(mlp(params.width), Classification(), train, valid, params.train, params.seed)
+    return Training(job, config={"width": params.width})
+
+
+def held_out_rows(params):
+    points = Spirals(params.data, params.evaluate.split).points
+    return [{"x": x, "y": y} for x, y in points.tolist()]
+
+
+def evaluate(params, save_config):
+    save_config({})
+    train, held_out = Spirals(params.data, "train"), Spirals(params.data, params.evaluate.split)
+    results = Predictor(MODELS).predict(held_out_rows(params))
+    answers = {
+        "model": torch.tensor([result["spiral"] for result in results]),
+        "neighbour": train.labels[torch.cdist(held_out.points, train.points).argmin(1)],
+    }
+    accuracy = {who: (got == held_out.labels).float().mean().item() for who, got in answers.items()}
+    metrics = {"data": {"split": params.evaluate.split, "generated": True}, "accuracy": accuracy}
+    return Scores(metrics, inputs={"x": "double", "y": "double"}, outputs={"spiral": "long"})

@@ -1,0 +1,136 @@
+"""What a researcher must be able to do with any family's project: change it, and hand it over."""
+
+import json
+import shutil
+from contextlib import contextmanager
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+import vlrepro
+from support import (
+    ROOT,
+    append,
+    clone,
+    commit,
+    edit,
+    metrics_of,
+    run,
+    set_param,
+    stages_run,
+    the_error,
+    tracked_runs,
+)
+
+METRIC = """
+def answered(held_out, factor: float = 1):
+    return {"model": factor * len(held_out.predictions), "rows": len(held_out.rows)}
+"""
+DATA_STAGES = {"link", "download", "benchmarks", "preprocess"}
+
+
+def status(project):
+    return set(json.loads(run(project, "dvc", "status", "--json").stdout))
+
+
+def _comparable(results):
+    def plain(value):
+        is_file = isinstance(value, str) and value.endswith(".png")
+        value = Image.open(value) if is_file else value
+        return value.tobytes() if isinstance(value, Image.Image) else value
+
+    return [{key: plain(value) for key, value in result.items()} for result in results]
+
+
+def _edit_everything(project, library, network, train):
+    shutil.copytree(ROOT / "examples/custom", project / "src/custom", dirs_exist_ok=True)
+    append(project / "src/custom/metrics.py", METRIC)
+    scaled = {"function": "custom.networks.with_layer_scale", "settings": {"start": 0.5}}
+    set_param(project, f"{network}.custom", scaled)
+    small = {"function": "custom.losses.small_weights", "weight": 0.01}
+    set_param(project, f"{train}.extra_losses", {"small": small})
+    set_param(project, "evaluate.extra_metrics", {"count": {"function": "custom.metrics.answered"}})
+    for key, value in {"steps": 10, "epochs": None}.items():
+        set_param(project, f"{train}.{key}", value)
+    # And in the library: a new param, and a new metric that a new module computes from it.
+    start = "class EvaluateSettings(EvaluationSettings):\n"
+    edit(library / "settings.py", start, f"{start}    mine: int = 1\n")
+    append(library / "mine.py", "FACTOR = 10\n")
+    wrapper = """
+from dataclasses import replace
+from ..mine import FACTOR
+_evaluate = evaluate
+def evaluate(params, save_config):
+    scores = _evaluate(params, save_config)
+    return replace(scores, metrics={**scores.metrics, "mine": FACTOR * params.evaluate.mine})
+"""
+    append(library / "stages/evaluate.py", wrapper)
+
+
+def check_own_code(project, row, network="network", train="train"):
+    """`row` is one for `predict`, and the others are the keys of one network's params."""
+    family = json.loads((project / "models/config.json").read_bytes())["family"]
+    library = project / "src/vlrepro/families" / family.replace("-", "_")
+    assert not list(project.glob("models/**/*.py"))
+    append(project / "src/vlrepro/tracking/store.py", "# A comment\n")
+    assert stages_run(run(project, "dvc", "repro")) == []
+
+    _edit_everything(project, library, network, train)
+    assert not {*DATA_STAGES, "encode"} & {*stages_run(run(project, "dvc", "repro"))}
+    assert status(project) == set()
+    count = metrics_of(project)["extra"]["count"]
+    assert count["model"] == count["rows"] > 0
+    client, [*_, (parent, stages)] = tracked_runs(project, family)
+    assert parent.data.metrics["extra.count.model"] == count["model"]
+    assert stages[0][1].data.metrics["train_extra_small"] > 0
+
+    with pytest.raises(vlrepro.UserError, match=r"src/custom/networks\.py.*trust_code=True"):
+        vlrepro.load(project)
+    moved = shutil.copytree(project / "models", project.parent / "moved")
+    expected = _comparable(vlrepro.load(moved, trust_code=True).predict([row]))
+    (rows := project.parent / "rows.jsonl").write_text(json.dumps(row))
+    outside = [moved.parent, "vlrepro", "predict", rows, "--model", moved]
+    assert "give --trust-code" in the_error(run(*outside, check=False))
+    for result in (run(project, "vlrepro", "predict", rows), run(*outside, "--trust-code")):
+        assert _comparable([json.loads(result.stdout)]) == expected
+    logged = client.get_logged_model(parent.outputs.model_outputs[0].model_id)
+    assert "networks.py" in [p.path[-11:] for p in _files(client, logged, "code/custom")]
+
+    edit(library / "mine.py", "10", "100")
+    commit(project)
+    result = run(project, "vlrepro", "sweep", "--set", "evaluate.mine=2,3")
+    assert {*stages_run(result)} <= {"evaluate", "generate"}
+    run(project, "vlrepro", "report", out := project.parent / "own-code")
+    table = pd.read_csv(out / "results.csv")
+    assert list(table["mine mean"][:2]) == list(100 * table["evaluate.mine"][:2]) == [200, 300]
+    assert table["count mean"][0] == table["count mean"].iloc[-1] > 0
+
+
+def _files(client, logged, folder):
+    return client.list_logged_model_artifacts(logged.model_id, folder)
+
+
+@contextmanager
+def hidden(*paths):
+    moved = [path.rename(path.with_name(f"{path.name} hidden")) for path in paths]
+    try:
+        yield
+    finally:
+        for path, away in zip(paths, moved, strict=True):
+            away.rename(path)
+
+
+def check_hand_over(project, absent, *also_frozen):
+    """A clone on a machine without the `absent` folders pulls, and goes on from the pulled data."""
+    run(project, "dvc", "remote", "add", "--default", "shelf", project.parent / "shelf")
+    commit(project)
+    run(project, "dvc", "push")
+    other = clone(project, project.parent / "clone")
+    with hidden(*absent):
+        run(other, "dvc", "pull")
+        run(other, "dvc", "freeze", "link", "download", *also_frozen)
+        assert stages_run(run(other, "dvc", "repro")) == []
+        set_param(other, "generate.count", 3)
+        assert stages_run(run(other, "dvc", "repro")) == ["generate"]
+    return other

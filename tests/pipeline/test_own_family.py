@@ -1,0 +1,110 @@
+"""A sixth family, from `examples/spirals`, in a project's `src/custom/`."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import vlrepro
+from runs import killed_and_rerun, recorded
+from support import (
+    ROOT,
+    append,
+    commit,
+    edit,
+    environment,
+    metrics_of,
+    new_project,
+    run,
+    stages_run,
+    the_error,
+    tracked_runs,
+)
+
+EXAMPLE = ROOT / "examples/spirals"
+ROWS = [{"x": -2.97, "y": 0.42}, {"x": 2.97, "y": -0.42}]  # at the radius 3
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = new_project(tmp_path_factory.mktemp("spirals"), EXAMPLE, preset="default")
+    assert stages_run(run(folder, "dvc", "repro")) == ["train", "evaluate"]
+    commit(folder)
+    return folder
+
+
+def test_it_is_short_and_learns_as_well_as_its_baseline(project):
+    files = [*EXAMPLE.glob("*.py"), *EXAMPLE.glob("presets/*")]
+    assert sum(len(path.read_text().splitlines()) for path in files) < 150
+    accuracy = metrics_of(project)["accuracy"]
+    assert accuracy["model"] > accuracy["neighbour"] - 0.02 > 0.9
+
+
+def test_it_resumes_to_the_same_bytes(project, tmp_path):
+    killed_and_rerun(project, tmp_path / "again")
+    assert recorded(tmp_path / "again") == recorded(project)
+
+
+def test_it_sweeps_reports_and_verifies(copy):
+    append(copy / "src/custom/spirals/predictor.py", "# A comment, which the model's copy lacks\n")
+    assert run(copy, "vlrepro", "verify").stdout.endswith("Result: identical.\n")
+    run(copy, "vlrepro", "sweep", "--set", "width=1,32")
+    run(copy, "vlrepro", "report", "paper")
+    table = pd.read_csv(copy / "paper/results.csv")
+    assert list(table["scorer"]) == ["Model", "Model", "Nearest neighbour"]
+    assert table["Accuracy mean"][0] < 0.8 < table["Accuracy mean"][1]
+
+
+def test_it_predicts_from_python_and_as_a_logged_model(project):
+    expected = [{"spiral": 0}, {"spiral": 1}]
+    model = vlrepro.load(project, trust_code=True)
+    assert model.predict(iter(ROWS)) == expected
+    with pytest.raises(RuntimeError, match="KeyError: 'x'"):
+        model.predict([{}])
+    assert not hasattr(model, "generate")
+    assert not list(project.glob("models/**/__pycache__"))
+    client, [(parent, _)] = tracked_runs(project, "spirals")
+    (logged,) = client.search_logged_models([parent.info.experiment_id])
+    script = f"""import mlflow, pandas
+model = mlflow.pyfunc.load_model({logged.artifact_location!r})
+print(model.predict(pandas.DataFrame({ROWS})).to_json(orient="records"))"""
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=project.parent)
+    assert json.loads(output) == expected
+
+
+def test_loading_runs_no_carried_code_unasked_and_none_that_was_changed(project, tmp_path):
+    folder = shutil.copytree(project / "models", tmp_path / "models")
+    marker = tmp_path / "ran"
+    append(folder / "code/custom/__init__.py", f"open({str(marker)!r}, 'w')\n")
+    with pytest.raises(vlrepro.UserError, match="trust_code=True"):
+        vlrepro.load(folder)
+    with pytest.raises(vlrepro.UserError, match="does not hold the code that the model was made"):
+        vlrepro.load(folder, trust_code=True)
+    assert not marker.exists()
+
+
+def test_after_an_edit_the_old_weights_run_only_with_their_own_code(copy):
+    (copy / "rows.jsonl").write_text(json.dumps(ROWS[1]))
+    edit(copy / "src/custom/spirals/predictor.py", "argmax", "argmin")
+    command = [copy, "vlrepro", "predict", "rows.jsonl"]
+    assert "`dvc repro` brings the model up to date" in the_error(run(*command, check=False))
+    assert json.loads(run(*command, "--trust-code").stdout) == {"spiral": 1}
+    assert "predictor.py has been edited" in run(copy, "vlrepro", "report", "out").stderr
+
+
+def test_a_project_changes_family_and_follows_its_stages(tmp_path):
+    project = new_project(tmp_path, "sign")
+    shutil.copytree(EXAMPLE, project / "src/custom/spirals")
+    run(project, "vlrepro", "preset", "default", "--family", "spirals")
+    append(project / "notes.txt", "")
+    edit(
+        project / "src/custom/spirals/family.py",
+        'network="mlp"',
+        'network="mlp", deps=["notes.txt"]',
+    )
+    assert "Run `make pipelines`" in the_error(run(project, "dvc", "repro", check=False))
+    subprocess.run(["make", "pipelines"], cwd=project, env=environment(), check=True)
+    assert stages_run(run(project, "dvc", "repro", "train")) == ["train"]

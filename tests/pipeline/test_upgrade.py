@@ -1,0 +1,194 @@
+"""Projects that the first release made and ran, with the code of its commit."""
+
+import json
+import shutil
+import subprocess
+import tarfile
+
+import pandas as pd
+import pytest
+from ruamel.yaml import YAML
+
+import vlrepro
+from family_checks import status
+from runs import recorded
+from sign_files import clip_of
+from support import (
+    ROOT,
+    append,
+    commit,
+    edit,
+    git,
+    metrics_of,
+    run,
+    stages_run,
+    the_error,
+    tracked_runs,
+    with_empty_store,
+)
+from vlrepro.config.schema import flatten
+from vlrepro.families.registry import family_packages, find_family
+from vlrepro.pipeline.definition import render_pipeline
+from vlrepro.project.presets import render_preset
+from vlrepro.project.version import VERSION
+
+RELEASE = "404faca"
+ROWS = [{"keypoints": clip_of("A B", 133).tolist()}]
+read = YAML(typ="safe").load
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    command = ["git", "archive", "--output", folder / "src.tar", RELEASE, "src"]
+    if subprocess.run(command, cwd=ROOT, capture_output=True).returncode:
+        pytest.skip(f"this checkout's history lacks the release {RELEASE}")
+    with tarfile.open(folder / "src.tar") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "src"
+
+
+@pytest.fixture(scope="module")
+def project(release):
+    options = ["--family", "sign", "--preset", "smoke", "--set", "translation.enabled=false"]
+    run(release.parent, "vlrepro", "init", "old", *options, PYTHONPATH=str(release))
+    run(folder := with_empty_store(release.parent / "old"), "dvc", "repro")
+    commit(folder)
+    return folder
+
+
+def refusal(project):
+    before = git(project, "rev-parse", "HEAD"), git(project, "status", "--porcelain")
+    message = the_error(run(project, "vlrepro", "upgrade", check=False))
+    assert (git(project, "rev-parse", "HEAD"), git(project, "status", "--porcelain")) == before
+    return message
+
+
+@pytest.mark.parametrize("name", family_packages())
+def test_every_released_stage_output_preset_and_key_remains(release, name):
+    def outputs(stage):
+        body = stage.get("do", stage)
+        entries = [*body["outs"], *body.get("metrics", [])]
+        return {entry if isinstance(entry, str) else next(iter(entry)) for entry in entries}
+
+    family, folder = find_family(name), release / "vlrepro" / name.replace("-", "_")
+    stages = read(render_pipeline(family))["stages"]
+    for stage, old in read(folder / "pipeline.yaml")["stages"].items():
+        assert outputs(old) <= outputs(stages[stage])
+        assert list(old.get("foreach", [])) == list(stages[stage].get("foreach", []))
+    assert {path.stem for path in folder.glob("presets/*")} <= family.presets.keys()
+    default = flatten(read(render_preset(family, "default")))
+    assert flatten(read(folder / "presets/default.yaml")).items() <= default.items()
+
+
+def test_its_commands_run_its_own_source_and_its_models_open(project, monkeypatch):
+    import mlflow
+
+    assert run(project, "vlrepro", "--version").stdout == f"vlrepro {VERSION}\nproject 0.1.0\n"
+    assert "--trust-code" not in run(project, "vlrepro", "predict", "--help").stdout
+    (rows := project.parent / "rows.jsonl").write_text(json.dumps(ROWS[0]))
+    then = [json.loads(run(project, "vlrepro", "predict", rows).stdout)]
+    assert vlrepro.load(project).predict(ROWS) == then
+    client, [(parent, _)] = tracked_runs(project, "sign")
+    (logged,) = client.search_logged_models([parent.info.experiment_id])
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    model = mlflow.pyfunc.load_model(logged.model_uri)
+    assert model.predict(pd.DataFrame(ROWS)).to_dict("records") == then
+
+
+def test_a_command_that_a_project_lacks_advises_upgrade(copy):
+    (copy / "src/vlrepro/cli/score.py").unlink()
+    assert "Run `vlrepro upgrade`" in the_error(run(copy, "vlrepro", "score", check=False))
+
+
+def test_an_unedited_project_gives_the_same_results_and_can_keep_its_weights(project, copy):
+    assert "will rerun: link, download, preprocess, train" in run(copy, "vlrepro", "upgrade").stderr
+    assert {"README.md", "Makefile", "requirements.txt"} < {path.name for path in copy.iterdir()}
+    run(copy, "vlrepro", "report", "out")
+    kept = shutil.copytree(copy, copy.with_name("kept"), symlinks=True)
+    assert "train" in stages_run(run(copy, "dvc", "repro"))
+    differing = {path for path, md5 in recorded(project).items() if recorded(copy)[path] != md5}
+    assert differing == {"data/links", "models/recogniser"}  # whose config has a new key
+    weights = "models/recogniser/model.safetensors"
+    assert (copy / weights).read_bytes() == (project / weights).read_bytes()
+    assert len(tracked_runs(copy, "sign")[1]) == 2
+    commit(copy)
+    assert "will rerun: no stage" in run(copy, "vlrepro", "upgrade").stderr
+
+    run(kept, "dvc", "repro", "preprocess")
+    run(kept, "dvc", "commit", "--force", "train", "train_translator")
+    assert stages_run(run(kept, "dvc", "repro")) == ["evaluate", "generate"]
+    assert (metrics_of(kept), status(kept)) == (metrics_of(project), set())
+
+
+def test_edits_to_source_params_and_pipeline_are_kept_through_two_upgrades(copy, tmp_path):
+    network = copy / "src/vlrepro/sign/network.py"
+    edit(
+        network,
+        "from vlrepro.sign.packed",
+        "from vlrepro.sign.mine import SLOPE\nfrom vlrepro.sign.packed",
+    )
+    edit(network, "leaky_relu(x, 0.1,", "leaky_relu(x, SLOPE,")
+    append(
+        network.with_name("mine.py"),
+        "from vlrepro.errors import say\nfrom vlrepro.files import seal\nSLOPE = 0.3\n",
+    )
+    edit(copy / "params.yaml", "seed: 0", "seed:   4  # mine\n# and")
+    edit(
+        copy / "dvc.yaml",
+        "stages:\n",
+        "stages:\n  mine: {cmd: 'true', deps: [src/vlrepro/sign/mine.py]}\n",
+    )
+    edit(copy / "dvc.yaml", "      - data/raw\n", "      - data/raw\n      - README.md\n")
+    append(copy / "README.md", "Mine\n")
+    assert "uncommitted changes: 'dvc.yaml', 'params.yaml', " in refusal(copy)
+    commit(copy)
+    before = (copy / "params.yaml").read_text().splitlines()
+    assert "Kept your README.md" in run(copy, "vlrepro", "upgrade").stderr
+    after = (copy / "params.yaml").read_text().splitlines()
+    assert [line for line in after if "custom" not in line] == before != after
+    stages = read(copy / "dvc.yaml")["stages"]
+    assert stages["mine"]["deps"] == ["src/vlrepro/families/sign/mine.py"]
+    assert stages["preprocess"]["deps"][-1] == "README.md"
+    assert (copy / "README.md").read_text() == "Mine\n"
+    run(copy, "dvc", "repro")
+    with pytest.raises(vlrepro.UserError, match=r"sign/mine\.py.*trust_code"):
+        vlrepro.load(copy)
+    commit(copy)
+
+    newer = shutil.copytree(ROOT / "src", tmp_path / "newer")
+    edit(newer / "vlrepro/project/version.py", f'"{VERSION}"', '"9.0.0"')
+    append(newer / "vlrepro/families/sign/ctc.py", "NEWER = 1\n")
+    messages = run(copy, "vlrepro", "upgrade", PYTHONPATH=str(newer)).stderr
+    assert "will rerun: train, train_translator, evaluate, generate." in messages
+    assert "leaky_relu(x, SLOPE," in (copy / "src/vlrepro/families/sign/network.py").read_text()
+    assert read(copy / "dvc.yaml")["stages"] == stages
+    assert f"has vlrepro 9.0.0, and {VERSION} is installed" in refusal(copy)
+
+
+def test_a_conflict_is_left_as_git_leaves_one_and_can_be_aborted(copy):
+    edit(copy / "src/vlrepro/__init__.py", "return load_predictor(folder)", "return None")
+    commit(copy)
+    head = git(copy, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
+    for settles in (False, True):
+        assert "change src/vlrepro/__init__.py" in the_error(
+            run(copy, "vlrepro", "upgrade", check=False)
+        )
+        assert "UU src/vlrepro/__init__.py" in git(copy, "status", "--porcelain")
+        assert "\n<<<<<<< " in (copy / "src/vlrepro/__init__.py").read_text()
+        if not settles:
+            git(copy, "merge", "--abort")
+            assert git(copy, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD") == head
+            assert git(copy, "status", "--porcelain") == ""
+    git(copy, "checkout", "--theirs", "src/vlrepro/__init__.py")
+    commit(copy)
+    assert "already has this vlrepro" in run(copy, "vlrepro", "upgrade").stderr
+
+
+def test_without_an_unedited_first_commit_it_refuses(copy):
+    append(copy / "src/vlrepro/sign/ctc.py", "MINE = 1\n")
+    git(copy, "checkout", "--quiet", "--orphan", "squashed")
+    commit(copy)
+    assert "lacks the commit that `init` or `upgrade` made" in refusal(copy)
+    git(copy, "commit", "--quiet", "--amend", "-m", "Start the project")
+    assert "would undo those edits" in refusal(copy)
