@@ -27,6 +27,8 @@ def pytest_collection_modifyitems(items):
         group = getattr(item.module, "GROUP", item.path.stem)
         group = "smoke" if "smoke" in item.fixturenames else group
         item.add_marker(pytest.mark.xdist_group(group))
+    # The long groups first, so that the short ones fill the gaps at the end.
+    items.sort(key=lambda item: item.path.parent.name != "pipeline")
 
 
 def pytest_runtest_setup(item):

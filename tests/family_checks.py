@@ -3,12 +3,14 @@
 import json
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from PIL import Image
 
 import vlrepro
+from paper_checks import check_paper_commands
 from support import (
     ROOT,
     append,
@@ -22,6 +24,7 @@ from support import (
     the_error,
     tracked_runs,
 )
+from vlrepro.families.registry import find_family
 
 METRIC = """
 def answered(held_out, factor: float = 1):
@@ -68,8 +71,8 @@ def evaluate(params, save_config):
     append(library / "stages/evaluate.py", wrapper)
 
 
-def check_own_code(project, row, network="network", train="train"):
-    """`row` is one for `predict`, and the others are the keys of one network's params."""
+def check_own_code(project, row, column, metric, network="network", train="train"):
+    """`row` is one for `predict`. A report shows `metric` as `column`. The rest are params keys."""
     family = json.loads((project / "models/config.json").read_bytes())["family"]
     library = project / "src/vlrepro/families" / family.replace("-", "_")
     assert not list(project.glob("models/**/*.py"))
@@ -95,20 +98,25 @@ def check_own_code(project, row, network="network", train="train"):
     for result in (run(project, "vlrepro", "predict", rows), run(*outside, "--trust-code")):
         assert _comparable([json.loads(result.stdout)]) == expected
     logged = client.get_logged_model(parent.outputs.model_outputs[0].model_id)
-    assert "networks.py" in [p.path[-11:] for p in _files(client, logged, "code/custom")]
+    assert Path(logged.artifact_location, "code/custom/networks.py").is_file()
 
     edit(library / "mine.py", "10", "100")
+    assert "evaluate" in stages_run(run(project, "dvc", "repro"))
     commit(project)
-    result = run(project, "vlrepro", "sweep", "--set", "evaluate.mine=2,3")
-    assert {*stages_run(result)} <= {"evaluate", "generate"}
-    run(project, "vlrepro", "report", out := project.parent / "own-code")
+    out = check_paper_commands(project, "evaluate.mine=2,3", column, metric)
     table = pd.read_csv(out / "results.csv")
-    assert list(table["mine mean"][:2]) == list(100 * table["evaluate.mine"][:2]) == [200, 300]
+    assert list(table["mine mean"][:2]) == [200, 300]
     assert table["count mean"][0] == table["count mean"].iloc[-1] > 0
+    # No score that the family has by itself gets a column of that kind.
+    assert {"mine mean", "count mean"} == {
+        f"{name} mean" for name in _unknown_columns(family, metrics_of(project))
+    }
+    return out
 
 
-def _files(client, logged, folder):
-    return client.list_logged_model_artifacts(logged.model_id, folder)
+def _unknown_columns(family, metrics):
+    cells = find_family(family).card.cells(metrics, {})
+    return {cell.heading.rstrip(" ↑") for cell in cells if cell.digits == 4}
 
 
 @contextmanager

@@ -39,9 +39,9 @@ class Page(HTMLParser):
 
 
 def compiled(out):
-    """The PDF's text, or None without LaTeX."""
+    """The PDF's text."""
     if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
-        return None
+        pytest.skip("needs pdflatex and pdftotext")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]
     result = subprocess.run(command, cwd=out, capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stdout[-2000:]
@@ -56,13 +56,14 @@ def check_text_stays_text(out, text=ODD):
     assert f"'{text}" in list(pd.read_csv(out / "captions.csv")["text"])
     assert "<b>" not in (out / "model-card.md").read_text("utf-8")
     assert r"=50\% of\_a \textless{}b\textgreater{}" in (out / "report.tex").read_text("utf-8")
-    assert "=50% of_a <b>bold</b>" in (compiled(out) or text)
 
 
 def check_paper_commands(project, change, heading, metric):
     """`change` is a key and two values that need no training. `metric` is shown as `heading`."""
     before = state(project)
-    lines = run(project, "vlrepro", "verify").stdout.splitlines()
+    (elsewhere := project.parent / "50% dôme #2").mkdir()
+    variables = {"TMPDIR": str(elsewhere), "PYTHONHASHSEED": "7"}
+    lines = run(project, "vlrepro", "verify", **variables).stdout.splitlines()
     assert lines[-1] == "Result: identical."
     assert {"download: identical", "evaluate: identical", "generate: identical"} <= set(lines)
     assert state(project) == before
@@ -87,5 +88,4 @@ def check_paper_commands(project, change, heading, metric):
     manifest = json.loads((out / "manifest.json").read_bytes())
     assert manifest["compute"]["seconds"] > 0
     assert manifest["compute"]["runs_with_gaps_in_mlflow"] == 0
-    assert "Scores on the validation split" in (compiled(out) or result.stdout)
     return out

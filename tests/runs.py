@@ -2,6 +2,7 @@
 
 import csv
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import time
 from ruamel.yaml import YAML
 from safetensors.torch import load_file
 
-from support import ROOT, clone, empty_store, environment, run
+from support import ROOT, empty_store, environment, run
 
 COMMAND = [sys.executable, "-m", "trainee"]
 OUTPUTS = ("models/toy/model.safetensors", "reports/toy/train.csv", "reports/toy/valid.csv")
@@ -67,7 +68,7 @@ def recorded(project):
 
 
 def killed_at_a_checkpoint(folder, *command):
-    command, variables = ["python", "-m", *command], environment(PYTHONHASHSEED="7")
+    command, variables = ["python", "-m", *command], environment(PYTHONPATH="src")
     with subprocess.Popen(command, cwd=folder, env=variables, start_new_session=True) as process:
         while not list(folder.glob("work/train*/*/step-*.pt")):
             assert process.poll() is None
@@ -75,10 +76,12 @@ def killed_at_a_checkpoint(folder, *command):
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def killed_and_rerun(project, folder):
-    """Runs a clone from nothing, kills it at its first checkpoint, and runs it again."""
-    (clone(project, folder) / "dvc.lock").unlink()
-    killed_at_a_checkpoint(folder, "dvc", "repro")
-    result = run(folder, "dvc", "repro", PYTHONHASHSEED="7")
-    assert "Resuming from step" in result.stderr
-    return result
+def check_resumes(project, folder, stage):
+    """In a copy with an awkward name, a killed stage ends with the outputs of a clean run."""
+    ignored = shutil.ignore_patterns("mlruns", "work")
+    copy = shutil.copytree(project, folder / "50% dôme #2", symlinks=True, ignore=ignored)
+    command = "dvc", "repro", "--force", "--single-item", stage
+    killed_at_a_checkpoint(copy, *command)
+    assert "Resuming from step" in run(copy, *command).stderr
+    assert recorded(copy) == recorded(project)
+    return copy

@@ -1,4 +1,4 @@
-"""Users' networks, loss terms and metrics: what params may say of them, and what they may return."""
+"""Users' networks, loss terms and metrics: how params name them, and what they return."""
 
 import sys
 

@@ -190,7 +190,7 @@ class A(B, metaclass=C):
     def f(self, x=u"é", *rest, y: int = 0, **more):
         return f"{x!r:>{y}} {x['k']:.2f}" "\\U0001fae8" f"{y=}"
 """
-    assert hash_of(tmp_path, text) == "fd199f0bbd4bce70"
+    assert hash_of(tmp_path, text) == "eba1a8ff05af2e04"
 
 
 EXPRESSIONS = [
@@ -237,7 +237,9 @@ def test_reading_the_source_finds_every_module_that_python_imports(monkeypatch):
     names = {f.absolute(name) for f in families for stage in f.stages for name in stage.code}
     command = [sys.executable, "-c", LIST_IMPORTS, *names]
     output = subprocess.check_output(command, cwd=ROOT, env=environment(is_cold=True))
-    monkeypatch.setattr(code, "_is_opt_out", lambda _: False)
+    read = code.read_units
+    opted_in = cache(lambda *a: {n: replace(u, opts_out=False) for n, u in read(*a).items()})
+    monkeypatch.setattr(code, "read_units", opted_in)
     source = Source()
     for name, files in json.loads(output).items():
         assert set(files) <= set(code.files_of(source.reach([name]).hashes))

@@ -68,3 +68,15 @@ def test_a_dependency_that_dvc_yaml_lacks_is_refused(tmp_path, monkeypatch):
     stages = tuple(replace(stage, deps=(*stage.deps, "lexicon.txt")) for stage in SIGN.stages)
     with pytest.raises(UserError, match=r"lacks lexicon\.txt among its deps.*make pipelines"):
         require_declared(replace(SIGN, stages=stages))
+
+
+@FAMILIES
+def test_every_param_that_may_name_a_local_model_is_watched(family):
+    params = changed_params(family, None, [])
+    ends = ".model", ".weights", ".init_from", ".dinov2", ".clip", "_weights", ".bert", ".parser"
+    values = flatten(asdict(params)).items()
+    named = {
+        k for k, v in values if k.endswith((*ends, ".tokenizer")) and isinstance(v, str | None)
+    }
+    watched = {key for stage in family.expanded(params) for key in stage.weights}
+    assert watched == {key for key in named if not key.endswith("final_weights")}

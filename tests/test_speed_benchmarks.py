@@ -4,6 +4,7 @@ import importlib
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -59,12 +60,26 @@ def test_fewer_sampling_steps_count_only_if_no_match_is_lost(speed, at_two, at_f
     assert speed("sampling").fewest_steps(rows) == steps
 
 
-def test_each_peers_recipe_is_its_best_trial(speed):
-    for entry in json.loads(speed("search").TRIALS.read_bytes()).values():
-        best = max(entry["trials"], key=lambda t: (t["prompt_match"], -t["pixel_error"]))
-        chosen, by_guidance = entry["chosen"], entry["by_guidance"]
-        assert by_guidance[str(chosen.pop("guidance"))] == max(by_guidance.values())
-        assert chosen.items() <= best.items()
+def test_the_search_keeps_the_best_size_rate_prediction_and_guidance(speed, monkeypatch):
+    module = speed("search")
+    peer, sizes = next(iter(module.SIZES.items()))
+    size = list(sizes)[-1]
+
+    def raced(arena, contender, *_):
+        recipe = contender.design
+        merits = recipe.size == size, recipe.learning_rate == 4e-3, recipe.prediction == "v"
+        point = speed("race").Point(1, 0, sum(merits), 0)
+        return SimpleNamespace(points=[point]), None
+
+    monkeypatch.setattr(module, "race", raced)
+    arena = SimpleNamespace(
+        peer=lambda recipe: SimpleNamespace(design=recipe, solver=lambda steps: None),
+        sample=lambda model, recipe, solver: recipe.guidance,
+        score=lambda guidance: SimpleNamespace(prompt_match=-abs(guidance - 2)),
+    )
+    chosen = module.search(arena, peer, 0)["chosen"]
+    wanted = {"size": size, "learning_rate": 4e-3, "prediction": "v", "guidance": 2}
+    assert chosen.items() >= wanted.items()
 
 
 def test_the_throughput_cases_are_the_presets(speed):

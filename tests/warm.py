@@ -18,8 +18,9 @@ matplotlib.figure matplotlib.backends.backend_agg matplotlib.backends.backend_pd
 typer transformers.models.auto.modeling_auto transformers.models.auto.tokenization_auto
 transformers.models.t5.modeling_t5 transformers.models.dinov2.modeling_dinov2
 transformers.generation transformers.models.clip.modeling_clip dvc.cli.parser dvc.repo
-dvc.repo.reproduce dvc.repo.index dvc.scm dulwich.porcelain pygit2 networkx emoji sacrebleu
-jiwer ruamel.yaml
+dvc.repo.reproduce dvc.repo.index dvc.scm dulwich.porcelain pygit2 networkx
+opentelemetry.sdk.trace git sqlalchemy.dialects.sqlite rich.progress emoji sacrebleu jiwer
+ruamel.yaml transformers.models.mbart.modeling_mbart transformers.models.vit.modeling_vit
 """
 # Libraries read these when they are imported.
 _READ_ON_IMPORT = ("HF_", "OMP_NUM_THREADS", "PYTHONHASHSEED")
@@ -49,6 +50,7 @@ def call(folder):
 
 
 def _become(folder, files, arguments, variables, here):
+    import atexit
     import runpy
 
     for number, file in enumerate(files):
@@ -61,15 +63,28 @@ def _become(folder, files, arguments, variables, here):
     sys.orig_argv, sys.argv = [sys.executable, *arguments], arguments[1:]
     sys.path[:1] = map(os.path.abspath, variables.get("PYTHONPATH", "").split(os.pathsep))
     sys.dont_write_bytecode = bool(variables.get("PYTHONDONTWRITEBYTECODE"))
-    runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    code = 0
+    try:
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    except SystemExit as stop:
+        code = stop.code or 0
+    # Without the second that it takes to tear down all those modules.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if isinstance(code, str):
+        print(code, file=sys.stderr, flush=True)
+    os._exit(1 if isinstance(code, str) else code)
 
 
 def _attend(connection, child):
     import threading
+    from contextlib import suppress
 
     def kill_with_caller():
-        connection.recv(1)
-        os.kill(child, signal.SIGKILL)
+        with suppress(OSError):
+            connection.recv(1)
+            os.kill(child, signal.SIGKILL)
 
     try:
         connection.sendall(b"%d\n" % child)
@@ -88,6 +103,7 @@ def serve(folder):
     gc.disable()
     for module in _PRELOADED.split():
         importlib.import_module(module)
+    importlib.import_module("sqlalchemy.orm").configure_mappers()
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

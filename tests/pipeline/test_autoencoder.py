@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import vlrepro
-from paper_checks import check_paper_commands
+from family_checks import check_hand_over, check_own_code
 from published_sets import bars, mnist
-from runs import killed_and_rerun, recorded
+from runs import check_resumes
 from support import (
     commit,
     flat,
@@ -22,6 +22,7 @@ from support import (
     stages_run,
     the_error,
     tracked_runs,
+    with_empty_store,
 )
 from vlrepro.config.schema import flatten
 
@@ -46,16 +47,10 @@ def project(tmp_path_factory):
     ]
     options += [flag for change in changes for flag in ("--set", change)]
     run(root, "vlrepro", "init", "my project", *options)
+    with_empty_store(root / "my project")
     assert stages_run(run(root / "my project", "dvc", "repro")) == ["link", *STAGES]
     commit(root / "my project")
     return root / "my project"
-
-
-@pytest.fixture
-def copy(project, tmp_path):
-    return shutil.copytree(
-        project, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("mlruns", "work")
-    )
 
 
 @pytest.fixture(scope="module")
@@ -94,11 +89,8 @@ def test_the_exported_codes_are_the_final_models_with_names_and_labels(project, 
     assert np.array_equal(np.unpackbits(packed, axis=1, count=20), model.encode(TEST_IMAGES))
 
 
-def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(project, tmp_path):
-    result = killed_and_rerun(project, tmp_path / "50% dôme #2")
-    assert stages_run(result) == STAGES[2:]
-    assert len(recorded(project)) == 11
-    assert recorded(tmp_path / "50% dôme #2") == recorded(project)
+def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
+    check_resumes(project, tmp_path, "train")
 
 
 def test_two_processes_learn_as_well_and_resume_to_the_same_bytes(project, copy):
@@ -200,5 +192,11 @@ def test_colour_images_without_captions_are_refused_by_a_grey_model_and_can_be_e
     assert "4 rows give 4 distinct images" in report
 
 
-def test_sweep_report_and_verify(copy):
-    check_paper_commands(copy, "generate.count=2,3", "PSNR", "reconstruction.model.psnr")
+def test_own_code_then_sweep_report_and_verify(copy):
+    set_param(copy, "evaluate.dinov2", None)
+    TEST_IMAGES[0].save(image := copy.parent / "bar.png")
+    check_own_code(copy, {"image": str(image)}, "PSNR", "reconstruction.model.psnr")
+
+
+def test_a_clone_without_the_data_goes_on(project, copy):
+    check_hand_over(copy, [project.parent / "x"])

@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 
 import vlrepro
 from benchmark_files import BLUE, RED, WRITERS, speckled
-from support import metrics_of, run, run_stage, set_param, stages_run, the_error
+from family_checks import check_hand_over, check_own_code
+from support import metrics_of, run, run_stage, set_param, stages_run, the_error, with_empty_store
 from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.families.captioner.benchmarks.overlap import barred_images
 from vlrepro.families.captioner.benchmarks.stored import StoredSet
@@ -41,7 +42,7 @@ def project(tmp_path_factory, tiny_vit, parser_folder):
     flags = [flag for key, value in changes.items() for flag in ("--set", f"{key}={value}")]
     options = ["--family", "captioner", "--preset", "smoke", "--data", "pictures", *flags]
     run(root, "vlrepro", "init", "project", *options)
-    run(root / "project", "dvc", "repro", HF_HUB_OFFLINE="1")
+    run(with_empty_store(root / "project"), "dvc", "repro")
     return root / "project"
 
 
@@ -143,3 +144,12 @@ def test_a_checkpoint_of_another_length_limit_is_not_resumed(copy):
     config = copy / "models/text/config.json"
     config.write_text(config.read_text().replace("75", "99"))
     assert len(train(copy)[1]["masked_positions.weight"]) == 99
+
+
+def test_own_code_then_sweep_report_and_verify(project, copy):
+    row = {"image": str(project.parent / "pictures/red0.png"), "captions": [RED, BLUE]}
+    check_own_code(copy, row, "Own image", "own_image.model", network="decoder")
+
+
+def test_a_clone_without_the_data_or_a_benchmark_goes_on(project, copy):
+    check_hand_over(copy, [project.parent / "pictures", project.parent / "aro"], "benchmarks")

@@ -9,9 +9,18 @@ import pytest
 from PIL import Image
 
 import vlrepro
-from paper_checks import check_paper_commands
-from runs import killed_and_rerun, recorded
-from support import commit, metrics_of, run, set_param, stages_run, the_error, tracked_runs
+from family_checks import status
+from runs import check_resumes
+from support import (
+    commit,
+    metrics_of,
+    run,
+    set_param,
+    stages_run,
+    the_error,
+    tracked_runs,
+    with_empty_store,
+)
 from vlrepro.config.params import read_params
 from vlrepro.config.schema import flatten
 from vlrepro.data.image_encoder import ImageEncoder
@@ -26,7 +35,7 @@ CAPTIONS = ["A red cup is above a blue box.", "A blue cup is above a red box."]
 def project(tmp_path_factory, parser_folder):
     folder = tmp_path_factory.mktemp("captioner") / "my project"
     run(folder.parent, "vlrepro", "init", folder, "--family", "captioner", "--preset", "smoke")
-    assert stages_run(run(folder, "dvc", "repro")) == ["link", *STAGES]
+    assert stages_run(run(with_empty_store(folder), "dvc", "repro")) == ["link", *STAGES]
     commit(folder)
     return folder
 
@@ -70,17 +79,13 @@ def test_one_row_holds_the_run_and_the_best_checkpoint_is_chosen_on_negatives(pr
     assert json.loads((project / "models/decoder/config.json").read_text())["step"] == best[2]
 
 
-def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(project, tmp_path):
-    folder = tmp_path / "50% dôme #2"
-    result = killed_and_rerun(project, folder)
-    assert stages_run(result) == ["train", "evaluate", "generate"]
-    assert len(recorded(project)) == 14
-    assert recorded(folder) == recorded(project)
+def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
+    check_resumes(project, tmp_path, "train")
 
 
 def test_a_change_reaches_only_the_stages_that_use_it(copy):
     def changed():
-        return set(json.loads(run(copy, "dvc", "status", "--json").stdout))
+        return status(copy) - {"fingerprint"}
 
     assert changed() == set()
     set_param(copy, "decoder.order", "parallel")
@@ -163,7 +168,3 @@ def test_the_shared_commands_know_this_family(project, tmp_path):
     assert len(list(tmp_path.glob("pairs/test/*.png"))) == 16
     result = run(project, "vlrepro", "generate", "a cup", "--out", tmp_path / "no", check=False)
     assert "Use `vlrepro predict`" in the_error(result)
-
-
-def test_sweep_report_and_verify(copy):
-    check_paper_commands(copy, "generate.count=1,2", "Own image", "own_image.model")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,7 +17,18 @@ import pytest
 from PIL import Image
 
 import vlrepro
-from support import dead_address, environment, run, run_stage, the_error
+from support import (
+    ROOT,
+    dead_address,
+    environment,
+    new_project,
+    run,
+    run_stage,
+    stages_run,
+    the_error,
+)
+from vlrepro.families.registry import family_packages
+from vlrepro.project.version import VERSION
 
 AWKWARD = ["red heart", '../"quoted" $(x) 猫 $\\frac$', "007"]
 
@@ -123,9 +135,14 @@ def test_a_missing_model_folder_gives_one_message(tmp_path):
 
 
 def test_an_unreachable_hub_gives_one_message(smoke, tmp_path):
-    shutil.copy(smoke / "params.yaml", tmp_path)
+    for name in ("params.yaml", "dvc.yaml"):
+        shutil.copy(smoke / name, tmp_path)
     with dead_address() as hub:
-        variables = {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path / "empty")}
+        variables = {
+            "PYTHONPATH": str(smoke / "src"),
+            "HF_ENDPOINT": hub,
+            "HF_HOME": str(tmp_path / "empty"),
+        }
         result = run_stage(tmp_path, "encode", check=False, **variables)
     assert f"could not be fetched from the hub at {hub}" in the_error(result)
     assert len(result.stderr.splitlines()) == 1
@@ -194,3 +211,22 @@ def test_ui_serves_this_projects_runs(smoke):
         finally:
             os.killpg(server.pid, signal.SIGKILL)
     assert experiment["artifact_location"].startswith(str(smoke))
+
+
+@pytest.mark.parametrize("family", family_packages())
+def test_stages_start_from_tcsh(tmp_path, family):
+    if not (shell := shutil.which("tcsh")):
+        pytest.skip("needs tcsh")
+    project = new_project(tmp_path, family)
+    assert stages_run(run(project, "dvc", "repro", "link", SHELL=shell)) == ["link"]
+    commands = re.findall("cmd: (.*)", (project / "dvc.yaml").read_text())
+    assert len({command.partition(family)[0] for command in commands}) == 1
+
+
+def test_init_keeps_a_folders_own_readme_and_says_its_version(tmp_path):
+    assert run(tmp_path, "vlrepro", "--version").stdout == f"vlrepro {VERSION}\n"
+    (tmp_path / "README.md").write_text("Mine")
+    assert "Kept your README.md" in run(tmp_path, "vlrepro", "init", ".").stderr
+    assert (tmp_path / "README.md").read_text() == "Mine"
+    assert (tmp_path / "requirements.txt").read_text() == (ROOT / "requirements.txt").read_text()
+    assert run(tmp_path, "vlrepro", "--version").stdout.endswith(f"\nproject {VERSION}\n")

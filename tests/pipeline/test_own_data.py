@@ -1,6 +1,7 @@
-"""A three-stage cascade, trained offline on a folder of eight images."""
+"""A three-stage cascade, trained on a folder of sixteen images."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,21 +11,30 @@ import numpy as np
 import pytest
 from PIL import Image
 from ruamel.yaml import YAML
+from safetensors.torch import load_file, save_file
 
 import vlrepro
+from family_checks import check_hand_over, check_own_code, hidden, status
+from paper_checks import ODD, check_text_stays_text
 from support import (
+    ROOT,
+    clone,
+    commit,
+    edit,
     environment,
+    ever_in_git,
     flat,
+    metrics_of,
     run,
     run_stage,
     set_param,
     stages_run,
     the_error,
     tracked_runs,
+    with_empty_store,
 )
 
 COLOURS = {"red": (220, 30, 30), "blue": (30, 30, 220)}
-OFFLINE = {"HF_HUB_OFFLINE": "1"}
 WEIGHTS = "models/unets/base/model.safetensors"
 
 
@@ -33,10 +43,14 @@ def project(tmp_path_factory, tiny_t5):
     root = tmp_path_factory.mktemp("own")
     (root / "pictures").mkdir()
     for name, colour in COLOURS.items():
-        for shade in range(4):
+        for shade in range(8):
             Image.fromarray(flat(colour, 40, 60) + shade).save(root / f"pictures/{name}{shade}.png")
             (root / f"pictures/{name}{shade}.txt").write_text(name)
-    changes = [f"text_encoder.model={tiny_t5}", "evaluate.dinov2=null", "data.image_size=32"]
+    changes = [
+        f"text_encoder.model={shutil.copytree(tiny_t5, root / 't5')}",
+        "evaluate.dinov2=null",
+        "data.image_size=32",
+    ]
     changes += [
         "unets.base.train.steps=300",
         "unets.base.train.accumulation=2",
@@ -44,11 +58,11 @@ def project(tmp_path_factory, tiny_t5):
     ]
     flags = [flag for change in changes for flag in ("--set", change)]
     run(root, "vlrepro", "init", "project", "--preset", "smoke", "--data", "pictures", *flags)
-    folder = root / "project"
+    folder = with_empty_store(root / "project")
     third = YAML().load(folder / "params.yaml")["unets"]["sr"]
     third["image_size"], third["lowres"]["image_size"] = 32, 16
     set_param(folder, "unets.large", third)
-    assert "train@large" in stages_run(run(folder, "dvc", "repro", **OFFLINE))
+    assert "train@large" in stages_run(run(folder, "dvc", "repro"))
     return folder
 
 
@@ -61,7 +75,7 @@ def test_it_draws_the_colour_asked_for(project):
 
 
 def test_after_kill_9_it_resumes_to_the_same_bytes_in_the_same_run(project, copy):
-    (copy / "mlflow.db").unlink()
+    with_empty_store(copy)
     command = ["python", "-m", "dvc", "repro", "--force", "--single-item", "train@base"]
     with subprocess.Popen(command, cwd=copy, env=environment(), start_new_session=True) as process:
         while not list(copy.glob("work/train@base/*/step-*.pt")):
@@ -96,7 +110,7 @@ def test_pictures_put_in_a_stages_folder_are_not_deleted(project, copy):
     mine = shutil.copytree(project.parent / "pictures", copy / "data/raw/mine")
     set_param(copy, "data.source", "data/raw/mine")
     assert "Move your files" in the_error(run(copy, "dvc", "repro", check=False))
-    assert len(list(mine.iterdir())) == 16
+    assert len(list(mine.iterdir())) == 32
 
 
 def test_a_missing_feature_model_is_reported_before_training(copy):
@@ -106,10 +120,87 @@ def test_a_missing_feature_model_is_reported_before_training(copy):
 
 
 def test_divergence_fails_the_stage_and_its_run(copy):
-    (copy / "mlflow.db").unlink()
+    with_empty_store(copy)
     shutil.rmtree(copy / "models/unets/base")
     set_param(copy, "unets.base.train.learning_rate", 1e30)
     assert "is not finite at step" in the_error(run_stage(copy, "train", "base", check=False))
     assert not (copy / WEIGHTS).exists()
     _, [(parent, [(_, trained)])] = tracked_runs(copy)
     assert parent.info.status == trained.info.status == "FAILED"
+
+
+def test_own_code_then_sweep_report_and_verify(copy):
+    set_param(copy, "generate.prompts", [ODD])
+    keys = {"network": "unets.base.network", "train": "unets.base.train"}
+    psnr = "PSNR of sr", "super_resolution.sr.psnr.model"
+    check_text_stays_text(check_own_code(copy, {"prompt": "red"}, *psnr, **keys))
+
+
+def test_a_whole_network_a_loss_and_a_metric_of_ones_own(copy):
+    shutil.copytree(ROOT / "examples/custom", copy / "src/custom", dirs_exist_ok=True)
+    changes = {
+        "unets.base.network.custom": {"function": "custom.networks.ConvDenoiser"},
+        "unets.base.train.extra_losses": {"edges": {"function": "custom.losses.edge_error"}},
+        "unets.base.train.accumulation": 1,
+        "evaluate.extra_metrics": {"colour": {"function": "custom.metrics.colour_error"}},
+    }
+    for key, value in changes.items():
+        set_param(copy, key, value)
+    assert stages_run(run(copy, "dvc", "repro")) == ["train@base", "evaluate", "generate"]
+    assert metrics_of(copy)["extra"]["colour"]["model"] < 25
+    model = vlrepro.load(copy, trust_code=True)
+    for name, colour in COLOURS.items():
+        assert np.abs(np.asarray(model.generate([name])[0], int) - colour).mean() < 25
+    with pytest.raises(vlrepro.UserError, match="steps must be at least 1"):
+        model.generate("red", steps=0)
+
+
+def test_an_edited_activation_never_runs_on_weights_in_silence(copy, tmp_path):
+    edit(copy / "src/vlrepro/families/text_to_image/unet.py", "nn.SiLU()", "nn.Tanh()")
+    generate = ["vlrepro", "generate", "red", "--model", copy, "--out"]
+    assert (
+        "edits to 'src/vlrepro/families/text_to_image/unet.py'" in run(copy, *generate, "a").stderr
+    )
+    for name in ("base", "sr", "large"):
+        set_param(copy, f"unets.{name}.train.steps", 10)
+    run(copy, "dvc", "repro", "evaluate")
+    assert "give --trust-code" in the_error(run(tmp_path, *generate, "b", check=False))
+    run(tmp_path, *generate, "b", "--trust-code")
+    assert not run(copy, *generate, tmp_path / "c").stderr
+    (image,) = vlrepro.load(copy, trust_code=True).generate("red")
+    assert {Image.open(p).tobytes() for p in tmp_path.glob("[bc]/*.png")} == {image.tobytes()}
+
+
+def test_local_weights_that_change_in_place_rerun_their_stage(project, copy, tmp_path):
+    shutil.copytree(project / "models", start := tmp_path / "start")
+    shutil.copytree(project.parent / "t5", encoder := tmp_path / "t5")
+    changes = {"text_encoder.model": str(encoder), "unets.sr.train.init_from": str(start)}
+    for key, value in {**changes, "unets.sr.train.steps": 2}.items():
+        set_param(copy, key, value)
+    assert stages_run(run(copy, "dvc", "repro", "train@sr")) == ["link", "encode", "train@sr"]
+    for weights, stages in [(start / "unets/sr", ["train@sr"]), (encoder, ["encode", "train@sr"])]:
+        tensors = load_file(weights / "model.safetensors")
+        save_file({n: t / 2 for n, t in tensors.items()}, weights / "model.safetensors")
+        assert stages_run(run(copy, "dvc", "repro", "train@sr")) == stages
+    commit(copy)
+    assert "safetensors" not in ever_in_git(copy)
+
+
+def test_a_clone_without_the_data_or_the_encoder_is_told_what_to_freeze(project, copy):
+    absent = [project.parent / "pictures", project.parent / "t5"]
+    check_hand_over(copy, absent, "encode")
+    other = clone(copy, copy.with_name("other"))
+    with hidden(*absent):
+        run(other, "dvc", "pull")
+        result = run(other, "dvc", "repro", check=False)
+        assert "pictures, which is no file or folder" in the_error(result)
+        for advice in re.findall(r"`(dvc (?:freeze|checkout).*?)`", result.stderr):
+            run(other, *advice.split())
+        assert stages_run(run(other, "dvc", "repro")) == []
+    run(other, "dvc", "unfreeze", "link", "download", "encode")
+    commit(other)
+    back = clone(other, copy.with_name("back"))  # on a machine that has them
+    run(back, "dvc", "pull")
+    run(back, "dvc", "repro")
+    assert (back / "data/links/source").resolve() == absent[0]
+    assert status(back) == set()

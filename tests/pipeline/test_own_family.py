@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import vlrepro
-from runs import killed_and_rerun, recorded
+from runs import check_resumes
 from support import (
     ROOT,
     append,
@@ -43,9 +43,8 @@ def test_it_is_short_and_learns_as_well_as_its_baseline(project):
     assert accuracy["model"] > accuracy["neighbour"] - 0.02 > 0.9
 
 
-def test_it_resumes_to_the_same_bytes(project, tmp_path):
-    killed_and_rerun(project, tmp_path / "again")
-    assert recorded(tmp_path / "again") == recorded(project)
+def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
+    check_resumes(project, tmp_path, "train")
 
 
 def test_it_sweeps_reports_and_verifies(copy):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -14,30 +13,37 @@ from urllib.request import Request, urlopen
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import vlrepro
-from paper_checks import ODD, check_paper_commands, check_text_stays_text, state
+from paper_checks import ODD, check_text_stays_text, compiled, state
 from sign_files import SENTENCES, clip_of, write_split
 from support import (
-    ROOT,
     commit,
     environment,
     ever_in_git,
     new_project,
     run,
     set_param,
+    stages_run,
     the_error,
     tracked_runs,
 )
+from vlrepro.families.registry import find_family
+from vlrepro.pipeline.definition import render_pipeline
 from vlrepro.pipeline.record import Record
+from vlrepro.plotting.figures import described, save_figure
 
-GROUP = "test_sign"  # whose project this shares
+SMALL = ["translation.enabled=false", "generate.count=1", "train.steps=20"]
 
 
 @pytest.fixture(scope="module")
-def project(smoke_of):
-    return smoke_of("sign")
+def project(tmp_path_factory):
+    folder = new_project(tmp_path_factory.mktemp("paper"), "sign", *SMALL)
+    run(folder, "dvc", "repro")
+    commit(folder)
+    return folder
 
 
 def verify(folder, *options, **variables):
@@ -50,10 +56,6 @@ def verify(folder, *options, **variables):
 def rewrite(path, content):
     path.unlink()
     path.write_text(json.dumps(content))
-
-
-def test_the_three_commands(copy):
-    check_paper_commands(copy, "decode.beams=1,3", "WER", "wer.model")
 
 
 def test_an_edited_metric_fails_also_after_dvc_commit(copy):
@@ -87,17 +89,17 @@ def test_from_evaluate_trains_nothing_and_other_threads_get_a_tolerance(copy):
     shutil.rmtree(copy / "data/raw")
     threads = "2" if os.environ.get("OMP_NUM_THREADS") == "1" else "1"
     result = run(copy, "vlrepro", "verify", "--from", "evaluate", OMP_NUM_THREADS=threads)
-    assert re.findall("Running stage '(.*)'", result.stderr) == ["evaluate", "generate"]
+    assert stages_run(result) == ["evaluate", "generate"]
     assert "another set-up" in result.stderr
     assert "Warning: MLflow" not in result.stderr
     assert "Did you mean 'evaluate'" in the_error(
         run(copy, "vlrepro", "verify", "--from", "evaluat", check=False)
     )
-    set_param(copy, "train.steps", 61)
-    assert "the recorded run had 60" in run(copy, "vlrepro", "report", "out").stderr
-    assert "the recorded run had 60" in (copy / "out/model-card.md").read_text("utf-8")
+    set_param(copy, "train.steps", 21)
+    assert "the recorded run had 20" in run(copy, "vlrepro", "report", "out").stderr
+    assert "the recorded run had 20" in (copy / "out/model-card.md").read_text("utf-8")
     (about,) = json.loads((copy / "out/manifest.json").read_bytes())["runs"].values()
-    assert about["params"]["train.steps"] == 60
+    assert about["params"]["train.steps"] == 20
 
 
 def test_a_sweep_resumes_goes_on_past_failures_and_groups_its_runs(tmp_path):
@@ -147,9 +149,20 @@ def test_a_sweep_resumes_goes_on_past_failures_and_groups_its_runs(tmp_path):
     assert vlrepro.load(project).predict([{"keypoints": clip_of("B C")}])[0]["gloss"] == "B C"
 
 
+def test_a_report_compiles_and_shows_odd_text_as_it_is(copy):
+    sheet = copy / "reports/figures/generate/errors.png"
+    save_figure(described(Image.open(sheet), [ODD, "猫"]), sheet)
+    run(copy, "dvc", "commit", "--force")
+    run(copy, "vlrepro", "report", "out")
+    text = compiled(copy / "out")
+    assert "Scores on the test split" in text
+    assert "=50% of_a <b>bold</b>" in text
+    assert "[U+732B]" in text
+
+
 def test_a_run_from_dvcs_cache_appears_and_a_report_loses_no_edit(copy):
     result = run(copy, "vlrepro", "sweep", "--split", "test")
-    assert "Running stage" not in result.stderr
+    assert stages_run(result) == []
     _, [(_, row)] = tracked_runs(copy, "sign")[1][-1]
     assert "the report on sweep-" in run(copy, "vlrepro", "report", "out").stderr
     recorded = json.loads((copy / "reports/metrics.json").read_bytes())
@@ -168,15 +181,12 @@ def test_a_run_from_dvcs_cache_appears_and_a_report_loses_no_edit(copy):
 
 
 def test_a_checkouts_layout_with_data_outside_it(tmp_path):
-    root = new_project(tmp_path, "sign", "translation.enabled=false", "data.source=../../../clips")
+    root = new_project(tmp_path, "sign", *SMALL, "data.source=../../../clips")
     write_split(tmp_path / "clips", "train", SENTENCES * 2)
     (project := root / "pipelines/sign").mkdir(parents=True)
-    pipeline = (root / "dvc.yaml").read_text()
-    (project / "dvc.yaml").write_text(re.sub(r"(PYTHONPATH=|- )src\b", r"\1../../src", pipeline))
+    (project / "dvc.yaml").write_text(render_pipeline(find_family("sign"), "../../"))
     shutil.copy(root / "params.yaml", project)
     shutil.copytree(root / "data", project / "data")
-    for own in (ROOT, *ROOT.glob("pipelines/*")):
-        assert (own / "data/.gitignore").read_text() == (root / "data/.gitignore").read_text()
     commit(root)
     before = state(root, "work", ".dvc", "mlflow.db", "mlruns")
     relative = {"MLFLOW_TRACKING_URI": "sqlite:///../../mlflow.db"}
@@ -189,7 +199,7 @@ def test_a_checkouts_layout_with_data_outside_it(tmp_path):
 
 def test_no_tolerance_hides_other_source_data(tmp_path):
     write_split(source := tmp_path / "clips", "train", SENTENCES * 2)
-    project = new_project(tmp_path, "sign", "translation.enabled=false", f"data.source={source}")
+    project = new_project(tmp_path, "sign", *SMALL, f"data.source={source}")
     run(project, "dvc", "repro")
     assert verify(project, "--from", "preprocess", "--tolerance", "9").endswith("identical.\n")
     np.save(source / "train-0.npy", np.load(source / "train-0.npy") + 0.01)

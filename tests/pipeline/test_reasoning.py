@@ -11,9 +11,9 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import vlrepro
-from paper_checks import check_paper_commands
-from runs import killed_and_rerun, recorded
-from support import new_project, run, run_stage, set_param, stages_run, the_error, tracked_runs
+from family_checks import check_hand_over, check_own_code
+from runs import check_resumes
+from support import new_project, run, run_stage, set_param, the_error, tracked_runs
 from vcr_files import record, vcr, write_table
 from vlrepro.config.params import read_params
 from vlrepro.config.schema import flatten
@@ -80,10 +80,8 @@ def test_the_leaderboard_file_and_predict_reproduce_the_evaluation(project):
     np.testing.assert_allclose([*predicted["rationale_probabilities"]], given, atol=2e-3)
 
 
-def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(project, tmp_path):
-    result = killed_and_rerun(project, tmp_path / "50% dôme #2")
-    assert stages_run(result) == STAGES[3:]
-    assert recorded(tmp_path / "50% dôme #2") == recorded(project)
+def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
+    check_resumes(project, tmp_path, "train@network")
 
 
 def test_two_processes_learn_the_same(project, copy):
@@ -138,6 +136,7 @@ def test_vcrs_layout_with_a_tuned_encoder_gives_the_leaderboard_file(copy):
     expected = {"split": "valid", "questions": 4, "generated": False, "text_cut": 1}
     assert report(copy)["data"].items() >= expected.items()
     assert pd.read_csv(copy / "reports/leaderboard.csv").shape == (3, 21)
+    check_hand_over(copy, [source])
     write_table(source / "val.jsonl", [record("val", question=["Who", "is", [9]])])
     message = the_error(run(copy, "dvc", "repro", check=False))
     assert "val.jsonl, line 1, item 'val-0': question has the tag [9]" in message
@@ -164,5 +163,6 @@ def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):
     shutil.rmtree(project)  # it holds gigabytes
 
 
-def test_sweep_report_and_verify(copy):
-    check_paper_commands(copy, "generate.count=1,2", "Q→AR", "q_to_ar.model")
+def test_own_code_then_sweep_report_and_verify(copy):
+    Image.new("RGB", (64, 48), "red").save(image := copy.parent / "a.png")
+    check_own_code(copy, {**ROW, "image": str(image)}, "Q→AR", "q_to_ar.model")

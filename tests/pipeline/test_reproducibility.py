@@ -6,23 +6,13 @@ import shutil
 import pytest
 
 import vlrepro
-from paper_checks import ODD, check_paper_commands, check_text_stays_text
-from runs import recorded
-from support import clone, run, stages_run, tracked_runs
+from support import clone, run, tracked_runs
 
 
 @pytest.fixture(scope="module")
 def second(smoke, tmp_path_factory):
-    """Run from nothing in a folder with an awkward name, then renamed."""
-    folder = clone(smoke, tmp_path_factory.mktemp("second") / "50% dôme #2")
-    (folder / "dvc.lock").unlink()
-    assert len(stages_run(run(folder, "dvc", "repro", PYTHONHASHSEED="7"))) == 8
-    return folder.rename(folder.with_name("renamed"))
-
-
-def test_two_folders_give_the_same_hash_for_every_output(smoke, second):
-    assert len(recorded(smoke)) == 13
-    assert recorded(second) == recorded(smoke)
+    """The project at another place."""
+    return shutil.copytree(smoke, tmp_path_factory.mktemp("second") / "renamed", symlinks=True)
 
 
 def test_after_a_move_the_old_runs_files_and_model_load(second, monkeypatch):
@@ -36,7 +26,7 @@ def test_after_a_move_the_old_runs_files_and_model_load(second, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     model = mlflow.pyfunc.load_model(logged.model_uri)
     assert len(model.predict(pd.DataFrame({"prompt": ["red heart"]}))) == 1
-    assert [path.name for path in second.parent.iterdir()] == ["renamed"]
+    assert logged.artifact_location.startswith(str(second))
 
 
 def test_a_clone_pulls_from_a_folder_remote_and_has_nothing_to_run(smoke, second, tmp_path):
@@ -56,20 +46,23 @@ def test_a_queued_experiment_runs_the_queued_code_and_logs_to_the_project(smoke,
 
     def mark(word):
         stage.write_text(
-            original.replace('say(f"Wrote {SHEET}.")', f"run.log_metrics({ {word: 1} })")
+            original.replace('say(f"Wrote {SHEET}.")', f"SHEET.with_name({word!r}).touch()")
         )
 
     mark("queued")
     run(project, "dvc", "exp", "run", "--queue", "--name", "later", "-S", "generate.count=2")
     mark("edited")
     run(project, "dvc", "exp", "run", "--run-all")
-    client, [_, (parent, [(name, ran)])] = tracked_runs(project)
-    assert (parent.info.run_name, name, ran.data.metrics) == ("later", "generate", {"queued": 1})
-    assert client.list_artifacts(parent.info.run_id)
+    client, [_, (parent, [(name, _)])] = tracked_runs(project)
+    assert (parent.info.run_name, name) == ("later", "generate")
+    assert {file.path for file in client.list_artifacts(parent.info.run_id)} == {
+        "queued",
+        "samples.png",
+    }
     assert parent.info.artifact_uri.startswith(str(project))
 
 
-def test_sweep_report_and_verify(copy):
-    change = f"generate.prompts=[red heart],['{ODD}']"
-    out = check_paper_commands(copy, change, "PSNR of sr", "super_resolution.sr.psnr.model")
-    check_text_stays_text(out)
+def test_the_real_encoders_give_the_same_bytes_in_another_folder(smoke, tmp_path):
+    (elsewhere := tmp_path / "50% dôme #2").mkdir()
+    result = run(smoke, "vlrepro", "verify", TMPDIR=str(elsewhere), PYTHONHASHSEED="7")
+    assert result.stdout.count(": identical") == 8

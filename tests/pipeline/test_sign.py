@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 
 import vlrepro
-from runs import killed_and_rerun, killed_at_a_checkpoint, recorded
+from family_checks import check_hand_over, check_own_code
+from runs import check_resumes, killed_at_a_checkpoint
 from sign_files import SENTENCES, clip_of, write_pickles, write_rows, write_split
 from support import (
     ROOT,
@@ -67,10 +68,8 @@ def test_export_predict_and_score_reproduce_the_evaluation(project, tmp_path):
             assert scores[name] == pytest.approx(metrics_of(project)[name]["model"], abs=0.01)
 
 
-def test_another_folder_gives_the_same_bytes_also_when_training_is_killed(project, tmp_path):
-    result = killed_and_rerun(project, tmp_path / "50% dôme #2")
-    assert stages_run(result) == STAGES[2:]
-    assert recorded(tmp_path / "50% dôme #2") == recorded(project)
+def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
+    check_resumes(project, tmp_path, "train")
 
 
 def test_the_translator_reruns_alone_resumes_and_can_be_skipped(project, copy):
@@ -151,6 +150,7 @@ def test_another_skeleton_trains_and_the_old_model_keeps_its_own_vocabulary(copy
     assert (logged["train.batch_size"], logged["train.init_from"]) == ("4", "null")
     assert vlrepro.load(old).predict(rows) == before
     assert str(tmp_path) not in "".join(p.read_text("utf-8") for p in copy.glob("models/**/*.json"))
+    check_hand_over(copy, [source])
     np.save(source / "train-1.npy", np.ones((9, 8)))
     assert "line 2" in the_error(run(copy, "dvc", "repro", check=False))
 
@@ -188,3 +188,8 @@ def test_the_example_converts_boston104(tmp_path):
     train, test = (pd.read_json(tmp_path / f"out/{s}.jsonl", lines=True) for s in ("train", "test"))
     assert (len(train), len(test), test["gloss"].isin(train["gloss"]).sum()) == (161, 40, 26)
     assert np.load(tmp_path / "out/98.npy")[0].tolist() == [[149, 181], [170, 175], [161, 62]]
+
+
+def test_own_code_then_sweep_report_and_verify(copy):
+    set_param(copy, "translation.train.steps", 4)
+    check_own_code(copy, {"keypoints": clip_of("A B", 133).tolist()}, "WER", "wer.model")

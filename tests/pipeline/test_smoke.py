@@ -11,12 +11,13 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 import vlrepro
-from support import metrics_of, run, set_param, stages_run, tracked_runs
+from family_checks import status
+from support import append, metrics_of, run, set_param, stages_run, tracked_runs
 from vlrepro.config.schema import flatten
+from vlrepro.data.prepared import PreparedSplit
 from vlrepro.io.files import hash_file
 
 STAGES = ["download", "preprocess", "encode", "train@base", "train@sr", "evaluate", "generate"]
-LINKS = ("images", "nothing", "source")
 OUTPUTS = ("data", "models", "reports")
 
 
@@ -28,14 +29,25 @@ def test_a_second_run_does_nothing_even_without_bytecode(smoke):
     assert stages_run(run(smoke, "dvc", "repro")) == []
     assert json.loads(run(smoke, "dvc", "status", "--json").stdout) == {}
     tracked = subprocess.check_output(["git", "ls-files", *OUTPUTS], cwd=smoke, text=True)
-    assert tracked.split() == ["data/.gitignore", *(f"data/links/{n}" for n in LINKS)]
+    assert {name for name in tracked.split() if "/links/" not in name} == {"data/.gitignore"}
 
 
 def test_every_score_stands_beside_a_baseline(smoke):
     metrics = metrics_of(smoke)
     match = metrics["prompt_match"]
     assert match["copy_baseline"] > match["chance"] > 0
-    assert 0 <= match["with_skin_tone"]["model"] <= 1
+    named = [
+        text
+        for text in PreparedSplit(smoke / "data/prepared", "test").captions()
+        if "skin tone" in text
+    ]
+    subset = match["with_skin_tone"]
+    assert 0 < subset["prompts"] <= min(len(named), match["prompts"])
+    assert subset["chance"] == match["chance"]
+    for who in ("model", "copy_baseline"):  # its matches are some of the whole's
+        part, whole = (scores[who] * scores["prompts"] for scores in (subset, match))
+        assert part == pytest.approx(round(part), abs=0.01)
+        assert 0 <= round(whole - part) <= match["prompts"] - subset["prompts"]
     model, floor = metrics["dinov2"]["model"], metrics["dinov2"]["real_floor"]
     assert floor["kid_low"] < 0 < floor["kid_high"] < model["kid_low"] < model["kid"]
     assert floor["frechet_distance"] < model["frechet_distance"]
@@ -129,25 +141,23 @@ def test_one_u_net_scored_as_photographs_on_validation_data(copy, tiny_clip):
     assert vlrepro.load(copy).generate("cat")[0].size == (8, 8)
 
 
-def changed_stages(folder):
-    return set(json.loads(run(folder, "dvc", "status", "--json").stdout))
-
-
 def test_a_change_reaches_only_the_stages_that_use_it(copy):
-    with (copy / "src/vlrepro/metrics/distribution.py").open("a") as source:
-        source.write("# edited\n")
-    assert changed_stages(copy) == {"evaluate"}
+    def changed_stages():
+        run(copy, "dvc", "repro", "fingerprint")
+        return status(copy)
+
+    append(copy / "src/vlrepro/metrics/distribution.py", "EDITED = 1\n")
+    assert changed_stages() == {"evaluate"}
     set_param(copy, "unets.sr.train.learning_rate", 0.001)
-    assert changed_stages(copy) == {"train@sr", "evaluate"}
+    assert changed_stages() == {"train@sr", "evaluate"}
     set_param(copy, "text_encoder.max_pieces", 40)
-    assert changed_stages(copy) == {"encode", "train@sr", "evaluate"}
+    assert changed_stages() == {"encode", "train@sr", "evaluate"}
 
 
-def test_a_misspelt_key_stops_dvc_with_one_message(copy):
-    set_param(copy, "sampling.guidence", 3)
+@pytest.mark.parametrize(("key", "meant"), [("sampling.guidence", "guidance"), ("sede", "seed")])
+def test_a_misspelt_key_stops_dvc_with_one_message(copy, key, meant):
+    set_param(copy, key, 3)
     result = run(copy, "dvc", "repro", check=False)
     assert result.returncode != 0
-    assert (
-        result.stderr.count("sampling.guidence is not a known key. Did you mean 'guidance'?") == 1
-    )
+    assert result.stderr.count(f"{key} is not a known key. Did you mean {meant!r}?") == 1
     assert "Traceback" not in result.stderr

@@ -18,13 +18,14 @@ from support import (
     shared,
     stage_command,
     stages_run,
+    with_empty_store,
 )
 
 
 def new_project(folder, source, *changes):
     flags = [flag for change in changes for flag in ("--set", change)]
     run(folder.parent, "vlrepro", "init", folder, "--preset", "smoke", "--data", source, *flags)
-    return folder
+    return with_empty_store(folder)
 
 
 def manifest(project, folder="raw"):
@@ -87,6 +88,7 @@ def test_flickr_photos_go_through_in_compressed_shards_and_without_stored_encodi
 ):
     changes = [f"text_encoder.model={tiny_t5}", "text_encoder.max_pieces=256"]
     changes += ["evaluate.dinov2=null", "data.storage=jpeg", "text_encoder.precompute=false"]
+    changes += ["unets.base.train.steps=4", "unets.sr.train.steps=4"]
     project = new_project(tmp_path / "project", shared("flickr8k-sample"), *changes)
     run(project, "dvc", "repro")
     assert manifest(project, "prepared")["images"] == {"train": 28, "valid": 6, "test": 6}

@@ -16,7 +16,7 @@ NOTHING = "nothing"
 
 def folder_outside(source: Path, folders: Iterable[Path]) -> Path | None:
     """The smallest that holds those of `folders` that lie outside `source`, or behind a link."""
-    outside = [own for own in map(Path.resolve, folders) if not own.is_relative_to(source)]
+    outside = [path for path in map(Path.resolve, folders) if not path.is_relative_to(source)]
     return Path(os.path.commonpath(outside)) if outside else None
 
 

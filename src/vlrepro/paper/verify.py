@@ -16,7 +16,7 @@ from vlrepro.io.provenance import DECIDE_RESULTS
 from vlrepro.paper.runs import histories
 from vlrepro.paper.scratch import Scratch
 from vlrepro.pipeline.family import EVALUATE, FINGERPRINT, Family
-from vlrepro.pipeline.record import METRICS, Record, RecordedStage, dvc_hash
+from vlrepro.pipeline.record import METRICS, Record, RecordedStage, dvc_hash, locked_stages
 from vlrepro.pipeline.reports import read_metrics
 from vlrepro.tracking.history import stage_histories
 
@@ -162,13 +162,14 @@ def _rerun(
         settings = "[core]\n    no_scm = true\n    check_update = false\n"
         write_text(scratch.dvc_root / ".dvc" / "config", settings)
         findings = _lend_inputs(record, stages, scratch)
-        if error := scratch.dvc("repro", "--single-item", "--no-commit", FINGERPRINT):
-            raise UserError(error)
-        for number, stage in enumerate(stages):
-            if error := scratch.dvc("repro", "--single-item", "--no-commit", "--force", stage.name):
-                failure = [Finding(stage.name, DIFFERENT, [f"it failed: {error}"])]
-                stages = stages[:number]
-                break
+        names = [FINGERPRINT, *(stage.name for stage in stages)]
+        if error := scratch.dvc("repro", "--single-item", "--no-commit", "--force", *names):
+            done = locked_stages(scratch.project)
+            if FINGERPRINT not in done:
+                raise UserError(error)
+            failed = next(stage for stage in stages if stage.name not in done)
+            failure = [Finding(failed.name, DIFFERENT, [f"it failed: {error}"])]
+            stages = stages[: stages.index(failed)]
         if links := _changed_links(record, stages, scratch):
             say(f"Warning: the data or model behind {some_of(links)} is not the recorded run's.")
             tolerance = 0

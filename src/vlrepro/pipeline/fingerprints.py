@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import cache, cached_property
-from importlib.metadata import packages_distributions
+from importlib.metadata import PackageNotFoundError, distribution, packages_distributions
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,6 @@ from vlrepro.pipeline.family import (
 )
 
 AFFECTS_RESULTS = False
-_installed = cache(packages_distributions)
 
 
 def fingerprint_file(stage: str) -> Path:
@@ -42,7 +41,15 @@ def fingerprint_file(stage: str) -> Path:
 
 def distributions(packages: Iterable[str]) -> set[str]:
     """The names that pip knows imported `packages` by. One that is not installed has none."""
-    return {_canonical(name) for package in packages for name in _installed().get(package, [])}
+    return {_canonical(name) for package in packages for name in _providers(package)}
+
+
+@cache
+def _providers(package: str) -> list[str]:
+    try:  # first, since going through every installed file takes a second
+        return [distribution("pillow" if package == "PIL" else package).name]
+    except PackageNotFoundError:
+        return packages_distributions().get(package, [])
 
 
 def _canonical(name: str) -> str:
@@ -95,6 +102,15 @@ class Fingerprints:
     def predicting(self) -> Reach:
         return self._reach([self.family.predictor, *self._custom_networks(self.stages)])
 
+    @cached_property
+    def _new_keys(self) -> dict[str, set[str]]:
+        """Those that no stage lists, each with the names by which code would get at it."""
+        listed = {key for stage in self.stages for key in stage.params}
+        known = {name for key in listed for name in key.split(".")}
+        keys = flatten(_plain(self.params))
+        new = (key for key in keys if not any(_within(key, other) for other in listed))
+        return {key: {*key.split(".")} - known | {key.rpartition(".")[2]} for key in new}
+
     def _unlisted_keys(self, stage: Stage, reach: Reach) -> Iterator[str]:
         """Those that its code reads though it does not list them, as after a user's edit."""
         group = stage.name.partition("@")[0]
@@ -102,11 +118,7 @@ class Fingerprints:
         for key in filter(None, (deepest_key(self.params, key) for key in reach.params)):
             if not any(_within(key, other) or _within(other, key) for other in listed):
                 yield key
-        by_any = [key for other in self.stages for key in other.params]
-        for key in flatten(_plain(self.params)):
-            is_named = not reach.words.isdisjoint(key.split(".")[-1:] + _new_section(key, by_any))
-            if is_named and not any(_within(key, other) for other in by_any):
-                yield key
+        yield from (key for key, names in self._new_keys.items() if names & reach.words)
 
     def inputs(self, stage: Stage) -> tuple[Reach, dict[str, Any]]:
         """The code that it can run, and the params that it can read."""
@@ -124,7 +136,7 @@ class Fingerprints:
         values = flatten({key: _plain(value_at(self.params, key)) for key in sorted(keys)})
         for key, value in values.items():
             if ".settings." in key and isinstance(value, str):  # an extension's own file
-                files = self.source.data_files(value, self.source.root.parent)
+                files = self.source.data_files(value)
                 reach.hashes |= {file: self.source.hash(file) or "" for file in files}
         return reach, dict(sorted(values.items()))
 
@@ -153,11 +165,6 @@ class Fingerprints:
 
 def is_local(value: object) -> bool:
     return isinstance(value, str) and bool(value) and os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111  (pathlib's can raise)
-
-
-def _new_section(key: str, listed: Iterable[str]) -> list[str]:
-    top = key.partition(".")[0]
-    return [] if any(_within(other, top) for other in listed) else [top]
 
 
 def _require_watched(package: str, importer: Path) -> None:

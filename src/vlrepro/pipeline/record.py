@@ -35,13 +35,18 @@ def dvc_hash(path: Path) -> str | None:
         return _md5(path) if path.is_file() else None
     rules = DvcIgnoreFilter(localfs, str(nearest_dvc_root(path)))
     files = (p for p in path.rglob("*") if p.is_file() and not rules.is_ignored_file(str(p)))
-    names = sorted(own.relative_to(path).as_posix() for own in files)
+    names = sorted(file.relative_to(path).as_posix() for file in files)
     listing = json.dumps([{"md5": _md5(path / name), "relpath": name} for name in names])
     return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
 
 
 def declared_stages(project: Path) -> dict[str, Any]:
     return read_yaml(project / "dvc.yaml").get("stages", {})
+
+
+def locked_stages(project: Path) -> dict[str, Any]:
+    path = project / "dvc.lock"
+    return read_yaml(path).get("stages", {}) if path.is_file() else {}
 
 
 def _hashes(entries: Iterable[Mapping[str, Any]]) -> dict[str, str]:
@@ -78,11 +83,11 @@ def _expanded(
 ) -> list[str]:
     if "matrix" in stage:  # only a user's own stages have one, and DVC has named them
         # Sorted, as the lock has them in the order that they happened to run in.
-        return sorted(own for own in locked if own.startswith(f"{name}@")) or [name]
+        return sorted(each for each in locked if each.startswith(f"{name}@")) or [name]
     items = stage.get("foreach")
     if isinstance(items, str):
         key, params = items.strip("${} "), read_yaml(project / "params.yaml")
-        items = reduce(lambda own, part: (own or {}).get(part), key.split("."), params)
+        items = reduce(lambda section, part: (section or {}).get(part), key.split("."), params)
         if not isinstance(items, dict | list):
             raise UserError(f"params.yaml: {key} is missing, and dvc.yaml needs it. Restore it.")
     if isinstance(items, list) and any(isinstance(item, dict | list) for item in items):
@@ -108,15 +113,15 @@ class Record:
     @classmethod
     def read(cls, project: Path) -> Self:
         path, stages = project / "dvc.lock", []
-        locked = read_yaml(path).get("stages", {}) if path.is_file() else {}
+        locked = locked_stages(project)
         declared = _declared(project, locked)
         declared.pop(FINGERPRINT, None)
         for name, is_frozen in declared.items():
             if name not in locked:
                 raise UserError(f"{path} has no record of the stage {name}. Run `dvc repro` first.")
-            own = locked[name]
-            params = _params_of(own)
-            files = (_hashes(own.get(key, [])) for key in ("deps", "outs"))
+            entry = locked[name]
+            params = _params_of(entry)
+            files = (_hashes(entry.get(key, [])) for key in ("deps", "outs"))
             stages.append(RecordedStage(name, params, next(files), next(files), is_frozen))
         return cls(project, stages, _params_of(locked.get(FINGERPRINT, {})))
 
@@ -139,9 +144,9 @@ class Record:
     def require_one_run(self) -> None:
         """A run that failed or was stopped leaves new early stages beside old scores."""
         params, made = self.params, {p: h for s in self.stages for p, h in s.outputs.items()}
-        for stage in (own for own in self.stages if not own.is_frozen):
+        for stage in (each for each in self.stages if not each.is_frozen):
             odd = [key for key, value in stage.params.items() if params[key] != value]
-            odd += [path for path, own in stage.inputs.items() if made.get(path, own) != own]
+            odd += [path for path, md5 in stage.inputs.items() if made.get(path, md5) != md5]
             # These are only a part of an output, or several stages' outputs. They are small.
             for path in stage.inputs.keys() & {_CURVES, str(fingerprint_file(stage.name))}:
                 odd += [path] * (dvc_hash(self.project / path) not in (None, stage.inputs[path]))
@@ -171,7 +176,7 @@ class Record:
         return {unit: digest for hashes in each for unit, digest in hashes.items()}
 
     def require_as_recorded(self, paths: Iterable[str]) -> None:
-        made = {path: own for stage in self.stages for path, own in stage.outputs.items()}
+        made = {path: md5 for stage in self.stages for path, md5 in stage.outputs.items()}
         for path in paths:
             if (found := dvc_hash(self.project / path)) != made[path]:
                 problem = "is missing" if found is None else "is not what dvc.lock records"

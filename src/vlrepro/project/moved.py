@@ -27,7 +27,7 @@ MOVED = {
     "tracking.courier": "tracking.background",
 }
 # The hash of that version's code, by which its project's first commit is known to be unedited.
-RELEASED_CODE = "3b955ca8d0deaa4bdadb6af1f55903bebc0546de9c8aa7cffd25d6c0336d4f9e"
+RELEASED_CODE = "b93bbf226d7bc9aa4a10f770d4ec3caebf05940d0c6d79052cdcb0b79595fa05"
 _OLD_NAMES = "|".join(sorted((name.replace(".", "[./]") for name in MOVED), key=len, reverse=True))
 _OLD = re.compile(rf"\bvlrepro([./])({_OLD_NAMES})\b")
 

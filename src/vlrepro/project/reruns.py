@@ -3,18 +3,18 @@
 import hashlib
 from pathlib import Path
 
-from vlrepro.config.params import read_params, read_yaml
+from vlrepro.config.params import read_params
 from vlrepro.errors import exit_on_error, say
 from vlrepro.families.registry import family_of_project
 from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.family import Stage, overlap
 from vlrepro.pipeline.fingerprints import Fingerprints
+from vlrepro.pipeline.record import locked_stages
 
 
 def main() -> None:
-    family, lock = family_of_project(), Path("dvc.lock")
+    family, locked = family_of_project(), locked_stages(Path())
     fingerprints = Fingerprints(family, read_params(family.params_type), Source())
-    locked = read_yaml(lock).get("stages", {}) if lock.is_file() else {}
     certain: list[Stage] = []
     possible: list[Stage] = []
     for stage in fingerprints.stages:

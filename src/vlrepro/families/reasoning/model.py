@@ -14,16 +14,13 @@ from vlrepro.data.tokenization import read_tokenizer
 from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.examples import Regions, batch_of
+from vlrepro.families.reasoning.layout import IMAGE_ENCODER, NETWORK, TOKENIZER
 from vlrepro.families.reasoning.network import Reasoner, Sizes, as_customised
 from vlrepro.families.reasoning.prompts import Prompt, Prompter
 from vlrepro.families.reasoning.resnet import RegionEncoder
 from vlrepro.families.reasoning.settings import NetworkSettings
 from vlrepro.families.reasoning.task import logits_of
 from vlrepro.io.files import hash_file
-
-# A model folder's parts.
-NETWORK, TEXT_ONLY, IMAGE_ENCODER, TOKENS = "network", "text_only", "image_encoder", "pieces"
-TOKENIZER = Path(TOKENS, "tokenizer.json")
 
 
 def load_prompter(folder: Path, settings: NetworkSettings) -> Prompter:

@@ -1,21 +1,16 @@
-"""Other people's weights: a ResNet's for the regions, and BERT's for the transformer."""
+"""Starts the transformer from BERT's weights."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
-from torch import Tensor
 
-from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, loading
+from vlrepro.data.hub import Pretrained, load_frozen, loading
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.network import Reasoner
-from vlrepro.families.reasoning.resnet import RegionEncoder
-from vlrepro.families.reasoning.settings import ImageEncoderSettings, NetworkSettings
+from vlrepro.families.reasoning.settings import NetworkSettings
 
 BERT_KEY = "params.yaml: text.bert"
-_RESNET_KEY = "params.yaml: image_encoder.weights"
 _LAYER_PARTS = {
     "query": "attention.self.query",
     "key": "attention.self.key",
@@ -26,32 +21,6 @@ _LAYER_PARTS = {
     "narrow": "output.dense",
     "norm": "output.LayerNorm",
 }
-
-
-def _resnet_weights(folder: Path) -> dict[str, Tensor]:
-    if not (path := folder / "model.safetensors").is_file():
-        raise ValueError(f"it has no {path.name}")
-    return {name: weight for name, weight in load_file(path).items() if not name.startswith("fc.")}
-
-
-def new_region_encoder(settings: ImageEncoderSettings) -> tuple[RegionEncoder, str | None]:
-    """Also names its weights. timm stores ResNets under torchvision's keys."""
-    torch.manual_seed(0)
-    encoder = RegionEncoder(settings.architecture, settings.weights is not None)
-    if settings.weights is None:
-        return encoder, None
-    source = find_pretrained(settings.weights, _RESNET_KEY)
-    with loading(source, _RESNET_KEY):
-        weights = _resnet_weights(source.folder)
-    try:
-        encoder.resnet.load_state_dict(weights)
-    except RuntimeError:
-        raise UserError(
-            f"{_RESNET_KEY} is {settings.weights}, which is not timm's {settings.architecture}. "
-            f"Name one such as timm/{settings.architecture}.a1_in1k, or change "
-            "image_encoder.architecture."
-        ) from None
-    return encoder, source.label
 
 
 def require_berts_shape(source: Pretrained, settings: NetworkSettings) -> None:

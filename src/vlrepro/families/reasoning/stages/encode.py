@@ -5,10 +5,9 @@ from typing import Any
 from vlrepro.data.settings import SPLITS
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.weights import WEIGHTS, save_network
-from vlrepro.families.reasoning.encoding import new_tokenizer, write_features
-from vlrepro.families.reasoning.model import IMAGE_ENCODER, TOKENIZER
+from vlrepro.families.reasoning.encoding import new_region_encoder, new_tokenizer, write_features
+from vlrepro.families.reasoning.layout import IMAGE_ENCODER, TOKENIZER
 from vlrepro.families.reasoning.prepared import QuestionSplit
-from vlrepro.families.reasoning.pretrained import new_region_encoder
 from vlrepro.families.reasoning.settings import Params
 from vlrepro.io.files import hash_file, seal, write_text
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED

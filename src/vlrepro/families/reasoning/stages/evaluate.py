@@ -17,7 +17,8 @@ from vlrepro.families.reasoning.evaluation import (
 )
 from vlrepro.families.reasoning.examples import stored_regions
 from vlrepro.families.reasoning.export import boxes_in, record_of
-from vlrepro.families.reasoning.model import TEXT_ONLY, Model
+from vlrepro.families.reasoning.layout import TEXT_ONLY
+from vlrepro.families.reasoning.model import Model
 from vlrepro.families.reasoning.prepared import QuestionSplit, reported_split
 from vlrepro.families.reasoning.settings import Params
 from vlrepro.io.files import write_json

@@ -10,7 +10,8 @@ from vlrepro.engine.processes import announce
 from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.engine.weights import WEIGHTS, read_config
 from vlrepro.families.reasoning.examples import LabelledDataset, labelled_prompts, stored_regions
-from vlrepro.families.reasoning.model import IMAGE_ENCODER, TEXT_ONLY, TOKENIZER, load_prompter
+from vlrepro.families.reasoning.layout import IMAGE_ENCODER, TEXT_ONLY, TOKENIZER
+from vlrepro.families.reasoning.model import load_prompter
 from vlrepro.families.reasoning.network import Reasoner, Sizes, as_customised
 from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.families.reasoning.pretrained import BERT_KEY, start_from_bert
