@@ -56,7 +56,7 @@ unets:
       heads: 4  # must divide the width of each level that attends
       context_width: 128  # of the caption's tokens and the noise level's embedding
       positions: true  # learn a vector for each position
-      sketch_width: 1024  # of a perceptron from the caption to a first feature map; 0 for none
+      sketch_width: 1024  # of an MLP from the caption to a first feature map; 0 for none
       custom: null  # your function that changes or replaces it, such as {function: custom.networks.mine}
     diffusion:
       prediction: x  # epsilon, v or x; with patches, use x
@@ -64,7 +64,7 @@ unets:
       shift: -2.0  # added to the log signal-to-noise ratio; lower means more noise
       loss: huber  # l2, l1 or huber
       weighting: capped_v  # none, min_snr or capped_v
-      caption_drop: 0.1  # share of examples trained without a caption, which guidance needs
+      caption_drop: 0.1  # share of examples trained without a caption, which classifier-free guidance needs
     train:
       steps: 2400  # optimiser updates
       epochs: null  # if set, this decides the number of steps instead
@@ -79,7 +79,7 @@ unets:
       decay: linear  # linear or cosine
       decay_share: 0.6  # the last share of the steps, over which the rate falls
       clip_norm: 1.0  # of the gradient; null for no clipping
-      averaging_power: 16  # higher forgets old weights sooner; null for no averaging
+      averaging_power: 16  # of the weights' EMA: higher forgets sooner; null for no EMA
       mixed_precision: true  # bfloat16 and TF32, on processors that have them
       compile: false  # torch.compile; it needs a C++ compiler, and may round differently on resuming
       deterministic: true  # on CUDA, false allows faster kernels whose results vary
@@ -163,9 +163,9 @@ unets:
 sampling:
   sampler: ancestral  # ancestral, ddim or dpmpp (DPM-Solver++)
   steps: [8, 10]  # one number, or one per U-Net
-  guidance: 1.0  # one number, or a list with one per U-Net; 1 is none
+  guidance: 1.0  # classifier-free (CFG): one number, or one per U-Net; 1 is none
   threshold_percentile: null  # dynamic thresholding, such as 99.5; null clips instead
-  lowres_noise: 0.04  # the level to which each enlarging U-Net's input is noised
+  lowres_noise: 0.04  # the level to which each super-resolution U-Net's input is noised
 
 evaluate:
   split: test  # valid while you choose settings, test to report

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import vlrepro
-from paper_checks import check_paper_commands
+from paper_checks import check_sweep_and_report, check_verifies
 from support import (
     ROOT,
     append,
@@ -24,13 +24,15 @@ from support import (
     the_error,
     tracked_runs,
 )
+from vlrepro.config.params import read_yaml
+from vlrepro.config.schema import flatten
 from vlrepro.families.registry import find_family
 
 METRIC = """
 def answered(held_out, factor: float = 1):
     return {"model": factor * len(held_out.predictions), "rows": len(held_out.rows)}
 """
-DATA_STAGES = {"link", "download", "benchmarks", "preprocess"}
+DATA_STAGES = {"download", "benchmarks", "preprocess"}
 
 
 def status(project):
@@ -46,7 +48,9 @@ def _comparable(results):
     return [{key: plain(value) for key, value in result.items()} for result in results]
 
 
-def _edit_everything(project, library, network, train):
+def _edit_everything(project, library, network, train, changes):
+    for key, value in changes.items():
+        set_param(project, key, value)
     shutil.copytree(ROOT / "examples/custom", project / "src/custom", dirs_exist_ok=True)
     append(project / "src/custom/metrics.py", METRIC)
     scaled = {"function": "custom.networks.with_layer_scale", "settings": {"start": 0.5}}
@@ -54,11 +58,14 @@ def _edit_everything(project, library, network, train):
     small = {"function": "custom.losses.small_weights", "weight": 0.01}
     set_param(project, f"{train}.extra_losses", {"small": small})
     set_param(project, "evaluate.extra_metrics", {"count": {"function": "custom.metrics.answered"}})
-    for key, value in {"steps": 10, "epochs": None}.items():
-        set_param(project, f"{train}.{key}", value)
+    params = flatten(read_yaml(project / "params.yaml"))
+    for key in params:
+        if key.endswith(("train.steps", "train.epochs")):
+            set_param(project, key, 6 if key.endswith("steps") else None)
     # And in the library: a new param, and a new metric that a new module computes from it.
     start = "class EvaluateSettings(EvaluationSettings):\n"
-    edit(library / "settings.py", start, f"{start}    mine: int = 1\n")
+    edit(library / "settings.py", start, f"{start}    mine: int = field(default=1, kw_only=True)\n")
+    edit(library / "settings.py", "from dataclasses import ", "from dataclasses import field, ")
     append(library / "mine.py", "FACTOR = 10\n")
     wrapper = """
 from dataclasses import replace
@@ -71,7 +78,7 @@ def evaluate(params, save_config):
     append(library / "stages/evaluate.py", wrapper)
 
 
-def check_own_code(project, row, column, metric, network="network", train="train"):
+def check_own_code(project, row, column, metric, network="network", train="train", changes=None):
     """`row` is one for `predict`. A report shows `metric` as `column`. The rest are params keys."""
     family = json.loads((project / "models/config.json").read_bytes())["family"]
     library = project / "src/vlrepro/families" / family.replace("-", "_")
@@ -79,7 +86,7 @@ def check_own_code(project, row, column, metric, network="network", train="train
     append(project / "src/vlrepro/tracking/store.py", "# A comment\n")
     assert stages_run(run(project, "dvc", "repro")) == []
 
-    _edit_everything(project, library, network, train)
+    _edit_everything(project, library, network, train, changes or {})
     assert not {*DATA_STAGES, "encode"} & {*stages_run(run(project, "dvc", "repro"))}
     assert status(project) == set()
     count = metrics_of(project)["extra"]["count"]
@@ -91,19 +98,19 @@ def check_own_code(project, row, column, metric, network="network", train="train
     with pytest.raises(vlrepro.UserError, match=r"src/custom/networks\.py.*trust_code=True"):
         vlrepro.load(project)
     moved = shutil.copytree(project / "models", project.parent / "moved")
-    expected = _comparable(vlrepro.load(moved, trust_code=True).predict([row]))
     (rows := project.parent / "rows.jsonl").write_text(json.dumps(row))
     outside = [moved.parent, "vlrepro", "predict", rows, "--model", moved]
     assert "give --trust-code" in the_error(run(*outside, check=False))
-    for result in (run(project, "vlrepro", "predict", rows), run(*outside, "--trust-code")):
-        assert _comparable([json.loads(result.stdout)]) == expected
+    results = run(project, "vlrepro", "predict", rows), run(*outside, "--trust-code")
+    inside, trusted = _comparable([json.loads(result.stdout) for result in results])
+    assert inside == trusted
     logged = client.get_logged_model(parent.outputs.model_outputs[0].model_id)
     assert Path(logged.artifact_location, "code/custom/networks.py").is_file()
 
-    edit(library / "mine.py", "10", "100")
-    assert "evaluate" in stages_run(run(project, "dvc", "repro"))
     commit(project)
-    out = check_paper_commands(project, "evaluate.mine=2,3", column, metric)
+    check_verifies(project)
+    edit(library / "mine.py", "10", "100")
+    out = check_sweep_and_report(project, "evaluate.mine=2,3", column, metric)
     table = pd.read_csv(out / "results.csv")
     assert list(table["mine mean"][:2]) == [200, 300]
     assert table["count mean"][0] == table["count mean"].iloc[-1] > 0

@@ -58,8 +58,8 @@ def check_text_stays_text(out, text=ODD):
     assert r"=50\% of\_a \textless{}b\textgreater{}" in (out / "report.tex").read_text("utf-8")
 
 
-def check_paper_commands(project, change, heading, metric):
-    """`change` is a key and two values that need no training. `metric` is shown as `heading`."""
+def check_verifies(project):
+    """In a folder with an awkward name, and with another order of Python's sets."""
     before = state(project)
     (elsewhere := project.parent / "50% dôme #2").mkdir()
     variables = {"TMPDIR": str(elsewhere), "PYTHONHASHSEED": "7"}
@@ -68,6 +68,9 @@ def check_paper_commands(project, change, heading, metric):
     assert {"download: identical", "evaluate: identical", "generate: identical"} <= set(lines)
     assert state(project) == before
 
+
+def check_sweep_and_report(project, change, heading, metric):
+    """`change` is a key and two values that need no training. `metric` is shown as `heading`."""
     before = state(project, "work", ".dvc", "mlflow.db", "mlruns")
     result = run(project, "vlrepro", "sweep", "--set", change)
     assert not re.search("Running stage '(download|preprocess|train)", result.stderr)

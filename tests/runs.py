@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 from ruamel.yaml import YAML
@@ -13,7 +12,7 @@ from safetensors.torch import load_file
 
 from support import ROOT, empty_store, environment, run
 
-COMMAND = [sys.executable, "-m", "trainee"]
+COMMAND = ["python", "-m", "trainee"]
 OUTPUTS = ("models/toy/model.safetensors", "reports/toy/train.csv", "reports/toy/valid.csv")
 
 
@@ -26,7 +25,7 @@ def start(folder, *changes, command=COMMAND, with_store=True, **variables):
     return subprocess.Popen(
         [*command, *changes],
         cwd=folder,
-        env=environment(is_cold=True, PYTHONPATH=path, **variables),
+        env=environment(PYTHONPATH=path, **variables),
         stdin=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,

@@ -116,7 +116,9 @@ def image_bytes(image, kind="PNG", **options):
 
 @cache
 def _warm_python(hash_seed):
-    return warm.start(os.environ | ({"PYTHONHASHSEED": hash_seed} if hash_seed else {}))
+    return warm.start(
+        os.environ | ({"PYTHONHASHSEED": hash_seed} if hash_seed else {}), empty_store()
+    )
 
 
 def environment(*, is_cold=False, **changes):

@@ -2,7 +2,7 @@
 
 Importing them takes most of a small stage's time. So `python -m vlrepro` and `python -m dvc` are
 forked from a server that has them and none of vlrepro. Each is still a process of its own, with
-its caller's files, folder and variables, and it dies with its caller.
+its caller's files, folder and variables, and it and its children die with its caller.
 """
 
 import json
@@ -34,7 +34,8 @@ def call(folder):
     arguments = [argument for argument in sys.argv[2:3] if argument != "-P"] + sys.argv[3:]
     with open(f"{folder}/set-up.json") as file:  # noqa: PTH123  (pathlib is slow to import)
         is_alike = json.load(file) == _set_up(os.environ)
-    if not (is_alike and arguments[0] == "-m" and arguments[1].startswith(("vlrepro", "dvc"))):
+    is_ours = arguments[0] == "-m" and arguments[1].startswith(("vlrepro", "dvc", "trainee"))
+    if not (is_alike and (is_ours or arguments[0] == "-c")):
         os.execv(sys.executable, [sys.executable, *sys.argv[2:]])
     with socket.socket(socket.AF_UNIX) as server:
         server.connect(f"{folder}/socket")
@@ -46,7 +47,11 @@ def call(folder):
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, _: os.kill(child, number))
         code = int(answers.readline())
-    sys.exit(code if code >= 0 else 128 - code)
+    if code < 0:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    sys.exit(code)
 
 
 def _become(folder, files, arguments, variables, here):
@@ -56,6 +61,7 @@ def _become(folder, files, arguments, variables, here):
     for number, file in enumerate(files):
         os.dup2(file, number)
         os.close(file)
+    os.setsid()
     os.chdir(here)
     os.environ.clear()
     os.environ.update(variables)
@@ -65,7 +71,10 @@ def _become(folder, files, arguments, variables, here):
     sys.dont_write_bytecode = bool(variables.get("PYTHONDONTWRITEBYTECODE"))
     code = 0
     try:
-        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+        if arguments[0] == "-c":
+            exec(arguments[1], {"__name__": "__main__"})
+        else:
+            runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
     except SystemExit as stop:
         code = stop.code or 0
     # Without the second that it takes to tear down all those modules.
@@ -84,7 +93,7 @@ def _attend(connection, child):
     def kill_with_caller():
         with suppress(OSError):
             connection.recv(1)
-            os.kill(child, signal.SIGKILL)
+            os.killpg(child, signal.SIGKILL)
 
     try:
         connection.sendall(b"%d\n" % child)
@@ -103,7 +112,9 @@ def serve(folder):
     gc.disable()
     for module in _PRELOADED.split():
         importlib.import_module(module)
-    importlib.import_module("sqlalchemy.orm").configure_mappers()
+    # MLflow leaves much of its set-up to its first use.
+    client = sys.modules["mlflow"].MlflowClient(f"sqlite:///{folder}/store.db")
+    client.search_runs([client.create_run("0").info.experiment_id])
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -129,8 +140,11 @@ def serve(folder):
     return None
 
 
-def start(variables):
-    """The path of a `python` that is warm for processes with these `variables`."""
+def start(variables, store):
+    """The path of a `python` that is warm for processes with these `variables`.
+
+    `store` is the content of an empty MLflow database.
+    """
     import atexit
     import shlex
     import shutil
@@ -142,6 +156,7 @@ def start(variables):
         return Path(sys.executable)
     folder = Path(tempfile.mkdtemp(prefix="warm-"))
     (folder / "set-up.json").write_text(json.dumps(_set_up(variables)))
+    (folder / "store.db").write_bytes(store)
     caller = shlex.join([sys.executable, "-IS", __file__, str(folder)])
     (folder / "python").write_text(f'#!/bin/sh\nexec {caller} "$@"\n')
     (folder / "python").chmod(0o755)

@@ -29,9 +29,9 @@ image_encoder:
   batch_size: 128  # regions encoded at once
 
 text:
-  bert: null  # a BERT to start from, with its pieces: a folder, a hub name or name@revision
-  tokenizer: null  # without one, a model whose pieces to use; null learns them from the questions
-  vocabulary: 8192  # the most pieces to learn
+  bert: null  # a BERT to start from, with its tokens: a folder, a hub name or name@revision
+  tokenizer: null  # without one, a model whose tokens to use; null learns them from the questions
+  vocabulary: 8192  # the most tokens to learn
 
 network:
   max_pieces: 64  # in a sequence; the longest part is cut to fit, and that is counted
@@ -60,7 +60,7 @@ train:
   decay: linear  # linear or cosine
   decay_share: 0.4  # the last share of the steps, over which the rate falls
   clip_norm: 1.0  # of the gradient; null for no clipping
-  averaging_power: 16  # higher forgets old weights sooner; null for no averaging
+  averaging_power: 16  # of the weights' EMA: higher forgets sooner; null for no EMA
   mixed_precision: false  # bfloat16 and TF32 in training, on processors that have them
   compile: false  # torch.compile; it needs a C++ compiler, and may round differently on resuming
   deterministic: true  # on CUDA, false allows faster kernels whose results vary
@@ -73,7 +73,7 @@ train:
   keep_checkpoints: 2  # the newest; the best is kept as well
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best by validation Q→AR
-  init_from: null  # a whole trained models/ folder with the same pieces, to start from
+  init_from: null  # a whole trained models/ folder with the same tokens, to start from
   extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
 
 # The baseline: the same network and training, without regions.

@@ -44,6 +44,9 @@ def exit_on_error() -> Iterator[None]:
     except UserError as error:
         say(f"Error: {error}")
         raise SystemExit(1) from None
+    except SyntaxError as error:  # in a user's edit
+        say(f"Error: {error.filename}, line {error.lineno}: {error.msg}. Correct it.")
+        raise SystemExit(1) from None
     except BrokenPipeError:
         raise SystemExit(141) from None
     except OSError as error:

@@ -51,8 +51,15 @@ def test_a_kill_while_the_store_is_made_does_not_spoil_it(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="the entrypoint is for Linux")
 def test_stopping_a_container_ends_dvc_and_lets_the_orphaned_stage_save(tmp_path, straight):
     like_dvc = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"]
-    command = [sys.executable, ROOT / "docker/entrypoint.py", *like_dvc, *COMMAND]
-    process = start(tmp_path, command=command, DVC_STAGE="train@toy", FAULT="0 7 wait")
+    command = [
+        sys.executable,
+        ROOT / "src/vlrepro/project/template/entrypoint.py",
+        *like_dvc,
+        *COMMAND,
+    ]
+    process = start(
+        tmp_path, command=command, DVC_STAGE="train@toy", FAULT="0 7 wait", is_cold=True
+    )
     await_file(tmp_path / "waiting", process)
     os.kill(process.pid, signal.SIGTERM)
     time.sleep(2)
@@ -69,7 +76,7 @@ def test_one_container_at_a_time_runs_dvc_and_leaves_no_claim_behind(tmp_path):
     (tmp_path / "dvc.yaml").write_text(stages)
     os.mkfifo(tmp_path / "go")
     run(tmp_path, "dvc", "init", "--no-scm")
-    command = [sys.executable, ROOT / "docker/entrypoint.py", "dvc", "repro"]
+    command = [sys.executable, ROOT / "src/vlrepro/project/template/entrypoint.py", "dvc", "repro"]
     first = start(tmp_path, command=command)
     await_file(tmp_path / "waiting", first)
     assert "another container" in finish(start(tmp_path, command=command), 1)

@@ -67,7 +67,7 @@ def test_when_one_dies_all_stop_and_the_run_resumes_on_another_count(tmp_path, a
 
 @slow
 def test_the_processes_of_a_killed_launcher_save_and_resume_to_the_same_bytes(tmp_path, pair):
-    process = start(tmp_path, FAULT="0 9 wait", **TWO)
+    process = start(tmp_path, FAULT="0 9 wait", is_cold=True, **TWO)
     await_file(tmp_path / "waiting", process)
     os.killpg(process.pid, signal.SIGKILL)  # torchrun's workers are not in that group
     with pytest.raises(subprocess.TimeoutExpired):

@@ -112,7 +112,7 @@ def test_one_param_gives_a_model_with_real_codes(copy, change):
     set_param(copy, f"network.{change[0]}", change[1])
     set_param(copy, "evaluate.dinov2", None)
     set_param(copy, "attributes.contrast", False)
-    assert stages_run(run(copy, "dvc", "repro", "evaluate")) == STAGES[2:-1]
+    assert stages_run(run(copy, "dvc", "repro", "evaluate")) == ["link", *STAGES[2:-1]]
     assert metrics_of(copy)["reconstruction"]["model"]["psnr"] > 17
     model, image = vlrepro.load(copy), TEST_IMAGES[0]
     (row,) = model.predict([{"image": image}])
@@ -193,7 +193,6 @@ def test_colour_images_without_captions_are_refused_by_a_grey_model_and_can_be_e
 
 
 def test_own_code_then_sweep_report_and_verify(copy):
-    set_param(copy, "evaluate.dinov2", None)
     TEST_IMAGES[0].save(image := copy.parent / "bar.png")
     check_own_code(copy, {"image": str(image)}, "PSNR", "reconstruction.model.psnr")
 

@@ -130,8 +130,8 @@ def test_divergence_fails_the_stage_and_its_run(copy):
 
 
 def test_own_code_then_sweep_report_and_verify(copy):
-    set_param(copy, "generate.prompts", [ODD])
     keys = {"network": "unets.base.network", "train": "unets.base.train"}
+    keys["changes"] = {"generate.prompts": [ODD]}
     psnr = "PSNR of sr", "super_resolution.sr.psnr.model"
     check_text_stays_text(check_own_code(copy, {"prompt": "red"}, *psnr, **keys))
 

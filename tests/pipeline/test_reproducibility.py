@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import vlrepro
+from runs import recorded
 from support import clone, run, tracked_runs
 
 
@@ -41,7 +42,7 @@ def test_a_clone_pulls_from_a_folder_remote_and_has_nothing_to_run(smoke, second
 
 def test_a_queued_experiment_runs_the_queued_code_and_logs_to_the_project(smoke, tmp_path):
     project = shutil.copytree(smoke, tmp_path / "copy", symlinks=True)
-    stage = project / "src/vlrepro/text_to_image/stages/generate.py"
+    stage = project / "src/vlrepro/families/text_to_image/stages/generate.py"
     original = stage.read_text()
 
     def mark(word):
@@ -62,7 +63,7 @@ def test_a_queued_experiment_runs_the_queued_code_and_logs_to_the_project(smoke,
     assert parent.info.artifact_uri.startswith(str(project))
 
 
-def test_the_real_encoders_give_the_same_bytes_in_another_folder(smoke, tmp_path):
-    (elsewhere := tmp_path / "50% dôme #2").mkdir()
-    result = run(smoke, "vlrepro", "verify", TMPDIR=str(elsewhere), PYTHONHASHSEED="7")
-    assert result.stdout.count(": identical") == 8
+def test_the_default_data_and_the_real_encoder_give_the_same_bytes_again(smoke, copy):
+    stages = "download", "preprocess", "encode"
+    run(copy, "dvc", "repro", "--force", "--single-item", *stages, PYTHONHASHSEED="7")
+    assert recorded(copy) == recorded(smoke)

@@ -191,5 +191,4 @@ def test_the_example_converts_boston104(tmp_path):
 
 
 def test_own_code_then_sweep_report_and_verify(copy):
-    set_param(copy, "translation.train.steps", 4)
     check_own_code(copy, {"keypoints": clip_of("A B", 133).tolist()}, "WER", "wer.model")

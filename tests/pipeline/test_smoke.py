@@ -130,7 +130,7 @@ def test_one_u_net_scored_as_photographs_on_validation_data(copy, tiny_clip):
     set_param(copy, "unets", {"base": YAML().load(copy / "params.yaml")["unets"]["base"]})
     for key, value in {"split": "valid", "match_space": "dinov2", "clip": str(tiny_clip)}.items():
         set_param(copy, f"evaluate.{key}", value)
-    assert stages_run(run(copy, "dvc", "repro", "evaluate")) == ["evaluate"]
+    assert stages_run(run(copy, "dvc", "repro", "evaluate")) == ["link", "evaluate"]
     metrics = metrics_of(copy)
     assert list(metrics) == ["data", "dinov2_prompt_match", "dinov2", "clip_score", "memorisation"]
     counts = json.loads((copy / "data/prepared/manifest.json").read_text())["images"]

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 from support import ROOT, environment
 
@@ -22,7 +21,7 @@ print(json.dumps([point.examples, *(efficiency.phases(ring, "base") for _ in ran
 
 
 def test_a_race_stops_at_its_cap_and_every_measurement_trains_afresh(copy):
-    command = [sys.executable, "-c", MEASURE, ROOT / "benchmarks/speed"]
+    command = ["python", "-c", MEASURE, ROOT / "benchmarks/speed"]
     output = subprocess.check_output(command, cwd=copy, env=environment())
     examples, *measurements = json.loads(output.splitlines()[-1])
     assert examples == 128

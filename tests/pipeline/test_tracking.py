@@ -30,7 +30,7 @@ class Params:
 
 
 def start(folder, name, **variables):
-    command = [sys.executable, "-c", STAGE, name]
+    command = ["python", "-c", STAGE, name]
     return subprocess.Popen(
         command, cwd=folder, env=environment(**variables), stderr=subprocess.PIPE, text=True
     )
@@ -123,9 +123,11 @@ def test_new_params_or_an_earlier_stage_start_a_new_pipeline_run(tmp_path, monke
         ("2", ["download", "evaluate"]),
         ("2", ["evaluate"]),
     ]
+    order = ["download", "train@a", "train@b", "evaluate", "generate"]
     for rate, stages in expected:
         for stage in stages:
-            with track("text-to-image", stage, Params(int(rate))):
+            later = order[order.index(stage) + 1 :] if "@" not in stage else order[-2:]
+            with track("text-to-image", stage, Params(int(rate)), later=later):
                 pass
     _, found = tracked_runs(tmp_path)
     assert [(run.data.params["rate"], [name for name, _ in ran]) for run, ran in found] == expected

@@ -51,6 +51,7 @@ def release(tmp_path_factory):
 @pytest.fixture(scope="module")
 def project(release):
     options = ["--family", "sign", "--preset", "smoke", "--set", "translation.enabled=false"]
+    options += ["--set", "train.steps=20", "--set", "generate.count=1"]
     run(release.parent, "vlrepro", "init", "old", *options, PYTHONPATH=str(release))
     run(folder := with_empty_store(release.parent / "old"), "dvc", "repro")
     commit(folder)

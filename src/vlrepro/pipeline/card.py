@@ -10,6 +10,12 @@ from vlrepro.config.schema import flatten
 
 AFFECTS_RESULTS = False
 MODEL = "Model"
+_OF_DISTRIBUTIONS = "frechet_distance", "kid", "kid_low", "kid_high", "precision", "recall", "f_*8"
+FEATURE_DETAILS = tuple(
+    f"{features}.{rest}"
+    for features in ("dinov2", "inception")
+    for rest in ("images", *(f"*.{name}" for name in _OF_DISTRIBUTIONS))
+)
 _ARROWS = {"higher": " ↑", "lower": " ↓"}
 
 

@@ -19,13 +19,13 @@ def write_fingerprints(family: Family, params: Params) -> None:
         write_text(fingerprint_file(stage.name), fingerprints.text(stage))
     written = read_yaml(Path("dvc.yaml"))["stages"].items()
     frozen = {name for name, stage in written if stage.get("do", stage).get("frozen")}
-    mend_links(fingerprints.stages, frozen)
+    lacks_files = mend_links(fingerprints.stages, frozen) or LINK in frozen
     if link := next((stage for stage in fingerprints.stages if stage.name == LINK), None):
         values = fingerprints.inputs(link)[1].values()
     else:
         link_weights(fingerprints.stages, params)
         values = fingerprints.weights().values()
-    if any(map(is_local, values)):
+    if lacks_files or any(map(is_local, values)):
         write_text(FINGERPRINTS / ".gitignore", "/local\n")
         note = "Git leaves this out, so that a clone checks its links to local files first.\n"
         write_text(FINGERPRINTS / "local", note)

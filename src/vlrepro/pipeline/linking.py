@@ -39,8 +39,8 @@ def run_link(call: Call[P], find_data: Callable[[P], Targets]) -> None:
     write_links(find_data(call.params))
 
 
-def mend_links(stages: list[Stage], frozen: set[str]) -> None:
-    """DVC fails on a link that leads nowhere, as in a clone on a machine without the data."""
+def mend_links(stages: list[Stage], frozen: set[str]) -> bool:
+    """DVC fails on a link that leads nowhere, as in a clone without the data. True if one did."""
     readers: dict[str, list[str]] = {}
     for stage in stages:
         names = [Path(path).name for path in stage.deps if Path(path).parent == LINKS]
@@ -56,3 +56,4 @@ def mend_links(stages: list[Stage], frozen: set[str]) -> None:
             f"Warning: this machine lacks {', '.join(map(str, lost.values()))}. To go on with "
             f"what DVC has, run `dvc freeze {' '.join(needing)}` and `dvc checkout`."
         )
+    return bool(lost)

@@ -209,7 +209,13 @@ def upgrade(project: Path) -> None:
         )
     _git(project, "commit", "--quiet", "-m", _subject())
     say(f"Upgraded to vlrepro {VERSION}, in one merge commit. `make install` updates the packages.")
-    return _say_reruns(project)
+    _say_reruns(project)
+    if is_old and (project / "dvc.lock").is_file():
+        say(
+            "Training is as it was. To keep a trained model, `dvc repro` the stage before training, "
+            "then `dvc commit --force` each training stage, then `dvc repro`."
+        )
+    return None
 
 
 def _say_reruns(project: Path) -> None:

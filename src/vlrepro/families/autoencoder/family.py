@@ -1,7 +1,7 @@
 """The autoencoder: binary or Gaussian codes for images."""
 
 from vlrepro.pipeline import stages
-from vlrepro.pipeline.card import Card, Measure
+from vlrepro.pipeline.card import FEATURE_DETAILS, Card, Measure
 from vlrepro.pipeline.family import Family
 
 _CARD = Card(
@@ -21,16 +21,13 @@ _CARD = Card(
         ),
     ),
     details=(
+        *FEATURE_DETAILS,
         "code.*",
-        "*.images",
-        "*.loss",
-        "*.pooled_psnr",
-        "*.ssim",
-        "*.f_*",
-        "*.frechet_distance",
-        "*.kid*",
-        "*.precision",
-        "*.recall",
+        *(
+            f"{task}.*.{name}"
+            for task in ("reconstruction", "denoising")
+            for name in ("loss", "pooled_psnr", "ssim")
+        ),
     ),
     baselines={
         "mean_image": "Mean image",

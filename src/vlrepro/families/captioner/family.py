@@ -4,6 +4,7 @@ from vlrepro.pipeline import stages
 from vlrepro.pipeline.card import Card, Measure
 from vlrepro.pipeline.family import Family
 
+_SETS = "validation", "own", "sugarcrepe", "aro", "vl_checklist", "colorswap", "fg_ovd"
 _CARD = Card(
     title="Dependency-guided captioner",
     summary="A decoder on frozen image features that scores a caption word by word along its "
@@ -17,12 +18,7 @@ _CARD = Card(
     details=(
         "own_image.ties",
         "overall.*",
-        "*.items",
-        "*.scored",
-        "*.coverage",
-        "*.cut_captions",
-        "*.accuracy.*",
-        "*.parts.*",
+        *(f"{name}.*" for name in (*_SETS, "generated_scenes")),
     ),
     baselines={"blind": "Without the image", "fewer_words": "Shorter caption", "chance": "Chance"},
     limits=(
@@ -34,7 +30,6 @@ _CARD = Card(
     ),
 )
 _READER = ".source.open_data"
-_SETS = "validation", "own", "sugarcrepe", "aro", "vl_checklist", "colorswap", "fg_ovd"
 _FROZEN = "models/image_encoder", "models/text"
 _STAGES = (
     stages.image_link_stage(_READER, ".stages.link.benchmark_links", params=["benchmarks"]),

@@ -1,7 +1,7 @@
 """Text-to-image: a cascade of diffusion U-Nets on a frozen T5."""
 
 from vlrepro.pipeline import stages
-from vlrepro.pipeline.card import Card, Measure
+from vlrepro.pipeline.card import FEATURE_DETAILS, Card, Measure
 from vlrepro.pipeline.family import Family
 
 _CARD = Card(
@@ -17,14 +17,11 @@ _CARD = Card(
         Measure("PSNR of *", "super_resolution.*.psnr.{who}", "higher", digits=1),
     ),
     details=(
-        "*.images",
-        "*.prompts",
+        *FEATURE_DETAILS,
+        "*prompt_match.prompts",
         "*prompt_match.with_*",
+        "super_resolution.*.images",
         "memorisation.*",
-        "*.frechet_distance",
-        "*.kid*",
-        "*.precision",
-        "*.recall",
     ),
     baselines={
         "copy_baseline": "Copied training image",

@@ -64,7 +64,7 @@ train:
   decay: linear  # linear or cosine
   decay_share: 0.6  # the last share of the steps, over which the rate falls
   clip_norm: null  # of the gradient; null for no clipping
-  averaging_power: null  # higher forgets old weights sooner; null for no averaging
+  averaging_power: null  # of the weights' EMA: higher forgets sooner; null for no EMA
   mixed_precision: true  # bfloat16 and TF32, on processors that have them
   compile: false  # torch.compile; it needs a C++ compiler, and may round differently on resuming
   deterministic: true  # on CUDA, false allows faster kernels whose results vary

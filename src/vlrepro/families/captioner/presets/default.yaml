@@ -82,8 +82,8 @@ image_encoder:
 
 text:
   parser: en_core_web_sm@3.8.0  # a spaCy pipeline: name@version, fetched at first use, or a folder
-  tokenizer: null  # a folder or hub model whose pieces to use; null learns them from the captions
-  vocabulary: 2048  # the most pieces to learn
+  tokenizer: null  # a folder or hub model whose tokens to use; null learns them from the captions
+  vocabulary: 2048  # the most tokens to learn
   max_pieces: 75  # longer captions are cut and counted; `predict` refuses them
 
 decoder:
@@ -112,7 +112,7 @@ train:
   decay: linear  # linear or cosine
   decay_share: 0.6  # the last share of the steps, over which the rate falls
   clip_norm: 1.0  # of the gradient; null for no clipping
-  averaging_power: 16  # higher forgets old weights sooner; null for no averaging
+  averaging_power: 16  # of the weights' EMA: higher forgets sooner; null for no EMA
   mixed_precision: true  # bfloat16, on processors that have it; never for scores
   compile: false  # torch.compile; it needs a C++ compiler, and may round differently on resuming
   deterministic: true  # on CUDA, false allows faster kernels whose results vary
@@ -125,7 +125,7 @@ train:
   keep_checkpoints: 2  # the newest; the best is kept as well
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best on the hard negatives and then by validation loss
-  init_from: null  # a trained model folder with the same pieces, to start from
+  init_from: null  # a trained model folder with the same tokens, to start from
   extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
 
 evaluate:

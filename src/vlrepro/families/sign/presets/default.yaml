@@ -68,7 +68,7 @@ train:
   decay: linear  # linear or cosine
   decay_share: 0.5  # the last share of the steps, over which the rate falls
   clip_norm: 10.0  # of the gradient; null for no clipping
-  averaging_power: 16  # higher forgets old weights sooner; null for no averaging
+  averaging_power: 16  # of the weights' EMA: higher forgets sooner; null for no EMA
   mixed_precision: false  # bfloat16 and TF32 in training, on processors that have them
   compile: false  # torch.compile; every batch has new shapes here, so it gains nothing
   deterministic: true  # on CUDA, false allows faster kernels whose results vary
@@ -93,7 +93,7 @@ translation:
     layers: 2  # this and the next three shape a new one
     heads: 4
     width: 96
-    vocabulary: 4096  # the most pieces to learn
+    vocabulary: 4096  # the most tokens to learn
     mapper: projection  # of the gloss features, or embedding: of the gloss probabilities
     dropout: 0.1
     attention_dropout: 0.0
