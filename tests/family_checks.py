@@ -29,10 +29,10 @@ from vlrepro.config.schema import flatten
 from vlrepro.families.registry import find_family
 
 METRIC = """
-def answered(held_out, factor: float = 1):
-    return {"model": factor * len(held_out.predictions), "rows": len(held_out.rows)}
+def answered(held_out, of: str):
+    return {"model": len(getattr(held_out, of)), "rows": len(held_out.rows)}
 """
-DATA_STAGES = {"download", "benchmarks", "preprocess"}
+DATA_STAGES = {"download", "benchmarks", "preprocess", "encode"}
 
 
 def status(project):
@@ -57,7 +57,8 @@ def _edit_everything(project, library, network, train, changes):
     set_param(project, f"{network}.custom", scaled)
     small = {"function": "custom.losses.small_weights", "weight": 0.01}
     set_param(project, f"{train}.extra_losses", {"small": small})
-    set_param(project, "evaluate.extra_metrics", {"count": {"function": "custom.metrics.answered"}})
+    count = {"function": "custom.metrics.answered", "settings": {"of": "predictions"}}
+    set_param(project, "evaluate.extra_metrics", {"count": count})
     params = flatten(read_yaml(project / "params.yaml"))
     for key in params:
         if key.endswith(("train.steps", "train.epochs")):
@@ -87,7 +88,7 @@ def check_own_code(project, row, column, metric, network="network", train="train
     assert stages_run(run(project, "dvc", "repro")) == []
 
     _edit_everything(project, library, network, train, changes or {})
-    assert not {*DATA_STAGES, "encode"} & {*stages_run(run(project, "dvc", "repro"))}
+    assert not DATA_STAGES & {*stages_run(run(project, "dvc", "repro"))}
     assert status(project) == set()
     count = metrics_of(project)["extra"]["count"]
     assert count["model"] == count["rows"] > 0

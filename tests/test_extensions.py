@@ -22,7 +22,9 @@ MINE = """
 from __future__ import annotations
 import torch
 
-def pull(step, to: float, sizes: tuple[int, int] = (1, 1)):
+Pair = tuple[int, int]
+
+def pull(step: NotImported, to: float, sizes: Pair = (1, 1)):
     assert isinstance(sizes, tuple)
     return (step.model.bias - to).square()
 

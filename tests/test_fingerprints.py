@@ -136,13 +136,15 @@ def test_a_pin_reruns_the_stages_that_import_its_package(src):
             "vlrepro/families/text_to_image/tables/a.csv",
         ),
         ('MINE = importlib.import_module("cus" + "tom.mine")', "custom/mine.py"),
+        ('TABLE = Path(__file__).parents[2] / "table.csv"', "vlrepro/table.csv"),
+        ("import custom.reader", "custom/tables/named_at_run_time.csv"),
         ("import mine", "mine.py"),
         ("from custom import *", "custom/__init__.py"),
     ],
 )
 def test_files_and_modules_that_code_reaches_in_other_ways_count(src, line, file):
     append(package(src) / "unet.py", line + "\n")
-    append(src / file, "1\n")
+    append(src / "custom/reader.py", "")
     append(src / file, "x = 1\n")
     before = written(src, MAIN)
     edit(src / file, "x = 1", "x = 2")
@@ -169,9 +171,10 @@ def test_one_networks_params_do_not_retrain_the_other(src):
     assert reruns(src, "reasoning", params=shorter) == {"train@text_only"}
 
 
-def test_code_that_cannot_be_watched_or_read_is_refused(src):
-    append(package(src) / "unet.py", "import helper\n")
-    append(src.parent / "helper.py", "")
+def test_code_that_cannot_be_watched_or_read_is_refused(src, monkeypatch):
+    append(package(src) / "unet.py", "import helper.deep.down\n")
+    append(src.parent / "helper/deep/down.py", "")
+    monkeypatch.syspath_prepend(src.parent)
     with pytest.raises(UserError, match=r"unet.py imports helper, which lies outside src/"):
         written(src, MAIN)
     append(src / "helper.py", "x = 1\ndef (:\n")

@@ -53,7 +53,9 @@ def test_rewriting_keeps_a_users_stages_and_frozen_marks():
     old = render_pipeline(SIGN).replace(
         "  link:\n", "  mine: {cmd: 'true'}\n  link:\n    frozen: true\n"
     )
-    new = render_pipeline(find_family("autoencoder"), old=old)
+    old = old.replace("[.fingerprints/link.json]", "[.fingerprints/link.json, notes.txt]")
+    assert parse_yaml(render_pipeline(SIGN, old=old), "") == parse_yaml(old, "")
+    new = render_pipeline(find_family("autoencoder"), old=old, base=render_pipeline(SIGN))
     stages = parse_yaml(new, "")["stages"]
     assert (stages["mine"], stages["link"]["frozen"]) == ({"cmd": "true"}, True)
     assert "codes" in stages

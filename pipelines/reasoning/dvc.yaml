@@ -1,4 +1,4 @@
-# `make pipelines` writes this from the family's family.py, and keeps any stage that you add.
+# `make pipelines` writes this from the family's family.py, and keeps what you add.
 # `fingerprint` works out the code, pins and params of each stage, so no source file is listed.
 # With `exec`, a stage is DVC's own child, and stops if DVC is killed.
 stages:

@@ -147,6 +147,9 @@ def test_a_checkpoint_of_another_length_limit_is_not_resumed(copy):
 
 
 def test_own_code_then_sweep_report_and_verify(project, copy):
+    set_param(copy, "data.valid_share", 0.2)
+    set_param(copy, "train.epochs", 1)
+    run(copy, "dvc", "repro")
     row = {"image": str(project.parent / "pictures/red0.png"), "captions": [RED, BLUE]}
     check_own_code(copy, row, "Own image", "own_image.model", network="decoder")
 

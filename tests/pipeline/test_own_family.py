@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import vlrepro
-from runs import check_resumes
+from runs import check_resumes, recorded
 from support import (
     ROOT,
     append,
@@ -92,6 +92,16 @@ def test_after_an_edit_the_old_weights_run_only_with_their_own_code(copy):
     assert "`dvc repro` brings the model up to date" in the_error(run(*command, check=False))
     assert json.loads(run(*command, "--trust-code").stdout) == {"spiral": 1}
     assert "predictor.py has been edited" in run(copy, "vlrepro", "report", "out").stderr
+
+
+def test_a_stage_that_runs_alone_is_recorded_with_the_code_that_ran(project, copy):
+    edit(network := copy / "src/custom/spirals/predictor.py", "nn.SiLU()", "nn.Tanh()")
+    run(copy, "dvc", "repro", "--force", "--single-item", "train")
+    with pytest.raises(vlrepro.UserError, match="trained with other code after"):
+        vlrepro.load(copy, trust_code=True)
+    edit(network, "nn.Tanh()", "nn.SiLU()")
+    run(copy, "dvc", "repro")
+    assert recorded(copy) == recorded(project)
 
 
 def test_a_project_changes_family_and_follows_its_stages(tmp_path):

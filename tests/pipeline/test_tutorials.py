@@ -17,6 +17,7 @@ from support import ROOT, environment, git
 BORROWING = f"""#!/bin/sh
 {shlex.quote(sys.executable)} "$@" || exit
 [ "$2" = venv ] || exit 0
+rm -rf "$3"/lib/*/site-packages/*setuptools* "$3"/lib/*/site-packages/distutils*
 echo {shlex.quote(sysconfig.get_path("purelib"))} > "$(echo "$3"/lib/*/site-packages)/borrowed.pth"
 printf '#!/bin/sh\\nexec python -m dvc "$@"\\n' > "$3/bin/dvc" && chmod +x "$3/bin/dvc"
 """

@@ -103,7 +103,10 @@ def test_a_command_that_a_project_lacks_advises_upgrade(copy):
 
 
 def test_an_unedited_project_gives_the_same_results_and_can_keep_its_weights(project, copy):
-    assert "will rerun: link, download, preprocess, train" in run(copy, "vlrepro", "upgrade").stderr
+    head, messages = git(copy, "rev-parse", "HEAD"), run(copy, "vlrepro", "upgrade").stderr
+    assert "will rerun: link, download, preprocess, train" in messages
+    assert "To keep a trained model" in messages
+    assert git(copy, "rev-parse", "ORIG_HEAD") == head
     assert {"README.md", "Makefile", "requirements.txt"} < {path.name for path in copy.iterdir()}
     run(copy, "vlrepro", "report", "out")
     kept = shutil.copytree(copy, copy.with_name("kept"), symlinks=True)
@@ -142,10 +145,15 @@ def test_edits_to_source_params_and_pipeline_are_kept_through_two_upgrades(copy,
     )
     edit(copy / "dvc.yaml", "      - data/raw\n", "      - data/raw\n      - README.md\n")
     append(copy / "README.md", "Mine\n")
+    append(copy / "plot.py", "from vlrepro.data.pieces import learn_pieces\n")
     assert "uncommitted changes: 'dvc.yaml', 'params.yaml', " in refusal(copy)
     commit(copy)
     before = (copy / "params.yaml").read_text().splitlines()
-    assert "Kept your README.md" in run(copy, "vlrepro", "upgrade").stderr
+    messages = run(copy, "vlrepro", "upgrade").stderr
+    assert "Kept your README.md" in messages
+    assert "plot.py imports 'vlrepro.data.tokenization.learn_pieces'" in messages
+    assert messages.count("Warning") == 1
+    assert "To keep a trained model" not in messages
     after = (copy / "params.yaml").read_text().splitlines()
     assert [line for line in after if "custom" not in line] == before != after
     stages = read(copy / "dvc.yaml")["stages"]

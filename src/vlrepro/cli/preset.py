@@ -22,4 +22,5 @@ def preset(
     wanted = find_family(family) if family else present
     rewrite(Path("params.yaml"), render_preset(wanted, name), name)
     if wanted.name != present.name:
-        rewrite(pipeline, render_pipeline(wanted, old=read_text(pipeline)), wanted.name)
+        new = render_pipeline(wanted, old=read_text(pipeline), base=render_pipeline(present))
+        rewrite(pipeline, new, wanted.name)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from vlrepro.engine.startup import after_imports, before_imports
 from vlrepro.engine.stopping import run_stage
 from vlrepro.errors import UserError, suggest
+from vlrepro.io.provenance import SOURCE
 
 
 def run(family_name: str, stage_name: str) -> None:
     from vlrepro.config.params import read_params
     from vlrepro.families.registry import find_family
     from vlrepro.pipeline.family import FINGERPRINT, Call
-    from vlrepro.pipeline.fingerprinting import write_fingerprints
+    from vlrepro.pipeline.fingerprinting import refresh_fingerprint, write_fingerprints
     from vlrepro.pipeline.linking import relink_weights
 
     family = find_family(family_name)
@@ -22,6 +23,7 @@ def run(family_name: str, stage_name: str) -> None:
     stages = {stage.name: stage for stage in family.expanded(params)}
     if stage_name not in stages:
         raise UserError(f"{family.name} has no stage {stage_name}. {suggest(stage_name, stages)}")
+    refresh_fingerprint(family, stages[stage_name], params)
     driver, *parts = map(family.load, stages[stage_name].code)
     after_imports()
     relink_weights(stages[stage_name], params)
@@ -34,6 +36,9 @@ def main(arguments: Sequence[str]) -> None:
     except ModuleNotFoundError as error:
         if "." in (error.name or "."):
             raise
+        if any((SOURCE / "custom").glob(f"{error.name}*")):
+            advice = f"Import src/custom/{error.name} as custom.{error.name}."
+            raise UserError(f"There is no module {error.name}. {advice}") from None
         # DVC runs whichever `python` is on the PATH, even when it was itself called by full path.
         raise UserError(
             f"{sys.executable} lacks {error.name}. Activate the project's environment "

@@ -17,7 +17,7 @@ AFFECTS_RESULTS = False
 
 def arguments_for(function: Callable[..., object], settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings as the types that `function` declares after its first argument."""
-    _, *taken = inspect.signature(function, eval_str=True).parameters.values()
+    _, *taken = inspect.signature(function).parameters.values()
     named = {p.name: p for p in taken if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind == p.VAR_KEYWORD for p in taken)
     arguments = dict(settings)
@@ -30,13 +30,16 @@ def arguments_for(function: Callable[..., object], settings: Mapping[str, Any]) 
             has_default = parameter.default is not parameter.empty
             require(has_default, key, "is missing, and the function has no default. Add it.")
         elif parameter.annotation is not parameter.empty:
-            arguments[name] = _as_type(parameter.annotation, settings[name], key)
+            arguments[name] = _as_type(parameter.annotation, function, settings[name], key)
     return arguments
 
 
-def _as_type(annotation: Any, value: object, key: str) -> object:
-    try:
-        model = create_model("Argument", __config__=ConfigDict(strict=True), value=annotation)
+def _as_type(annotation: Any, function: Callable[..., object], value: object, key: str) -> object:
+    try:  # an annotation that is text is read in the function's module
+        strict = ConfigDict(strict=True)
+        model = create_model(
+            "Argument", __config__=strict, __module__=function.__module__, value=annotation
+        )
         return vars(model.model_validate_json(json.dumps({"value": value})))["value"]
     except ValidationError as error:
         wanted = error.errors()[0]["msg"].replace("Input should", "it should")

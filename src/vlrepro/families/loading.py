@@ -13,7 +13,7 @@ from vlrepro.io.files import read_manifest
 from vlrepro.io.layout import MODEL_CODE
 from vlrepro.pipeline.code import Source, files_of
 from vlrepro.pipeline.predicting import BasePredictor
-from vlrepro.pipeline.stock import STOCK, edited
+from vlrepro.pipeline.stock import EDITS, STOCK, edited, trained_with_edits
 
 AFFECTS_RESULTS = False
 
@@ -45,6 +45,11 @@ class StoredModel:
     def code_to_run(self, trust_code: bool) -> Path | None:
         """The folder of the code that it carries, or None if the running code is the one to use."""
         source, carried = Source(), (self.folder / MODEL_CODE.name).resolve()
+        if trained_with_edits(self.folder) != self.config.get(EDITS, {}):
+            raise UserError(
+                f"{self.folder} has a network that was trained with other code after the model was "
+                "completed. Run `dvc repro evaluate` in its project."
+            )
         if "code" not in self.config:
             self._warn_of_edits(source)
             return None
@@ -76,7 +81,7 @@ class StoredModel:
         )
         if changed := edited(source, running.hashes):
             say(
-                f"Warning: {self.folder} was made without this project's edits to "
+                f"Warning: {self.folder} has no record of this project's edits to "
                 f"{some_of(files_of(changed), 3)}, which now run on its weights. `dvc repro` "
                 "brings the project's own model up to date."
             )

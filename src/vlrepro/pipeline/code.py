@@ -1,10 +1,11 @@
 """Which source a piece of code can reach, and its hashes.
 
 A unit is named by its file's path under the root, and by any definition after a colon. A file of
-data that a module names is one too. A module or a package that sets `AFFECTS_RESULTS = False` is
+data that a module may read is one too. A module or a package that sets `AFFECTS_RESULTS = False` is
 left out, with all that only it imports.
 """
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from vlrepro.io.provenance import SOURCE
 from vlrepro.pipeline.modules import WHOLE, Unit, read_units
 
 AFFECTS_RESULTS = False
+_NOT_DATA = ".py", ".pyc", ".md"
+_PATH = re.compile(r"(?=.{1,100}$)\w[\w .-]*(/\w[\w .-]*)*/?", re.ASCII)
 _DYNAMIC_IMPORTS = {"import_module", "__import__", "spec_from_file_location", "run_path"}
 
 
@@ -97,21 +100,21 @@ class Source:
         return [
             *(used for dotted in unit.imports for used in self.units_named(dotted)),
             *(_name(file, definition) for definition in unit.names & self._units(file).keys()),
-            *(data for text in unit.strings for data in self.data_files(text, Path(file).parent)),
+            *self._data_files(unit, Path(file)),
         ]
 
-    def data_files(self, text: str, beside: Path = Path()) -> Iterator[str]:
-        """Those that `text` names, from the folder `beside` or, with src/, from the project's."""
-        if not (
-            len(text.encode(errors="replace")) < 200 and text.isprintable() and text.strip("./")
-        ):
-            return
-        path = self.root / (text.removeprefix("src/") if text.startswith("src/") else beside / text)
-        if path.is_relative_to(self.root) and ".." not in text and path.exists():
-            is_data_folder = path.is_dir() and not any(path.rglob("*.py"))
-            for file in sorted(path.rglob("[!.]*")) if is_data_folder else [path]:
-                if file.is_file() and file.suffix != ".pyc":
-                    yield file.relative_to(self.root).as_posix()
+    def _data_files(self, unit: Unit, file: Path) -> Iterator[str]:
+        """All that lie in a user's own package, and those that a module spells out the name of."""
+        names = (text.removeprefix("src/") for text in unit.strings if _PATH.fullmatch(text))
+        paths = {self.root / folder / name for name in names for folder in file.parents}
+        named = [path for path in paths if path.exists() and not any(path.rglob("*.py"))]
+        is_users = len(file.parts) > 1 and file.parts[0] != "vlrepro"
+        for start in [*named, *[self.root / file.parts[0]] * is_users]:
+            for path in (start, *start.rglob("[!.]*")):
+                relative = path.relative_to(self.root)
+                is_data = path.suffix not in _NOT_DATA and "presets" not in relative.parts
+                if is_data and path.is_file():
+                    yield relative.as_posix()
 
     def reach(self, dotted: Iterable[str], without: Iterable[str] = ()) -> Reach:
         """From the `dotted` names, but never through the definitions that `without` names."""

@@ -19,7 +19,7 @@ AFFECTS_RESULTS = False
 RUNNER = "vlrepro.cli.stage"
 _LISTS = ("params", "deps", "outs", "metrics")
 _HEADER = """\
-# `make pipelines` writes this from the family's family.py, and keeps any stage that you add.
+# `make pipelines` writes this from the family's family.py, and keeps what you add.
 # `fingerprint` works out the code, pins and params of each stage, so no source file is listed.
 # With `exec`, a stage is DVC's own child, and stops if DVC is killed.
 """
@@ -46,6 +46,7 @@ def _flow(values: Mapping[str, Any]) -> CommentedMap:
 def _entry(command: str, params: Iterable[Any], deps: Iterable[str], outs: Iterable[str]) -> Any:
     made = [{p: _flow(_OUTPUT_OPTIONS[p])} if p in _OUTPUT_OPTIONS else p for p in outs]
     metrics = [path for path in made if path == "reports/metrics.json"]
+    lists: tuple[Iterable[Any], ...]
     lists = params, deps, [path for path in made if path not in metrics], metrics
     filled = {name: _listed(entries) for name, entries in zip(_LISTS, lists, strict=True)}
     return CommentedMap(cmd=command, **{name: each for name, each in filled.items() if each})
@@ -81,25 +82,31 @@ def _body(stage: Any) -> Any:
 
 
 def _carry_over(name: str, new: Any, old: Any, base: Any) -> None:
-    """What the user has added to `base` in `old`. The fingerprint now covers any source file."""
+    """What `old` has that neither `base` nor `new` has. The fingerprint covers source files."""
     for key, value in old.items():
         if key in _LISTS:
-            added = [each for each in value if each not in [*base.get(key, []), *new.get(key, [])]]
-            if added := [each for each in added if not str(each).startswith("src/")]:
+            known = _paths([*base.get(key, []), *new.get(key, [])])
+            added = [each for each in value if not (_paths([each]) <= known or _is_source(each))]
+            if added:
+                names = ", ".join(sorted(_paths(added)))
+                say(f"dvc.yaml: the stage {name} keeps your {key} {names}.")
                 new[key] = _listed([*new.get(key, []), *added])
         elif key != "cmd":
             new[key] = value
-        elif value != base.get(key):
+        elif value not in (base.get(key), new[key]):
             say(f"Warning: dvc.yaml: the stage {name} has a new command. Yours was: {value}")
 
 
-def render_pipeline(family: Family, root: str = "", old: str = "", base: str | None = None) -> str:
-    """Of an `old` file it keeps the user's stages and settings, and all that it adds to `base`."""
+def _is_source(entry: object) -> bool:
+    return isinstance(entry, str) and entry.startswith("src/") and entry.endswith(".py")
+
+
+def render_pipeline(family: Family, root: str = "", old: str = "", base: str = "") -> str:
+    """With what a user has added in an `old` file. `base` is that file as it was first written."""
     plots = [{"reports/plots": _flow({"x": "step", "y": "loss"})}, "reports/figures"]
     content = parse_yaml(old, "dvc.yaml") or {"stages": {}, "plots": plots}
-    before = content.get("stages") or {}
-    bases = before if base is None else parse_yaml(base, "dvc.yaml")["stages"]
-    stages = _stages(family, root)
+    before, bases = content.get("stages") or {}, (parse_yaml(base, "") or {}).get("stages", {})
+    stages = {n: s for n, s in _stages(family, root).items() if n in before or n not in bases}
     for name, stage in before.items():
         if name in stages:
             _carry_over(name, _body(stages[name]), _body(stage), _body(bases.get(name, {})))
@@ -109,9 +116,8 @@ def render_pipeline(family: Family, root: str = "", old: str = "", base: str | N
     yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump({**content, "stages": stages}, text)
-    return _HEADER + re.sub(
-        r"(?<=\S)\n+(?=  [\w-]+:\n    |\w+:\n)", "\n\n", text.getvalue()
-    ).replace("stages:\n\n", "stages:\n", 1)
+    spaced = re.sub(r"(?<!^stages:)(?<=\S)\n+(?=  [\w-]+:\n    |\w+:\n)", "\n\n", text.getvalue())
+    return _HEADER + spaced
 
 
 def family_name(pipeline: str) -> str | None:
@@ -131,7 +137,8 @@ def require_declared(family: Family) -> None:
             if missing := _paths(wanted.get(key, [])) - _paths(found.get(key, [])):
                 raise UserError(
                     f"dvc.yaml: the stage {stage.name} lacks {min(missing)} among its {key}, "
-                    "where the family's family.py has it. Run `make pipelines`."
+                    "where the family's family.py has it. Run `make pipelines`, which is "
+                    "`env PYTHONPATH=src python -m vlrepro.cli.pipelines`."
                 )
 
 

@@ -11,7 +11,7 @@ import torch
 
 from vlrepro.config.extensions import CustomMetric
 from vlrepro.engine.randomness import derive_seed
-from vlrepro.errors import UserError
+from vlrepro.errors import UserError, say
 from vlrepro.io.files import write_manifest
 from vlrepro.io.layout import EVALUATION_FIGURES, MODEL_CODE, MODELS, REPORTS
 from vlrepro.pipeline.code import Source
@@ -21,7 +21,7 @@ from vlrepro.pipeline.predicting import BasePredictor, Row
 from vlrepro.pipeline.publishing import publish
 from vlrepro.pipeline.reports import print_metrics, write_metrics
 from vlrepro.pipeline.running import tracked
-from vlrepro.pipeline.stock import copy_code, edited, top_packages
+from vlrepro.pipeline.stock import EDITS, copy_code, edited, top_packages, trained_with_edits
 from vlrepro.plotting.curves import draw_losses, read_all_curves
 from vlrepro.tracking.models import log_model
 
@@ -69,7 +69,10 @@ def measured(metric: CustomMetric, held_out: HeldOut) -> dict[str, float]:
 
 def _extra_metrics(call: Call[P], split: str, rows: Iterable[Row]) -> dict[str, Any]:
     wanted = call.params.evaluate.extra_metrics
-    if not wanted or not (listed := list(rows)):
+    if not wanted:
+        return {}
+    if not (listed := list(rows)):
+        say(f"Warning: the {split} split is empty, so evaluate.extra_metrics are not computed.")
         return {}
     held_out, scores = HeldOut(call.family.load(call.family.predictor)(MODELS), listed, split), {}
     for name, metric in wanted.items():
@@ -86,7 +89,8 @@ def run_evaluation(
     packages = top_packages(source, code.hashes)
 
     def save_config(config: Mapping[str, Any]) -> None:
-        carried = {"code": code.hashes} if edited(source, code.hashes) else {}
+        is_edited, networks = edited(source, code.hashes), trained_with_edits(MODELS)
+        carried = {"code": code.hashes, EDITS: networks} if is_edited or networks else {}
         shutil.rmtree(MODEL_CODE, ignore_errors=True)
         MODEL_CODE.mkdir(parents=True)
         copy_code(packages if carried else [], MODEL_CODE)

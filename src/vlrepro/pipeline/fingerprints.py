@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import cache, cached_property
 from importlib.metadata import PackageNotFoundError, distribution, packages_distributions
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,15 @@ def _providers(package: str) -> list[str]:
 
 def _canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _pins_in(path: Path) -> Iterator[tuple[str, str]]:
+    """Each package's name, with its line."""
+    for _, line in read_lines(path):
+        if included := re.match(r"(?:-r|--requirement)[ =]*(\S+)", line):
+            yield from _pins_in(path.parent / included[1])
+        elif pin := re.match(r"(\w[\w.-]*)[^#]*", line):
+            yield _canonical(pin[1]), pin[0].strip()
 
 
 def _within(key: str, section: str) -> bool:
@@ -134,17 +144,11 @@ class Fingerprints:
                 break
             keys |= unlisted
         values = flatten({key: _plain(value_at(self.params, key)) for key in sorted(keys)})
-        for key, value in values.items():
-            if ".settings." in key and isinstance(value, str):  # an extension's own file
-                files = self.source.data_files(value)
-                reach.hashes |= {file: self.source.hash(file) or "" for file in files}
         return reach, dict(sorted(values.items()))
 
     @cached_property
     def _pins(self) -> list[tuple[str, str]]:
-        lines = (line for _, line in read_lines(self.source.root.with_name("requirements.txt")))
-        found = (re.match(r"(\w[\w.-]*)[^#]*", line) for line in lines)
-        return [(_canonical(pin[1]), pin[0].strip()) for pin in found if pin]
+        return list(_pins_in(self.source.root.with_name("requirements.txt")))
 
     def text(self, stage: Stage) -> str:
         reach, values = self.inputs(stage)
@@ -169,7 +173,9 @@ def is_local(value: object) -> bool:
 
 def _require_watched(package: str, importer: Path) -> None:
     """`python -m` also imports from the project's folder, where DVC would not see an edit."""
-    if Path(f"{package}.py").is_file() or any(Path(package).glob("*.py")):
+    spec = find_spec(package) if any(Path().glob(f"{package}*")) else None
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    if any(Path(place).resolve().parent == Path.cwd().resolve() for place in places):
         raise UserError(
             f"{importer} imports {package}, which lies outside src/, where no edit is noticed. "
             f"Move it to src/custom/, and import custom.{package}."

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.family import Call, P, Stage, value_at
 from vlrepro.pipeline.fingerprints import Fingerprints, is_local
 from vlrepro.pipeline.running import tracked
+from vlrepro.pipeline.stock import EDITS, edited
 from vlrepro.pipeline.watching import Preview, Watcher
 
 
@@ -66,7 +67,11 @@ def _hash_input(path: Path) -> str:
 
 def train(call: Call[P], training: Training, device: torch.device) -> None:
     stage, job = call.stage, training.job
-    code, values = Fingerprints(call.family, call.params, Source()).inputs(stage)
+    fingerprints = Fingerprints(call.family, call.params, Source())
+    code, values = fingerprints.inputs(stage)
+    predicting = dict(sorted(code.hashes.items() & fingerprints.predicting().hashes.items()))
+    if edited(fingerprints.source, predicting):
+        training = replace(training, config={**training.config, EDITS: hash_value(predicting)[:16]})
     named = (value_at(call.params, key) for key in stage.weights)
     read = [*stage.deps, *filter(is_local, named)]
     _start_from_weights(stage, training)

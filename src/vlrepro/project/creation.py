@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +43,13 @@ def template_files(family: str) -> dict[str, str]:
         name: (TEMPLATE / file).read_text("utf-8") for name, file in (_NEEDED | _OPTIONAL).items()
     }
     return files | {"README.md": files["README.md"].replace("$family", family)}
+
+
+def say_kept(names: Iterable[str]) -> None:
+    for name in names:
+        ours = f"{LIBRARY}/project/template/{_OPTIONAL.get(name, name)}"
+        advice = f"Add the line `-r {ours}` to it" if name == "requirements.txt" else f"See {ours}"
+        say(f"Kept your {name}. {advice} for vlrepro's.")
 
 
 def copy_library(project: Path) -> None:
@@ -109,8 +116,7 @@ def create_project(folder: Path, family: Family, params: str) -> None:
     copy_library(folder)
     for name in copied:
         shutil.copytree(family.folder, folder / name, ignore=LITTER)
-    for name in kept:
-        say(f"Kept your {name}. vlrepro's own is in {LIBRARY}/project/template/.")
+    say_kept(kept)
     git(folder, "init", "--quiet")
     _start_dvc(folder)
     git(folder, "add", "--force", *files, LIBRARY, *copied, ".dvc/config")

@@ -3,6 +3,7 @@
 import ast
 import re
 from itertools import groupby
+from pathlib import Path
 
 _IO = "files", "git", "locks", "parallel", "pickles", "progress", "provenance", "textfiles"
 _PIPELINE = "downloading", "preprocessing", "publishing", "reports", "training"
@@ -59,5 +60,23 @@ def with_new_imports(code: str) -> str:
     return "\n".join(lines)
 
 
-def _module(node: ast.stmt) -> str:
+def _module(node: ast.AST) -> str:
     return (node.module or "") if isinstance(node, ast.ImportFrom) else ""
+
+
+def lost_imports(file: Path, source: Path) -> list[str]:
+    """What `file` imports from vlrepro that is neither a module nor a word in one."""
+
+    def exists(module: str, name: str) -> bool:
+        path = source.joinpath(*module.split("."))
+        files = filter(Path.is_file, [path.with_suffix(".py"), path / "__init__.py"])
+        is_module = (path / name).is_dir() or (path / f"{name}.py").is_file()
+        return is_module or any(name in re.findall(r"\w+", f.read_text("utf-8")) for f in files)
+
+    try:
+        nodes = [node for node in ast.walk(ast.parse(file.read_bytes())) if _module(node)]
+    except (OSError, SyntaxError, ValueError):
+        return []
+    wanted = ((_module(node), alias.name) for node in nodes for alias in node.names)  # type: ignore[attr-defined]
+    ours = (pair for pair in wanted if pair[0].startswith("vlrepro") and pair[1] != "*")
+    return [".".join(pair) for pair in ours if not exists(*pair)]
