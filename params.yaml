@@ -5,6 +5,7 @@ seed: 0  # initial weights, data order and all noise
 
 data:
   source: openmoji  # or a folder, a table, a tar or hf:NAME; `vlrepro inspect` shows how it is read
+  credit: null  # the authors and licence of your own data, for the model and its card
   # The next six are worked out from the source. Set one if `inspect` asks for it or is wrong.
   format: auto  # folder (only .txt files), csv, json, parquet or webdataset
   image_column: null  # a name, or a number counted from 1
@@ -89,10 +90,10 @@ unets:
       validations_per_epoch: null  # if set, this decides that interval instead
       validation_examples: null  # null for all
       checkpoint_every_steps: 400
-      keep_checkpoints: 2  # the newest; the best is kept as well
+      keep_checkpoints: 2  # the newest; the best, and the last before the decay, are kept as well
       log_checkpoints: true  # copy the kept ones to MLflow at the end
       final_weights: last  # last, or best by validation loss
-      init_from: null  # a trained model folder to start from
+      init_from: null  # a trained model's folder, or a checkpoint, to start from
       extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
     preview:
       every_steps: 600  # a sheet of validation samples in MLflow; null for none

@@ -16,6 +16,7 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DVC_NO_ANALYTICS="1")
 os.environ.update(OMP_WAIT_POLICY="passive", VLREPRO_PROCESSES="1")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
+LONG = {"test_fast_paths", "test_processes", "test_interruptions", "test_speed_benchmarks"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -28,7 +29,7 @@ def pytest_collection_modifyitems(items):
         group = "smoke" if "smoke" in item.fixturenames else group
         item.add_marker(pytest.mark.xdist_group(group))
     # The long groups first, so that the short ones fill the gaps at the end.
-    items.sort(key=lambda item: item.path.parent.name != "pipeline")
+    items.sort(key=lambda item: item.path.parent.name != "pipeline" and item.path.stem not in LONG)
 
 
 def pytest_runtest_setup(item):

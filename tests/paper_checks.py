@@ -84,6 +84,8 @@ def check_sweep_and_report(project, change, heading, metric):
     assert list(table["scorer"][:3] == "Model") == [True, True, False]
     recorded = each[each["metric"] == metric]["value"].astype(float)
     assert list(table[f"{heading} mean"][:2]) == pytest.approx(list(recorded))
+    means = [name.removesuffix(" mean") for name in table if name.endswith(" mean")]
+    assert all(table[f"{name} items"][0] > 0 for name in means if name != "mine")
     page = Page(out / "index.html")
     assert len(page.sources) >= 3
     assert all(source.startswith("data:image/") for source in page.sources)

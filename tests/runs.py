@@ -2,7 +2,6 @@
 
 import csv
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -10,7 +9,7 @@ import time
 from ruamel.yaml import YAML
 from safetensors.torch import load_file
 
-from support import ROOT, empty_store, environment, run
+from support import ROOT, empty_store, environment
 
 COMMAND = ["python", "-m", "trainee"]
 OUTPUTS = ("models/toy/model.safetensors", "reports/toy/train.csv", "reports/toy/valid.csv")
@@ -21,6 +20,7 @@ def start(folder, *changes, command=COMMAND, with_store=True, **variables):
     if with_store and not (folder / "mlflow.db").exists():  # making one takes seconds
         (folder / "mlflow.db").write_bytes(empty_store())
     path = os.pathsep.join(str(ROOT / name) for name in ("src", "tests"))
+    path = os.pathsep.join(filter(None, [variables.pop("PYTHONPATH", ""), path]))
     variables = {"VLREPRO_DEVICE": "cpu", "OMP_NUM_THREADS": "1", **variables}
     return subprocess.Popen(
         [*command, *changes],
@@ -75,12 +75,8 @@ def killed_at_a_checkpoint(folder, *command):
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def check_resumes(project, folder, stage):
-    """In a copy with an awkward name, a killed stage ends with the outputs of a clean run."""
-    ignored = shutil.ignore_patterns("mlruns", "work")
-    copy = shutil.copytree(project, folder / "50% dôme #2", symlinks=True, ignore=ignored)
-    command = "dvc", "repro", "--force", "--single-item", stage
-    killed_at_a_checkpoint(copy, *command)
-    assert "Resuming from step" in run(copy, *command).stderr
-    assert recorded(copy) == recorded(project)
-    return copy
+def other_pillow(folder):
+    """A folder that, first on Python's path, makes Pillow seem to have the version 0.1."""
+    (about := folder / "site/pillow-0.1.dist-info").mkdir(parents=True)
+    (about / "METADATA").write_text("Name: pillow\nVersion: 0.1\n")
+    return about.parent

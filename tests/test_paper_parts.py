@@ -54,6 +54,23 @@ def test_a_table_has_means_deviations_baselines_and_only_the_params_that_differ(
     assert (alone.models, alone.caption[-9:]) == ([["Model", "1", "10.0"]], "One seed.")
 
 
+def test_a_table_says_how_many_items_it_rests_on_and_is_never_empty():
+    def table(*each):
+        runs = [
+            Run("", None, {"params": {"seed": n}, "metrics": {"data": {"split": "test"}, **scores}})
+            for n, scores in enumerate(each)
+        ]
+        comparison = Comparison(find_family("text-to-image").card, runs)
+        return Table.of(comparison).in_markdown(), results_csv(comparison)
+
+    text, sheet = table(*({"prompt_match": {"model": 0.5, "prompts": n}} for n in (4, 6)))
+    assert text.endswith("Items in a run: 4 to 6 for Prompt match.\n")
+    assert next(csv.DictReader(io.StringIO(sheet)))["Prompt match items"] == "4 to 6"
+    text, _ = table({"memorisation": {"model": 0.25, "real": 0.5, "images": 3}})
+    assert "| Model | 1 | 0.2500 |\n| Real images | 1 | 0.5000 |" in text
+    assert text.endswith("3 for memorisation.\n")
+
+
 def test_a_band_covers_the_steps_that_all_seeds_have():
     steps, mean, spread = band([{1: 1.0, 2: 4.0, 3: 0.0}, {1: 3.0, 2: 4.0}])
     assert (steps, list(mean)) == ([1, 2], [2, 4])
@@ -148,6 +165,7 @@ def test_every_family_has_a_card(family):
     assert all("{who}" in measure.path for measure in card.measures)
     assert card.baselines
     assert card.limits
+    assert all(measure.items for measure in card.measures)
 
 
 def test_a_stand_in_links_to_no_place_that_a_stage_writes(tmp_path):

@@ -8,7 +8,7 @@ FAMILY = Family(
     card=Card(
         title="Two spirals",
         summary="An MLP that tells which of two spirals a point lies on.",
-        measures=(Measure("Accuracy", "accuracy.{who}", "higher", digits=3),),
+        measures=(Measure("Accuracy", "accuracy.{who}", "higher", digits=3, items="data.points"),),
         baselines={"neighbour": "Nearest neighbour"},
     ),
     stages=(

@@ -52,5 +52,6 @@ def evaluate(params, save_config):
         "neighbour": train.labels[torch.cdist(held_out.points, train.points).argmin(1)],
     }
     accuracy = {who: (got == held_out.labels).float().mean().item() for who, got in answers.items()}
-    metrics = {"data": {"split": params.evaluate.split, "generated": True}, "accuracy": accuracy}
+    data = {"split": params.evaluate.split, "generated": True, "points": len(held_out)}
+    metrics = {"data": data, "accuracy": accuracy}
     return Scores(metrics, inputs={"x": "double", "y": "double"}, outputs={"spiral": "long"})

@@ -22,7 +22,15 @@ stages:
 
   preprocess:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage reasoning preprocess
-    params: [data]
+    params:
+      - data.source
+      - data.image_folder
+      - data.limit
+      - data.split_seed
+      - data.valid_share
+      - data.image_size
+      - data.fit
+      - data.storage
     deps: [.fingerprints/preprocess.json, data/raw]
     outs: [data/prepared]
 

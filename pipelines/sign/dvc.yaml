@@ -22,7 +22,15 @@ stages:
 
   preprocess:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage sign preprocess
-    params: [data]
+    params:
+      - data.source
+      - data.skeleton
+      - data.third_channel
+      - data.min_confidence
+      - data.upper_case
+      - data.limit
+      - data.split_seed
+      - data.valid_share
     deps: [.fingerprints/preprocess.json, data/raw]
     outs: [data/prepared]
 

@@ -9,7 +9,7 @@ __all__ = ["UserError", "load"]
 
 
 def load(folder: str | PathLike[str], *, trust_code: bool = False) -> Any:
-    """Open a trained model: a project's `models/` folder, or a copy of it anywhere.
+    """Open a trained model: a project's `models/` folder, a copy of it anywhere, or a checkpoint.
 
     The result has `predict(rows)`. A text-to-image model also has `generate(prompts)`.
     A model that was made with edited code carries it, and runs it only with `trust_code`.

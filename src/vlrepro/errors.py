@@ -22,13 +22,15 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = list(known)
     if nearest := get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
-    more = f" and {len(choices) - 30} more" if len(choices) > 30 else ""
-    return f"Choose from: {', '.join(choices[:30])}{more}."
+    return f"Choose from: {listed(choices, 30)}."
+
+
+def listed(texts: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    return separator.join(texts[:most]) + f" and {len(texts) - most} more" * (len(texts) > most)
 
 
 def some_of(names: Sequence[object], most: int = 5) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
+    return listed(list(map(repr, names)), most)
 
 
 def first_line(error: BaseException) -> str:

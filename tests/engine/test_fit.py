@@ -89,7 +89,7 @@ def test_resumed_run_matches_uninterrupted_run(train, optimizer, capsys):
     with pytest.raises(ZeroDivisionError):
         train("paused", Watcher(13, crash), **settings)
     resumed = train("paused", **settings)
-    assert "Resuming from step 10" in capsys.readouterr().err
+    assert "Resuming from step 12" in capsys.readouterr().err
     assert_same(resumed, straight)
     assert resumed.history == straight.history
 
@@ -193,13 +193,13 @@ def test_a_second_ctrl_c_stops_at_once(train):
 def test_no_damaged_byte_goes_unnoticed(train, tmp_path):
     train("run", checkpoint_every_steps=3)
     checkpoints, chance = Checkpoints(tmp_path / "run", 2), random.Random(0)
-    _, newest = checkpoints.kept()
+    *_, before, newest = checkpoints.kept()
     content = newest.read_bytes()
     for _ in range(150):
         damaged = bytearray(content)
         damaged[chance.randrange(len(content))] ^= 1 << chance.randrange(8)
         newest.write_bytes(damaged)
-        assert checkpoints.latest()["step"] == 3
+        assert checkpoints.latest()["step"] == int(before.stem[5:])
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(train, tmp_path, capsys):
@@ -225,14 +225,14 @@ def test_out_of_memory_names_the_params_to_change(train, exhaust):
         train("run", Watcher(1, exhaust))
 
 
-def test_keeps_the_last_few_the_final_and_the_best(train, tmp_path):
+def test_keeps_the_last_few_the_decays_start_and_the_best(train, tmp_path):
     # Validation wants the opposite slope, so it only gets worse.
     settings = {"steps": 7, "checkpoint_every_steps": 2, "validate_every_steps": 2}
     watcher = Watcher()
     settings |= {"valid": Points(11, slope=-1), "final_weights": "best"}
     best = train("run", watcher, **settings)
     names = sorted(path.name for path in (tmp_path / "run").iterdir())
-    assert names == ["best.pt", "step-000000006.pt", "step-000000007.pt"]
+    assert names == ["best.pt", "step-000000004.pt", "step-000000006.pt", "step-000000007.pt"]
     assert best.step == 2
     torch.testing.assert_close(best.model.state_dict(), watcher.weights[1])
     (tmp_path / "run/best.pt").write_text("damaged")

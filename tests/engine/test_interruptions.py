@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from runs import COMMAND, await_file, finish, outputs, start
+from runs import COMMAND, await_file, finish, other_pillow, outputs, start
 from support import ROOT, run, tracked_runs
 
 pytestmark = pytest.mark.slow
@@ -35,6 +35,17 @@ def test_kills_at_seeded_moments_change_nothing(tmp_path, straight):
     assert parent.info.status == trained.info.status == "FINISHED"
     points = client.get_metric_history(trained.info.run_id, "train_loss")
     assert sorted(point.step for point in points) == list(range(2, 41, 2))
+
+
+def test_another_pillow_and_more_accumulation_are_said_and_recorded(tmp_path):
+    assert "raise train.accumulation (now 2)" in finish(start(tmp_path, FAULT="0 9 memory"), 1)
+    messages = finish(start(tmp_path, "accumulation=4", PYTHONPATH=str(other_pillow(tmp_path))))
+    assert "Resuming from step 8" in messages
+    (line,) = (line for line in messages.splitlines() if "Warning" in line)
+    assert "-> 0.1), train.accumulation (2 -> 4)" in line
+    _, found = tracked_runs(tmp_path)
+    (trained,) = (run for _, stages in found for _, run in stages)
+    assert trained.data.tags["vlrepro.resumed_across"].startswith("at step 8, pillow")
 
 
 def test_a_kill_while_the_store_is_made_does_not_spoil_it(tmp_path):

@@ -10,8 +10,14 @@ from PIL import Image
 
 import vlrepro
 from family_checks import check_hand_over, check_own_code
+from long_run_checks import (
+    check_checkpoints_are_models,
+    check_files_are_confined,
+    check_long_run,
+    check_whole_and_stale,
+    logged_model,
+)
 from published_sets import bars, mnist
-from runs import check_resumes
 from support import (
     commit,
     flat,
@@ -89,8 +95,20 @@ def test_the_exported_codes_are_the_final_models_with_names_and_labels(project, 
     assert np.array_equal(np.unpackbits(packed, axis=1, count=20), model.encode(TEST_IMAGES))
 
 
-def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
-    check_resumes(project, tmp_path, "train")
+def test_a_mixed_model_is_refused_and_a_stale_one_is_said(copy, tmp_path):
+    TEST_IMAGES[0].save(image := tmp_path / "bar.png")
+    check_whole_and_stale(copy, {"image": str(image)})
+
+
+def test_a_long_run_survives_edits_and_its_checkpoints_are_models(project, tmp_path, capsys):
+    TEST_IMAGES[0].save(image := tmp_path / "bar.png")
+    row = {"image": str(image)}
+    copy = check_long_run(project, tmp_path, capsys, row)
+    check_checkpoints_are_models(copy, row, "network")
+    with pytest.raises(vlrepro.UserError, match="A checkpoint encodes and decodes"):
+        vlrepro.load(copy / "work/train/finished/best.pt").sample()
+    with pytest.raises(vlrepro.UserError, match="at most 100,000"):
+        vlrepro.load(project).sample(10**9)
 
 
 def test_two_processes_learn_as_well_and_resume_to_the_same_bytes(project, copy):
@@ -158,8 +176,6 @@ def test_bad_input_is_explained(model, call, message):
 
 
 def test_the_command_and_the_logged_model_give_the_same_code(project, model, tmp_path, monkeypatch):
-    import mlflow
-
     moved = shutil.copytree(project / "models", tmp_path / "moved")
     TEST_IMAGES[0].save(tmp_path / "bar.png")
     (tmp_path / "rows.jsonl").write_text('{"image": "bar.png"}\r\n' * 2)
@@ -168,11 +184,12 @@ def test_the_command_and_the_logged_model_give_the_same_code(project, model, tmp
     assert row["code"] == "".join(map(str, model.encode(TEST_IMAGES[0])[0]))
     assert same([Image.open(row["image"])], model.decode(row["code"]))
     assert row["image"] != again["image"]
-    client, [(parent, _)] = tracked_runs(project, "autoencoder")
-    (logged,) = client.search_logged_models([parent.info.experiment_id])
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
-    table = pd.DataFrame({"image": [str(tmp_path / "bar.png")]})
-    assert mlflow.pyfunc.load_model(logged.model_uri).predict(table)["code"][0] == row["code"]
+    logged, given = (
+        logged_model(project, "autoencoder", monkeypatch),
+        {"image": str(tmp_path / "bar.png")},
+    )
+    assert logged.predict(pd.DataFrame([given]))["code"][0] == row["code"]
+    check_files_are_confined(logged, given, "image", monkeypatch)
 
 
 def test_an_unknown_attribute_stops_generate_with_one_message(copy):

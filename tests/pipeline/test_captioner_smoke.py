@@ -10,7 +10,13 @@ from PIL import Image
 
 import vlrepro
 from family_checks import status
-from runs import check_resumes
+from long_run_checks import (
+    check_checkpoints_are_models,
+    check_files_are_confined,
+    check_long_run,
+    check_whole_and_stale,
+    logged_model,
+)
 from support import (
     commit,
     metrics_of,
@@ -79,8 +85,16 @@ def test_one_row_holds_the_run_and_the_best_checkpoint_is_chosen_on_negatives(pr
     assert json.loads((project / "models/decoder/config.json").read_text())["step"] == best[2]
 
 
-def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
-    check_resumes(project, tmp_path, "train")
+def test_a_mixed_model_is_refused_and_a_stale_one_is_said(copy, tmp_path, picture):
+    check_whole_and_stale(copy, {"image": str(picture), "captions": CAPTIONS})
+
+
+def test_a_long_run_survives_edits_and_its_checkpoints_are_models(
+    project, tmp_path, capsys, picture
+):
+    row = {"image": str(picture), "captions": CAPTIONS}
+    copy = check_long_run(project, tmp_path, capsys, row)
+    check_checkpoints_are_models(copy, row, "decoder")
 
 
 def test_a_change_reaches_only_the_stages_that_use_it(copy):
@@ -149,17 +163,16 @@ def test_a_bad_row_is_named(model, picture, change, message):
 
 
 def test_the_logged_model_scores_as_the_python_interface_does(project, model, picture, monkeypatch):
-    import mlflow
     import pandas as pd
 
-    client, [(parent, _)] = tracked_runs(project, "captioner")
-    (logged,) = client.search_logged_models([parent.info.experiment_id])
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    logged = logged_model(project, "captioner", monkeypatch)
     images = [str(picture), base64.b64encode(picture.read_bytes()).decode()]
     table = pd.DataFrame({"image": images, "captions": [CAPTIONS] * 2})
     (expected,) = model.predict([{"image": picture, "captions": CAPTIONS}])
-    found = mlflow.pyfunc.load_model(logged.model_uri).predict(table)
-    assert found["scores"].tolist() == [expected["scores"]] * 2
+    assert logged.predict(table)["scores"].tolist() == [expected["scores"]] * 2
+    check_files_are_confined(
+        logged, {"image": images[0], "captions": CAPTIONS}, "image", monkeypatch
+    )
 
 
 def test_the_shared_commands_know_this_family(project, tmp_path):

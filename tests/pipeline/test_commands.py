@@ -69,6 +69,24 @@ def test_predict_gives_a_line_for_each_line(smoke, model, tmp_path):
         assert Image.open(row["image"]).tobytes() == wanted["image"].tobytes()
 
 
+def test_a_rows_own_settings_are_used_for_that_row_alone(model):
+    settings = {"guidance": [6, 1], "steps": 3, "sampler": "ddim"}
+    own, plain = model.predict([{"prompt": "cat", **settings}, {"prompt": "cat"}])
+    assert [own["image"]] == model.generate("cat", **settings)
+    assert [plain["image"]] == model.generate("cat") != [own["image"]]
+    with pytest.raises(vlrepro.UserError, match="row 2: steps must be at least 1"):
+        model.predict([{"prompt": "cat"}, {"prompt": "cat", "steps": 0}])
+
+
+def test_checkpoints_of_both_u_nets_draw_together(smoke, model, tmp_path):
+    def drawn(*wishes):
+        flags = [word for wish in wishes for word in ("--checkpoint", wish)]
+        result = run(smoke, "vlrepro", "generate", "cat", "--out", tmp_path, *flags)
+        return Image.open(result.stdout.strip()).tobytes()
+
+    assert drawn("120") == model.generate("cat")[0].tobytes() != drawn("120", "sr=60")
+
+
 def test_earlier_pictures_are_never_overwritten(model, tmp_path):
     paths = {model.predict([{"prompt": "cat"}], tmp_path)[0]["image"] for _ in range(2)}
     assert len(paths) == len(json_rows((tmp_path / "metadata.jsonl").read_text())) == 2

@@ -3,11 +3,9 @@
 import os
 import re
 import shutil
-import signal
-import subprocess
-import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from ruamel.yaml import YAML
@@ -15,13 +13,14 @@ from safetensors.torch import load_file, save_file
 
 import vlrepro
 from family_checks import check_hand_over, check_own_code, hidden, status
+from long_run_checks import check_checkpoints_are_models, check_long_run, check_whole_and_stale
 from paper_checks import ODD, check_text_stays_text
+from runs import killed_at_a_checkpoint, other_pillow
 from support import (
     ROOT,
     clone,
     commit,
     edit,
-    environment,
     ever_in_git,
     flat,
     metrics_of,
@@ -74,21 +73,63 @@ def test_it_draws_the_colour_asked_for(project):
             assert np.abs(np.asarray(image).astype(int) - colour).mean() < 25
 
 
-def test_after_kill_9_it_resumes_to_the_same_bytes_in_the_same_run(project, copy):
-    with_empty_store(copy)
-    command = ["python", "-m", "dvc", "repro", "--force", "--single-item", "train@base"]
-    with subprocess.Popen(command, cwd=copy, env=environment(), start_new_session=True) as process:
-        while not list(copy.glob("work/train@base/*/step-*.pt")):
-            assert process.poll() is None
-            time.sleep(0.02)
-        os.killpg(process.pid, signal.SIGKILL)
-    assert "Resuming from step" in run(copy, *command[2:]).stderr
-    for output in (WEIGHTS, "reports/plots/base/train.csv"):
-        assert (copy / output).read_bytes() == (project / output).read_bytes()
-    client, [(_, [(_, trained)])] = tracked_runs(copy)
-    assert trained.info.status == "FINISHED"
-    steps = {point.step for point in client.get_metric_history(trained.info.run_id, "train_loss")}
-    assert steps == set(range(10, 301, 10))
+def test_a_long_run_survives_edits_and_its_checkpoints_are_models(project, tmp_path, capsys):
+    row, names = {"prompt": "red"}, ("train@base", "unets.base.train")
+    copy = check_long_run(project, tmp_path, capsys, row, *names)
+    client, found = tracked_runs(copy)
+    trained = [run for _, stages in found[1:] for name, run in stages if name == "train@base"]
+    assert [run.info.status for run in trained] == ["FINISHED"] * 2
+    assert trained[0].data.tags["now.unets.base.train.log_every_steps"] == "10"
+    points = client.get_metric_history(trained[1].info.run_id, "train_loss")
+    curve = pd.read_csv(project / "reports/plots/base/train.csv", float_precision="round_trip")
+    assert {p.step: p.value for p in points} == dict(zip(curve["step"], curve["loss"], strict=True))
+    check_checkpoints_are_models(copy, row, "base", *names)
+
+
+def test_a_mixed_model_is_refused_and_a_stale_one_is_said(copy):
+    check_whole_and_stale(copy, {"prompt": "red"}, "unets.base.train")
+
+
+def test_a_new_encoder_never_feeds_the_old_u_nets(project, copy, tmp_path):
+    encoder = shutil.copytree(project.parent / "t5", tmp_path / "t5")
+    weights = {name: -w for name, w in load_file(encoder / "model.safetensors").items()}
+    save_file(weights, encoder / "model.safetensors", {"format": "pt"})
+    set_param(copy, "text_encoder.model", str(encoder))
+    killed_at_a_checkpoint(copy, "dvc", "repro", "train@base")
+    run(copy, "dvc", "checkout", "--force")
+    generate = copy, "vlrepro", "generate", "red", "--out", "out"
+
+    def picture(result):
+        return Image.open(copy / result.stdout.strip())
+
+    old = run(*generate)
+    assert "the last whole model" in old.stderr
+    assert picture(old).tobytes() == vlrepro.load(project).generate("red")[0].tobytes()
+    early = run(*generate, "--checkpoint", "last")
+    assert "sr has no weights that fit yet, so the pictures stop at 8 px" in early.stderr
+    assert picture(early).size == (8, 8)
+    assert "is not kept. Choose from: base=" in the_error(
+        run(*generate, "--checkpoint", "7", check=False)
+    )
+    shutil.rmtree(copy / "work")
+    assert "so the model is not whole" in the_error(run(*generate, check=False))
+    sealing = run_stage(copy, "evaluate", check=False)
+    assert "was trained with another models/text_encoder" in the_error(sealing)
+
+
+def test_changed_data_and_packages_are_said_in_one_line(project, copy, tmp_path):
+    caption = project.parent / "pictures/red0.txt"
+    caption.write_text("crimson")
+    try:
+        for command in (["report", "paper"], ["generate", "red", "--out", "out"]):
+            (line,) = re.findall("Warning.*", run(copy, "vlrepro", *command).stderr)
+            assert f"the files in {caption.parent} have changed" in line
+    finally:
+        caption.write_text("red")
+    other = {"PYTHONPATH": os.pathsep.join([str(other_pillow(tmp_path)), str(ROOT / "src")])}
+    edit(copy / "requirements.txt", "numpy==", "numpy>=")
+    (line,) = run(copy, "vlrepro", "generate", "red", "--out", "out", **other).stderr.splitlines()
+    assert re.search("no longer has numpy==.*pillow is 0.1, but the run had", line)
 
 
 def test_training_starts_from_another_models_weights(project, copy):

@@ -9,7 +9,11 @@ import pandas as pd
 import pytest
 
 import vlrepro
-from runs import check_resumes, recorded
+from long_run_checks import (
+    check_checkpoints_are_models,
+    check_long_run,
+)
+from runs import recorded
 from support import (
     ROOT,
     append,
@@ -43,8 +47,10 @@ def test_it_is_short_and_learns_as_well_as_its_baseline(project):
     assert accuracy["model"] > accuracy["neighbour"] - 0.02 > 0.9
 
 
-def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
-    check_resumes(project, tmp_path, "train")
+def test_a_long_run_survives_edits_and_its_checkpoints_are_models(project, tmp_path, capsys):
+    row = ROWS[0]
+    copy = check_long_run(project, tmp_path, capsys, row)
+    check_checkpoints_are_models(copy, row, "mlp")
 
 
 def test_it_sweeps_reports_and_verifies(copy):
@@ -97,7 +103,7 @@ def test_after_an_edit_the_old_weights_run_only_with_their_own_code(copy):
 def test_a_stage_that_runs_alone_is_recorded_with_the_code_that_ran(project, copy):
     edit(network := copy / "src/custom/spirals/predictor.py", "nn.SiLU()", "nn.Tanh()")
     run(copy, "dvc", "repro", "--force", "--single-item", "train")
-    with pytest.raises(vlrepro.UserError, match="trained with other code after"):
+    with pytest.raises(vlrepro.UserError, match="damaged or from another run"):
         vlrepro.load(copy, trust_code=True)
     edit(network, "nn.Tanh()", "nn.SiLU()")
     run(copy, "dvc", "repro")

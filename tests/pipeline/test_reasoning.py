@@ -12,7 +12,13 @@ from safetensors.torch import load_file
 
 import vlrepro
 from family_checks import check_hand_over, check_own_code
-from runs import check_resumes
+from long_run_checks import (
+    check_checkpoints_are_models,
+    check_files_are_confined,
+    check_long_run,
+    check_whole_and_stale,
+    logged_model,
+)
 from support import new_project, run, run_stage, set_param, the_error, tracked_runs
 from vcr_files import record, vcr, write_table
 from vlrepro.config.params import read_params
@@ -80,8 +86,18 @@ def test_the_leaderboard_file_and_predict_reproduce_the_evaluation(project):
     np.testing.assert_allclose([*predicted["rationale_probabilities"]], given, atol=2e-3)
 
 
-def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
-    check_resumes(project, tmp_path, "train@network")
+def test_a_mixed_model_is_refused_and_a_stale_one_is_said(copy, tmp_path):
+    Image.new("RGB", (64, 48), "red").save(image := tmp_path / "a.png")
+    check_whole_and_stale(copy, {**ROW, "image": str(image)})
+
+
+def test_a_long_run_survives_edits_and_its_checkpoints_are_models(project, tmp_path, capsys):
+    Image.new("RGB", (64, 48), "red").save(image := tmp_path / "a.png")
+    row = {**ROW, "image": str(image)}
+    copy = check_long_run(project, tmp_path, capsys, row, "train@network")
+    check_checkpoints_are_models(copy, row, "network", "train@network")
+    with pytest.raises(vlrepro.UserError, match="of the text-only baseline"):
+        vlrepro.load(project / "work/train@text_only/finished/best.pt")
 
 
 def test_two_processes_learn_the_same(project, copy):
@@ -92,8 +108,6 @@ def test_two_processes_learn_the_same(project, copy):
 
 
 def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
-    import mlflow
-
     model = vlrepro.load(shutil.copytree(project / "models", tmp_path / "moved"))
     Image.new("RGB", (64, 48), "red").save(path := tmp_path / "a.png")
     bare = {"image": str(path), "question": "Why?", "answer_choices": [*"abcd"]}
@@ -102,10 +116,8 @@ def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
     assert Image.open(whole["figure"]).size == Image.open(short["figure"]).size
     with pytest.raises(vlrepro.UserError, match=r"row 1: question has the tag \[0\], but there"):
         model.predict([{**bare, "question": "Why [0]?"}])
-    client, [(parent, _)] = tracked_runs(project, "reasoning")
-    (logged,) = client.search_logged_models([parent.info.experiment_id])
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
-    served = mlflow.pyfunc.load_model(logged.model_uri)
+    served = logged_model(project, "reasoning", monkeypatch)
+    check_files_are_confined(served, bare, "image", monkeypatch)
     table = served.predict(pd.DataFrame([{**ROW, "image": str(path)}, bare]))
     assert table["rationale_probabilities"][0] == whole["rationale_probabilities"]
     assert (

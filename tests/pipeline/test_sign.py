@@ -13,7 +13,14 @@ from PIL import Image
 
 import vlrepro
 from family_checks import check_hand_over, check_own_code
-from runs import check_resumes, killed_at_a_checkpoint
+from long_run_checks import (
+    check_checkpoints_are_models,
+    check_files_are_confined,
+    check_long_run,
+    check_whole_and_stale,
+    logged_model,
+)
+from runs import killed_at_a_checkpoint
 from sign_files import SENTENCES, clip_of, write_pickles, write_rows, write_split
 from support import (
     ROOT,
@@ -68,8 +75,14 @@ def test_export_predict_and_score_reproduce_the_evaluation(project, tmp_path):
             assert scores[name] == pytest.approx(metrics_of(project)[name]["model"], abs=0.01)
 
 
-def test_killed_training_resumes_to_the_same_bytes(project, tmp_path):
-    check_resumes(project, tmp_path, "train")
+def test_a_mixed_model_is_refused_and_a_stale_one_is_said(copy, tmp_path):
+    check_whole_and_stale(copy, {"keypoints": clip_of("A B", 133).tolist()})
+
+
+def test_a_long_run_survives_edits_and_its_checkpoints_are_models(project, tmp_path, capsys):
+    row = {"keypoints": clip_of("A B", 133).tolist()}
+    copy = check_long_run(project, tmp_path, capsys, row)
+    check_checkpoints_are_models(copy, row, "recogniser", same=False)
 
 
 def test_the_translator_reruns_alone_resumes_and_can_be_skipped(project, copy):
@@ -92,8 +105,6 @@ def test_two_processes_learn_alike(project, copy, stage, part):
 
 
 def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
-    import mlflow
-
     model = vlrepro.load(shutil.copytree(project / "models", tmp_path / "moved"))
     np.save(path := tmp_path / "a.npy", clip := clip_of("A B", 133))
     rows = [{"keypoints": path}, {"keypoints": clip, "signer": 3}, {"keypoints": clip[:1]}]
@@ -103,12 +114,12 @@ def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
     assert len(short["frames"]) == len(short["gloss"].split()) <= 1
     with pytest.raises(vlrepro.UserError, match=r"row 1: the array's shape is \(20, 4, 2\)"):
         model.predict([{"keypoints": clip[:, :4]}])
-    client, [(parent, _)] = tracked_runs(project, "sign")
-    (logged,) = client.search_logged_models([parent.info.experiment_id])
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
-    given = pd.DataFrame({"keypoints": [str(path), clip.tolist()]})
-    table = mlflow.pyfunc.load_model(logged.model_uri).predict(given)
+    logged = logged_model(project, "sign", monkeypatch)
+    table = logged.predict(pd.DataFrame({"keypoints": [str(path), clip.tolist()]}))
     assert table.to_dict("records") == [first, first]
+    check_files_are_confined(logged, {"keypoints": str(path)}, "keypoints", monkeypatch)
+    (early,) = vlrepro.load(project / "work/train_translator/finished/best.pt").predict(rows[:1])
+    assert early["text"] == first["text"]
 
 
 @pytest.mark.parametrize(

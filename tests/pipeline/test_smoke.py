@@ -89,7 +89,7 @@ def test_training_logs_curves_speed_previews_and_checkpoints(smoke, stage):
     assert losses[-1].value < losses[0].value
     assert trained.data.metrics["examples_per_second"] > 0
     assert len(client.list_artifacts(trained.info.run_id, "previews")) == 2
-    assert len(client.list_artifacts(trained.info.run_id, "checkpoints")) == 4
+    assert len(client.list_artifacts(trained.info.run_id, "checkpoints")) == 5
 
 
 def test_the_logged_model_draws_what_the_python_interface_draws(smoke, monkeypatch):
@@ -102,12 +102,16 @@ def test_the_logged_model_draws_what_the_python_interface_draws(smoke, monkeypat
     assert [output.model_id for output in parent.outputs.model_outputs] == [logged.model_id]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     model, ours = mlflow.pyfunc.load_model(logged.model_uri), vlrepro.load(smoke / "models")
-    for table, seed in [
-        ({"prompt": ["red heart"]}, 0),
-        ({"prompt": ["red heart"], "seed": [3]}, 3),
+    for rows, options in [
+        ([{}], {}),
+        ([{"seed": 3}], {"seed": 3}),
+        ([{"guidance": 5.5, "steps": 2}, {}], {"guidance": 5.5, "steps": 2}),
+        ([{}, {"sampler": "ddim", "steps": 2}], {}),
     ]:
-        (encoded,) = model.predict(pd.DataFrame(table))["image"]
-        (expected,) = ours.generate("red heart", seed=seed)
+        encoded = model.predict(pd.DataFrame({"prompt": "red heart", **r} for r in rows))["image"][
+            0
+        ]
+        (expected,) = ours.generate("red heart", **options)
         assert Image.open(io.BytesIO(base64.b64decode(encoded))).tobytes() == expected.tobytes()
 
 

@@ -4,13 +4,15 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.request import urlopen
 
 import runs
-from support import dead_address, environment, tracked_runs
+from servers import Handler, serving
+from support import dead_address, environment, tracked_runs, with_empty_store
 from vlrepro.tracking.runs import track
 
 STAGE = """
@@ -80,7 +82,41 @@ def mlflow_server(folder, port):
                 os.killpg(server.pid, signal.SIGKILL)
 
 
-def test_a_server_that_stops_mid_run_costs_nothing(tmp_path):
+def check_a_busy_server_loses_nothing(folder, address):
+    """A proxy answers 429 for a second and a half from the first metric on, when a stage ends."""
+
+    class Limiter(Handler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if b'"metrics"' in body:
+                self.server.hits["metrics"].append(time.monotonic())
+            if any(time.monotonic() < start + 1.5 for start in self.server.hits["metrics"][:1]):
+                return self.send(429)
+            with closing(HTTPConnection(address.removeprefix("http://"))) as real:
+                real.request(self.command, self.path, body, {"Content-Type": "application/json"})
+                answer = real.getresponse()
+                return self.send(answer.status, answer.read())
+
+        do_GET = do_PUT = do_POST
+
+    with serving(Limiter) as proxy:
+        variables = {"MLFLOW_TRACKING_URI": proxy.address, "MLFLOW_EXPERIMENT_NAME": "busy"}
+        (folder / "busy").mkdir()
+        assert finish(start(folder / "busy", "train@one", **variables)) == ""
+    assert len(proxy.hits["metrics"]) > 1
+    _, [(_, [(_, stage)])] = tracked_runs(folder, "busy")
+    assert (stage.data.metrics, stage.info.status) == ({"loss": 1.0}, "FINISHED")
+
+
+def test_any_database_keeps_its_artifacts_in_the_lasting_project(tmp_path):
+    """A sweep's stage runs in a copy that is deleted. This URI is not the usual `sqlite:` one."""
+    (copy := tmp_path / "copy").mkdir()
+    uri = f"sqlite+pysqlite:///{with_empty_store(tmp_path) / 'mlflow.db'}"
+    finish(start(copy, "train@one", MLFLOW_TRACKING_URI=uri, VLREPRO_INTERNAL_ROOT=str(tmp_path)))
+    assert len(list(tmp_path.glob("mlruns/text-to-image/*/artifacts/result.txt"))) == 1
+
+
+def test_a_server_that_is_busy_or_stops_mid_run_costs_nothing(tmp_path):
     with dead_address() as address:
         port = address.rpartition(":")[2]
 
@@ -92,6 +128,7 @@ def test_a_server_that_stops_mid_run_costs_nothing(tmp_path):
         return process
 
     with mlflow_server(tmp_path, port) as server:
+        check_a_busy_server_loses_nothing(tmp_path, address)
         frozen, killed = paused("frozen"), paused("killed")
         os.killpg(server.pid, signal.SIGSTOP)  # it accepts connections, and never answers
         (tmp_path / "frozen/go").touch()

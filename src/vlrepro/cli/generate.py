@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vlrepro.cli.dispatch import TrustCode
-from vlrepro.cli.models import stored_model
+from vlrepro.cli.models import Checkpoint, Model, stored_model
 from vlrepro.errors import UserError
 from vlrepro.io.textfiles import read_lines
 
@@ -23,7 +23,8 @@ def generate(
     out: Annotated[Path, Option(metavar="DIR", help="For the PNGs and metadata.jsonl.")],
     texts: Annotated[list[str] | None, Argument(metavar="[PROMPT]...")] = None,
     prompts: Annotated[Path | None, Option(metavar="FILE", help="One prompt a line.")] = None,
-    model: Annotated[Path, Option(metavar="DIR", help="A trained model.")] = Path("models"),
+    model: Model = Path("models"),
+    checkpoint: Checkpoint = None,
     seed: Annotated[int, Option(help="Of each prompt's first image.")] = 0,
     count: Annotated[int, Option(help="Images for each prompt, with rising seeds.")] = 1,
     steps: Annotated[str | None, Option(metavar="N[,N]", help="One, or one per U-Net.")] = None,
@@ -32,7 +33,9 @@ def generate(
     trust_code: TrustCode = False,
 ) -> None:
     """Draw prompts, by default with the settings that the model was scored with."""
-    stored = stored_model(model, trust_code)  # first, since a pipe can be read only once
+    stored = stored_model(
+        model, checkpoint, trust_code
+    )  # first, since a pipe can be read only once
     placed = [(text, f"prompt {number}") for number, text in enumerate(texts or [], start=1)]
     if prompts is not None:
         placed += [(line, f"{prompts}, line {number}") for number, line in read_lines(prompts)]
@@ -51,10 +54,12 @@ def generate(
         )
 
     from vlrepro.families.text_to_image.pictures import PictureFolder
-    from vlrepro.families.text_to_image.predictor import TextToImagePipeline, repeated_requests
+    from vlrepro.families.text_to_image.predictor import Predictor, repeated_requests
 
     requests = repeated_requests(placed, seed, count)
-    samples = TextToImagePipeline(folder).sample(requests, sampler=sampler, **changes)
+    predictor = stored.predictor()
+    assert isinstance(predictor, Predictor)
+    samples = predictor._pipeline.sample(requests, sampler=sampler, **changes)
     pictures = PictureFolder(out)
     for request, (*_, image) in zip(requests, samples, strict=True):
         print(pictures.add(image, request.prompt, request.seed), flush=True)

@@ -1,14 +1,33 @@
 """How the commands open a model."""
 
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from vlrepro.cli.dispatch import rerun_in
+from vlrepro.errors import listed, say
 from vlrepro.families.loading import StoredModel
+from vlrepro.io.layout import MODELS
+
+Model = Annotated[Path, Option(metavar="DIR", help="A trained model, or a checkpoint's file.")]
+Checkpoint = Annotated[
+    list[str] | None,
+    Option(metavar="[NAME=]STEP", help="Of the latest run: a step, last or best. Repeatable."),
+]
 
 
-def stored_model(folder: Path, trust_code: bool) -> StoredModel:
+def stored_model(given: Path, checkpoints: list[str] | None, trust_code: bool) -> StoredModel:
     """If the model needs its own code, the command starts again in that."""
-    model = StoredModel.find(folder)
+    from vlrepro.pipeline.changes import changes_in, package_changes
+
+    model = StoredModel.find(given, checkpoints or [])
     if code := model.code_to_run(trust_code):
         rerun_in(code, PYTHONDONTWRITEBYTECODE="1")
+    doubts, folder = model.doubts(), model.folder.absolute()
+    changes = changes_in(folder.parent) if folder.name == MODELS.name else None
+    if changes := changes or package_changes(model.config):
+        doubts.append(f"This is the model as it was trained, and now {listed(changes, 3, '; ')}.")
+    if doubts:
+        say(f"Warning: {' '.join(doubts)}")
     return model

@@ -5,23 +5,27 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vlrepro.cli.dispatch import TrustCode
-from vlrepro.cli.models import stored_model
+from vlrepro.cli.models import Checkpoint, Model, stored_model
 from vlrepro.io.textfiles import read_json_lines
 
 
 def predict(
     file: Annotated[Path, Argument(metavar="INPUT.jsonl", help="One JSON object a line.")],
-    model: Annotated[Path, Option(metavar="DIR", help="A trained model.")] = Path("models"),
+    model: Model = Path("models"),
+    checkpoint: Checkpoint = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="For images and figures.")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Print one JSON line for each input line.
 
-    Text-to-image takes "prompt" and optional "seed". The captioner takes "image" and "captions".
-    The autoencoder takes "image". The reasoner takes "image", "question" and "answer_choices".
-    A sign model takes "keypoints" and optional "signer".
+    Text-to-image takes "prompt", and optional "seed", "steps", "guidance" and "sampler". The
+    captioner takes "image" and "captions". The autoencoder takes "image". The reasoner takes
+    "image", "question" and "answer_choices". A sign model
+    takes "keypoints" and optional "signer".
     """
-    stored = stored_model(model, trust_code)  # first, since a pipe can be read only once
+    stored = stored_model(
+        model, checkpoint, trust_code
+    )  # first, since a pipe can be read only once
     rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
     for result in stored.predictor()._results_of_file(rows, file.parent, out):
         print(json.dumps(result), flush=True)

@@ -13,14 +13,15 @@ def preset(
         str | None, Option(help="Change to this family, such as one in src/custom/.")
     ] = None,
 ) -> None:
-    """Rewrite this project's params.yaml to a preset, and show the difference."""
+    """Rewrite this project's params.yaml to a preset, and show the difference. Your data stays."""
     from vlrepro.pipeline.definition import render_pipeline
-    from vlrepro.project.presets import render_preset
+    from vlrepro.project.presets import own_data, render_preset
     from vlrepro.project.rewriting import rewrite
 
     present, pipeline = family_of_project(), Path("dvc.yaml")
     wanted = find_family(family) if family else present
-    rewrite(Path("params.yaml"), render_preset(wanted, name), name)
+    kept = own_data(present, wanted, name)
+    rewrite(Path("params.yaml"), render_preset(wanted, name, kept), name)
     if wanted.name != present.name:
         new = render_pipeline(wanted, old=read_text(pipeline), base=render_pipeline(present))
         rewrite(pipeline, new, wanted.name)

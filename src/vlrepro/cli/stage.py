@@ -1,5 +1,6 @@
 """What DVC runs: `python -m vlrepro.cli.stage FAMILY STAGE [KEY]`, in the project's folder."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -15,9 +16,12 @@ def run(family_name: str, stage_name: str) -> None:
     from vlrepro.pipeline.family import FINGERPRINT, Call
     from vlrepro.pipeline.fingerprinting import refresh_fingerprint, write_fingerprints
     from vlrepro.pipeline.linking import relink_weights
+    from vlrepro.pipeline.parts import keep_if_whole
 
     family = find_family(family_name)
     params = read_params(family.params_type)
+    if "RANK" not in os.environ:
+        keep_if_whole()
     if stage_name == FINGERPRINT:
         return write_fingerprints(family, params)
     stages = {stage.name: stage for stage in family.expanded(params)}

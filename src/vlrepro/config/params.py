@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 
 from vlrepro.config.extensions import Extension, sections
 from vlrepro.config.schema import SettingError
@@ -17,15 +19,49 @@ from vlrepro.io.textfiles import read_text
 AFFECTS_RESULTS = False  # a fingerprint holds the values as they were read
 T = TypeVar("T")
 _UNKNOWN = "unexpected_keyword_argument"
+_DEEPEST, _MOST_VALUES = 50, 1_000_000
+
+
+def _load(yaml: YAML, text: str) -> Any:
+    """Aliases can make a short text deep or huge."""
+    yaml.max_depth = _DEEPEST
+    level = [content := yaml.load(text)]
+    for _ in range(_DEEPEST + 1):
+        inside = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        level = list(islice(chain.from_iterable(inside), _MOST_VALUES + 1))
+        if not level:
+            return content
+        if len(level) > _MOST_VALUES:
+            break
+    raise MaxDepthExceededError
+
+
+def plain_yaml(text: str) -> Any:
+    return _load(YAML(typ="safe", pure=True), text)
+
+
+def _place(origin: str, error: YAMLError) -> str:
+    mark = getattr(error, "problem_mark", None)
+    return f"{origin}, line {mark.line + 1}" if mark else origin
+
+
+def _too_much(origin: str, error: YAMLError) -> UserError:
+    return UserError(
+        f"{_place(origin, error)}: values may be nested at most {_DEEPEST} deep, with "
+        f"{_MOST_VALUES:,} at each depth. Remove or flatten the one that is larger."
+    )
 
 
 def parse_yaml(text: str, origin: str) -> Any:
     """YAML 1.2, as DVC reads it: `1e-3` is a number and `no` is text. Comments are kept."""
     try:
-        return YAML().load(text)
+        return _load(YAML(), text)
+    except MaxDepthExceededError as error:
+        raise _too_much(origin, error) from None
     except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{origin}, line {mark.line + 1}" if mark else origin
+        place = _place(origin, error)
         problem = getattr(error, "problem", None) or first_line(error)
         raise UserError(
             f"{place}: {problem}. Use only plain spaces, not tabs, give each key once, "
@@ -36,7 +72,9 @@ def parse_yaml(text: str, origin: str) -> Any:
 def read_yaml(path: Path) -> Any:
     """A file that a tool wrote, as plain values."""
     try:
-        content = YAML(typ="safe").load(read_text(path))
+        content = plain_yaml(read_text(path))
+    except MaxDepthExceededError as error:
+        raise _too_much(str(path), error) from None
     except YAMLError as error:
         raise UserError(f"{path} is damaged ({first_line(error)}). Restore it from git.") from None
     if not isinstance(content, dict):

@@ -23,6 +23,7 @@ class Limits:
         return handler(kind) | self._limits
 
 
+MOST_IMAGES = 100_000  # from one call
 Whole = Annotated[int, Limits(ge=0)]
 Seed = Annotated[int, Limits(ge=0, lt=2**62)]
 Rate = Annotated[float, Limits(ge=0, lt=1)]

@@ -16,6 +16,7 @@ from vlrepro.data.images import as_upright_rgb, decode, read_image_file
 from vlrepro.data.resize import MOST_SHRINKING
 from vlrepro.data.rows import Rejected
 from vlrepro.errors import UserError, first_line
+from vlrepro.io.serving import about_a_file, find_file
 
 Given = Path | bytes | Image.Image
 
@@ -28,17 +29,14 @@ def given_image(value: Any, beside: Path, place: str) -> Given:
         raise UserError(f"{place}: the image is an array. Give PIL's Image.fromarray of it.")
     if not isinstance(value, str | os.PathLike) or not (name := os.fsdecode(value).strip()):
         raise UserError(f'{place}: "image" must be the path of a file, such as "cup.png".')
-    for spelling in (name, name.replace("\\", "/")):
-        path = beside / os.path.expanduser(spelling)  # noqa: PTH111  (pathlib's can raise)
-        if os.path.isfile(path):  # noqa: PTH113
-            return path.resolve()
+    if path := find_file(name, beside):
+        return path
     try:
         content = base64.b64decode("".join(name.split()), validate=True)
         Image.open(io.BytesIO(content))
     except (binascii.Error, ValueError, OSError, Image.DecompressionBombError):
-        raise UserError(
-            f"{place}: the image {name[:200]!r} is no file. Paths start from {beside.resolve()}."
-        ) from None
+        hint = f"Paths start from {beside.resolve()}."
+        raise about_a_file(place, f"the image {name[:200]!r} is no file. {hint}") from None
     return content
 
 
@@ -55,10 +53,10 @@ def open_given(
         if not min(image.size):
             raise Rejected("no pixels")
     except (Rejected, OSError, ValueError) as reason:
-        name = given if isinstance(given, Path) else "the image"
-        raise UserError(
-            f"{place}: {name} cannot be used: {first_line(reason)}. Save it again as PNG or JPEG."
-        ) from None
+        problem = f"cannot be used: {first_line(reason)}. Save it again as PNG or JPEG."
+        if isinstance(given, Path):
+            raise about_a_file(place, f"{given} {problem}") from None
+        raise UserError(f"{place}: the image {problem}") from None
     return image
 
 

@@ -43,6 +43,7 @@ class DataSettings(Settings):
     split_seed: Whole
     valid_share: Rate
     test_share: Rate
+    credit: Name | None = None
 
     @property
     def background_rgb(self) -> tuple[int, ...]:

@@ -1,9 +1,10 @@
-"""Resumable checkpoints: the last few and the best, each whole or absent.
+"""Resumable checkpoints: the last few, the best and the last before the decay. Each is whole.
 
 A file is what `torch.save` writes, followed by its SHA-256, which `torch.load` passes over.
 """
 
 import hashlib
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from vlrepro.engine.processes import from_leader, is_leader
 from vlrepro.errors import UserError, first_line, say
 from vlrepro.io.files import FORMAT_VERSION, atomic_write, check_version
+from vlrepro.io.layout import BEST_CHECKPOINT, checkpoint_name, checkpoints_in
 
 _BLOCK_BYTES, _DIGEST_BYTES = 2**22, 64
 
@@ -19,24 +21,32 @@ _BLOCK_BYTES, _DIGEST_BYTES = 2**22, 64
 class Checkpoints:
     """Only the leader writes. Every process reads, so several machines must share the folder."""
 
-    def __init__(self, folder: Path, keep: int) -> None:
-        self.folder, self.keep = folder, keep
-        self.best = folder / "best.pt"
+    def __init__(self, folder: Path, keep: int, lasting: int = 0) -> None:
+        """That of the step `lasting` is kept beyond the newest `keep`."""
+        self.folder, self.keep, self.lasting = folder, keep, lasting
+        self.best = folder / BEST_CHECKPOINT
 
     def kept(self) -> list[Path]:
         """Oldest first."""
-        return sorted(self.folder.glob("step-*.pt"))
+        return list(checkpoints_in(self.folder).values())
 
     def save(self, step: int, state: dict[str, Any]) -> None:
         if not is_leader():
             return
-        _write(self.folder / f"step-{step:09d}.pt", state)
+        _write(self.folder / checkpoint_name(step), state)
         for old in self.kept()[: -self.keep]:
-            old.unlink()
+            if old.name != checkpoint_name(self.lasting):
+                old.unlink()
 
     def save_best(self, state: dict[str, Any]) -> None:
         if is_leader():
             _write(self.best, state)
+
+    def drop_best_unless_of(self, steps: Container[int]) -> None:
+        if not (is_leader() and self.best.exists()):
+            return
+        if not _is_whole(self.best) or _read(self.best, mmap=True)["step"] not in steps:
+            self.best.unlink()
 
     def latest(self) -> dict[str, Any] | None:
         """The newest checkpoint that is whole."""
@@ -50,6 +60,13 @@ class Checkpoints:
             say(f"{path} is damaged; trying the checkpoint before it.")
             path.replace(path.with_suffix(".damaged"))
         return None
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """One that a user names. Its weights are under `average`."""
+    if not _is_whole(path):
+        raise UserError(f"{path} is damaged, or is no checkpoint of vlrepro's. Name another.")
+    return _read(path, mmap=True)
 
 
 def _write(path: Path, state: dict[str, Any]) -> None:
@@ -81,9 +98,9 @@ def _is_whole(path: Path) -> bool:
         return file.read() == _digest(path, length)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, mmap: bool = False) -> dict[str, Any]:
     if not path.exists():
         raise UserError(f"{path} is not on this machine. Put the project on a shared file system.")
-    state = torch.load(path, map_location="cpu", weights_only=True)
+    state = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     check_version(state.get("format_version"), path)
     return state

@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from vlrepro.engine import processes
 from vlrepro.engine.batches import Loader, MicroBatch, validation_batches
@@ -17,7 +17,9 @@ from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.engine.device import memory_advice
 from vlrepro.engine.ema import EMA
 from vlrepro.engine.gradients import Gradients
-from vlrepro.engine.optimizers import Optimizers, learning_rate_at
+from vlrepro.engine.history import History, Row
+from vlrepro.engine.optimizers import Optimizers, decay_start, learning_rate_at
+from vlrepro.engine.plan import differences
 from vlrepro.engine.processes import announce
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.stopping import deferred_stop
@@ -30,7 +32,7 @@ from vlrepro.nn.recompute import set_recomputing
 class Observer:
     """Watches a run. It cannot change its course."""
 
-    def started(self, step: int, total_steps: int, history: list[dict[str, float]]) -> None:
+    def started(self, step: int, total_steps: int, history: list[Row]) -> None:
         """`step` is 0, or the step that the run resumes from, with the `history` up to it."""
 
     def measured(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -48,13 +50,17 @@ class Job:
     valid: Dataset
     settings: TrainSettings
     seed: int
+    key: str = "train"  # of the settings in params, for messages
+    setup: Mapping[str, Any] = field(default_factory=dict)  # changes bytes, and may be changed
+    about: str = ""  # goes into every checkpoint, for those who open it as a model
 
 
 @dataclass(frozen=True)
 class Outcome:
     model: nn.Module
     step: int  # the step that `model` is from
-    history: list[dict[str, float]]  # holds no timings, so equal runs have equal histories
+    history: list[Row]  # holds no timings, so equal runs have equal histories
+    departures: list[str]  # the changes of set-up that it resumed across
     seconds: Mapping[str, float]  # by phase, since the run started or resumed
 
 
@@ -66,18 +72,15 @@ def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None 
     settings, count = job.settings, processes.process_count()
     if settings.batch_size < count:
         raise UserError(
-            f"params.yaml: train.batch_size is {settings.batch_size}, too few for {count} "
+            f"params.yaml: {job.key}.batch_size is {settings.batch_size}, too few for {count} "
             "processes to share. Raise it, or lower VLREPRO_PROCESSES."
         )
-    advice = f"Raise train.accumulation (now {settings.accumulation})"
-    if not settings.gradient_checkpointing:
-        advice += ", or set train.gradient_checkpointing to true"
     try:
-        with memory_advice(f"{advice}. Training then starts afresh."):
+        with memory_advice(settings.ways_to_save_memory(job.key, count)):
             return _Loop(job, folder, device, observer or Observer()).run()
     except torch._dynamo.exc.TorchDynamoException as error:
         raise UserError(
-            f"params.yaml: train.compile is true, but compiling failed ({first_line(error)}). "
+            f"params.yaml: {job.key}.compile is true, but compiling failed ({first_line(error)}). "
             "Install a C++ compiler, or set it to false."
         ) from None
 
@@ -96,19 +99,19 @@ class _Loop:
         self.ema = EMA(self.model, self.settings.averaging_power)
         if self.settings.compile:  # after the EMA is copied, which stays as it is
             self.model.compile()
-        self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints)
         self.total_steps = self.settings.total_steps(len(job.train))
+        lasting = decay_start(self.total_steps, self.settings)
+        self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints, lasting)
         self.validation_interval = self.settings.validation_interval(len(job.train))
         self.stopwatch = Stopwatch()
         self.step = 0
         self.best: dict[str, Any] = {}  # in every checkpoint, if the outcome depends on it
-        self.history: list[dict[str, float]] = []
-        # Each step's figures since the last log line. They stay on the device until then.
-        self.unlogged: list[dict[str, Tensor]] = []
+        self.history = History()
+        self.departures: list[str] = []
 
     def run(self) -> Outcome:
         self._resume()
-        self.observer.started(self.step, self.total_steps, self.history)
+        self.observer.started(self.step, self.total_steps, self._rows())
         self.timed_from = (self.step, time.perf_counter())
         steps = range(self.step + 1, self.total_steps + 1)
         loader = Loader(self.job.train, self.settings, self.job.seed, steps, self.device)
@@ -119,17 +122,23 @@ class _Loop:
                 self._after_update()
                 if signal := max(processes.from_each(stop.number)):
                     self._stop(signal)
+        # After the last checkpoint, which must hold nothing that a longer run would lack.
+        self._measure(
+            logs=self.step % self.settings.log_every_steps > 0,
+            validates=self.step not in self.history.validations,
+        )
         step = self.step
         if self.best:
             self.ema.model.load_state_dict(self.best["average"])
             step = self.best["step"]
-        return Outcome(self.ema.model.eval(), step, self.history, self.stopwatch.seconds)
+        seconds = self.stopwatch.seconds
+        return Outcome(self.ema.model.eval(), step, self._rows(), self.departures, seconds)
 
     def _update(self, loader: Loader) -> None:
         if not self.model.training:
             self.model.train()
         with self.stopwatch.timing("passes"):
-            self.unlogged.append(self.gradients.compute(self._load(loader)))
+            self.history.pending.append(self.gradients.compute(self._load(loader)))
         with self.stopwatch.timing("optimizer"):
             self.optimizers.step(learning_rate_at(self.step, self.total_steps, self.settings))
             self.ema.update(self.step)
@@ -149,43 +158,48 @@ class _Loop:
         processes.from_each(0)  # the first to leave would have the leader killed while it saves
         raise SystemExit(128 + signal)
 
-    def _due(self, interval: int) -> bool:
-        return self.step % interval == 0 or self.step == self.total_steps
-
     def _after_update(self) -> None:
-        timing = self.stopwatch.timing
-        if self._due(self.settings.log_every_steps):
-            with timing("logging"):
+        self._measure(
+            logs=self.step % self.settings.log_every_steps == 0,
+            validates=self.step % self.validation_interval == 0,
+        )
+        with torch.no_grad(), self.stopwatch.timing("validation"):  # the observer's previews
+            self.observer.stepped(self.step, self.ema.model)
+        is_landmark = self.step in (self.checkpoints.lasting, self.total_steps)
+        if is_landmark or self.step % self.settings.checkpoint_every_steps == 0:
+            with self.stopwatch.timing("checkpoints"):
+                self._save()
+
+    def _measure(self, logs: bool, validates: bool) -> None:
+        if logs:
+            with self.stopwatch.timing("logging"):
                 self._log()
         if self.ema.model.training:
             self.ema.model.eval()
-        with torch.no_grad(), timing("validation"):  # with the observer's previews
-            if self._due(self.validation_interval) and len(self.job.valid):
+        if validates and len(self.job.valid):
+            with torch.no_grad(), self.stopwatch.timing("validation"):
                 self._validate()
-            self.observer.stepped(self.step, self.ema.model)
-        if self._due(self.settings.checkpoint_every_steps):
-            with timing("checkpoints"):
-                self._save()
 
-    def _record(self, metrics: Mapping[str, float], **timings: float) -> None:
-        if not self.history or self.history[-1]["step"] != self.step:
-            self.history.append({"step": self.step})
-        self.history[-1].update(metrics)
-        self.observer.measured(self.step, {**metrics, **timings})
+    def _train_row(self, step: int) -> Row:
+        rate = learning_rate_at(step, self.total_steps, self.settings)
+        means = self.history.means(step, self.settings.log_every_steps)
+        return {**means, "train_learning_rate": rate}
+
+    def _rows(self) -> list[Row]:
+        interval, validations = self.settings.log_every_steps, self.history.validations
+        logged = {*range(interval, self.step + 1, interval), *{self.step} & {self.total_steps}}
+        return [
+            {"step": s, **(self._train_row(s) if s in logged else {}), **validations.get(s, {})}
+            for s in sorted({*logged, *validations})
+        ]
 
     def _log(self) -> None:
         self._require_finite_steps()
-        metrics = {
-            f"train_{name}": torch.stack([row[name] for row in self.unlogged]).mean().item()
-            for name in self.unlogged[0]
-        }
-        rate = learning_rate_at(self.step, self.total_steps, self.settings)
-        metrics["train_learning_rate"] = rate
-        self.unlogged.clear()
         (step, then), now = self.timed_from, time.perf_counter()
         self.timed_from = (self.step, now)
-        examples = (self.step - step) * self.settings.batch_size
-        self._record(metrics, examples_per_second=examples / (now - then))
+        speed = (self.step - step) * self.settings.batch_size / (now - then)
+        timing = {"examples_per_second": speed} if speed else {}
+        self.observer.measured(self.step, self._train_row(self.step) | timing)
 
     def _validate(self) -> None:
         self._require_finite_steps()
@@ -204,27 +218,27 @@ class _Loop:
         if not math.isfinite(scores["loss"]):
             raise self._diverged("validation loss", self.step)
         metrics = {f"valid_{name}": score for name, score in scores.items()}
-        if all(_standing(metrics) < _standing(row) for row in self.history):
-            best: dict[str, Any] = {"step": self.step, "average": self.ema.model.state_dict()}
+        if all(_standing(metrics) < _standing(row) for row in self.history.validations.values()):
+            weights = self.ema.model.state_dict()
+            best: dict[str, Any] = {"step": self.step, "average": weights, "about": self.job.about}
             with self.stopwatch.timing("checkpoints"):
                 self.checkpoints.save_best(best)
             if self.settings.final_weights == "best" and processes.is_leader():
-                weights = self.ema.model.state_dict().items()
-                self.best = best | {"average": {n: w.to("cpu", copy=True) for n, w in weights}}
-        self._record(metrics)
+                copies = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
+                self.best = best | {"average": copies}
+        self.history.validations[self.step] = metrics
+        self.observer.measured(self.step, metrics)
 
     def _require_finite_steps(self) -> None:
-        for step, row in enumerate(self.unlogged, start=self.step - len(self.unlogged) + 1):
-            for name, value in row.items():
-                if not math.isfinite(value):
-                    raise self._diverged(name.replace("_", " "), step)
+        if fault := self.history.collect():
+            raise self._diverged(fault[1].replace("_", " "), fault[0])
 
     def _diverged(self, what: str, step: int) -> UserError:
-        kept = self.checkpoints.kept()
+        kept, key = self.checkpoints.kept(), self.job.key
         whole = f" The last good checkpoint is {kept[-1]}." if kept else ""
         return UserError(
-            f"The {what} is not finite at step {step}. Lower train.learning_rate "
-            f"(now {self.settings.learning_rate}) or raise train.warmup_steps.{whole}"
+            f"The {what} is not finite at step {step}. Lower {key}.learning_rate "
+            f"(now {self.settings.learning_rate}) or raise {key}.warmup_steps.{whole}"
         )
 
     def _save(self) -> None:
@@ -236,22 +250,28 @@ class _Loop:
             "model": self.model.state_dict(),
             "average": self.ema.model.state_dict(),
             "optimizers": self.optimizers.state_dict(),
-            "history": self.history,
             "best": self.best,
-            "unlogged": self.unlogged,
+            "about": self.job.about,
+            "setup": dict(self.job.setup),
+            "departures": self.departures,
         }
-        self.checkpoints.save(self.step, state)
+        self.checkpoints.save(self.step, state | self.history.state_dict())
 
     def _resume(self) -> None:
         if (state := self.checkpoints.latest()) is None:
             return
-        self.step, self.history = state["step"], state["history"]
-        self.best = state["best"]
+        self.step, self.history = state["step"], History.of(state)
+        self.best, self.departures = state["best"], state["departures"]
         self.model.load_state_dict(state["model"])
         self.ema.model.load_state_dict(state["average"])
         self.optimizers.load_state_dict(state["optimizers"])
-        self.unlogged = [
-            {name: value.to(self.device) for name, value in row.items()}
-            for row in state["unlogged"]
-        ]
+        self.checkpoints.drop_best_unless_of(self.history.validations)
+        if self.best:
+            self.checkpoints.save_best(self.best)
         announce(f"Resuming from step {self.step} of {self.total_steps}.")
+        if changes := ", ".join(differences(state["setup"], self.job.setup)):
+            self.departures.append(f"at step {self.step}, {changes}")
+            announce(
+                f"Warning: this resumes across {changes}, so rounding, batch statistics or the "
+                "curves may differ from an unchanged run's. That is recorded for `vlrepro verify`."
+            )

@@ -114,7 +114,8 @@ def _cause(reports: Path, failures: dict[int, Any]) -> BaseException:
         if code < 0 and code != -signal.SIGTERM:
             return UserError(
                 f"Process {rank} died of {signal.Signals(-code).name}, so all have stopped. If "
-                f"the machine ran out of memory, raise train.accumulation; otherwise {_RESUME}"
+                "the machine ran out of memory, raise train.accumulation or lower "
+                f"train.batch_size. {_RESUME}"
             )
     if lost := sorted(reports.glob("lost-*")):
         return UserError(lost[0].read_text())

@@ -29,6 +29,11 @@ def learning_rate_at(step: int, total_steps: int, settings: TrainSettings) -> fl
     return settings.learning_rate * rise * fall
 
 
+def decay_start(total_steps: int, settings: TrainSettings) -> int:
+    """Up to this step, a longer run has the same learning rates."""
+    return total_steps - round(settings.decay_share * total_steps)
+
+
 def scale_rate(part: nn.Module, factor: float) -> None:
     """Makes `part` learn at a multiple of the learning rate. At 0 it is frozen."""
     part.requires_grad_(factor > 0)

@@ -67,3 +67,15 @@ class TrainSettings(Settings):
         if self.validations_per_epoch is None:
             return self.validate_every_steps
         return max(round(examples / self.batch_size / self.validations_per_epoch), 1)
+
+    def ways_to_save_memory(self, key: str, processes: int = 1) -> str:
+        """Only those that are left. `key` is that of these settings."""
+        ways = {
+            f"raise {key}.accumulation (now {self.accumulation})": self.accumulation * processes
+            < self.batch_size,
+            f"set {key}.gradient_checkpointing to true": not self.gradient_checkpointing,
+        }
+        resuming = " or ".join(way for way, is_left in ways.items() if is_left)
+        smaller = f"lower {key}.batch_size (now {self.batch_size}) or " * (self.batch_size > 1)
+        afresh = f"To start afresh with less, {smaller}make the network smaller."
+        return f"To resume with less, {resuming}. {afresh}" if resuming else afresh

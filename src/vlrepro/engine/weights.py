@@ -6,7 +6,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
-from torch import nn
+from torch import Tensor, nn
 
 from vlrepro.errors import UserError, first_line
 from vlrepro.io.files import atomic_write, read_manifest, write_manifest
@@ -15,13 +15,15 @@ WEIGHTS = "model.safetensors"
 _REMEDY = "Copy the model folder again, whole, or restore it with `dvc checkout` or `dvc repro`."
 
 
-def save_network(folder: Path, model: nn.Module, config: Mapping[str, Any]) -> None:
+def save_weights(folder: Path, weights: Mapping[str, Tensor]) -> None:
     # Copies, because safetensors refuses tied weights.
-    tensors = {
-        name: value.to("cpu", copy=True).contiguous() for name, value in model.state_dict().items()
-    }
+    tensors = {name: value.to("cpu", copy=True).contiguous() for name, value in weights.items()}
     with atomic_write(folder / WEIGHTS) as file:
         file.write(save(tensors))
+
+
+def save_network(folder: Path, model: nn.Module, config: Mapping[str, Any]) -> None:
+    save_weights(folder, model.state_dict())
     write_manifest(folder / "config.json", config)
 
 
@@ -30,12 +32,16 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def load_weights(model: nn.Module, folder: Path, remedy: str = _REMEDY) -> None:
-    """Every weight or none: a network that does not match is never partly loaded."""
     path = folder / WEIGHTS
     try:
         stored = load_file(path)
     except (OSError, SafetensorError) as error:
         raise UserError(f"{path} cannot be read ({first_line(error)}). {_REMEDY}") from None
+    take_weights(model, stored, path, remedy)
+
+
+def take_weights(model: nn.Module, stored: Mapping[str, Tensor], path: Path, remedy: str) -> None:
+    """Every weight or none: a network that does not match is never partly loaded."""
     wanted = model.state_dict()
     for name in sorted(stored.keys() | wanted.keys()):
         there, here = (

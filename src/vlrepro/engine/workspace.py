@@ -1,4 +1,4 @@
-"""A stage's folder under `work/`, named after everything that its result depends on.
+"""A run's folder under `work/`, named after all that decides its weights.
 
 DVC deletes a stage's outputs before running it, so checkpoints cannot be outputs.
 """
@@ -14,14 +14,14 @@ from typing import Any
 
 from filelock import FileLock
 
-from vlrepro.config.schema import flatten
-from vlrepro.errors import say
-from vlrepro.io.files import hash_value, write_json
+from vlrepro.engine.plan import Plan, differences
+from vlrepro.errors import listed, say
+from vlrepro.io.files import hash_value, share_file, write_json
+from vlrepro.io.layout import BEST_CHECKPOINT, RUN_RECORD, checkpoints_in
 from vlrepro.io.locks import taking_turns
 
 AFFECTS_RESULTS = False
-
-_RECORD, _FINISHED = "run.json", "finished"
+_FINISHED = "finished"
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,16 @@ class Workspace:
     run_key: str  # the same through every interruption of one run
 
 
-def fingerprint(inputs: Mapping[str, Any]) -> str:
-    return hash_value(flatten(inputs))[:16]
-
-
 def _record(folder: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
-        return json.loads((folder / _RECORD).read_bytes())
+        return json.loads((folder / RUN_RECORD).read_bytes())
     return {}
+
+
+def _runs(parent: Path) -> dict[Path, dict[str, Any]]:
+    """With their records. That of a finished run has `dvc`."""
+    folders = [*sorted(parent.glob("[0-9a-f]" * 16)), parent / _FINISHED]
+    return {folder: record for folder in folders if "inputs" in (record := _record(folder))}
 
 
 def _lock_file_state() -> list[object]:
@@ -47,13 +49,14 @@ def _lock_file_state() -> list[object]:
 
 
 @contextmanager
-def workspace(parent: Path, inputs: Mapping[str, Any]) -> Iterator[Workspace]:
-    """A folder that no other process is using. It holds what a run with equal `inputs` left.
+def workspace(
+    parent: Path, plan: Plan, rounding: Mapping[str, Any], *, is_forced: bool
+) -> Iterator[Workspace]:
+    """A folder that no other process is using, with every checkpoint that `plan` can go on from.
 
-    On success it becomes `parent/finished`, so that forcing the stage to rerun trains afresh.
+    On success it becomes `parent/finished`. A stage that `is_forced` takes nothing from other runs.
     """
-    folder, finished = parent / fingerprint(inputs), parent / _FINISHED
-    inputs = json.loads(json.dumps(flatten(inputs)))
+    folder, finished = parent / plan.name, parent / _FINISHED
     finished_lock = FileLock(parent / f".{_FINISHED}.lock")
     with (
         # The first guards the outputs, and the second the checkpoints, which experiments share.
@@ -61,33 +64,72 @@ def workspace(parent: Path, inputs: Mapping[str, Any]) -> Iterator[Workspace]:
         taking_turns(parent / f".{folder.name}.lock", "training"),
     ):
         with finished_lock:
-            last = _record(finished)
-            is_unrecorded = (last.get("inputs"), last.get("dvc")) == (inputs, _lock_file_state())
-            if is_unrecorded and not folder.exists():  # killed between its last step and DVC's note
-                finished.rename(folder)
-        if not folder.exists():
-            _explain_fresh_start(parent, inputs)
+            _reopen(folder if folder.exists() else finished, plan, rounding, is_forced)
+            if not folder.exists() and (is_forced or not _branch(parent, plan, rounding)):
+                _explain_fresh_start(parent, plan.inputs | {**rounding})
         for partial in folder.glob(".*.partial"):
             partial.unlink()
-        record = {"key": _record(folder).get("key") or uuid.uuid4().hex, "inputs": inputs}
-        write_json(folder / _RECORD, record)
-        yield Workspace(folder, record["key"])
-        write_json(folder / _RECORD, {**record, "dvc": _lock_file_state()})
-        with finished_lock:
-            shutil.rmtree(finished, ignore_errors=True)
-            folder.rename(finished)
+        key = _record(folder).get("key") or uuid.uuid4().hex
+        record = {"key": key, "inputs": plan.inputs, "rounding": rounding}
+        write_json(folder / RUN_RECORD, record)
+        yield Workspace(folder, key)
+        write_json(folder / RUN_RECORD, {**record, "dvc": _lock_file_state()})
+        start = Path(plan.settings.init_from or "/").expanduser()
+        if not start.parent.resolve().is_relative_to(finished.resolve()):  # or DVC would miss it
+            with finished_lock:
+                shutil.rmtree(finished, ignore_errors=True)
+                folder.rename(finished)
 
 
-def _explain_fresh_start(parent: Path, inputs: Mapping[str, Any]) -> None:
-    """Against the unfinished run that is most alike."""
-    differences = {}
-    for folder in sorted(parent.glob("[0-9a-f]" * 16)):
-        if before := _record(folder).get("inputs"):
-            differences[folder] = [
-                f"{key} ({before.get(key)} -> {inputs.get(key)})"
-                for key in sorted(before.keys() | inputs.keys())
-                if before.get(key) != inputs.get(key)
-            ]
-    if differences:
-        folder, changes = min(differences.items(), key=lambda item: len(item[1]))
-        say(f"Starting afresh. The unfinished run in {folder} differs in {', '.join(changes)}.")
+def _reopen(place: Path, plan: Plan, rounding: Mapping[str, Any], is_forced: bool) -> None:
+    """A finished run of this very plan has no step left to take, unless it is wanted anew."""
+    record, folder = _record(place), place.with_name(plan.name)
+    if "dvc" not in record or record["inputs"] != plan.inputs:
+        return
+    is_unrecorded = record["dvc"] == _lock_file_state()  # killed before DVC could note it
+    if record.get("rounding") != rounding or (is_forced and not is_unrecorded):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    place.rename(folder)
+    if not is_unrecorded:
+        write_json(folder / RUN_RECORD, {**record, "key": None})
+        say(f"No change since the finished run can alter its weights. {_afresh(folder)}")
+
+
+def _afresh(folder: Path) -> str:
+    return f"To train afresh, delete {folder.parent} first."
+
+
+def _branch(parent: Path, plan: Plan, rounding: Mapping[str, Any]) -> bool:
+    """From the run with another schedule that saves the most steps. False if there is none."""
+    shared = {}
+    for place, record in _runs(parent).items():
+        if other := plan.with_schedule_of(record["inputs"]):
+            is_longer = plan.settings.steps > other.steps
+            if is_longer or "dvc" not in record or record.get("rounding") == rounding:
+                steps, kept = plan.steps_shared_with(other), checkpoints_in(place)
+                shared[place] = {step: path for step, path in kept.items() if step <= steps}
+    source = max(shared, key=lambda place: max(shared[place], default=0), default=None)
+    if source and shared[source]:
+        folder = parent / plan.name
+        for path in [source / BEST_CHECKPOINT, *reversed(shared[source].values())]:
+            with suppress(FileNotFoundError):  # its run may be going on
+                share_file(path, folder / path.name)
+        step = max(shared[source])
+        say(f"The run in {source} has the same schedule up to step {step}. {_afresh(folder)}")
+    elif source and (kept := checkpoints_in(source)):
+        say(
+            f"Starting afresh. The run in {source} has another schedule, and no checkpoint that "
+            f"both share. To go on from its weights instead, stop this and set {plan.key}."
+            f"init_from to {kept[max(kept)]}."
+        )
+    return source is not None
+
+
+def _explain_fresh_start(parent: Path, wanted: Mapping[str, Any]) -> None:
+    """Against the run that is most alike."""
+    runs = _runs(parent).items()
+    found = {at: differences(run["inputs"] | run.get("rounding", {}), wanted) for at, run in runs}
+    place = min(found, key=lambda place: len(found[place]), default=None)
+    if place and found[place]:
+        say(f"Starting afresh. The run in {place} differs in {listed(found[place])}.")

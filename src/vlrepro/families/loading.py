@@ -1,7 +1,9 @@
-"""Opens a trained model with the code that it was scored with, or says that it cannot."""
+"""Opens a trained model, whole and with the code that it was made with, or says that it cannot."""
 
 import os
-from collections.abc import Mapping
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,11 +11,12 @@ from typing import Any, Self
 from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.hosting import HostedModel
 from vlrepro.families.registry import find_family
-from vlrepro.io.files import read_manifest
-from vlrepro.io.layout import MODEL_CODE
+from vlrepro.io.layout import LAST_MODEL, MODEL_CODE, MODELS
+from vlrepro.pipeline.assembly import Assembly, draft_of, find_checkpoints
 from vlrepro.pipeline.code import Source, files_of
+from vlrepro.pipeline.parts import CONFIG, whole_config
 from vlrepro.pipeline.predicting import BasePredictor
-from vlrepro.pipeline.stock import EDITS, STOCK, edited, trained_with_edits
+from vlrepro.pipeline.stock import STOCK, edited
 
 AFFECTS_RESULTS = False
 
@@ -22,41 +25,41 @@ AFFECTS_RESULTS = False
 class StoredModel:
     folder: Path
     config: Mapping[str, Any]
+    checkpoints: Sequence[Path] = ()  # then `folder` is the draft of the first
+    stands_in_for: Path | None = None  # a project's models/, which is not whole
 
     @classmethod
-    def find(cls, folder: str | os.PathLike[str]) -> Self:
-        """Given the model's folder, or its project's."""
-        path = Path(folder).expanduser()
-        if (path / "models" / "config.json").is_file():
-            path /= "models"
-        if not path.is_dir():
-            raise UserError(
-                f"The model folder {path} does not exist. Train one with `dvc repro`, "
-                "or give the path of a trained project's models/ folder."
-            )
-        config = read_manifest(
-            path / "config.json",
-            remedy="Give a whole models/ folder; `dvc repro` completes it in the evaluate stage.",
-        )
-        if "family" not in config:
-            raise UserError(f"{path} is only a part of a model. Give the whole models/ folder.")
+    def find(cls, given: str | os.PathLike[str], wishes: Sequence[str] = ()) -> Self:
+        """Given a model's folder, its project's or a checkpoint. `wishes` are for checkpoints."""
+        path = Path(given).expanduser()
+        if (path / MODELS / CONFIG).is_file() or (path / "dvc.yaml").is_file():
+            path /= MODELS
+        if wishes and path.name != MODELS.name:
+            raise UserError(f"--checkpoint needs a project as --model, and {path} is none.")
+        if wishes or path.is_file():
+            checkpoints = find_checkpoints(path.parent, wishes) if wishes else [path]
+            draft = draft_of(checkpoints[0])
+            return cls(draft, whole_config(draft), checkpoints)
+        try:
+            if not path.is_dir():
+                raise UserError(
+                    f"The model folder {path} does not exist. Train one with `dvc repro`, "
+                    "or give the path of a trained project's models/ folder."
+                )
+            config = whole_config(path)
+        except UserError:
+            if path.name != MODELS.name or not (last := path.parent / LAST_MODEL).is_dir():
+                raise
+            return cls(last, whole_config(last), stands_in_for=path)
+        if "networks" in config and "params" in config:
+            raise UserError(f"{path} lacks the weights. Give one of the checkpoints beside it.")
         return cls(path, config)
 
     def code_to_run(self, trust_code: bool) -> Path | None:
         """The folder of the code that it carries, or None if the running code is the one to use."""
         source, carried = Source(), (self.folder / MODEL_CODE.name).resolve()
-        if trained_with_edits(self.folder) != self.config.get(EDITS, {}):
-            raise UserError(
-                f"{self.folder} has a network that was trained with other code after the model was "
-                "completed. Run `dvc repro evaluate` in its project."
-            )
-        if "code" not in self.config:
-            self._warn_of_edits(source)
-            return None
-        other = [
-            unit for unit, digest in self.config["code"].items() if source.hash(unit) != digest
-        ]
-        if not other:
+        hashes = self.config.get("code", {})
+        if not (other := [unit for unit, digest in hashes.items() if source.hash(unit) != digest]):
             return None
         if source.root == carried or not (carried / "vlrepro").is_dir():
             raise UserError(
@@ -72,26 +75,44 @@ class StoredModel:
             )
         return carried
 
-    def _warn_of_edits(self, source: Source) -> None:
-        if not (source.root / STOCK).is_file():
-            return
-        family = find_family(self.config["family"])
-        running = source.reach(
-            [family.absolute(family.predictor)], [family.absolute(family.params)]
-        )
-        if changed := edited(source, running.hashes):
-            say(
-                f"Warning: {self.folder} has no record of this project's edits to "
-                f"{some_of(files_of(changed), 3)}, which now run on its weights. `dvc repro` "
-                "brings the project's own model up to date."
+    def doubts(self) -> list[str]:
+        """What its user must know, apart from what has changed in its project."""
+        doubts, source = [], Source()
+        if self.stands_in_for:
+            doubts.append(
+                f"{self.stands_in_for} is not whole, as while a new model trains, so this is the "
+                f"last whole model, in {self.folder}."
             )
+        if "code" not in self.config and (source.root / STOCK).is_file():
+            family = find_family(self.config["family"])
+            predictor, params = map(family.absolute, (family.predictor, family.params))
+            if changed := edited(source, source.reach([predictor], [params]).hashes):
+                doubts.append(
+                    f"{self.folder} has no record of this project's edits to "
+                    f"{some_of(files_of(changed), 3)}, which now run on its weights."
+                )
+        return doubts
 
     def predictor(self) -> BasePredictor:
         family = find_family(self.config["family"])
-        return family.load(family.predictor)(self.folder)
+        if not self.checkpoints:
+            return family.load(family.predictor)(self.folder)
+        scratch = tempfile.TemporaryDirectory(prefix="vlrepro-checkpoint-")
+        try:
+            Assembly(self.checkpoints, Path(scratch.name)).complete(family)
+            predictor = family.load(family.predictor)(Path(scratch.name))
+        except BaseException:
+            scratch.cleanup()
+            raise
+        weakref.finalize(predictor, scratch.cleanup)  # it may read a part only when that is needed
+        return predictor
 
 
 def load_model(folder: str | os.PathLike[str], trust_code: bool) -> BasePredictor | HostedModel:
     model = StoredModel.find(folder)
     code = model.code_to_run(trust_code)
-    return HostedModel(model.folder, code) if code else model.predictor()
+    if doubts := model.doubts():
+        say(f"Warning: {' '.join(doubts)}")
+    if code:
+        return HostedModel(model.checkpoints[0] if model.checkpoints else model.folder, code)
+    return model.predictor()

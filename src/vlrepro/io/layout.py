@@ -6,6 +6,9 @@ RAW, PREPARED, ENCODED = Path("data/raw"), Path("data/prepared"), Path("data/enc
 LINKS, MODELS, REPORTS = Path("data/links"), Path("models"), Path("reports")
 EVALUATION_FIGURES, SAMPLE_FIGURES = REPORTS / "figures/evaluate", REPORTS / "figures/generate"
 FINGERPRINTS, MODEL_CODE = Path(".fingerprints"), MODELS / "code"
+LAST_MODEL = Path("work/model")  # the last whole one, while DVC rewrites models/
+# In a training run's folder. The draft is all of a model but the weights being trained.
+RUN_RECORD, BEST_CHECKPOINT, DRAFT = "run.json", "best.pt", "draft"
 OUTPUTS = (
     ".fingerprints",
     "data/raw",
@@ -17,3 +20,13 @@ OUTPUTS = (
     "models",
     "reports",
 )
+
+
+def checkpoint_name(step: int) -> str:
+    return f"step-{step:09d}.pt"
+
+
+def checkpoints_in(folder: Path) -> dict[int, Path]:
+    """By step, oldest first."""
+    paths = sorted(folder.glob(f"step-{'[0-9]' * 9}.pt"))
+    return {int(path.stem.removeprefix("step-")): path for path in paths}

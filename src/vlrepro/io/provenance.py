@@ -5,7 +5,7 @@ import platform
 import re
 import sys
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from vlrepro.io.files import hash_file, hash_value
@@ -71,6 +71,15 @@ def describe_machine() -> str:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             parts.append(f"processes: {torch.distributed.get_world_size()}")
     return ", ".join(parts)
+
+
+def deciding_versions() -> dict[str, str]:
+    """Without a build's suffix. A model may be opened where only some are installed."""
+    versions = {}
+    for name in DECIDE_RESULTS:
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name).partition("+")[0]
+    return versions
 
 
 def package_versions() -> dict[str, str]:

@@ -113,9 +113,24 @@ class Comparison:
     def is_generated(self) -> bool:
         return any(run.metrics["data"].get("generated") for run in self.runs)
 
+    @cached_property
+    def items(self) -> dict[str, str]:
+        """By heading, how many one run is scored on, where the family says."""
+        counts: dict[str, set[int]] = defaultdict(set)
+        for cell in (c for run in self.runs for c in self.card.cells(run.metrics, run.params)):
+            if cell.items is not None:
+                counts[cell.heading].add(cell.items)
+        ends = {heading: sorted({min(each), max(each)}) for heading, each in counts.items()}
+        return {heading: " to ".join(map(str, pair)) for heading, pair in ends.items()}
+
     @property
     def caption(self) -> str:
         data = " and ".join(self.sources) + " (generated data)" * self.is_generated
         has_spread = any(len(setting.runs) > 1 for setting in self.settings)
         spread = "Mean ± sample standard deviation over seeds." if has_spread else "One seed."
-        return f"Scores on the {' and '.join(self.splits)} split of {data}. {spread}"
+        by_count = defaultdict(list)
+        for heading, count in self.items.items():
+            by_count[count].append(heading.rstrip(" ↑↓"))
+        counts = "; ".join(f"{count} for {', '.join(names)}" for count, names in by_count.items())
+        items = f" Items in a run: {counts}." * bool(counts)
+        return f"Scores on the {' and '.join(self.splits)} split of {data}. {spread}{items}"

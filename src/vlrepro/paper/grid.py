@@ -1,19 +1,21 @@
 """The runs of a sweep: every combination of the given values, with each seed."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAMLError
 
-from vlrepro.config.params import read_yaml
+from vlrepro.config.params import plain_yaml, read_yaml
 from vlrepro.errors import UserError
 from vlrepro.pipeline.family import Family
 from vlrepro.project.presets import changed_text
 
 Axes = dict[str, list[Any]]
+MOST_RUNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Trial:
 def _axis(text: str) -> tuple[str, list[Any]]:
     key, _, listed = text.partition("=")
     try:
-        values = YAML(typ="safe").load(f"[{listed}]")
+        values = plain_yaml(f"[{listed}]")
     except YAMLError:
         values = None
     if not values or not isinstance(values, list):
@@ -50,6 +52,8 @@ def read_axes(texts: Sequence[str], seeds: int | None, split: str | None) -> Axe
     axes.setdefault("evaluate.split", [split or "valid"])
     params = read_yaml(Path("params.yaml"))
     first = params["seed"] if isinstance(params.get("seed"), int) else 0
+    if (count := math.prod(map(len, axes.values())) * (seeds or 1)) > MOST_RUNS:
+        raise UserError(f"That is {count:,} runs, and a sweep has at most {MOST_RUNS:,}. Split it.")
     seed_values = axes.pop("seed", None) or [first + n for n in range(seeds or 1)]
     return {**axes, "seed": seed_values}
 

@@ -1,14 +1,13 @@
 """A likeness of a repository, in which stages can write without touching the real one."""
 
-import glob
 import os
-import re
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vlrepro.config.params import read_yaml
 from vlrepro.errors import UserError
+from vlrepro.io.files import share_file
 from vlrepro.io.git import git
 from vlrepro.io.layout import LINKS, OUTPUTS
 from vlrepro.io.provenance import nearest_dvc_root
@@ -19,13 +18,11 @@ _WRITTEN = (*OUTPUTS, "work", "dvc.lock", ".git", ".dvc", "mlflow.db", "mlruns")
 
 
 def _declared_outputs(home: Path) -> Iterator[Path]:
-    """Also those of a user's own stages. A path with ${...} gives its matches and its folder."""
+    """Also those of a user's own stages."""
     for stage in declared_stages(home).values():
-        spec = stage.get("do", stage)
-        for entry in (each for key in ("outs", "metrics", "plots") for each in spec.get(key, [])):
-            name = os.path.join(spec.get("wdir", ""), *[entry] if isinstance(entry, str) else entry)  # noqa: PTH118
-            pattern = os.path.normpath(home / re.sub(r"\$\{.*?\}", "*", name))
-            yield from map(Path, [pattern, *glob.glob(glob.escape(pattern).replace("[*]", "*"))])  # noqa: PTH207
+        for entry in (each for key in ("outs", "metrics", "plots") for each in stage.get(key, [])):
+            name = entry if isinstance(entry, str) else next(iter(entry))
+            yield Path(os.path.normpath(home / stage.get("wdir", "") / name))
 
 
 def _fill(project: Path, root: Path, tracked: set[Path], target: Path) -> None:
@@ -61,27 +58,31 @@ def _fill(project: Path, root: Path, tracked: set[Path], target: Path) -> None:
 
 
 def _named_paths(values: object) -> list[str]:
-    """The texts among params that may be paths above the project."""
+    """The texts among params, which may be paths."""
     if isinstance(values, Mapping | list | tuple):
         each = values.values() if isinstance(values, Mapping) else values
         return [path for value in each for path in _named_paths(value)]
-    return [values] if isinstance(values, str) and values.startswith("..") else []
+    return [values] if isinstance(values, str) else []
 
 
 def _levels_above(project: Path, root: Path, tracked: set[Path], params: object) -> int:
     """How far above the repository relative paths and links lead."""
     links = (path for path in [*tracked, *(project / LINKS).glob("*")] if path.is_symlink())
     paths = [link.parent / link.readlink() for link in links if not link.readlink().is_absolute()]
-    paths += [project / name for name in _named_paths(params)]
+    paths += [project / name for name in _named_paths(params) if name.startswith("..")]
     return max((Path(os.path.relpath(path, root)).parts.count("..") for path in paths), default=0)
 
 
 def mirror(project: Path, root: Path, folder: Path, more_params: object) -> Path:
     """The likeness of `root`, deep enough in `folder` for paths that lead above it."""
     tracked = {root / n for n in git(root, "ls-files", "-z", check=False).split("\0") if n}
-    depth = _levels_above(project, root, tracked, [read_yaml(Path("params.yaml")), more_params])
+    params = [read_yaml(Path("params.yaml")), more_params]
+    depth = _levels_above(project, root, tracked, params)
     target = folder.joinpath(*root.parts[len(root.parts) - depth : -1], root.name or "root")
     _fill(project, root, tracked, target)
+    named = (Path(name) for name in _named_paths(params) if name.endswith(".pt"))
+    for checkpoint in {path for path in named if path.parts[0] == "work" and path.is_file()}:
+        share_file(checkpoint, target / project.relative_to(root) / checkpoint)
     for real, twin in list(zip(root.parents, target.parents, strict=False))[:depth]:
         for neighbour in real.iterdir():
             if not os.path.lexists(twin / neighbour.name):

@@ -11,9 +11,14 @@ from vlrepro.paper.runs import Run, Study
 
 
 def git_state() -> dict[str, Any]:
-    here, files = Path.cwd(), ["dvc.yaml", "dvc.lock", "params.yaml", nearest_dvc_root() / "src"]
-    changed = git(here, "status", "--porcelain", "--", *map(str, files), check=False).splitlines()
-    return {"commit": git_commit(), "uncommitted": [line[3:] for line in changed]}
+    """Every changed file that git tracks, and the new ones that the pipeline reads."""
+    here, root = Path.cwd(), nearest_dvc_root()
+    files = ["dvc.yaml", "dvc.lock", "params.yaml", root / "src", root / "requirements.txt"]
+    status = "status", "--porcelain", "-z", "--no-renames"
+    tracked = git(here, *status, "--untracked-files=no", check=False)
+    new = git(here, *status, "--untracked-files=all", "--", *map(str, files), check=False)
+    names = {line[3:] for line in f"{tracked}{new}".split("\0") if line}
+    return {"commit": git_commit(), "uncommitted": sorted(names)}
 
 
 def _distinct(values: Any) -> list[Any]:
@@ -38,6 +43,7 @@ def manifest(study: Study) -> dict[str, Any]:
         **study.origin,
         "hardware": [m for m in machines if not any(o.startswith(f"{m},") for o in machines)],
         "packages": _distinct(stage["packages"] for stage in stages),
+        "resumed_across": _distinct(stage.get("resumed_across") for stage in stages),
         "compute": {
             "seconds": round(sum(seconds)) if seconds else None,
             "stages_run": len(stages),

@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vlrepro.config.schema import as_text
-from vlrepro.errors import UserError, say
+from vlrepro.errors import UserError, listed, say
 from vlrepro.families.registry import find_family
 from vlrepro.io.files import hash_file, hash_files, hash_value, write_manifest, write_text
 from vlrepro.paper.comparison import Comparison
@@ -21,6 +22,7 @@ from vlrepro.paper.plots import Picture, draw_curves, draw_samples
 from vlrepro.paper.runs import Run, Study, latest_sweep
 from vlrepro.paper.tables import Table, results_csv, runs_csv
 from vlrepro.paper.text import as_csv, latex, markdown
+from vlrepro.pipeline.changes import changes_since
 from vlrepro.pipeline.record import Record
 
 _MANIFEST = "manifest.json"
@@ -33,12 +35,10 @@ def choose_study(family: str, of: str | None) -> Study:
         is_run_newer = lock.is_file() and lock.stat().st_mtime_ns > sweep.stat().st_mtime_ns
         of = "run" if is_run_newer else "sweep"
     if of != "sweep":
-        run, changes = (
-            Run.recorded("workspace", Path(), family),
-            Record.read(Path()).changes_since(),
-        )
-        if changes:
-            say(f"Warning: this reports the recorded run, and since then {changes[0]}.")
+        run = Run.recorded("workspace", Path(), family)
+        if changes := changes_since(Record.read(Path())):
+            since = listed(changes, 3, "; ")
+            say(f"Warning: this reports the recorded run, and since then {since}.")
         return Study(family, [run], {**git_state(), "changed_since_the_run": changes})
     if sweep is None:
         raise UserError("This project has no sweep. Run `vlrepro sweep`, or give --of run.")
@@ -66,18 +66,26 @@ def _facts(about: dict[str, Any]) -> dict[str, str]:
     unknown, compute = "not in this project's MLflow store", about["compute"]
     spent = compute["seconds"] is not None and f"{timedelta(seconds=compute['seconds'])} (h:mm:ss)"
     gaps = ", and more that MLflow lacks" * bool(compute["runs_with_gaps_in_mlflow"])
-    uncommitted = ", ".join(about["uncommitted"][:5])
+    uncommitted = ", ".join(about["uncommitted"])
     changes = about.get("changed_since_the_run")
     packages = (", ".join(map(" ".join, versions.items())) for versions in about["packages"])
     return {
         "Command": about.get("command", "dvc repro"),
         "Commit": (about["commit"] or "none")
         + f", with changes to {uncommitted}" * bool(uncommitted),
-        **({"Changed since the run": "; ".join(changes[:5])} if changes else {}),
+        **({"Changed since the run": "; ".join(changes)} if changes else {}),
+        **({"Resumed across": resumed} if (resumed := "; ".join(about["resumed_across"])) else {}),
         "Hardware": "; ".join(about["hardware"]) or unknown,
         "Compute": f"{spent} in {compute['stages_run']} stages{gaps}" if spent else unknown,
         "Packages": "; ".join(packages) or unknown,
     }
+
+
+def _starts(run: Run) -> Iterator[str]:
+    for network, starts in run.about.get("starting_weights", {}).items():
+        for start in starts:
+            credit = start["data_credit"] or "none is recorded, so add it before you publish."
+            yield f"{network} descends from {start['weights']}. Credit for their data: {credit}"
 
 
 def _render(name: str, values: dict[str, Any]) -> str:
@@ -122,6 +130,7 @@ def _write(study: Study, folder: Path) -> None:
         "embedded": embedded,
         "sources": comparison.sources,
         "credits": list(filter(None, dict.fromkeys(credits))),
+        "starts": list(dict.fromkeys(line for run in study.runs for line in _starts(run))),
         "limits": _limits(study, comparison),
         "unfinished": study.unfinished,
         "facts": _facts(about),

@@ -37,10 +37,12 @@ class Run:
         outputs = {path: md5 for stage in record.stages for path, md5 in stage.results.items()}
         record.require_as_recorded(p for p in outputs if p.startswith((f"{REPORTS}/", str(config))))
         record.require_one_run()
+        model = json.loads((project / config).read_bytes())
         about = {
             "params": record.params,
             "metrics": read_metrics(project / REPORTS),
-            "data_credit": json.loads((project / config).read_bytes()).get("data_credit"),
+            "data_credit": model.get("data_credit"),
+            "starting_weights": model.get("starting_weights", {}),
             "source_sha256": hash_value(record.code),
             "data_md5": {path: md5 for path, md5 in outputs.items() if path.startswith("data/")},
             "outputs_md5": {p: md5 for p, md5 in outputs.items() if not p.startswith("data/")},

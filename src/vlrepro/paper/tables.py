@@ -50,19 +50,22 @@ class Table:
 
 
 def results_csv(comparison: Comparison) -> str:
-    """Unrounded, with a column for each mean and each deviation."""
+    """Unrounded, with a column for each mean, deviation and number of items."""
     keys, measures = comparison.differing, comparison.headings
     names = [
         f"{heading.rstrip(' ↑↓')} {part}" for heading in measures for part in ("mean", "deviation")
     ]
+    counts = {f"{heading.rstrip(' ↑↓')} items": n for heading, n in comparison.items.items()}
     about = [" and ".join(names) for names in (comparison.sources, comparison.splits)]
-    rows: list[list[object]] = [["scorer", *keys, "data", "split", "seeds", *names]]
+    rows: list[list[object]] = [["scorer", *keys, "data", "split", "seeds", *names, *counts]]
     for row in comparison.rows:
         scores = [row.scores.get(heading) for heading in measures]
         numbers = [
             n for cell in scores for n in ((cell.mean, cell.deviation) if cell else (None, None))
         ]
-        rows.append([row.scorer, *map(row.values.get, keys), *about, row.seeds, *numbers])
+        rows.append(
+            [row.scorer, *map(row.values.get, keys), *about, row.seeds, *numbers, *counts.values()]
+        )
     return as_csv(rows)
 
 

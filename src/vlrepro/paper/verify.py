@@ -15,6 +15,7 @@ from vlrepro.io.layout import LINKS, MODELS, RAW, REPORTS
 from vlrepro.io.provenance import DECIDE_RESULTS
 from vlrepro.paper.runs import histories
 from vlrepro.paper.scratch import Scratch
+from vlrepro.pipeline.changes import edits
 from vlrepro.pipeline.family import EVALUATE, FINGERPRINT, Family
 from vlrepro.pipeline.record import METRICS, Record, RecordedStage, dvc_hash, locked_stages
 from vlrepro.pipeline.reports import read_metrics
@@ -128,9 +129,12 @@ def _default_tolerance(record: Record, scratch: Scratch, family: Family, trains:
     then = {name: run for name, run in histories(record, family.name).items() if run["machine"]}
     if not then:
         say("MLflow does not know this run's hardware. If it was other, give --tolerance 0.05.")
-    for name, now in stage_histories(
-        family.name, {n: {} for n in then}, {}, scratch.dvc_root
-    ).items():
+    again = stage_histories(family.name, {name: {} for name in then}, {}, scratch.dvc_root)
+    for name, now in again.items():
+        if departures := then[name]["resumed_across"]:
+            say(f"{name} was resumed across changes, so the tolerance is {_AFTER_TRAINING}.")
+            say(f"  They were: {departures}")
+            return _AFTER_TRAINING
         if _set_up(then[name]) != _set_up(now):
             tolerance = _AFTER_TRAINING if trains else _FROM_WEIGHTS
             say(f"This is another set-up, so the tolerance is {tolerance}.")
@@ -189,7 +193,7 @@ def _rerun(
 
 def verify(family: Family, start: str | None, tolerance: float | None) -> list[Finding]:
     record = Record.read(Path())
-    for change in (changes := record.changes_since())[:5]:
+    for change in (changes := edits(record))[:5]:
         say(f"Warning: {change}.")
     # A tolerance is for other hardware, and never for other code, params or data.
     findings = _rerun(record, family, start, 0 if changes else tolerance)

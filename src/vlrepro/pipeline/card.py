@@ -1,7 +1,7 @@
 """What a report says of a family: what it is, its limits, and the measures in its table."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -26,6 +26,7 @@ class Measure:
     better: Literal["higher", "lower"]
     digits: int
     model: str = "model"
+    items: str = ""  # the path of the number of items that it is measured on, with * likewise
 
     def match(self, path: str) -> re.Match[str] | None:
         pattern = re.escape(self.path).replace(r"\{who\}", r"(?P<who>\w+)")
@@ -38,6 +39,7 @@ class Cell:
     scorer: str
     value: float
     digits: int
+    items: int | None
 
 
 @dataclass(frozen=True)
@@ -50,29 +52,32 @@ class Card:
     limits: tuple[str, ...] = ()
     scale: float = 1  # 100 if the scores are percentages
 
-    def cells(self, metrics: Mapping[str, Any], params: Mapping[str, Any]) -> Iterator[Cell]:
+    def cells(self, metrics: Mapping[str, Any], params: Mapping[str, Any]) -> list[Cell]:
         """Of one run: its measures, then every number that the card does not know."""
         numbers = {k: v for k, v in flatten(metrics).items() if type(v) in (int, float)}
         known = {p for p in numbers if any(fnmatchcase(p, d) for d in ("data.*", *self.details))}
         known -= {path for path in numbers if path.startswith("extra.")}
+        cells = []
         for measure in self.measures:
             scorers = {**self.baselines, measure.model: MODEL}
             for path, value in numbers.items():
                 if (found := measure.match(path)) and found["who"] in scorers:
                     known.add(path)
-                    name = measure.name.replace("*", found.groupdict().get("any", ""))
-                    heading = name + _ARROWS[measure.better]
-                    yield Cell(heading, scorers[found["who"]], value, measure.digits)
-        for path in (path for path in numbers if path not in known):
-            yield self._other_cell(path, numbers, params)
+                    which = found.groupdict().get("any", "")
+                    heading = measure.name.replace("*", which) + _ARROWS[measure.better]
+                    items = numbers.get(measure.items.replace("*", which))
+                    cells.append(Cell(heading, scorers[found["who"]], value, measure.digits, items))
+        others = [path for path in numbers if path not in known]
+        if not cells:  # then the details are all the scores that it has
+            others = [p for p in numbers if p in others or isinstance(numbers[p], float)]
+        return [*cells, *(self._other_cell(path, numbers, params) for path in others)]
 
-    def _other_cell(
-        self, path: str, numbers: Mapping[str, float], params: Mapping[str, Any]
-    ) -> Cell:
+    def _other_cell(self, path: str, numbers: Mapping[str, Any], params: Mapping[str, Any]) -> Cell:
         group, _, who = path.rpartition(".")
         if f"{group}.model" not in numbers:
             group, who = path, "model"
         name = group.removeprefix("extra.")
         better = params.get(f"evaluate.extra_metrics.{name}.better", "higher")
         scorer = MODEL if who == "model" else self.baselines.get(who, who.replace("_", " "))
-        return Cell(name + _ARROWS[better] * (name != group), scorer, numbers[path], 4)
+        items = numbers.get("data.rows_for_extra" if name != group else f"{group}.images")
+        return Cell(name + _ARROWS[better] * (name != group), scorer, numbers[path], 4, items)

@@ -68,6 +68,9 @@ class Source:
             return unit.hash
         return hash_file(path)[:16] if (path := self.root / name).is_file() else None
 
+    def attributes(self, units: Iterable[str]) -> set[str]:
+        return {word for name in units if (unit := self._unit(name)) for word in unit.attributes}
+
     def units_under(self, folder: Path) -> list[str]:
         files = (path.relative_to(self.root).as_posix() for path in sorted(folder.rglob("*.py")))
         return [_name(file, definition) for file in files for definition in self._units(file)]

@@ -1,10 +1,9 @@
 """The `evaluate` stage: a family's scores and the user's, the finished model, and MLflow's copy."""
 
 import math
-import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, SupportsFloat
 
 import torch
@@ -13,15 +12,25 @@ from vlrepro.config.extensions import CustomMetric
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.errors import UserError, say
 from vlrepro.io.files import write_manifest
-from vlrepro.io.layout import EVALUATION_FIGURES, MODEL_CODE, MODELS, REPORTS
+from vlrepro.io.layout import EVALUATION_FIGURES, MODELS, REPORTS
+from vlrepro.io.provenance import deciding_versions
 from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.family import Call, P
 from vlrepro.pipeline.fingerprints import Fingerprints, distributions
+from vlrepro.pipeline.parts import (
+    CONFIG,
+    FILES,
+    hash_whole_model,
+    keep_if_whole,
+    parts_made_by,
+    read_network,
+)
 from vlrepro.pipeline.predicting import BasePredictor, Row
 from vlrepro.pipeline.publishing import publish
 from vlrepro.pipeline.reports import print_metrics, write_metrics
 from vlrepro.pipeline.running import tracked
-from vlrepro.pipeline.stock import EDITS, copy_code, edited, top_packages, trained_with_edits
+from vlrepro.pipeline.starting import STARTS, data_credit
+from vlrepro.pipeline.stock import EDITS, carry_code, top_packages
 from vlrepro.plotting.curves import draw_losses, read_all_curves
 from vlrepro.tracking.models import log_model
 
@@ -48,7 +57,9 @@ class HeldOut:
 
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
-        return self.model.predict(self.rows)
+        known = self.model._row_keys
+        rows = ({k: v for k, v in row.items() if k in (known or row)} for row in self.rows)
+        return self.model.predict(rows)
 
 
 def measured(metric: CustomMetric, held_out: HeldOut) -> dict[str, float]:
@@ -67,8 +78,8 @@ def measured(metric: CustomMetric, held_out: HeldOut) -> dict[str, float]:
     )
 
 
-def _extra_metrics(call: Call[P], split: str, rows: Iterable[Row]) -> dict[str, Any]:
-    wanted = call.params.evaluate.extra_metrics
+def _extra_metrics(call: Call[P], data: Mapping[str, Any], rows: Iterable[Row]) -> dict[str, Any]:
+    wanted, split = call.params.evaluate.extra_metrics, data["split"]
     if not wanted:
         return {}
     if not (listed := list(rows)):
@@ -78,29 +89,38 @@ def _extra_metrics(call: Call[P], split: str, rows: Iterable[Row]) -> dict[str, 
     for name, metric in wanted.items():
         torch.manual_seed(derive_seed("metric", name, call.params.seed))
         scores[name] = measured(metric, held_out)
-    return {"extra": scores}
+    return {"data": {**data, "rows_for_extra": len(listed)}, "extra": scores}
+
+
+def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, Any]) -> None:
+    files = hash_whole_model(prints.stages)
+    trained = parts_made_by(stage for stage in prints.stages if stage.network)
+    networks = {part: read_network(part) for part in trained}
+    has_edits = any(EDITS in network for network in networks.values())
+    about = {
+        "data_credit": data_credit(call.params, config.get("data_credit")),
+        STARTS: {part: network[STARTS] for part, network in networks.items() if STARTS in network},
+        "packages": deciding_versions(),
+        FILES: files,
+        **carry_code(prints.source, prints.predicting().hashes, MODELS, anyway=has_edits),
+    }
+    write_manifest(MODELS / CONFIG, {"family": call.family.name, **config, **about})
+    keep_if_whole()
 
 
 def run_evaluation(
     call: Call[P], score: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
 ) -> None:
-    source = Source()
-    code = Fingerprints(call.family, call.params, source).predicting()
-    packages = top_packages(source, code.hashes)
-
-    def save_config(config: Mapping[str, Any]) -> None:
-        is_edited, networks = edited(source, code.hashes), trained_with_edits(MODELS)
-        carried = {"code": code.hashes, EDITS: networks} if is_edited or networks else {}
-        shutil.rmtree(MODEL_CODE, ignore_errors=True)
-        MODEL_CODE.mkdir(parents=True)
-        copy_code(packages if carried else [], MODEL_CODE)
-        write_manifest(MODELS / "config.json", {"family": call.family.name, **config, **carried})
-
+    prints = Fingerprints(call.family, call.params, Source())
+    code = prints.predicting()
+    packages = top_packages(prints.source, code.hashes)
     with tracked(call) as run:
-        scores = score(call.params, save_config)
-        extra = _extra_metrics(call, scores.metrics["data"]["split"], rows(call.params))
+        scores = score(call.params, partial(_complete_model, call, prints))
+        extra = _extra_metrics(call, scores.metrics["data"], rows(call.params))
         metrics = write_metrics(REPORTS, {**scores.metrics, **extra})
-        print_metrics({key: metrics[key] for key in (extra if scores.is_printed else metrics)})
+        print_metrics(
+            {key: metrics[key] for key in metrics if key == "extra" or not scores.is_printed}
+        )
         draw_losses(read_all_curves(REPORTS, call.networks), EVALUATION_FIGURES / "losses.png")
         run.log_metrics(metrics)
         publish(call, run)

@@ -15,6 +15,17 @@ from vlrepro.pipeline.card import Card
 
 AFFECTS_RESULTS = False  # a fingerprint holds what its stage's declaration decides
 FINGERPRINT, LINK, EVALUATE = "fingerprint", "link", "evaluate"  # stages that shared code knows
+CREDIT = "data.credit"  # only `evaluate` depends on it
+READING = (
+    "source",
+    "format",
+    "image_column",
+    "caption_column",
+    "separator",
+    "encoding",
+    "image_folder",
+)
+OWN_DATA = *(f"data.{key}" for key in (*READING, "split_seed")), CREDIT, "download"
 
 
 class Params(Protocol):
@@ -59,6 +70,7 @@ class Stage:
     weights: tuple[str, ...] = ()  # the params that may name a model on this machine
     network: str = ""  # the name of what it trains
     train_key: str = ""  # and the key of its `TrainSettings`
+    harmless: tuple[str, ...] = ()  # params that reach its weights at most through those settings
     # A key of params, or a table, with an entry for each run. It fills in ${key} and ${item.NAME}.
     foreach: str | Mapping[str, Mapping[str, str]] | None = None
 
@@ -79,7 +91,7 @@ class Stage:
                 text = text.replace(f"${{{name}}}", value)
             return text
 
-        lists = ("params", "deps", "outs", "weights")
+        lists = ("params", "deps", "outs", "weights", "harmless")
         filled: dict[str, Any] = {name: tuple(map(fill, getattr(self, name))) for name in lists}
         filled |= {"network": fill(self.network), "train_key": fill(self.train_key)}
         return replace(self, name=f"{self.name}@{key}", foreach=None, **filled)
@@ -100,6 +112,8 @@ class Family:
     predictor: str = ".predictor.Predictor"
     reader: str | None = None  # opens `data.source` as captioned images, for `vlrepro inspect`
     export: str | None = None  # writes the prepared data as ordinary files
+    assemble: str | None = None  # takes an `Assembly` of checkpoints, and gives the model's config
+    own_data: tuple[str, ...] = OWN_DATA  # the params that `vlrepro preset` keeps for a user's data
     package: str = ""  # the registry fills this in
 
     @property

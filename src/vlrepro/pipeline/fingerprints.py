@@ -23,6 +23,7 @@ from vlrepro.io.layout import FINGERPRINTS
 from vlrepro.io.textfiles import read_lines
 from vlrepro.pipeline.code import Reach, Source
 from vlrepro.pipeline.family import (
+    CREDIT,
     EVALUATE,
     LINK,
     Family,
@@ -57,16 +58,16 @@ def _canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _pins_in(path: Path) -> Iterator[tuple[str, str]]:
+def pins_in(path: Path) -> Iterator[tuple[str, str]]:
     """Each package's name, with its line."""
     for _, line in read_lines(path):
         if included := re.match(r"(?:-r|--requirement)[ =]*(\S+)", line):
-            yield from _pins_in(path.parent / included[1])
+            yield from pins_in(path.parent / included[1])
         elif pin := re.match(r"(\w[\w.-]*)[^#]*", line):
             yield _canonical(pin[1]), pin[0].strip()
 
 
-def _within(key: str, section: str) -> bool:
+def within(key: str, section: str) -> bool:
     return f"{key}.".startswith(f"{section}.")
 
 
@@ -91,14 +92,14 @@ class Fingerprints:
         """The classes of the settings at, above and under `keys`, and the functions they name."""
         for path, section in sections(self.params):
             here = ".".join(path)
-            if path and any(_within(here, key) or _within(key, here) for key in keys):
+            if path and any(within(here, key) or within(key, here) for key in keys):
                 yield f"{type(section).__module__}.{type(section).__name__}"
                 yield from [section.function] if isinstance(section, Extension) else []
 
     def _custom_networks(self, trained_by: Iterable[Stage]) -> Iterator[str]:
         keys = [key for stage in trained_by if stage.network for key in stage.params]
         for path, section in sections(self.params):
-            if isinstance(section, CustomNetwork) and any(_within(".".join(path), k) for k in keys):
+            if isinstance(section, CustomNetwork) and any(within(".".join(path), k) for k in keys):
                 yield section.function
 
     def _reach(self, names: Iterable[str]) -> Reach:
@@ -118,7 +119,7 @@ class Fingerprints:
         listed = {key for stage in self.stages for key in stage.params}
         known = {name for key in listed for name in key.split(".")}
         keys = flatten(_plain(self.params))
-        new = (key for key in keys if not any(_within(key, other) for other in listed))
+        new = (key for key in keys if not any(within(key, other) for other in (*listed, CREDIT)))
         return {key: {*key.split(".")} - known | {key.rpartition(".")[2]} for key in new}
 
     def _unlisted_keys(self, stage: Stage, reach: Reach) -> Iterator[str]:
@@ -126,7 +127,7 @@ class Fingerprints:
         group = stage.name.partition("@")[0]
         listed = [key for s in self.stages if s.name.partition("@")[0] == group for key in s.params]
         for key in filter(None, (deepest_key(self.params, key) for key in reach.params)):
-            if not any(_within(key, other) or _within(other, key) for other in listed):
+            if not any(within(key, other) or within(other, key) for other in listed):
                 yield key
         yield from (key for key, names in self._new_keys.items() if names & reach.words)
 
@@ -138,6 +139,8 @@ class Fingerprints:
         keys = {*stage.params}
         if stage.name == LINK:
             keys |= self.weights().keys()
+        if stage.name == EVALUATE and deepest_key(self.params, CREDIT) == CREDIT:
+            keys.add(CREDIT)
         while True:
             reach = self._reach([*names, *self._names_in(keys if stage.name != LINK else [])])
             if (unlisted := {*self._unlisted_keys(stage, reach)}) <= keys:
@@ -148,18 +151,22 @@ class Fingerprints:
 
     @cached_property
     def _pins(self) -> list[tuple[str, str]]:
-        return list(_pins_in(self.source.root.with_name("requirements.txt")))
+        path = self.source.root.with_name("requirements.txt")
+        return list(pins_in(path)) if path.is_file() else []
+
+    def pins(self, reach: Reach) -> list[tuple[str, str]]:
+        used = distributions(reach.packages)
+        return [(name, pin) for name, pin in self._pins if name in used]
 
     def text(self, stage: Stage) -> str:
         reach, values = self.inputs(stage)
         for package, importer in reach.packages.items():
             _require_watched(package, self.source.root / importer)
-        used = distributions(reach.packages)
         content = {
             "format_version": FORMAT_VERSION,
             "runs": list(map(self.family.absolute, stage.code)),
             "params": values,
-            "pins": [pin for name, pin in self._pins if name in used],
+            "pins": [pin for _, pin in self.pins(reach)],
             "code": reach.hashes,
         }
         if stage.name == LINK:  # so that it reruns where those files are elsewhere, or absent

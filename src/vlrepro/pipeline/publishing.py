@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from vlrepro.io.layout import REPORTS, SAMPLE_FIGURES
+from vlrepro.io.layout import MODELS, REPORTS, SAMPLE_FIGURES
 from vlrepro.pipeline.family import Call, P
+from vlrepro.pipeline.parts import whole_config
 from vlrepro.pipeline.reports import read_metrics
 from vlrepro.pipeline.running import tracked
 from vlrepro.plotting.curves import read_all_curves
@@ -21,6 +22,7 @@ def publish(call: Call[P], run: StageRun) -> None:
 
 def run_generation(call: Call[P], draw: Callable[[P], None]) -> None:
     with tracked(call) as run:
+        whole_config(MODELS)
         SAMPLE_FIGURES.mkdir(parents=True, exist_ok=True)
         draw(call.params)
         publish(call, run)

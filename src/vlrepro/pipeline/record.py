@@ -2,46 +2,65 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
+from dvc.exceptions import DvcException
 from dvc.fs import localfs
 from dvc.ignore import DvcIgnoreFilter
+from dvc.parsing import DataResolver
 
 from vlrepro.config.params import read_yaml
 from vlrepro.config.schema import flatten
 from vlrepro.errors import UserError
-from vlrepro.io.files import read_manifest
+from vlrepro.io.files import hash_file, read_manifest
 from vlrepro.io.layout import LINKS, MODEL_CODE
 from vlrepro.io.provenance import nearest_dvc_root
-from vlrepro.pipeline.code import Source, files_of
 from vlrepro.pipeline.family import FINGERPRINT, overlap
 from vlrepro.pipeline.fingerprints import fingerprint_file
 
 METRICS, _CURVES = "reports/metrics.json", "reports/plots"
 
 
-def _md5(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+def _folder_hash(files: Mapping[str, str]) -> str:
+    listing = json.dumps([{"md5": files[name], "relpath": name} for name in sorted(files)])
+    return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
 
 
 def dvc_hash(path: Path) -> str | None:
     """As DVC writes it. `dvc status` would hide an edit behind "not in cache"."""
     if not path.is_dir():
-        return _md5(path) if path.is_file() else None
+        return hash_file(path, "md5") if path.is_file() else None
     rules = DvcIgnoreFilter(localfs, str(nearest_dvc_root(path)))
     files = (p for p in path.rglob("*") if p.is_file() and not rules.is_ignored_file(str(p)))
-    names = sorted(file.relative_to(path).as_posix() for file in files)
-    listing = json.dumps([{"md5": _md5(path / name), "relpath": name} for name in names])
-    return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
+    return _folder_hash({p.relative_to(path).as_posix(): hash_file(p, "md5") for p in files})
+
+
+def remembered_hashes(paths: Sequence[Path]) -> dict[Path, str]:
+    """For a user's data, which may be large: DVC reads only the files that it has not seen."""
+    if not paths:
+        return {}
+    from dvc.dependency import Dependency
+    from dvc.repo import Repo
+
+    with Repo(str(nearest_dvc_root(paths[0]))) as repo:
+        return {p: Dependency(None, str(p.absolute()), repo=repo).get_hash().value for p in paths}
 
 
 def declared_stages(project: Path) -> dict[str, Any]:
-    return read_yaml(project / "dvc.yaml").get("stages", {})
+    """In their order, as DVC unfolds them from `foreach`, `matrix` and `vars`."""
+    path, repo = project / "dvc.yaml", SimpleNamespace(fs=localfs, config={})
+    read_yaml(project / "params.yaml")  # first, since DVC's error would not say how to mend it
+    try:
+        return DataResolver(repo, str(project.absolute()), read_yaml(path)).resolve()["stages"]
+    except DvcException as error:
+        cause = " ".join(str(error).split())
+        raise UserError(f"{path} does not fit params.yaml ({cause}). Restore the key.") from None
 
 
 def locked_stages(project: Path) -> dict[str, Any]:
@@ -49,8 +68,15 @@ def locked_stages(project: Path) -> dict[str, Any]:
     return read_yaml(path).get("stages", {}) if path.is_file() else {}
 
 
-def _hashes(entries: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-    return {entry["path"]: entry.get("md5", "") for entry in entries}
+def _hashes(entries: Iterable[Mapping[str, Any]], wdir: str) -> dict[str, str]:
+    """A push to a version-aware remote leaves a folder's `files` in place of its hash."""
+
+    def digest(entry: Mapping[str, Any]) -> str:
+        if "md5" in entry or "files" not in entry:
+            return entry.get("md5", "")
+        return _folder_hash({file["relpath"]: file["md5"] for file in entry["files"]})
+
+    return {os.path.normpath(Path(wdir, entry["path"])): digest(entry) for entry in entries}
 
 
 @dataclass(frozen=True)
@@ -74,34 +100,10 @@ class RecordedStage:
         }
 
 
-def _params_of(stage: Mapping[str, Any]) -> dict[str, Any]:
-    return flatten(stage.get("params", {}).get("params.yaml", {}))
-
-
-def _expanded(
-    name: str, stage: Mapping[str, Any], project: Path, locked: Collection[str]
-) -> list[str]:
-    if "matrix" in stage:  # only a user's own stages have one, and DVC has named them
-        # Sorted, as the lock has them in the order that they happened to run in.
-        return sorted(each for each in locked if each.startswith(f"{name}@")) or [name]
-    items = stage.get("foreach")
-    if isinstance(items, str):
-        key, params = items.strip("${} "), read_yaml(project / "params.yaml")
-        items = reduce(lambda section, part: (section or {}).get(part), key.split("."), params)
-        if not isinstance(items, dict | list):
-            raise UserError(f"params.yaml: {key} is missing, and dvc.yaml needs it. Restore it.")
-    if isinstance(items, list) and any(isinstance(item, dict | list) for item in items):
-        items = range(len(items))
-    return [name] if items is None else [f"{name}@{item}" for item in items]
-
-
-def _declared(project: Path, locked: Collection[str]) -> dict[str, bool]:
-    """The stages in their order, and whether each is frozen. The lock also keeps removed ones."""
-    stages: dict[str, bool] = {}
-    for name, stage in declared_stages(project).items():
-        names = _expanded(name, stage, project, locked)
-        stages |= dict.fromkeys(names, bool(stage.get("do", stage).get("frozen")))
-    return stages
+def _params_of(stage: Mapping[str, Any], wdir: str = ".") -> dict[str, Any]:
+    """Those of the project's params.yaml, and not of a file of that name in the stage's folder."""
+    files = {os.path.normpath(Path(wdir, name)): v for name, v in stage.get("params", {}).items()}
+    return flatten(files.get("params.yaml", {}))
 
 
 @dataclass(frozen=True)
@@ -114,15 +116,15 @@ class Record:
     def read(cls, project: Path) -> Self:
         path, stages = project / "dvc.lock", []
         locked = locked_stages(project)
-        declared = _declared(project, locked)
+        declared = declared_stages(project)  # the lock also keeps removed ones
         declared.pop(FINGERPRINT, None)
-        for name, is_frozen in declared.items():
+        for name, stage in declared.items():
             if name not in locked:
                 raise UserError(f"{path} has no record of the stage {name}. Run `dvc repro` first.")
-            entry = locked[name]
-            params = _params_of(entry)
-            files = (_hashes(entry.get(key, [])) for key in ("deps", "outs"))
-            stages.append(RecordedStage(name, params, next(files), next(files), is_frozen))
+            entry, wdir = locked[name], stage.get("wdir", ".")
+            inputs, outputs = (_hashes(entry.get(key, []), wdir) for key in ("deps", "outs"))
+            params, is_frozen = _params_of(entry, wdir), bool(stage.get("frozen"))
+            stages.append(RecordedStage(name, params, inputs, outputs, is_frozen))
         return cls(project, stages, _params_of(locked.get(FINGERPRINT, {})))
 
     @property
@@ -141,7 +143,7 @@ class Record:
             chain += [earlier] * any(map(earlier.feeds, chain))
         return self._params(chain)
 
-    def require_one_run(self) -> None:
+    def odd_stage(self) -> str | None:
         """A run that failed or was stopped leaves new early stages beside old scores."""
         params, made = self.params, {p: h for s in self.stages for p, h in s.outputs.items()}
         for stage in (each for each in self.stages if not each.is_frozen):
@@ -151,29 +153,23 @@ class Record:
             for path in stage.inputs.keys() & {_CURVES, str(fingerprint_file(stage.name))}:
                 odd += [path] * (dvc_hash(self.project / path) not in (None, stage.inputs[path]))
             if odd:
-                raise UserError(
-                    f"{self.project / 'dvc.lock'} mixes two runs: the stage {stage.name} had "
-                    f"another {odd[0]} than the others. Finish the run with `dvc repro`."
-                )
+                return f"the stage {stage.name} had another {odd[0]} than the others"
+        return None
 
-    def changes_since(self) -> list[str]:
-        """How the params and the source now differ from those that were run."""
-        now = flatten(read_yaml(self.project / "params.yaml"))
-        changes = [
-            f"{key} is {now.get(key)}, but the recorded run had {value}"
-            for key, value in self.params.items()
-            if now.get(key) != value
-        ]
-        source = Source(nearest_dvc_root(self.project) / "src")
-        edited = files_of(unit for unit, digest in self.code.items() if source.hash(unit) != digest)
-        return [*changes, *(f"{path} has been edited" for path in edited)]
+    def require_one_run(self) -> None:
+        if odd := self.odd_stage():
+            lock = self.project / "dvc.lock"
+            raise UserError(f"{lock} mixes two runs: {odd}. Finish the run with `dvc repro`.")
+
+    @cached_property
+    def fingerprints(self) -> list[dict[str, Any]]:
+        files = (self.project / fingerprint_file(stage.name) for stage in self.stages)
+        return [read_manifest(file, "Run `dvc repro`.") for file in files if file.is_file()]
 
     @property
     def code(self) -> dict[str, str]:
         """The hash of every unit of code that the stages could run."""
-        files = (self.project / fingerprint_file(stage.name) for stage in self.stages)
-        each = (read_manifest(file, "Run `dvc repro`.")["code"] for file in files if file.is_file())
-        return {unit: digest for hashes in each for unit, digest in hashes.items()}
+        return {unit: sha for each in self.fingerprints for unit, sha in each["code"].items()}
 
     def require_as_recorded(self, paths: Iterable[str]) -> None:
         made = {path: md5 for stage in self.stages for path, md5 in stage.outputs.items()}

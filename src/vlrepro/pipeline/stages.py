@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from vlrepro.pipeline.family import EVALUATE, LINK, Stage
+from vlrepro.pipeline.family import EVALUATE, LINK, READING, Stage
 
 Names = Sequence[str]
 _SHARED = "vlrepro.pipeline"
-_READING = ("source", "format", "image_column", "caption_column", "separator", "encoding")
 _FILTERING = ("limit", "min_side", "shrink_to", "background", "max_rejected_share")
-_SOURCE = [f"data.{key}" for key in (*_READING, "image_folder")]
+_SOURCE = [f"data.{key}" for key in READING]
 FRAMING = ("data.background", "data.image_size", "data.fit")
 SPLITTING = ("data.split_seed", "data.valid_share", "data.test_share")
 
@@ -35,6 +34,7 @@ def training_stage(
     params: Names,
     deps: Names = (),
     weights: Names = (),
+    harmless: Names = (),
     train_key: str = "train",
     folder: str = "models",
     foreach: str | Mapping[str, Mapping[str, str]] | None = None,
@@ -42,13 +42,14 @@ def training_stage(
 ) -> Stage:
     """`function(params, device)`, with the key of a `foreach` after them, returns a `Training`.
 
-    `unless(params)` may return a reason to skip it.
+    `unless(params)` may return a reason to skip it. A run resumes across `harmless` params.
     """
     code = f"{_SHARED}.training.run_training", function, *filter(None, [unless])
     outs = f"{folder}/{network}", f"reports/plots/{network}"
     weights = *weights, f"{train_key}.init_from"
+    keys = "seed", *params
     return Stage(
-        name, code, ("seed", *params), (*deps,), outs, weights, network, train_key, foreach
+        name, code, keys, (*deps,), outs, weights, network, train_key, (*harmless,), foreach
     )
 
 

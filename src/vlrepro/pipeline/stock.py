@@ -1,12 +1,12 @@
 """The library as `init` or `upgrade` wrote it, and the code of a model that departs from that."""
 
-import json
 import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from vlrepro.io.files import read_manifest, write_manifest
+from vlrepro.io.layout import MODEL_CODE
 from vlrepro.pipeline.code import Source
 
 AFFECTS_RESULTS = False
@@ -33,25 +33,21 @@ def edited(source: Source, hashes: Mapping[str, str]) -> list[str]:
     return [unit for unit, digest in hashes.items() if stock.get(unit) != digest]
 
 
-def trained_with_edits(folder: Path) -> dict[str, str]:
-    """By network of a model. They change if one is trained again with other code."""
-    places = (path.parent for path in sorted(folder.rglob("model.safetensors")))
-    found = {}
-    for place in places:
-        with suppress(OSError, ValueError, KeyError):
-            edits = json.loads((place / "config.json").read_bytes())[EDITS]
-            found[place.relative_to(folder).as_posix()] = edits
-    return found
-
-
 def top_packages(source: Source, units: Iterable[str]) -> list[Path]:
     names = {"vlrepro", *(Path(unit.partition(":")[0]).parts[0] for unit in units)}
     return [source.root / name for name in sorted(names)]
 
 
-def copy_code(packages: Iterable[Path], folder: Path) -> None:
-    for path in packages:
+def carry_code(
+    source: Source, hashes: Mapping[str, str], model: Path, *, anyway: bool = False
+) -> dict[str, Any]:
+    """Puts the code that predicts into the `model` if it is edited. Returns its config's entry."""
+    folder, is_needed = model / MODEL_CODE.name, anyway or edited(source, hashes)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for path in top_packages(source, hashes) if is_needed else []:
         if path.is_dir():
             shutil.copytree(path, folder / path.name, ignore=LITTER)
         else:
             shutil.copyfile(path, folder / path.name)
+    return {"code": hashes} if is_needed else {}

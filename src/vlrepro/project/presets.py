@@ -10,10 +10,12 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from vlrepro.config.params import parse_yaml, read_yaml, validate_params
-from vlrepro.errors import UserError, suggest
+from vlrepro.config.params import parse_yaml, plain_yaml, read_yaml, validate_params
+from vlrepro.config.schema import flatten
+from vlrepro.errors import UserError, say, suggest
 from vlrepro.io.textfiles import read_text
 from vlrepro.pipeline.family import Family
+from vlrepro.pipeline.fingerprints import is_local, within
 
 
 def render_preset(family: Family, name: str, changes: Sequence[tuple[str, Any]] = ()) -> str:
@@ -28,6 +30,34 @@ def render_preset(family: Family, name: str, changes: Sequence[tuple[str, Any]] 
         _change(params, key, value)
     validate_params(family.params_type, params, f"preset {name}, with your changes", lines=False)
     return _dump(params)
+
+
+def own_data(present: Family, wanted: Family, preset: str) -> list[tuple[str, Any]]:
+    """The project's params that say where and how its data is read, if they are the user's own."""
+    try:
+        params = flatten(read_yaml(Path("params.yaml")))
+    except (UserError, OSError):  # a preset is also how such a file is mended
+        return []
+    source, default = params.get("data.source"), _source_of(wanted, "default")
+    offered = _source_of(wanted, preset) or default
+    if source in (None, _source_of(present, "default")) or preset not in wanted.presets:
+        return []
+    # Another preset's data is the user's once they have put it there, until they ask for other.
+    is_a_presets = source in (_source_of(present, name) for name in present.presets)
+    if is_a_presets and not (is_local(source) and offered in (source, default)):
+        return []
+    if wanted.name != present.name and not (wanted.reader and present.reader):
+        say(f"{wanted.name} reads another kind of data than {source}. Set data.source to your own.")
+        return []
+    known = flatten(read_yaml(wanted.presets["default"]))
+    kept = [(k, v) for k, v in params.items() if any(within(k, own) for own in wanted.own_data)]
+    say(f"data.source stays {source}, read as before. The preset's own is {offered}.")
+    return [(k, v) for k, v in kept if k in known or k.rpartition(".")[0] in known]
+
+
+def _source_of(family: Family, preset: str) -> str | None:
+    path = family.presets.get(preset)
+    return flatten(read_yaml(path)).get("data.source") if path else None
 
 
 def _changed(
@@ -57,7 +87,7 @@ def parse_change(text: str) -> tuple[str, Any]:
     if not equals:
         raise UserError(f"--set {text} has no value. {fix}")
     try:
-        return key.strip(), YAML(typ="safe").load(value)
+        return key.strip(), plain_yaml(value)
     except YAMLError:
         raise UserError(f"--set {text} cannot be read. {fix}") from None
 

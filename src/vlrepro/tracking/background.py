@@ -1,6 +1,8 @@
 """Carries out calls to MLflow in order, in a thread, so that no stage's work waits for a server."""
 
+import re
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -8,13 +10,16 @@ from vlrepro.errors import first_line, say
 
 _SECONDS_BETWEEN_TRIES = 15
 _SECONDS_TO_ANSWER = 3
+_SECONDS_WHILE_BUSY = 60
+_BUSY = "it answers 429, too many requests"
+_SAYS_BUSY = re.compile(r"many 429 |code 429\b|REQUEST_LIMIT_EXCEEDED|RESOURCE_EXHAUSTED")
 
 
 def _failure(call: Callable[[], object]) -> str | None:
     try:
         call()
     except Exception as error:
-        return first_line(error)
+        return _BUSY if _SAYS_BUSY.search(str(error)) else first_line(error)
     return None
 
 
@@ -26,6 +31,7 @@ class BackgroundLogger:
         self._calls: deque[Callable[[], None]] = deque()
         self._changed, self._try_now = threading.Condition(), threading.Event()
         self._is_closed = self._is_down = self._has_dropped = False
+        self._busy_since: float | None = None
         threading.Thread(target=self._run, daemon=True).start()
 
     def send(self, call: Callable[[], None]) -> None:
@@ -59,6 +65,8 @@ class BackgroundLogger:
         asking.join(_SECONDS_TO_ANSWER)
         with self._changed:
             error = errors[-1]
+            if (error == _BUSY or self._busy_since) and self._has_patience():
+                error = None
             if error and not self._is_down:
                 say(
                     f"Warning: MLflow failed ({error}). The stage goes on, and catches up if "
@@ -68,6 +76,11 @@ class BackgroundLogger:
                 say("MLflow is back.")
             self._is_down = bool(error)
         return not error
+
+    def _has_patience(self) -> bool:
+        """A busy server is waited for. If it takes nothing for long, it counts as down."""
+        self._busy_since = self._busy_since or time.monotonic()
+        return time.monotonic() - self._busy_since < _SECONDS_WHILE_BUSY
 
     def _run(self) -> None:
         while True:
@@ -82,15 +95,20 @@ class BackgroundLogger:
 
     def _deliver(self, call: Callable[[], None]) -> None:
         """A call that fails twice while the store answers is dropped, lest it block the rest."""
-        refusals = 0
+        refusals, pause = 0, 0.25
         while not self._is_closed and (error := _failure(call)):
-            if not self._store_answers():
+            if error == _BUSY and self._has_patience():
+                time.sleep(pause := min(2 * pause, 8))
+            elif not self._store_answers():
                 self._try_now.wait(_SECONDS_BETWEEN_TRIES)
                 self._try_now.clear()
             elif (refusals := refusals + 1) == 2:
                 if not self._has_dropped:
                     say(f"Warning: MLflow refused part of this run's record ({error}).")
                 self._has_dropped = True
-                return
+                break
+            else:
+                time.sleep(1)  # its trouble may have been a moment's
+        self._busy_since = None
         if self._is_down and not self._is_closed:
             self._store_answers()

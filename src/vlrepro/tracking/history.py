@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 
 from vlrepro.io.provenance import lasting_root
 from vlrepro.tracking.background import BackgroundLogger
-from vlrepro.tracking.runs import COMMIT, MACHINE, PACKAGES, PARENT, SECONDS, as_params
+from vlrepro.tracking.runs import COMMIT, DEPARTURES, MACHINE, PACKAGES, PARENT, SECONDS, as_params
 from vlrepro.tracking.store import file_uri, named_uri, probe_server
 
 
@@ -33,6 +33,7 @@ def _described(run: Any) -> dict[str, Any]:
         "machine": tags.get(MACHINE),
         "packages": json.loads(tags.get(PACKAGES, "null")),
         "seconds": json.loads(tags.get(SECONDS, "null")),
+        "resumed_across": tags.get(DEPARTURES),
     }
 
 

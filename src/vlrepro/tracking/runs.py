@@ -24,6 +24,7 @@ P = ParamSpec("P")
 AllCurves = Mapping[str, Mapping[str, Mapping[int, float]]]  # by network, column and step
 PARENT, COMMIT, EXPERIMENT = "mlflow.parentRunId", "mlflow.source.git.commit", "dvc.experiment"
 MACHINE, PACKAGES, SECONDS = "hardware", "vlrepro.packages", "vlrepro.seconds"
+DEPARTURES = "vlrepro.resumed_across"
 _SECONDS_BETWEEN_FLUSHES = 5
 _DATA_FOLDERS = {"raw": "download", "prepared": "preprocess", "encoded": "encode"}
 
@@ -57,7 +58,13 @@ class StageRun:
         with store_lock():
             self._join_pipeline_run(key)
         for run_id, params in ((self.run_id, stage_params), (self.parent_id, self._params)):
-            self.client.log_batch(run_id, params=[Param(*p) for p in as_params(params).items()])
+            # MLflow keeps a param's first value, also if the run has resumed with another.
+            logged, texts = self.client.get_run(run_id).data.params, as_params(params)
+            new = [Param(*pair) for pair in texts.items() if pair[0] not in logged]
+            now = [
+                RunTag(f"now.{n}", text) for n, text in texts.items() if logged.get(n, text) != text
+            ]
+            self.client.log_batch(run_id, params=new, tags=now)
             self.client.update_run(run_id, "RUNNING")
 
     def _join_pipeline_run(self, key: str) -> None:
@@ -128,6 +135,11 @@ class StageRun:
         earlier = self.client.get_run(self.run_id).data.tags.get(name)
         if not (earlier or "").endswith(value):
             self.client.set_tag(self.run_id, name, f"{earlier}; then {value}" if earlier else value)
+
+    @in_background
+    def log_departures(self, departures: Sequence[str]) -> None:
+        if departures:
+            self.client.set_tag(self.run_id, DEPARTURES, "; ".join(departures)[:5000])
 
     @in_background
     def log_file(self, path: Path, folder: str | None = None) -> None:

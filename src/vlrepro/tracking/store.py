@@ -7,6 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.store.db import utils as database_utils
+from mlflow.store.db.db_types import DATABASE_ENGINES
+from mlflow.utils.uri import get_uri_scheme
 
 from vlrepro.io.provenance import lasting_folder, lasting_root
 from vlrepro.tracking.moves import follow_move
@@ -40,7 +42,9 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
         client = MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
-            location = str(root / "mlruns" / family) if uri.startswith("sqlite:") else None
+            # Without a server, MLflow's default is ./mlruns, which a sweep deletes with its copy.
+            is_database = get_uri_scheme(uri) in DATABASE_ENGINES
+            location = str(root / "mlruns" / family) if is_database else None
             return client, client.create_experiment(name, location)
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)

@@ -71,8 +71,6 @@ class Model:
     clusters: Clusters
     attributes: list[str]
     threshold: float
-    fit: str
-    background: tuple[int, ...]
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
@@ -87,9 +85,7 @@ class Model:
         load_weights(latents, folder / LATENTS)
         clusters = Clusters(coder.settings, read_config(folder / CLUSTERS)["count"])
         load_weights(clusters, folder / CLUSTERS)
-        framing = read_config(folder / NETWORK)
-        background = tuple(framing["background"])
-        return cls(coder, latents, clusters, names, config["threshold"], framing["fit"], background)
+        return cls(coder, latents, clusters, names, config["threshold"])
 
     def sample(self, sampler: Sampler, rng: Randomness) -> Tensor:
         if sampler == "clustered":

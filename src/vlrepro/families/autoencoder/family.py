@@ -9,15 +9,16 @@ _CARD = Card(
     summary="A convolutional autoencoder with binary or Gaussian codes, which reconstructs, "
     "samples and edits.",
     measures=(
-        Measure("PSNR", "reconstruction.{who}.psnr", "higher", digits=1),
-        Measure("SSIM", "reconstruction.{who}.ssim", "higher", digits=3),
-        Measure("Denoising PSNR", "denoising.{who}.psnr", "higher", digits=1),
+        Measure("PSNR", "reconstruction.{who}.psnr", "higher", digits=1, items="data.images"),
+        Measure("SSIM", "reconstruction.{who}.ssim", "higher", digits=3, items="data.images"),
+        Measure("Denoising PSNR", "denoising.{who}.psnr", "higher", digits=1, items="data.images"),
         Measure(
             "Fréchet of samples (*)",
             "*.{who}.frechet_distance",
             "lower",
             digits=0,
             model="correlated",
+            items="*.images",
         ),
     ),
     details=(

@@ -1,5 +1,6 @@
 """A trained autoencoder as users meet it: in Python, on the command line and inside MLflow."""
 
+import math
 import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,21 +12,32 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from vlrepro.config.schema import MOST_IMAGES
 from vlrepro.data.given import given_image, open_given, unused_names
 from vlrepro.data.resize import to_square
 from vlrepro.engine.device import choose_device
 from vlrepro.engine.randomness import Randomness
+from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.autoencoder.attributes import known_attribute
-from vlrepro.families.autoencoder.coding import SAMPLERS, Model, Sampler
+from vlrepro.families.autoencoder.coding import (
+    NETWORK,
+    SAMPLERS,
+    Coder,
+    Model,
+    Sampler,
+    load_network,
+)
 from vlrepro.families.autoencoder.task import has_colour
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 from vlrepro.plotting.figures import save_figure
 
 
-def _whole(value: Any, name: str, least: int) -> int:
+def _whole(value: Any, name: str, least: int, most: float = MOST_IMAGES) -> int:
     if not hasattr(value, "__index__") or isinstance(value, bool) or value < least:
         raise UserError(f"{name} is {value!r}. Give a whole number of {least} or more.")
+    if value > most:
+        raise UserError(f"{name} is {value:,}, and one call draws at most {most:,}. Lower it.")
     return operator.index(value)
 
 
@@ -37,9 +49,24 @@ class Predictor(BasePredictor):
     names a folder, `image` is the path of the reconstruction in it.
     """
 
+    _row_keys = ("image",)
+
     def __init__(self, folder: Path) -> None:
-        self._model = Model.load(folder, choose_device())
-        self._coder, self._settings = self._model.coder, self._model.coder.settings
+        is_draft, device = read_config(folder).get("is_draft"), choose_device()
+        self._fitted = None if is_draft else Model.load(folder, device)
+        self._coder = (
+            self._fitted.coder if self._fitted else Coder(load_network(folder / NETWORK, device))
+        )
+        self._settings, self._framing = self._coder.settings, read_config(folder / NETWORK)
+
+    @property
+    def _model(self) -> Model:
+        if self._fitted is None:
+            raise UserError(
+                "A checkpoint encodes and decodes. To sample, interpolate or edit, load models/, "
+                "whose sampler and attributes the stage `codes` fits to the final weights."
+            )
+        return self._fitted
 
     @property
     def attributes(self) -> list[str]:
@@ -73,7 +100,9 @@ class Predictor(BasePredictor):
     ) -> list[Image.Image]:
         if sampler not in SAMPLERS:
             raise UserError(f"There is no sampler {sampler!r}. {suggest(str(sampler), SAMPLERS)}")
-        rng = Randomness.of(range(_whole(count, "count", 1)), "samples", _whole(seed, "seed", 0))
+        rng = Randomness.of(
+            range(_whole(count, "count", 1)), "samples", _whole(seed, "seed", 0, math.inf)
+        )
         return self._pictures(self._model.sample(sampler, rng))
 
     def interpolate(self, first: Any, second: Any, steps: int = 10) -> list[Image.Image]:
@@ -110,9 +139,9 @@ class Predictor(BasePredictor):
             yield result
 
     def _pixels(self, image: Any, beside: Path, place: str) -> np.ndarray:
-        model, side = self._model, self._coder.network.side
-        opened = open_given(given_image(image, beside, place), model.background, side, place)
-        pixels = to_square(opened, side, model.fit, model.background)
+        side, background = self._coder.network.side, tuple(self._framing["background"])
+        opened = open_given(given_image(image, beside, place), background, side, place)
+        pixels = to_square(opened, side, self._framing["fit"], background)
         if self._settings.channels == 1 and has_colour(pixels):
             raise UserError(
                 f"{place}: the image has three colour channels, and the model one grey channel. "

@@ -2,7 +2,7 @@
 
 from vlrepro.pipeline import stages
 from vlrepro.pipeline.card import Card, Measure
-from vlrepro.pipeline.family import Family
+from vlrepro.pipeline.family import OWN_DATA, Family
 
 _SETS = "validation", "own", "sugarcrepe", "aro", "vl_checklist", "colorswap", "fg_ovd"
 _CARD = Card(
@@ -10,10 +10,12 @@ _CARD = Card(
     summary="A decoder on frozen image features that scores a caption word by word along its "
     "parse.",
     measures=(
-        Measure("Own image", "own_image.{who}", "higher", digits=3),
-        Measure("Loss", "loss.{who}", "lower", digits=3),
-        Measure("*", "*.accuracy.overall.{who}", "higher", digits=3),
-        Measure("Five benchmarks", "overall.{who}", "higher", digits=3),
+        Measure("Own image", "own_image.{who}", "higher", digits=3, items="data.captions"),
+        Measure("Loss", "loss.{who}", "lower", digits=3, items="data.captions"),
+        Measure("*", "*.accuracy.overall.{who}", "higher", digits=3, items="*.scored"),
+        Measure(
+            "Five benchmarks", "overall.{who}", "higher", digits=3, items="data.benchmark_items"
+        ),
     ),
     details=(
         "own_image.ties",
@@ -81,4 +83,10 @@ _STAGES = (
         deps=["data/prepared", "data/benchmarks"],
     ),
 )
-FAMILY = Family(card=_CARD, stages=_STAGES, reader=_READER, export="vlrepro.data.export.export")
+FAMILY = Family(
+    card=_CARD,
+    stages=_STAGES,
+    reader=_READER,
+    export="vlrepro.data.export.export",
+    own_data=(*OWN_DATA, "benchmarks"),
+)

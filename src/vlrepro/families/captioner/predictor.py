@@ -41,6 +41,8 @@ class Predictor(BasePredictor):
     folder, `figure` is the path of a PNG in it that shows each word's log-probability.
     """
 
+    _row_keys = "image", "captions"
+
     def __init__(self, folder: Path) -> None:
         self._model = Captioner.load(folder, choose_device())
 

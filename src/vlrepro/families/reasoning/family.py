@@ -9,9 +9,9 @@ _CARD = Card(
     summary="A transformer over text and image regions that picks one of four answers, and then"
     " a reason.",
     measures=(
-        Measure("Q→A", "q_to_a.{who}", "higher", digits=3),
-        Measure("QA→R", "qa_to_r.{who}", "higher", digits=3),
-        Measure("Q→AR", "q_to_ar.{who}", "higher", digits=3),
+        Measure("Q→A", "q_to_a.{who}", "higher", digits=3, items="data.questions"),
+        Measure("QA→R", "qa_to_r.{who}", "higher", digits=3, items="data.questions"),
+        Measure("Q→AR", "q_to_ar.{who}", "higher", digits=3, items="data.questions"),
     ),
     details=("leaderboard.*", "ties.*"),
     baselines={"blanked": "Blank pictures", "text_only": "Text only", "chance": "Chance"},
@@ -22,6 +22,7 @@ _CARD = Card(
         "Its guesses about people follow the stereotypes of its data.",
     ),
 )
+_SOURCE = "source", "image_folder", "limit", "split_seed", "valid_share"
 _STAGES = (
     stages.link_stage(".stages.link.source_links", params=["data.source", "data.image_folder"]),
     stages.plain_stage(
@@ -34,7 +35,7 @@ _STAGES = (
     stages.plain_stage(
         "preprocess",
         ".stages.preprocess.preprocess",
-        params=["data"],
+        params=[f"data.{key}" for key in (*_SOURCE, "image_size", "fit", "storage")],
         deps=["data/raw"],
         outs=["data/prepared"],
     ),
@@ -56,6 +57,7 @@ _STAGES = (
         network="${key}",
         params=["text", "network", "train", "${item.section}"],
         weights=["text.bert"],
+        harmless=["text_only"],
         deps=["data/prepared", "models/pieces", "${item.reads}"],
     ),
     stages.evaluation_stage(
@@ -74,4 +76,4 @@ _STAGES = (
         deps=["data/prepared", "data/encoded"],
     ),
 )
-FAMILY = Family(card=_CARD, stages=_STAGES, export=".export.export")
+FAMILY = Family(card=_CARD, stages=_STAGES, export=".export.export", assemble=".assembly.assemble")

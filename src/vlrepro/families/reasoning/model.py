@@ -11,7 +11,7 @@ import torch
 
 from vlrepro.config.params import validate
 from vlrepro.data.tokenization import read_tokenizer
-from vlrepro.engine.weights import load_weights, read_config
+from vlrepro.engine.weights import WEIGHTS, load_weights, read_config
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.examples import Regions, batch_of
 from vlrepro.families.reasoning.layout import IMAGE_ENCODER, NETWORK, TOKENIZER
@@ -49,13 +49,22 @@ class Model:
         self.network.to(self.device).eval()
 
     @cached_property
-    def _frozen(self) -> RegionEncoder:
-        return RegionEncoder.load(self.folder / IMAGE_ENCODER).to(self.device)
+    def frozen(self) -> RegionEncoder:
+        encoder = RegionEncoder.load(self.folder / IMAGE_ENCODER)
+        if self.config["frozen encoder"] not in (
+            None,
+            hash_file(self.folder / IMAGE_ENCODER / WEIGHTS),
+        ):
+            raise UserError(
+                f"{self.folder / self.part} was trained with another {IMAGE_ENCODER}. "
+                "Copy the model folder again, whole, or run `dvc repro`."
+            )
+        return encoder.to(self.device)
 
     def from_pixels(self, squares: np.ndarray) -> np.ndarray:
         """What the network takes for regions: these pixels, or else their frozen features."""
         is_tuned = self.network.image_encoder is not None
-        return squares if is_tuned else self._frozen.frozen(torch.tensor(squares)).numpy()
+        return squares if is_tuned else self.frozen.frozen(torch.tensor(squares)).numpy()
 
     @torch.no_grad()
     def logits(self, groups: Mapping[str, Sequence[Prompt]], regions: Regions) -> list[np.ndarray]:

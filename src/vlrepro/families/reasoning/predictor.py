@@ -1,6 +1,7 @@
 """A trained reasoner as users meet it: in Python, on the command line and inside MLflow."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,12 @@ def _read(row: Mapping[str, Any], beside: Path, place: str) -> tuple[Question, _
     return read_question(row, "", names, place, needs_rationales=False), opened
 
 
+def _without_notes(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Of a VCR record, only the keys that may be misspelt ones."""
+    near = (key for key in row if get_close_matches(str(key), Predictor._row_keys, cutoff=0.9))
+    return dict.fromkeys(near) if "img_fn" in row else row
+
+
 def _warn_of_limits(prompts: Sequence[Prompt], place: str) -> None:
     if any(prompt.is_cut for prompt in prompts):
         say(f"Warning: {place} is longer than network.max_pieces, and was cut to fit.")
@@ -58,8 +65,27 @@ class Predictor(BasePredictor):
     `out` names a folder, `figure` is the path of a PNG in it.
     """
 
+    _row_keys = (
+        "image",
+        "question",
+        "answer_choices",
+        "rationale_choices",
+        "boxes",
+        "objects",
+        "img_fn",
+        "metadata_fn",
+        "annot_id",
+    )
+
     def __init__(self, folder: Path) -> None:
         self._model = Model(folder, choose_device())
+        if self._model.network.image_encoder is None:
+            _ = self._model.frozen  # now, since a later run may replace the folder
+
+    def _name_unused_keys(self, rows: PlacedRows) -> None:
+        """VCR's records have twenty more, such as the film's name."""
+        given = ((row, at) for row, at in rows if isinstance(row, Mapping))
+        super()._name_unused_keys([(_without_notes(row), at) for row, at in given])
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

@@ -29,6 +29,7 @@ class DataSettings(Settings):
     storage: Literal["pixels", "png", "jpeg"]
     split_seed: Whole
     valid_share: Rate
+    credit: Name | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from vlrepro.errors import UserError, first_line
 from vlrepro.families.sign.skeletons import Skeleton, find_skeleton
+from vlrepro.io.serving import about_a_file, find_file
 
 _SAVE = "Save one array of frames × joints × 2 or 3 with numpy.save."
 _GAP_MARKS = (0, -1)
@@ -19,14 +20,10 @@ _GAP_MARKS = (0, -1)
 def find_array(name: Any, beside: Path, place: str) -> Path:
     if not isinstance(name, str | Path) or not str(name).strip():
         raise UserError(f'{place}: "keypoints" must be the path of a file, such as "clip.npy".')
-    for spelling in (str(name), str(name).strip().replace("\\", "/")):
-        try:
-            if (path := beside / spelling).is_file():
-                return path
-        except OSError:  # too long to be a name
-            break
-    raise UserError(
-        f"{place}: {str(name)[:200]!r} is no file. Paths start from {beside.resolve()}."
+    if path := find_file(str(name), beside):
+        return path
+    raise about_a_file(
+        place, f"{str(name)[:200]!r} is no file. Paths start from {beside.resolve()}."
     )
 
 

@@ -80,6 +80,7 @@ def gloss_metrics(found: Recognitions, decoder: Decoder, train: ClipSplit) -> di
     trained_on = set(known)
     new = [row for row, gloss in enumerate(references) if gloss and gloss not in trained_on]
     if 0 < len(new) < len(references):
+        metrics["data"] = {"new_sentences": len(new)}
         metrics["wer_of_new_sentences"] = {
             who: error_rates([references[row] for row in new], [texts[row] for row in new])["wer"]
             for who, texts in answers.items()

@@ -9,12 +9,18 @@ _CARD = Card(
     summary="Keypoint attention streams that read glosses from a skeleton and translate them, "
     "after MSKA.",
     measures=(
-        Measure("WER", "wer.{who}", "lower", digits=1),
-        Measure("Deletions", "del_rate.{who}", "lower", digits=1),
-        Measure("Insertions", "ins_rate.{who}", "lower", digits=1),
-        Measure("WER of new sentences", "wer_of_new_sentences.{who}", "lower", digits=1),
-        Measure("BLEU-4", "bleu4.{who}", "higher", digits=1),
-        Measure("ROUGE-L", "rouge_l.{who}", "higher", digits=1),
+        Measure("WER", "wer.{who}", "lower", digits=1, items="data.clips"),
+        Measure("Deletions", "del_rate.{who}", "lower", digits=1, items="data.clips"),
+        Measure("Insertions", "ins_rate.{who}", "lower", digits=1, items="data.clips"),
+        Measure(
+            "WER of new sentences",
+            "wer_of_new_sentences.{who}",
+            "lower",
+            digits=1,
+            items="data.new_sentences",
+        ),
+        Measure("BLEU-4", "bleu4.{who}", "higher", digits=1, items="data.texts"),
+        Measure("ROUGE-L", "rouge_l.{who}", "higher", digits=1, items="data.texts"),
     ),
     details=("decode.*", "sub_rate.*", "jiwer_wer.*", "bleu[1-3].*"),
     baselines={
@@ -30,6 +36,7 @@ _CARD = Card(
     ),
     scale=100,
 )
+_READING = "source", "skeleton", "third_channel", "min_confidence", "upper_case"
 _STAGES = (
     stages.link_stage(".stages.link.source_links", params=["data.source"]),
     stages.plain_stage(
@@ -42,7 +49,7 @@ _STAGES = (
     stages.plain_stage(
         "preprocess",
         ".stages.preprocess.preprocess",
-        params=["data"],
+        params=[f"data.{key}" for key in (*_READING, "limit", "split_seed", "valid_share")],
         deps=["data/raw"],
         outs=["data/prepared"],
     ),
@@ -77,4 +84,15 @@ _STAGES = (
         outs=["reports/alignments.txt"],
     ),
 )
-FAMILY = Family(card=_CARD, stages=_STAGES, export=".export.export")
+FAMILY = Family(
+    card=_CARD,
+    stages=_STAGES,
+    export=".export.export",
+    assemble=".assembly.assemble",
+    own_data=(
+        *(f"data.{key}" for key in (*_READING, "split_seed", "credit")),
+        "keypoints.streams",
+        "keypoints.frame",
+        "keypoints.anchor",
+    ),
+)

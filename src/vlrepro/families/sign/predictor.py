@@ -13,6 +13,7 @@ from vlrepro.families.sign.animation import Scene, animate
 from vlrepro.families.sign.clips import checked, find_array, read_array
 from vlrepro.families.sign.reader import Reader
 from vlrepro.families.sign.sources import signer_of
+from vlrepro.io.serving import about_a_file
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
 _FRAMES_PER_SECOND = 25
@@ -26,6 +27,8 @@ class Predictor(BasePredictor):
     have `signer`. If `out` names a folder, `figure` is the path of an animation in it.
     """
 
+    _row_keys = "keypoints", "signer"
+
     def __init__(self, folder: Path) -> None:
         self._reader = Reader.load(folder, choose_device())
         self._design = self._reader.recognition.design
@@ -36,7 +39,11 @@ class Predictor(BasePredictor):
         given = row.get("keypoints")
         if isinstance(given, list | tuple) or hasattr(given, "shape"):
             return checked(given, f"{place}: the array")
-        return read_array(find_array(given, beside, place), place)
+        path = find_array(given, beside, place)
+        try:
+            return read_array(path, place)
+        except (UserError, OSError) as error:
+            raise about_a_file(place, str(error).removeprefix(f"{place}: ")) from None
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

@@ -44,6 +44,7 @@ class DataSettings(Settings):
     limit: Count | None
     split_seed: Whole
     valid_share: Rate
+    credit: Name | None = None
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,7 @@ class Evaluation:
             "model": clip_score(clip.images(self.samples(self.subset)), texts),
             "real": clip_score(real, texts),
             "real_with_wrong_caption": clip_score(real, texts.roll(1, 0)),
+            "images": len(self.subset),
         }
 
     def _nearest_training(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -188,6 +189,7 @@ class Evaluation:
         scores = {
             "model": np.median(distances[: len(samples)]),
             "real": np.median(distances[len(samples) :]),
+            "images": len(samples),
         }
         title = (
             f"Of {len(samples)} samples, those nearest to a training image: prompt | its caption."

@@ -8,19 +8,34 @@ _CARD = Card(
     title="Text-to-image diffusion cascade",
     summary="U-Nets that draw a small image from a prompt and then enlarge it, after Imagen.",
     measures=(
-        Measure("Prompt match", "prompt_match.{who}", "higher", digits=3),
-        Measure("Prompt match (DINOv2)", "dinov2_prompt_match.{who}", "higher", digits=3),
-        Measure("KID (DINOv2)", "dinov2.{who}.kid", "lower", digits=1),
-        Measure("Fréchet (DINOv2)", "dinov2.{who}.frechet_distance", "lower", digits=0),
-        Measure("FID", "inception.{who}.frechet_distance", "lower", digits=1),
-        Measure("CLIP score", "clip_score.{who}", "higher", digits=2),
-        Measure("PSNR of *", "super_resolution.*.psnr.{who}", "higher", digits=1),
+        Measure("Prompt match", "prompt_match.{who}", "higher", 3, items="prompt_match.prompts"),
+        Measure(
+            "Prompt match (DINOv2)",
+            "dinov2_prompt_match.{who}",
+            "higher",
+            3,
+            items="dinov2_prompt_match.prompts",
+        ),
+        Measure("KID (DINOv2)", "dinov2.{who}.kid", "lower", 1, items="dinov2.images"),
+        Measure(
+            "Fréchet (DINOv2)", "dinov2.{who}.frechet_distance", "lower", 0, items="dinov2.images"
+        ),
+        Measure("FID", "inception.{who}.frechet_distance", "lower", 1, items="inception.images"),
+        Measure("CLIP score", "clip_score.{who}", "higher", 2, items="clip_score.images"),
+        Measure(
+            "PSNR of *",
+            "super_resolution.*.psnr.{who}",
+            "higher",
+            1,
+            items="super_resolution.*.images",
+        ),
     ),
     details=(
         *FEATURE_DETAILS,
         "*prompt_match.prompts",
         "*prompt_match.with_*",
         "super_resolution.*.images",
+        "clip_score.images",
         "memorisation.*",
     ),
     baselines={
@@ -58,6 +73,7 @@ _STAGES = (
         network="${key}",
         folder="models/unets",
         params=["unets.${key}"],
+        harmless=["unets.${key}.preview"],
         train_key="unets.${key}.train",
         deps=_ENCODED,
     ),
@@ -70,4 +86,10 @@ _STAGES = (
     ),
     stages.generation_stage(".stages.generate.generate", params=["sampling"]),
 )
-FAMILY = Family(card=_CARD, stages=_STAGES, reader=_READER, export="vlrepro.data.export.export")
+FAMILY = Family(
+    card=_CARD,
+    stages=_STAGES,
+    reader=_READER,
+    export="vlrepro.data.export.export",
+    assemble=".assembly.assemble",
+)

@@ -1,8 +1,7 @@
 """A trained cascade as users meet it: in Python, on the command line and inside MLflow."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from difflib import get_close_matches
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,20 @@ from typing import Any
 from PIL import Image
 
 from vlrepro.config.params import validate
-from vlrepro.config.schema import SettingError
+from vlrepro.config.schema import MOST_IMAGES, SettingError
 from vlrepro.data.resize import to_pixels
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import choose_device
 from vlrepro.engine.weights import read_config
-from vlrepro.errors import UserError, say
+from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.pictures import PictureFolder
 from vlrepro.families.text_to_image.sampling import Conditioning
 from vlrepro.families.text_to_image.settings import SamplingSettings
 from vlrepro.io.textfiles import is_damaged
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
+
+_SAMPLING = "steps", "guidance", "sampler"  # what a request may change
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Request:
     prompt: str
     seed: int
     place: str
+    changes: Mapping[str, Any] = field(default_factory=dict)  # to the sampling settings
 
 
 def checked_request(prompt: object, seed: Any, place: str) -> Request:
@@ -55,14 +57,22 @@ class TextToImagePipeline:
 
     def sample(self, requests: Sequence[Request], **changes: Any) -> Iterator[list[Image.Image]]:
         """Each request's image at every level. All is checked before anything is sampled."""
-        changed = {key: value for key, value in changes.items() if value is not None}
-        sampling = validate(SamplingSettings, asdict(self.sampling) | changed, "sampling")
+        shared = self._changed(self.sampling, changes, "sampling")
+        each = [self._changed(shared, one.changes, one.place) for one in requests]
+        self.encoder.check_prompts((one.prompt, one.place) for one in requests)
+        return map(self._sample_one, requests, each)
+
+    def _changed(
+        self, sampling: SamplingSettings, changes: Mapping[str, Any], place: str
+    ) -> SamplingSettings:
+        if not (given := {key: value for key, value in changes.items() if value is not None}):
+            return sampling
+        sampling = validate(SamplingSettings, asdict(sampling) | given, place)
         try:
             sampling.require_fit(self.cascade.designs)
         except SettingError as error:
-            raise UserError(f"sampling: {error}") from None
-        self.encoder.check_prompts((one.prompt, one.place) for one in requests)
-        return (self._sample_one(one, sampling) for one in requests)
+            raise UserError(f"{place}: {error}") from None
+        return sampling
 
     def _sample_one(self, one: Request, sampling: SamplingSettings) -> list[Image.Image]:
         conditioning = Conditioning(*self.encoder.encode([one.prompt]), [one.seed])
@@ -74,8 +84,11 @@ class Predictor(BasePredictor):
     """What `vlrepro.load` returns for a text-to-image model.
 
     For each row with a `prompt` and an optional `seed`, `predict` gives those two and an `image`: a
-    PIL image or, if `out` names a folder, the path of a PNG in it.
+    PIL image or, if `out` names a folder, the path of a PNG in it. A row may also have `steps`,
+    `guidance` and `sampler`, as `generate` takes them.
     """
+
+    _row_keys = "prompt", "seed", *_SAMPLING
 
     def __init__(self, folder: Path) -> None:
         self._pipeline = TextToImagePipeline(folder)
@@ -104,7 +117,7 @@ class Predictor(BasePredictor):
     def _results_of_file(
         self, rows: PlacedRows, beside: Path, out: Path | None
     ) -> Iterator[dict[str, Any]]:
-        return self._results(rows, beside, out or Path("predictions"))
+        return super()._results_of_file(rows, beside, out or Path("predictions"))
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None
@@ -122,6 +135,11 @@ def repeated_requests(prompts: Iterable[tuple[str, str]], seed: int, count: int)
     if not isinstance(count, Integral) or count < 1:
         raise UserError(f"The count is {count!r}. Ask for at least 1 image of each prompt.")
     firsts = [checked_request(prompt, seed, place) for prompt, place in prompts]
+    if len(firsts) * count > MOST_IMAGES:
+        raise UserError(
+            f"That is {len(firsts) * count:,} images, and one call draws at most {MOST_IMAGES:,}. "
+            "Lower the count, and go on in another call with a higher seed."
+        )
     return [
         checked_request(one.prompt, one.seed + n, one.place) for one in firsts for n in range(count)
     ]
@@ -130,6 +148,6 @@ def repeated_requests(prompts: Iterable[tuple[str, str]], seed: int, count: int)
 def _request_of_row(row: Mapping[str, Any], place: str) -> Request:
     if not isinstance(row, Mapping):
         raise UserError(f'{place}: a row must be a mapping, such as {{"prompt": "red apple"}}.')
-    if "seed" not in row and (near := get_close_matches("seed", map(str, row), cutoff=0.7)):
-        say(f'Warning: {place}: "{near[0]}" is ignored. Did you mean "seed"?')
-    return checked_request(row.get("prompt"), 0 if row.get("seed") is None else row["seed"], place)
+    seed = 0 if row.get("seed") is None else row["seed"]
+    changes = {key: row.get(key) for key in _SAMPLING}
+    return replace(checked_request(row.get("prompt"), seed, place), changes=changes)

@@ -129,6 +129,7 @@ class SamplingSettings(Settings):
                 f"has {len(values)} values. Give one, or one for each of: {', '.join(unets)}.",
             )
             require(min(values) >= least, prefix + key, f"must be at least {least}.")
+            require(max(values) <= 10_000, prefix + key, "must be at most 10,000.")
         for index, (name, unet) in enumerate(unets.items()):
             _require_dropping(unet, for_unet(self.guidance, index), prefix + "guidance", name)
             most = unet.lowres.max_noise if unet.lowres else 1
@@ -164,6 +165,10 @@ class EvaluateSettings(EvaluationSettings):
 class GenerateSettings(Settings):
     prompts: Annotated[tuple[str, ...], Limits(min_length=1)]
     count: Count
+
+    def __post_init__(self) -> None:
+        fits = len(self.prompts) * self.count <= 10_000
+        require(fits, "count", "times the prompts must be at most 10,000, since all go on a sheet.")
 
 
 @dataclass(frozen=True)

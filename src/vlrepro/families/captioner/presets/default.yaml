@@ -5,6 +5,7 @@ seed: 0  # initial weights, data order and dropout
 
 data:
   source: generated-scenes  # or a folder, a table, a tar or hf:NAME; `vlrepro inspect` shows how it is read
+  credit: null  # the authors and licence of your own data, for the model and its card
   # The next six are worked out from the source. Set one if `inspect` asks for it or is wrong.
   format: auto  # folder (only .txt files), csv, json, parquet or webdataset
   image_column: null  # a name, or a number counted from 1
@@ -122,7 +123,7 @@ train:
   validations_per_epoch: 2  # if set, this decides that interval instead
   validation_examples: null  # images; null for all
   checkpoint_every_steps: 200
-  keep_checkpoints: 2  # the newest; the best is kept as well
+  keep_checkpoints: 2  # the newest; the best, and the last before the decay, are kept as well
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best on the hard negatives and then by validation loss
   init_from: null  # a trained model folder with the same tokens, to start from

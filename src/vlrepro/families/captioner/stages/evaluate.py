@@ -8,7 +8,7 @@ from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.settings import SCENES
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.errors import say
-from vlrepro.families.captioner.benchmarks.measures import overall
+from vlrepro.families.captioner.benchmarks.measures import PUBLISHED, overall
 from vlrepro.families.captioner.benchmarks.stored import GENERATED, StoredSet, sets_of_split
 from vlrepro.families.captioner.encoded import Encodings
 from vlrepro.families.captioner.evaluation import score_set, score_split
@@ -72,6 +72,7 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
         _print_table(_title(stored, scores[stored.name]), scores[stored.name]["accuracy"])
     if mean := overall(scores):
         _print_table("The five published benchmarks", {"overall": mean})
+        metrics["data"]["benchmark_items"] = sum(scores[name]["scored"] for name in PUBLISHED)
     write_json(GROUPS, rounded({name: table for name, table in groups.items() if table}))
     metrics |= scores | ({"overall": mean} if mean else {})
     columns = {"image": "string", "captions": "string[]"}, {"scores": "double[]"}

@@ -5,6 +5,7 @@ seed: 0  # initial weights, data order and dropout
 
 data:
   source: generated-scenes  # or a folder in VCR's layout, with train.jsonl
+  credit: null  # the authors and licence of your own data, for the model and its card
   image_folder: null  # where img_fn and metadata_fn start; null for vcr1images in that folder
   limit: null  # use only the first so many questions of each split
   image_size: 48  # each region's side, in pixels
@@ -70,7 +71,7 @@ train:
   validations_per_epoch: null  # if set, this decides that interval instead
   validation_examples: null  # questions; null for all
   checkpoint_every_steps: 250
-  keep_checkpoints: 2  # the newest; the best is kept as well
+  keep_checkpoints: 2  # the newest; the best, and the last before the decay, are kept as well
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best by validation Q→AR
   init_from: null  # a whole trained models/ folder with the same tokens, to start from

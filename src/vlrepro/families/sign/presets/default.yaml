@@ -5,6 +5,7 @@ seed: 0  # initial weights, data order, augmentation and dropout
 
 data:
   source: generated-signer  # or a folder with train.jsonl, or with MSKA's pickles
+  credit: null  # the authors and licence of your own data, for the model and its card
   skeleton: auto  # by the number of joints; or coco-wholebody, mediapipe-holistic, other
   third_channel: auto  # confidence, or ignore for depth
   min_confidence: 0.0  # a point at or below this is missing, and is filled in
@@ -78,7 +79,7 @@ train:
   validations_per_epoch: null  # if set, this decides that interval instead
   validation_examples: null  # clips; null for all
   checkpoint_every_steps: 200
-  keep_checkpoints: 2  # the newest; the best is kept as well
+  keep_checkpoints: 2  # the newest; the best, and the last before the decay, are kept as well
   log_checkpoints: true  # copy the kept ones to MLflow at the end
   final_weights: best  # last, or best by the ensemble's validation WER
   init_from: null  # a trained models/ folder with the same glosses, to start from

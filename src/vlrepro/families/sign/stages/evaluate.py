@@ -64,8 +64,8 @@ def _score(params: Params, reader: Reader, train: ClipSplit, valid: Recognitions
     found = valid if split.name == "valid" else Recognitions.of(split, valid.model, valid.protocol)
     _write_lines("gloss-references", split.glosses)
     _write_lines("gloss-hypotheses", found.written(reader.decoder))
-    metrics = {"data": about | evaluation.overlaps(split, train)}
-    metrics |= evaluation.gloss_metrics(found, reader.decoder, train)
+    scores = evaluation.gloss_metrics(found, reader.decoder, train)
+    metrics = {"data": about | evaluation.overlaps(split, train) | scores.pop("data", {}), **scores}
     if reader.translation and len(with_text := split.with_text()):
         metrics["data"]["texts"] = len(with_text)
         metrics |= _translation_metrics(params, reader, with_text, train)

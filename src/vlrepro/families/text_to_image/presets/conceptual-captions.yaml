@@ -31,6 +31,7 @@ unets:
       learning_rate: 0.0003
       weight_decay: 0.01
       warmup_steps: 2000
+      decay_share: 0.2  # short, so that a longer run can go on from most of this one
       log_every_steps: 200
       validate_every_steps: 5000
       validation_examples: 2048

@@ -16,6 +16,7 @@ unets:
       learning_rate: 0.002
       weight_decay: 0.01
       warmup_steps: 500
+      decay_share: 0.2  # short, so that a longer run can go on from most of this one
       log_every_steps: 100
       validate_every_steps: 2000
       checkpoint_every_steps: 2000

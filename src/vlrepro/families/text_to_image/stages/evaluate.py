@@ -71,7 +71,8 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     else:
         say(f"The {split} split is empty, so nothing is scored. Raise data.{split}_share.")
     columns = {"prompt": "string", "seed": "long?"}
-    return Scores(metrics, columns, {**columns, "image": "string"}, {"sampling": sampling})
+    inputs = columns | dict.fromkeys(["steps", "guidance", "sampler"], "any?")
+    return Scores(metrics, inputs, {**columns, "image": "string"}, {"sampling": sampling})
 
 
 def held_out_rows(params: Params) -> Iterator[Row]:

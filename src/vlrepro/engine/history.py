@@ -1,0 +1,51 @@
+"""What a run has measured. It keeps every step's figures, so that any log interval can be drawn."""
+
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+Row = dict[str, float]
+
+
+@dataclass
+class History:
+    figures: dict[str, "array[float]"] = field(default_factory=dict)  # by name, from step 1
+    validations: dict[int, Row] = field(default_factory=dict)  # by step
+    # The latest steps' figures stay on the device, so that the host need not wait for it.
+    pending: list[Mapping[str, Tensor]] = field(default_factory=list)
+
+    def collect(self) -> tuple[int, str] | None:
+        """Fetches the pending figures. Returns the first that is not finite: its step and name."""
+        faults = []
+        for name in self.pending[0] if self.pending else []:
+            values = torch.stack([row[name] for row in self.pending]).float().cpu()
+            kept = self.figures.setdefault(name, array("f"))
+            faults += [(len(kept) + 1 + int(at), name) for at in (~values.isfinite()).nonzero()]
+            kept.extend(values.tolist())
+        self.pending.clear()
+        return min(faults, key=lambda fault: fault[0], default=None)
+
+    def means(self, step: int, interval: int) -> Row:
+        """Since the last multiple of `interval` before `step`."""
+        start = (step - 1) // interval * interval
+        return {
+            f"train_{name}": _tensor(values[start:step]).mean().item()
+            for name, values in self.figures.items()
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        figures = {name: _tensor(values).clone() for name, values in self.figures.items()}
+        return {"figures": figures, "validations": self.validations}
+
+    @classmethod
+    def of(cls, state: Mapping[str, Any]) -> Self:
+        figures = {name: array("f", values.tolist()) for name, values in state["figures"].items()}
+        return cls(figures, state["validations"])
+
+
+def _tensor(values: "array[float]") -> Tensor:
+    return torch.frombuffer(values, dtype=torch.float32)

@@ -1,0 +1,60 @@
+"""Which files a row may name. Rows for a logged model can come from strangers."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from vlrepro.errors import UserError
+
+AFFECTS_RESULTS = False
+VARIABLE = "VLREPRO_SERVE_FILES"
+_is_serving = ContextVar("is_serving", default=False)
+
+
+def allowed_folder() -> Path | None:
+    """Paths in a logged model's rows must lead into it. Unless told otherwise, that is any path."""
+    named = os.environ.get(VARIABLE)
+    if named is None:
+        return Path("/")
+    if named.strip().lower() == "none":
+        return None
+    if not (named and (folder := Path(named).expanduser()).is_dir()):
+        raise UserError(f"{VARIABLE} is neither a folder nor none. Correct it, and start again.")
+    return folder.resolve()
+
+
+@contextmanager
+def serving() -> Iterator[None]:
+    token = _is_serving.set(True)
+    try:
+        yield
+    finally:
+        _is_serving.reset(token)
+
+
+def find_file(name: str, beside: Path) -> Path | None:
+    """None if there is no such file, or if it is out of bounds."""
+    bounds = allowed_folder() if _is_serving.get() else Path("/")
+    if bounds is None:
+        return None
+    start = bounds if _is_serving.get() and VARIABLE in os.environ else beside
+    for spelling in (name, name.strip().replace("\\", "/")):
+        try:
+            path = (start / os.path.expanduser(spelling)).resolve()  # noqa: PTH111  (pathlib's can raise)
+            if path.is_relative_to(bounds) and path.is_file():
+                return path
+        except (OSError, ValueError, RuntimeError):  # too long to be a name, or a loop of links
+            break
+    return None
+
+
+def about_a_file(place: str, problem: str) -> UserError:
+    """A stranger learns neither whether it exists, nor where, nor what it holds."""
+    if not _is_serving.get():
+        return UserError(f"{place}: {problem}")
+    return UserError(
+        f"{place} names no file that this model can use. Send the content itself: an image in "
+        f"base64, or an array as nested lists. {VARIABLE} says which files it may read."
+    )

@@ -1,0 +1,75 @@
+"""What has changed in a project since the run that DVC recorded."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from vlrepro.config.params import read_yaml
+from vlrepro.config.schema import flatten
+from vlrepro.errors import UserError
+from vlrepro.io.files import read_manifest
+from vlrepro.io.layout import LINKS, MODELS
+from vlrepro.io.links import NOTHING
+from vlrepro.io.provenance import deciding_versions, nearest_dvc_root
+from vlrepro.pipeline.code import Source, files_of
+from vlrepro.pipeline.fingerprints import pins_in
+from vlrepro.pipeline.record import Record, remembered_hashes
+
+AFFECTS_RESULTS = False
+
+
+def edits(record: Record) -> list[str]:
+    """To the params and to the source."""
+    then, now = record.params, flatten(read_yaml(record.project / "params.yaml"))
+    changes = [
+        f"{key} is {now.get(key)}, but the recorded run had {then.get(key)}"
+        for key in (then | now if record.all_params else then)
+        if now.get(key) != then.get(key)
+    ]
+    source = Source(nearest_dvc_root(record.project) / "src")
+    edited = files_of(unit for unit, digest in record.code.items() if source.hash(unit) != digest)
+    return [*changes, *(f"{path} has been edited" for path in edited)]
+
+
+def _data_changes(record: Record) -> Iterator[str]:
+    """Files that this machine lacks are no change."""
+    links = {
+        record.project / path: digest
+        for stage in record.stages
+        for path, digest in stage.inputs.items()
+        if Path(path).parent == LINKS and not stage.is_frozen
+    }
+    local = [link for link in links if link.exists() and link.resolve().name != NOTHING]
+    for link, digest in remembered_hashes(local).items():
+        if digest != links[link]:
+            yield f"the files in {link.resolve()} have changed"
+
+
+def _pin_changes(record: Record) -> Iterator[str]:
+    now = {pin for _, pin in pins_in(nearest_dvc_root(record.project) / "requirements.txt")}
+    then = {pin for fingerprint in record.fingerprints for pin in fingerprint["pins"]}
+    return (f"requirements.txt no longer has {pin}" for pin in sorted(then - now))
+
+
+def package_changes(config: Mapping[str, Any]) -> list[str]:
+    """Since the model with this `config` was made."""
+    then = config.get("packages", {})
+    now = deciding_versions() if then else {}
+    return [f"{n} is {now.get(n)}, but the run had {v}" for n, v in then.items() if now.get(n) != v]
+
+
+def changes_since(record: Record) -> list[str]:
+    """To params, code, data and packages."""
+    changes = [*edits(record), *_data_changes(record), *_pin_changes(record)]
+    with suppress(UserError):
+        changes += package_changes(read_manifest(record.project / MODELS / "config.json", ""))
+    return changes
+
+
+def changes_in(project: Path) -> list[str] | None:
+    """None if it is no project, or its record cannot be read. That is no reason to refuse."""
+    with suppress(UserError, OSError):
+        record = Record.read(project)
+        return changes_since(record) or ["a new run is unfinished"] * bool(record.odd_stage())
+    return None

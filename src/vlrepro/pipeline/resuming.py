@@ -1,0 +1,69 @@
+"""What a training stage is made from, as the engine needs it to tell which runs it can resume."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vlrepro.engine.device import describe_hardware
+from vlrepro.engine.fit import Job
+from vlrepro.engine.plan import ROUNDING, SCHEDULE, VALIDATION, Plan
+from vlrepro.engine.processes import process_count
+from vlrepro.io.files import hash_file, hash_files, hash_value
+from vlrepro.io.provenance import WORK_VARIABLE, deciding_versions
+from vlrepro.pipeline.family import Stage, value_at
+from vlrepro.pipeline.fingerprints import Fingerprints, fingerprint_file, is_local, within
+from vlrepro.pipeline.stock import edited
+
+AFFECTS_RESULTS = False
+_OF_THE_SCHEDULE = {*SCHEDULE, "epochs", "total_steps"}
+
+
+def _hash_input(path: Path) -> str:
+    """A data folder's manifest stands for all its files."""
+    file = path / "manifest.json" if (path / "manifest.json").is_file() else path
+    return (hash_file(file) if file.is_file() else hash_value(hash_files(path)))[:16]
+
+
+def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
+    code, values = prints.inputs(stage)
+    named = (value_at(prints.params, key) for key in stage.weights)
+    read = [*stage.deps, *filter(is_local, named)]
+    spared = stage.train_key, *stage.harmless
+    others = {
+        **{key: value for key, value in values.items() if not any(within(key, s) for s in spared)},
+        "files": {path: _hash_input(Path(path).expanduser()) for path in read},
+        "code": code.hashes,
+    }
+    # No run of a sweep may take steps from another that it is compared with.
+    strict = [*ROUNDING, *VALIDATION] if WORK_VARIABLE in os.environ else []
+    users = (u for u in edited(prints.source, code.hashes) if not u.startswith("vlrepro/engine/"))
+    if _OF_THE_SCHEDULE & prints.source.attributes(users):  # it may anneal something
+        strict += SCHEDULE
+    settings = replace(job.settings, steps=job.settings.total_steps(len(job.train)), epochs=None)
+    return Plan.of(settings, stage.train_key, others, strict=strict)
+
+
+def rounding_of(stage: Stage, plan: Plan, prints: Fingerprints) -> dict[str, Any]:
+    """What a stopped run resumes across, though a finished one must be trained again for it."""
+    pins: dict[str, str] = {}
+    for name, pin in prints.pins(prints.inputs(stage)[0]):
+        key = f"the pin of {name}"
+        pins[key] = f"{pins[key]} and {pin}" if key in pins else pin
+    return plan.values(ROUNDING) | pins
+
+
+def setup_of(plan: Plan, device: torch.device) -> dict[str, Any]:
+    """What else can change its outputs' bytes."""
+    machine = {"processes": process_count(), "the hardware": describe_hardware(device)}
+    return plan.values(VALIDATION) | machine | deciding_versions()
+
+
+def is_forced(stage: Stage) -> bool:
+    """DVC has already recorded it with this very fingerprint, and runs it all the same."""
+    lock, fingerprint = Path("dvc.lock"), fingerprint_file(stage.name)
+    if not (lock.is_file() and fingerprint.is_file()):
+        return False
+    return hash_file(fingerprint, "md5").encode() in lock.read_bytes()

@@ -1,0 +1,91 @@
+"""Starts a network from the weights of a model or of a checkpoint, and credits what they saw."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from vlrepro.engine.checkpoints import read_checkpoint
+from vlrepro.engine.processes import announce
+from vlrepro.engine.weights import WEIGHTS, load_weights, read_config, take_weights
+from vlrepro.errors import UserError
+from vlrepro.io.files import hash_value
+from vlrepro.io.layout import LAST_MODEL, MODELS, PREPARED
+from vlrepro.pipeline.family import CREDIT, Params, Stage, value_at
+from vlrepro.pipeline.parts import CONFIG
+
+STARTS = "starting_weights"  # in the config.json of a network, and of its model
+
+
+def data_credit(params: Params, of_the_source: str | None) -> str | None:
+    given = None
+    with suppress(AttributeError):  # a user's family may have no such key
+        given = value_at(params, CREDIT)
+    return " ".join(filter(None, [of_the_source, given])) or None
+
+
+def _json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_bytes()) if path.is_file() else {}
+
+
+def about_checkpoints(params: Params, config: Mapping[str, Any]) -> str:
+    credit = data_credit(params, _json(PREPARED / "manifest.json").get("credit"))
+    return json.dumps({"config": config, "data_credit": credit})
+
+
+def _network_folder(stage: Stage, given: Path, key: str) -> Path:
+    in_whole_model = given / Path(stage.outs[0]).relative_to(MODELS)
+    if given.resolve().is_relative_to(LAST_MODEL.resolve()):
+        raise UserError(f"params.yaml: {key} is {given}, which this run replaces. Name a copy.")
+    for folder in (given, in_whole_model):
+        if (folder / WEIGHTS).is_file():
+            return folder
+    raise UserError(
+        f"params.yaml: {key} is {given}, but neither it nor {in_whole_model} holds {WEIGHTS}. "
+        "Name a checkpoint, or a copy of a trained models/ folder: DVC clears the project's own "
+        "first."
+    )
+
+
+def _about_folder(folder: Path) -> dict[str, Any]:
+    above = (_json(parent / CONFIG) for parent in folder.absolute().parents[:2])
+    model = next((config for config in above if "family" in config), {})
+    return {"config": read_config(folder), "data_credit": model.get("data_credit")}
+
+
+def start_from_weights(
+    stage: Stage, params: Params, model: nn.Module, must_match: Mapping[str, Any]
+) -> Sequence[Mapping[str, Any]]:
+    """Returns all the weights that the network descends from, each with its data's credit."""
+    key = f"{stage.train_key}.init_from"
+    named = {name: value for name in stage.weights if (value := value_at(params, name))}
+    starts = [{"weights": value, "data_credit": None} for value in named.values()]
+    if key not in named:
+        return starts
+    given, remedy = Path(named[key]).expanduser(), f"{key} needs a network of the same shape."
+    state = read_checkpoint(given) if given.is_file() and given.name != WEIGHTS else None
+    if state:
+        about = json.loads(state.get("about") or "{}")
+    else:
+        given = _network_folder(stage, given.parent if given.is_file() else given, key)
+        about = _about_folder(given)
+    if must_match and not about:
+        announce(f"Warning: {given} does not say which {' and '.join(must_match)} it has.")
+    for name, value in must_match.items() if about else []:
+        if hash_value(about["config"].get(name)) != hash_value(value):
+            raise UserError(
+                f"params.yaml: {key} is {named[key]}, whose {name} is not this project's, so its "
+                f"weights would mean something else. Give both the same {name}, or write null."
+            )
+    if state:
+        take_weights(model, state["average"], given, remedy)
+    else:
+        load_weights(model, given, remedy)
+    announce(f"Starting from the weights in {given}.")
+    if given.absolute().is_relative_to(Path("work").absolute()):
+        announce(f"A later run may replace {given}. To keep it, name a copy outside work/.")
+    starts[-1]["data_credit"] = about.get("data_credit")
+    return [*starts, *about.get("config", {}).get(STARTS, [])]

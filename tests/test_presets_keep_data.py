@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import pytest
+
+from vlrepro.config.params import plain_yaml
+from vlrepro.config.schema import flatten
+from vlrepro.families.registry import family_packages, find_family
+from vlrepro.project.presets import own_data, render_preset
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def after(family, start, changes, preset, to=None):
+    present, wanted = find_family(family), find_family(to or family)
+    Path("params.yaml").write_text(render_preset(present, start, list(changes.items())))
+    return flatten(plain_yaml(render_preset(wanted, preset, own_data(present, wanted, preset))))
+
+
+@pytest.mark.parametrize("family", family_packages())
+def test_own_data_stays_and_all_else_is_the_presets(family, capsys):
+    own = {"data.source": "data/mine", "data.credit": "Ann", "data.split_seed": 4}
+    stock = flatten(plain_yaml(render_preset(find_family(family), "default")))
+    assert after(family, "smoke", {**own, "seed": 3}, "default") == stock | own
+    assert "data.source stays data/mine" in capsys.readouterr().err
+
+
+def test_how_it_is_read_stays_too_and_the_presets_way_does_not_come():
+    own = {"data.source": "a.csv", "data.caption_column": 2, "data.encoding": "gbk"}
+    assert own.items() <= after("text-to-image", "smoke", own, "conceptual-captions").items()
+    assert own.items() <= after("text-to-image", "smoke", own, "smoke", "captioner").items()
+    streams = {"data.source": "a", "keypoints.streams": {"hand": [0, 1]}}
+    assert after("sign", "smoke", streams, "default")["keypoints.streams.hand"] == [0, 1]
+
+
+def test_a_presets_data_gives_way_unless_the_user_has_put_it_there():
+    assert after("autoencoder", "mnist", {}, "default")["data.source"] == "openmoji"
+    assert after("sign", "csl-daily", {}, "smoke")["data.source"] == "generated-signer"
+    Path("data/csl-daily").mkdir(parents=True)
+    assert after("sign", "csl-daily", {}, "smoke")["data.source"] == "data/csl-daily"
+    assert after("sign", "csl-daily", {}, "boston104")["data.source"] == "data/boston104"
+
+
+def test_another_kind_of_data_is_said_to_go(capsys):
+    found = after("sign", "smoke", {"data.source": "clips"}, "smoke", "reasoning")
+    assert found["data.source"] == "generated-scenes"
+    assert "another kind of data than clips" in capsys.readouterr().err
