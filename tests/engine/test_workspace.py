@@ -153,6 +153,12 @@ def test_a_run_can_grow_again_and_again_and_the_shorter_one_is_kept_meanwhile():
     assert train(steps=30)[0] == 20
 
 
+def test_an_abandoned_start_does_not_hide_a_later_checkpoint():
+    train(steps=30, stop=7, is_forced=True)
+    train(is_forced=True)
+    assert train(steps=30)[0] == 12
+
+
 def test_schedules_that_share_nothing_are_said_with_init_from(capsys):
     train(decay_share=1.0)
     assert train(decay_share=1.0, steps=30)[0] == 0

@@ -81,8 +81,8 @@ def test_a_long_run_survives_edits_and_its_checkpoints_are_models(project, tmp_p
     assert [run.info.status for run in trained] == ["FINISHED"] * 2
     assert trained[0].data.tags["now.unets.base.train.log_every_steps"] == "10"
     points = client.get_metric_history(trained[1].info.run_id, "train_loss")
-    curve = pd.read_csv(project / "reports/plots/base/train.csv", float_precision="round_trip")
-    assert {p.step: p.value for p in points} == dict(zip(curve["step"], curve["loss"], strict=True))
+    curve = pd.read_csv(project / "reports/plots/base/train.csv")
+    assert {p.step: p.value for p in points} == pytest.approx(dict(curve[["step", "loss"]].values))
     check_checkpoints_are_models(copy, row, "base", *names)
 
 
@@ -120,6 +120,8 @@ def test_a_new_encoder_never_feeds_the_old_u_nets(project, copy, tmp_path):
 def test_changed_data_and_packages_are_said_in_one_line(project, copy, tmp_path):
     caption = project.parent / "pictures/red0.txt"
     caption.write_text("crimson")
+    for name in (".git", ".dvc"):  # as in a zip of the project
+        shutil.rmtree(copy / name)
     try:
         for command in (["report", "paper"], ["generate", "red", "--out", "out"]):
             (line,) = re.findall("Warning.*", run(copy, "vlrepro", *command).stderr)

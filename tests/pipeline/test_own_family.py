@@ -23,6 +23,8 @@ from support import (
     metrics_of,
     new_project,
     run,
+    run_stage,
+    set_param,
     stages_run,
     the_error,
     tracked_runs,
@@ -123,3 +125,19 @@ def test_a_project_changes_family_and_follows_its_stages(tmp_path):
     assert "Run `make pipelines`" in the_error(run(project, "dvc", "repro", check=False))
     subprocess.run(["make", "pipelines"], cwd=project, env=environment(), check=True)
     assert stages_run(run(project, "dvc", "repro", "train")) == ["train"]
+
+
+def test_a_default_that_is_spelt_out_costs_no_step_but_an_edited_loop_may_read_the_length(
+    project, tmp_path
+):
+    copy = shutil.copytree(project, tmp_path / "copy", symlinks=True)
+    set_param(copy, "train.keep_checkpoints", 2)
+    assert "Resuming from step 1000 of 1000" in run(copy, "dvc", "repro", "train").stderr
+    set_param(copy, "train.steps", 10)
+    (rows := copy / "rows.jsonl").write_text(json.dumps(ROWS[0]))
+    early = run(copy, "vlrepro", "predict", rows, "--checkpoint", "last")
+    assert "train.steps is 10, but its run had 1000" in early.stderr
+    append(copy / "src/vlrepro/engine/fit.py", "MINE = 1\n")
+    run_stage(copy, "train")
+    set_param(copy, "train.steps", 20)
+    assert "differs in train.steps (10 -> 20)" in run_stage(copy, "train").stderr

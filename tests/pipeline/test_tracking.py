@@ -64,6 +64,19 @@ def test_a_store_that_cannot_be_opened_costs_one_warning(tmp_path):
     assert len(finish(start(tmp_path, "train@one")).splitlines()) == 1
 
 
+def test_a_store_that_cannot_grow_costs_one_warning(tmp_path):
+    """As on a full disk."""
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    command = [
+        "python",
+        "-c",
+        STAGE.replace("    run.log_metrics", f"    {limit}; run.log_metrics"),
+    ]
+    options = {"cwd": with_empty_store(tmp_path), "env": environment(), "stderr": subprocess.PIPE}
+    messages = finish(subprocess.Popen([*command, "train@one"], text=True, **options))
+    assert [line[:23] for line in messages.splitlines()] == ["Warning: MLflow refused"]
+
+
 @contextmanager
 def mlflow_server(folder, port):
     store = ["--backend-store-uri", f"sqlite:///{folder / 'mlflow.db'}"]

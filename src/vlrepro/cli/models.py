@@ -9,6 +9,7 @@ from vlrepro.cli.dispatch import rerun_in
 from vlrepro.errors import listed, say
 from vlrepro.families.loading import StoredModel
 from vlrepro.io.layout import MODELS
+from vlrepro.pipeline.assembly import project_of
 
 Model = Annotated[Path, Option(metavar="DIR", help="A trained model, or a checkpoint's file.")]
 Checkpoint = Annotated[
@@ -19,13 +20,15 @@ Checkpoint = Annotated[
 
 def stored_model(given: Path, checkpoints: list[str] | None, trust_code: bool) -> StoredModel:
     """If the model needs its own code, the command starts again in that."""
-    from vlrepro.pipeline.changes import changes_in, package_changes
+    from vlrepro.pipeline.changes import changes_in, changes_since_draft, package_changes
 
     model = StoredModel.find(given, checkpoints or [])
     if code := model.code_to_run(trust_code):
         rerun_in(code, PYTHONDONTWRITEBYTECODE="1")
     doubts, folder = model.doubts(), model.folder.absolute()
     changes = changes_in(folder.parent) if folder.name == MODELS.name else None
+    if model.checkpoints:
+        changes = changes_since_draft(model.config, project_of(model.checkpoints[0]))
     if changes := changes or package_changes(model.config):
         doubts.append(f"This is the model as it was trained, and now {listed(changes, 3, '; ')}.")
     if doubts:

@@ -127,6 +127,7 @@ class _Loop:
             logs=self.step % self.settings.log_every_steps > 0,
             validates=self.step not in self.history.validations,
         )
+        self._show()
         step = self.step
         if self.best:
             self.ema.model.load_state_dict(self.best["average"])
@@ -163,12 +164,16 @@ class _Loop:
             logs=self.step % self.settings.log_every_steps == 0,
             validates=self.step % self.validation_interval == 0,
         )
-        with torch.no_grad(), self.stopwatch.timing("validation"):  # the observer's previews
-            self.observer.stepped(self.step, self.ema.model)
+        if self.step < self.total_steps:
+            self._show()
         is_landmark = self.step in (self.checkpoints.lasting, self.total_steps)
         if is_landmark or self.step % self.settings.checkpoint_every_steps == 0:
             with self.stopwatch.timing("checkpoints"):
                 self._save()
+
+    def _show(self) -> None:
+        with torch.no_grad(), self.stopwatch.timing("validation"):  # the observer's previews
+            self.observer.stepped(self.step, self.ema.model)
 
     def _measure(self, logs: bool, validates: bool) -> None:
         if logs:

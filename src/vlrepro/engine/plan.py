@@ -34,8 +34,12 @@ class Plan:
         *,
         strict: Collection[str] = (),
     ) -> Self:
-        """A run resumes across the settings above, but not across those that are in `strict`."""
-        free = {*HARMLESS, *ROUNDING, *VALIDATION * (settings.final_weights == "last")} - {*strict}
+        """A run resumes across the settings above, but not across those that are in `strict`.
+
+        Starting weights count by their hash, which is among the `others`, and not by their path.
+        """
+        validation = VALIDATION if settings.final_weights == "last" else ()
+        free = {*HARMLESS, *ROUNDING, *validation, "init_from"} - {*strict}
         deciding = {name: value for name, value in asdict(settings).items() if name not in free}
         inputs = json.loads(json.dumps(flatten({**others, key: deciding}), default=repr))
         return cls(settings, key, inputs, bool({*SCHEDULE} & {*strict}))

@@ -65,7 +65,8 @@ def workspace(
     ):
         with finished_lock:
             _reopen(folder if folder.exists() else finished, plan, rounding, is_forced)
-            if not folder.exists() and (is_forced or not _branch(parent, plan, rounding)):
+            is_new = not folder.exists()
+            if (is_forced or not _branch(folder, plan, rounding)) and is_new:
                 _explain_fresh_start(parent, plan.inputs | {**rounding})
         for partial in folder.glob(".*.partial"):
             partial.unlink()
@@ -89,6 +90,8 @@ def _reopen(place: Path, plan: Plan, rounding: Mapping[str, Any], is_forced: boo
     is_unrecorded = record["dvc"] == _lock_file_state()  # killed before DVC could note it
     if record.get("rounding") != rounding or (is_forced and not is_unrecorded):
         shutil.rmtree(folder, ignore_errors=True)
+        if is_forced:
+            say("Starting afresh, since the stage is run again with nothing changed.")
         return
     place.rename(folder)
     if not is_unrecorded:
@@ -100,30 +103,31 @@ def _afresh(folder: Path) -> str:
     return f"To train afresh, delete {folder.parent} first."
 
 
-def _branch(parent: Path, plan: Plan, rounding: Mapping[str, Any]) -> bool:
+def _branch(folder: Path, plan: Plan, rounding: Mapping[str, Any]) -> bool:
     """From the run with another schedule that saves the most steps. False if there is none."""
     shared = {}
-    for place, record in _runs(parent).items():
-        if other := plan.with_schedule_of(record["inputs"]):
+    for place, record in _runs(folder.parent).items():
+        if place != folder and (other := plan.with_schedule_of(record["inputs"])):
             is_longer = plan.settings.steps > other.steps
             if is_longer or "dvc" not in record or record.get("rounding") == rounding:
                 steps, kept = plan.steps_shared_with(other), checkpoints_in(place)
                 shared[place] = {step: path for step, path in kept.items() if step <= steps}
-    source = max(shared, key=lambda place: max(shared[place], default=0), default=None)
-    if source and shared[source]:
-        folder = parent / plan.name
-        for path in [source / BEST_CHECKPOINT, *reversed(shared[source].values())]:
+    if not shared:
+        return False
+    source = max(shared, key=lambda place: max(shared[place], default=0))
+    reached = max(checkpoints_in(folder), default=0)
+    if ahead := {step: path for step, path in shared[source].items() if step > reached}:
+        for path in [*ahead.values(), source / BEST_CHECKPOINT]:
             with suppress(FileNotFoundError):  # its run may be going on
                 share_file(path, folder / path.name)
-        step = max(shared[source])
-        say(f"The run in {source} has the same schedule up to step {step}. {_afresh(folder)}")
-    elif source and (kept := checkpoints_in(source)):
+        say(f"The run in {source} has the same schedule up to step {max(ahead)}. {_afresh(folder)}")
+    elif not folder.exists() and (kept := checkpoints_in(source)):
         say(
             f"Starting afresh. The run in {source} has another schedule, and no checkpoint that "
             f"both share. To go on from its weights instead, stop this and set {plan.key}."
             f"init_from to {kept[max(kept)]}."
         )
-    return source is not None
+    return True
 
 
 def _explain_fresh_start(parent: Path, wanted: Mapping[str, Any]) -> None:

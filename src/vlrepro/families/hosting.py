@@ -12,7 +12,9 @@ import threading
 import traceback
 import weakref
 from collections.abc import Iterator, KeysView, ValuesView
+from contextlib import nullcontext
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +61,9 @@ class HostedModel:
         )
 
     def _ask(self, name: str, arguments: object) -> Any:
-        request = pickle.dumps((name, arguments, Path.cwd()))
+        from vlrepro.io.serving import is_serving
+
+        request = pickle.dumps((name, arguments, Path.cwd(), is_serving()))
         with self._turn:
             try:
                 self._child.stdin.write(request)
@@ -81,12 +85,14 @@ def _serve(folder: str) -> None:
     os.dup2(2, 1)  # what the model prints must not mix with the answers
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         try:
-            name, arguments, here = pickle.load(sys.stdin.buffer)
+            name, arguments, here, is_served = pickle.load(sys.stdin.buffer)
             os.chdir(here)
             model = vlrepro.load(folder) if model is None else model
             value = getattr(model, name)
             if arguments:
-                value = value(*arguments[0], **arguments[1])
+                # Only a logged model is served, and its own copy has that module.
+                with import_module("vlrepro.io.serving").serving() if is_served else nullcontext():
+                    value = value(*arguments[0], **arguments[1])
             elif callable(value):
                 value = _METHOD
             answer = pickle.dumps((None, value))

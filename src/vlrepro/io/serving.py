@@ -34,6 +34,10 @@ def serving() -> Iterator[None]:
         _is_serving.reset(token)
 
 
+def is_serving() -> bool:
+    return _is_serving.get()
+
+
 def find_file(name: str, beside: Path) -> Path | None:
     """None if there is no such file, or if it is out of bounds."""
     bounds = allowed_folder() if _is_serving.get() else Path("/")

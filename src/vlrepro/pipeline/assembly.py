@@ -24,6 +24,10 @@ def draft_of(checkpoint: Path) -> Path:
     return folder
 
 
+def project_of(checkpoint: Path) -> Path:
+    return checkpoint.absolute().parent.parent.parent.parent  # above work/STAGE/RUN
+
+
 def _draft_config(checkpoint: Path) -> dict[str, Any]:
     return read_manifest(draft_of(checkpoint) / CONFIG, "Copy its run's folder again, whole.")
 
@@ -70,7 +74,7 @@ class Assembly:
 
         self.folder, self.used = folder, list(map(str, checkpoints))
         self._draft = _draft_config(checkpoints[0])
-        self._project = checkpoints[0].absolute().parent.parent.parent.parent
+        self._project = project_of(checkpoints[0])
         self.params: dict[str, Any] = self._draft["params"]  # as that run had them
         self.chosen = {_draft_config(path)["network"]: path for path in checkpoints}
         for part, path in self.chosen.items():

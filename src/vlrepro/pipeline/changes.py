@@ -67,6 +67,16 @@ def changes_since(record: Record) -> list[str]:
     return changes
 
 
+def changes_since_draft(config: Mapping[str, Any], project: Path) -> list[str]:
+    """To the params, since the run with this draft last started."""
+    then, now = flatten(config["params"]), {}
+    with suppress(UserError, OSError):
+        now = flatten(read_yaml(project / "params.yaml"))
+    other = (key for key, value in now.items() if then.get(key, value) != value)
+    changes = [f"{key} is {now[key]}, but its run had {then[key]}" for key in other]
+    return [*changes, *package_changes(config)]
+
+
 def changes_in(project: Path) -> list[str] | None:
     """None if it is no project, or its record cannot be read. That is no reason to refuse."""
     with suppress(UserError, OSError):

@@ -42,13 +42,15 @@ def dvc_hash(path: Path) -> str | None:
 
 
 def remembered_hashes(paths: Sequence[Path]) -> dict[Path, str]:
-    """For a user's data, which may be large: DVC reads only the files that it has not seen."""
+    """Of a project's links. DVC reads only those files of the data that it has not seen."""
     if not paths:
         return {}
     from dvc.dependency import Dependency
     from dvc.repo import Repo
 
-    with Repo(str(nearest_dvc_root(paths[0]))) as repo:
+    # A copy of a project may lack .git and .dvc.
+    root, config = str(nearest_dvc_root(paths[0].parents[2])), {"core": {"no_scm": True}}
+    with Repo(root, uninitialized=True, config=config) as repo:
         return {p: Dependency(None, str(p.absolute()), repo=repo).get_hash().value for p in paths}
 
 
@@ -100,7 +102,7 @@ class RecordedStage:
         }
 
 
-def _params_of(stage: Mapping[str, Any], wdir: str = ".") -> dict[str, Any]:
+def params_of(stage: Mapping[str, Any], wdir: str = ".") -> dict[str, Any]:
     """Those of the project's params.yaml, and not of a file of that name in the stage's folder."""
     files = {os.path.normpath(Path(wdir, name)): v for name, v in stage.get("params", {}).items()}
     return flatten(files.get("params.yaml", {}))
@@ -123,9 +125,9 @@ class Record:
                 raise UserError(f"{path} has no record of the stage {name}. Run `dvc repro` first.")
             entry, wdir = locked[name], stage.get("wdir", ".")
             inputs, outputs = (_hashes(entry.get(key, []), wdir) for key in ("deps", "outs"))
-            params, is_frozen = _params_of(entry, wdir), bool(stage.get("frozen"))
+            params, is_frozen = params_of(entry, wdir), bool(stage.get("frozen"))
             stages.append(RecordedStage(name, params, inputs, outputs, is_frozen))
-        return cls(project, stages, _params_of(locked.get(FINGERPRINT, {})))
+        return cls(project, stages, params_of(locked.get(FINGERPRINT, {})))
 
     @property
     def params(self) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from vlrepro.config.params import read_yaml
+from vlrepro.config.schema import flatten
 from vlrepro.engine.device import describe_hardware
 from vlrepro.engine.fit import Job
 from vlrepro.engine.plan import ROUNDING, SCHEDULE, VALIDATION, Plan
@@ -19,6 +21,7 @@ from vlrepro.pipeline.stock import edited
 
 AFFECTS_RESULTS = False
 _OF_THE_SCHEDULE = {*SCHEDULE, "epochs", "total_steps"}
+_DEFINES_THE_SCHEDULE = "vlrepro/engine/optimizers.py"  # whose rates are compared step by step
 
 
 def _hash_input(path: Path) -> str:
@@ -29,17 +32,17 @@ def _hash_input(path: Path) -> str:
 
 def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
     code, values = prints.inputs(stage)
-    named = (value_at(prints.params, key) for key in stage.weights)
-    read = [*stage.deps, *filter(is_local, named)]
+    named = {key: value_at(prints.params, key) for key in stage.weights}
+    read = {path: path for path in stage.deps} | {k: v for k, v in named.items() if is_local(v)}
     spared = stage.train_key, *stage.harmless
     others = {
         **{key: value for key, value in values.items() if not any(within(key, s) for s in spared)},
-        "files": {path: _hash_input(Path(path).expanduser()) for path in read},
+        "files": {name: _hash_input(Path(path).expanduser()) for name, path in read.items()},
         "code": code.hashes,
     }
     # No run of a sweep may take steps from another that it is compared with.
     strict = [*ROUNDING, *VALIDATION] if WORK_VARIABLE in os.environ else []
-    users = (u for u in edited(prints.source, code.hashes) if not u.startswith("vlrepro/engine/"))
+    users = (u for u in edited(prints.source, code.hashes) if u != _DEFINES_THE_SCHEDULE)
     if _OF_THE_SCHEDULE & prints.source.attributes(users):  # it may anneal something
         strict += SCHEDULE
     settings = replace(job.settings, steps=job.settings.total_steps(len(job.train)), epochs=None)
@@ -62,8 +65,15 @@ def setup_of(plan: Plan, device: torch.device) -> dict[str, Any]:
 
 
 def is_forced(stage: Stage) -> bool:
-    """DVC has already recorded it with this very fingerprint, and runs it all the same."""
+    """DVC has recorded it with this fingerprint and these params, and runs it all the same."""
     lock, fingerprint = Path("dvc.lock"), fingerprint_file(stage.name)
     if not (lock.is_file() and fingerprint.is_file()):
         return False
-    return hash_file(fingerprint, "md5").encode() in lock.read_bytes()
+    if hash_file(fingerprint, "md5").encode() not in lock.read_bytes():
+        return False
+    from vlrepro.pipeline.record import locked_stages, params_of
+
+    # A key that is added with its default value changes these, but not the fingerprint.
+    now = flatten(read_yaml(Path("params.yaml"))).items()
+    listed = {key: value for key, value in now if any(within(key, own) for own in stage.params)}
+    return params_of(locked_stages(Path()).get(stage.name, {})) == listed

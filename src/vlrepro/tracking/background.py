@@ -107,7 +107,7 @@ class BackgroundLogger:
                     say(f"Warning: MLflow refused part of this run's record ({error}).")
                 self._has_dropped = True
                 break
-            else:
+            elif not self._has_dropped:
                 time.sleep(1)  # its trouble may have been a moment's
         self._busy_since = None
         if self._is_down and not self._is_closed:

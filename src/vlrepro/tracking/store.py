@@ -1,5 +1,6 @@
 """The MLflow store: the user's server, or a SQLite file at the DVC root."""
 
+import logging
 import os
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ from vlrepro.io.provenance import lasting_folder, lasting_root
 from vlrepro.tracking.moves import follow_move
 
 database_utils.MAX_RETRY_COUNT = 1  # or a database that cannot be opened takes 100 s to fail
+logging.getLogger(database_utils.__name__).disabled = True  # it prints each error that it raises
 
 
 def store_lock() -> FileLock:

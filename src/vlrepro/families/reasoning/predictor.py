@@ -20,6 +20,7 @@ from vlrepro.families.reasoning.prepared import Example
 from vlrepro.families.reasoning.prompts import Prompt
 from vlrepro.families.reasoning.questions import Question, plain, read_question
 from vlrepro.families.reasoning.regions import BACKGROUND, crops
+from vlrepro.io.serving import is_serving
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
 _EXAMPLE = '{"image": "a.png", "question": "Why?", "answer_choices": ["a", "b", "c", "d"]}'
@@ -29,7 +30,7 @@ _Opener = Callable[[], tuple[Image.Image, np.ndarray]]
 def _read(row: Mapping[str, Any], beside: Path, place: str) -> tuple[Question, _Opener]:
     if not isinstance(row, Mapping):
         raise UserError(f"{place}: a row must be a mapping, such as {_EXAMPLE}.")
-    if "img_fn" in row and "image" not in row:
+    if "img_fn" in row and "image" not in row and not is_serving():
         item = vcr.read_item(row, place, "", needs_rationales=False)
         return item.question, lambda: vcr.open_picture(item, vcr.images_beside(beside))
     given, boxes = given_image(row.get("image"), beside, place), plain(row.get("boxes"))
