@@ -120,10 +120,12 @@ def test_a_new_encoder_never_feeds_the_old_u_nets(project, copy, tmp_path):
 def test_changed_data_and_packages_are_said_in_one_line(project, copy, tmp_path):
     caption = project.parent / "pictures/red0.txt"
     caption.write_text("crimson")
-    for name in (".git", ".dvc"):  # as in a zip of the project
-        shutil.rmtree(copy / name)
     try:
-        for command in (["report", "paper"], ["generate", "red", "--out", "out"]):
+        for lacking, *command in (
+            [".git", "report", "paper"],
+            [".dvc", "generate", "red", "--out", "out"],
+        ):
+            shutil.rmtree(copy / lacking)  # as in a zip of the project
             (line,) = re.findall("Warning.*", run(copy, "vlrepro", *command).stderr)
             assert f"the files in {caption.parent} have changed" in line
     finally:

@@ -41,7 +41,7 @@ def _data_changes(record: Record) -> Iterator[str]:
         if Path(path).parent == LINKS and not stage.is_frozen
     }
     local = [link for link in links if link.exists() and link.resolve().name != NOTHING]
-    for link, digest in remembered_hashes(local).items():
+    for link, digest in remembered_hashes(nearest_dvc_root(record.project), local).items():
         if digest != links[link]:
             yield f"the files in {link.resolve()} have changed"
 

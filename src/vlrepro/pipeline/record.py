@@ -41,16 +41,14 @@ def dvc_hash(path: Path) -> str | None:
     return _folder_hash({p.relative_to(path).as_posix(): hash_file(p, "md5") for p in files})
 
 
-def remembered_hashes(paths: Sequence[Path]) -> dict[Path, str]:
-    """Of a project's links. DVC reads only those files of the data that it has not seen."""
-    if not paths:
-        return {}
+def remembered_hashes(root: Path, paths: Sequence[Path]) -> dict[Path, str | None]:
+    """For data that may be large: DVC reads only the files that it has not seen."""
+    if not (paths and (root / ".dvc").is_dir()):
+        return {path: dvc_hash(path) for path in paths}
     from dvc.dependency import Dependency
     from dvc.repo import Repo
 
-    # A copy of a project may lack .git and .dvc.
-    root, config = str(nearest_dvc_root(paths[0].parents[2])), {"core": {"no_scm": True}}
-    with Repo(root, uninitialized=True, config=config) as repo:
+    with Repo(str(root), config={"core": {"no_scm": True}}) as repo:  # a copy may lack .git
         return {p: Dependency(None, str(p.absolute()), repo=repo).get_hash().value for p in paths}
 
 

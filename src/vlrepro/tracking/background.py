@@ -15,11 +15,15 @@ _BUSY = "it answers 429, too many requests"
 _SAYS_BUSY = re.compile(r"many 429 |code 429\b|REQUEST_LIMIT_EXCEEDED|RESOURCE_EXHAUSTED")
 
 
+def _root(error: BaseException) -> BaseException:
+    return _root(error.__cause__) if error.__cause__ else error
+
+
 def _failure(call: Callable[[], object]) -> str | None:
     try:
         call()
     except Exception as error:
-        return _BUSY if _SAYS_BUSY.search(str(error)) else first_line(error)
+        return _BUSY if _SAYS_BUSY.search(str(error)) else first_line(_root(error))
     return None
 
 
