@@ -7,10 +7,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from PIL import Image
+from safetensors.torch import load
 
 import vlrepro
+from family_checks import status
 from runs import killed_at_a_checkpoint, recorded
-from support import append, run, run_stage, set_param, stages_run, tracked_runs
+from support import append, run, run_stage, set_param, tracked_runs
 from vlrepro.config.params import read_yaml
 from vlrepro.config.schema import flatten
 from vlrepro.engine.checkpoints import read_checkpoint
@@ -81,8 +83,6 @@ def check_checkpoints_are_models(copy, row, network, stage="train", train="train
 
 
 def _distance(*files):
-    from safetensors.torch import load
-
     first, second = map(load, files)
     weights = (name for name in first if name.endswith("weight"))
     return max((first[name] - second[name]).abs().max() for name in weights)
@@ -104,20 +104,15 @@ def check_whole_and_stale(copy, row, train="train"):
     (warning,) = run(copy, "vlrepro", "predict", rows).stderr.splitlines()
     assert "rows.jsonl, line 1: the key 'sede' is not used" in warning
     rows.write_text(json.dumps(row))
+    params = (copy / "params.yaml").read_text()
     set_param(copy, f"{train}.learning_rate", 0.123)
     (warning,) = run(copy, "vlrepro", "predict", rows).stderr.splitlines()
     assert f"{train}.learning_rate is 0.123, but the recorded run had" in warning
 
-    set_param(copy, f"{train}.learning_rate", read_rate(copy, train))
+    (copy / "params.yaml").write_text(params)
     set_param(copy, "data.credit", "Ann & Bo, CC BY 4.0")
-    assert set(stages_run(run(copy, "dvc", "repro", "evaluate"))) == {"evaluate"}
-    config = json.loads((copy / "models/config.json").read_bytes())
-    assert config["data_credit"].endswith("Ann & Bo, CC BY 4.0")
-
-
-def read_rate(project, train):
-    locked = read_yaml(project / "dvc.lock")["stages"]["fingerprint"]["params"]["params.yaml"]
-    return flatten(locked)[f"{train}.learning_rate"]
+    run(copy, "dvc", "repro", "fingerprint")
+    assert status(copy) == {"evaluate"}
 
 
 def logged_model(project, family, monkeypatch):

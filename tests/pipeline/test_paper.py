@@ -257,6 +257,7 @@ def test_a_card_tells_all_that_its_scores_rest_on(project, copy):
     for key, value in changes.items():
         set_param(copy, f"train.{key}", value)
     set_param(copy, "data.credit", "Ann, CC0")
+    run(copy, "dvc", "freeze", "generate")  # which only takes time here
     killed_at_a_checkpoint(copy, "dvc", "repro")
     set_param(copy, "train.gradient_checkpointing", True)
     assert "resumes across train.gradient_checkpointing" in run(copy, "dvc", "repro").stderr

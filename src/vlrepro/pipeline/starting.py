@@ -15,6 +15,7 @@ from vlrepro.errors import UserError
 from vlrepro.io.files import hash_value
 from vlrepro.io.layout import LAST_MODEL, MODELS, PREPARED
 from vlrepro.pipeline.family import CREDIT, Params, Stage, value_at
+from vlrepro.pipeline.fingerprints import is_local
 from vlrepro.pipeline.parts import CONFIG
 
 STARTS = "starting_weights"  # in the config.json of a network, and of its model
@@ -62,7 +63,8 @@ def start_from_weights(
     """Returns all the weights that the network descends from, each with its data's credit."""
     key = f"{stage.train_key}.init_from"
     named = {name: value for name in stage.weights if (value := value_at(params, name))}
-    starts = [{"weights": value, "data_credit": None} for value in named.values()]
+    labels = (Path(v).name if name != key and is_local(v) else v for name, v in named.items())
+    starts = [{"weights": label, "data_credit": None} for label in labels]
     if key not in named:
         return starts
     given, remedy = Path(named[key]).expanduser(), f"{key} needs a network of the same shape."
