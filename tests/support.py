@@ -188,6 +188,14 @@ def append(path, text):
         file.write(text)
 
 
+def without_hashes(models):
+    """As version 0.1.0 wrote it, so that only the parts' own checks are left."""
+    config = json.loads((models / "config.json").read_bytes())
+    del config["files"]
+    (models / "config.json").write_text(json.dumps(config))
+    return models
+
+
 def metrics_of(project):
     return json.loads((project / "reports/metrics.json").read_bytes())
 

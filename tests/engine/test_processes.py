@@ -81,7 +81,7 @@ def test_the_processes_of_a_killed_launcher_save_and_resume_to_the_same_bytes(tm
 @slow
 def test_one_process_out_of_memory_gives_one_message(tmp_path):
     messages = finish(start(tmp_path, FAULT="1 2 memory", **TWO), 1)
-    assert "Raise train.accumulation" in the_error(messages)
+    assert "raise train.accumulation" in the_error(messages)
 
 
 @slow

@@ -13,7 +13,16 @@ from safetensors.torch import load_file
 import vlrepro
 from benchmark_files import BLUE, RED, WRITERS, speckled
 from family_checks import check_hand_over, check_own_code
-from support import metrics_of, run, run_stage, set_param, stages_run, the_error, with_empty_store
+from support import (
+    metrics_of,
+    run,
+    run_stage,
+    set_param,
+    stages_run,
+    the_error,
+    with_empty_store,
+    without_hashes,
+)
 from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.families.captioner.benchmarks.overlap import barred_images
 from vlrepro.families.captioner.benchmarks.stored import StoredSet
@@ -135,7 +144,7 @@ def test_training_starts_only_from_weights_with_the_same_pieces(project, copy):
     result = run_stage(copy, "train", check=False)
     assert "whose vocabulary is not this project's" in the_error(result)
     with pytest.raises(vlrepro.UserError, match="other pieces or labels"):
-        vlrepro.load(copy)
+        vlrepro.load(without_hashes(copy / "models"))
 
 
 def test_a_checkpoint_of_another_length_limit_is_not_resumed(copy):

@@ -34,6 +34,7 @@ from support import (
     stages_run,
     the_error,
     tracked_runs,
+    without_hashes,
 )
 from vlrepro.config.schema import flatten
 
@@ -137,7 +138,7 @@ def test_another_vocabulary_is_refused(project, tmp_path, part, key, change, mes
     path.write_text(json.dumps({**config, key: change(config[key])}))
     count = len(config[key])
     with pytest.raises(vlrepro.UserError, match=message.format(count=count, less=count - 2)):
-        vlrepro.load(tmp_path / "models")
+        vlrepro.load(without_hashes(tmp_path / "models"))
 
 
 def test_another_skeleton_trains_and_the_old_model_keeps_its_own_vocabulary(copy, tmp_path):

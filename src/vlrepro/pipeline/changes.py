@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from vlrepro.io.layout import LINKS, MODELS
 from vlrepro.io.links import NOTHING
 from vlrepro.io.provenance import deciding_versions, nearest_dvc_root
 from vlrepro.pipeline.code import Source, files_of
+from vlrepro.pipeline.family import EVALUATE
 from vlrepro.pipeline.fingerprints import pins_in
 from vlrepro.pipeline.record import Record, remembered_hashes
 
@@ -81,5 +83,8 @@ def changes_in(project: Path) -> list[str] | None:
     """None if it is no project, or its record cannot be read. That is no reason to refuse."""
     with suppress(UserError, OSError):
         record = Record.read(project)
+        names = [stage.name for stage in record.stages]
+        if EVALUATE in names:  # the later ones do not change the model
+            record = replace(record, stages=record.stages[: names.index(EVALUATE) + 1])
         return changes_since(record) or ["a new run is unfinished"] * bool(record.odd_stage())
     return None

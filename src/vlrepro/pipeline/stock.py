@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from vlrepro.io.files import read_manifest, write_manifest
+from vlrepro.io.files import read_manifest, write_manifest, write_text
 from vlrepro.io.layout import MODEL_CODE
 from vlrepro.pipeline.code import Source
 
@@ -50,4 +50,6 @@ def carry_code(
             shutil.copytree(path, folder / path.name, ignore=LITTER)
         else:
             shutil.copyfile(path, folder / path.name)
+    if not is_needed:  # or DVC warns of an empty folder
+        write_text(folder / "none.txt", "This model runs on vlrepro as it is installed.\n")
     return {"code": hashes} if is_needed else {}
