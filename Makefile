@@ -26,8 +26,9 @@ docker-repro:
 	-$(COMPOSE) up --detach mlflow
 	$(COMPOSE) run --rm pipeline dvc repro $(PROJECT)/dvc.yaml
 
+# Three on two cores, since one is often waiting for a server or the disk.
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 3
 
 test-quick: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 -m "not slow"

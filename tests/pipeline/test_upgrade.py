@@ -1,6 +1,7 @@
 """Projects that the first release made and ran, with the code of its commit."""
 
 import json
+import re
 import shutil
 import subprocess
 import tarfile
@@ -112,7 +113,7 @@ def test_an_unedited_project_gives_the_same_results_and_can_keep_its_weights(pro
     kept = shutil.copytree(copy, copy.with_name("kept"), symlinks=True)
     assert "train" in stages_run(run(copy, "dvc", "repro"))
     differing = {path for path, md5 in recorded(project).items() if recorded(copy)[path] != md5}
-    assert differing == {"data/links", "models/recogniser"}  # whose config has a new key
+    assert differing == {"data/links", "models/recogniser", "models/config.json"}  # by new keys
     weights = "models/recogniser/model.safetensors"
     assert (copy / weights).read_bytes() == (project / weights).read_bytes()
     assert len(tracked_runs(copy, "sign")[1]) == 2
@@ -155,7 +156,7 @@ def test_edits_to_source_params_and_pipeline_are_kept_through_two_upgrades(copy,
     assert messages.count("Warning") == 1
     assert "To keep a trained model" not in messages
     after = (copy / "params.yaml").read_text().splitlines()
-    assert [line for line in after if "custom" not in line] == before != after
+    assert [line for line in after if not re.search("custom|credit", line)] == before != after
     stages = read(copy / "dvc.yaml")["stages"]
     assert stages["mine"]["deps"] == ["src/vlrepro/families/sign/mine.py"]
     assert stages["preprocess"]["deps"][-1] == "README.md"

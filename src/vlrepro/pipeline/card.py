@@ -68,8 +68,8 @@ class Card:
                     items = numbers.get(measure.items.replace("*", which))
                     cells.append(Cell(heading, scorers[found["who"]], value, measure.digits, items))
         others = [path for path in numbers if path not in known]
-        if not cells:  # then the details are all the scores that it has
-            others = [p for p in numbers if p in others or isinstance(numbers[p], float)]
+        if not (cells or others):  # then the details are all the scores that it has
+            others = [path for path, value in numbers.items() if isinstance(value, float)]
         return [*cells, *(self._other_cell(path, numbers, params) for path in others)]
 
     def _other_cell(self, path: str, numbers: Mapping[str, Any], params: Mapping[str, Any]) -> Cell:
