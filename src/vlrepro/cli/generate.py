@@ -33,9 +33,8 @@ def generate(
     trust_code: TrustCode = False,
 ) -> None:
     """Draw prompts, by default with the settings that the model was scored with."""
-    stored = stored_model(
-        model, checkpoint, trust_code
-    )  # first, since a pipe can be read only once
+    # First, since a pipe can be read only once.
+    stored = stored_model(model, checkpoint, trust_code)
     placed = [(text, f"prompt {number}") for number, text in enumerate(texts or [], start=1)]
     if prompts is not None:
         placed += [(line, f"{prompts}, line {number}") for number, line in read_lines(prompts)]

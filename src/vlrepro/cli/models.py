@@ -26,10 +26,12 @@ def stored_model(given: Path, checkpoints: list[str] | None, trust_code: bool) -
     if code := model.code_to_run(trust_code):
         rerun_in(code, PYTHONDONTWRITEBYTECODE="1")
     doubts, folder = model.doubts(), model.folder.absolute()
-    changes = changes_in(folder.parent) if folder.name == MODELS.name else None
     if model.checkpoints:
         changes = changes_since_draft(model.config, project_of(model.checkpoints[0]))
-    if changes := changes or package_changes(model.config):
+    else:
+        changes = changes_in(folder.parent) if folder.name == MODELS.name else []
+        changes = changes or package_changes(model.config)
+    if changes:
         doubts.append(f"This is the model as it was trained, and now {listed(changes, 3, '; ')}.")
     if doubts:
         say(f"Warning: {' '.join(doubts)}")

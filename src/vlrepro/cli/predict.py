@@ -20,12 +20,10 @@ def predict(
 
     Text-to-image takes "prompt", and optional "seed", "steps", "guidance" and "sampler". The
     captioner takes "image" and "captions". The autoencoder takes "image". The reasoner takes
-    "image", "question" and "answer_choices". A sign model
-    takes "keypoints" and optional "signer".
+    "image", "question" and "answer_choices". A sign model takes "keypoints" and optional "signer".
     """
-    stored = stored_model(
-        model, checkpoint, trust_code
-    )  # first, since a pipe can be read only once
+    # First, since a pipe can be read only once.
+    stored = stored_model(model, checkpoint, trust_code)
     rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
     for result in stored.predictor()._results_of_file(rows, file.parent, out):
         print(json.dumps(result), flush=True)

@@ -23,7 +23,7 @@ class Plan:
     settings: TrainSettings  # with its length in steps
     key: str  # of those settings in params
     inputs: dict[str, Any]  # what decides the weights, by dotted key
-    is_schedule_read: bool  # by code other than the engine's, so that it may decide any step
+    is_schedule_read: bool  # by a user's code, so that it may decide any step
 
     @classmethod
     def of(

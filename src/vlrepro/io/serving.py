@@ -40,10 +40,10 @@ def is_serving() -> bool:
 
 def find_file(name: str, beside: Path) -> Path | None:
     """None if there is no such file, or if it is out of bounds."""
-    bounds = allowed_folder() if _is_serving.get() else Path("/")
+    bounds = allowed_folder() if is_serving() else Path("/")
     if bounds is None:
         return None
-    start = bounds if _is_serving.get() and VARIABLE in os.environ else beside
+    start = bounds if is_serving() and VARIABLE in os.environ else beside
     for spelling in (name, name.strip().replace("\\", "/")):
         try:
             path = (start / os.path.expanduser(spelling)).resolve()  # noqa: PTH111  (pathlib's can raise)
@@ -56,7 +56,7 @@ def find_file(name: str, beside: Path) -> Path | None:
 
 def about_a_file(place: str, problem: str) -> UserError:
     """A stranger learns neither whether it exists, nor where, nor what it holds."""
-    if not _is_serving.get():
+    if not is_serving():
         return UserError(f"{place}: {problem}")
     return UserError(
         f"{place} names no file that this model can use. Send the content itself: an image in "

@@ -70,7 +70,7 @@ def changes_since(record: Record) -> list[str]:
 
 
 def changes_since_draft(config: Mapping[str, Any], project: Path) -> list[str]:
-    """To the params, since the run with this draft last started."""
+    """To the params and the packages, since the run with this draft last started."""
     then, now = flatten(config["params"]), {}
     with suppress(UserError, OSError):
         now = flatten(read_yaml(project / "params.yaml"))
@@ -79,12 +79,12 @@ def changes_since_draft(config: Mapping[str, Any], project: Path) -> list[str]:
     return [*changes, *package_changes(config)]
 
 
-def changes_in(project: Path) -> list[str] | None:
-    """None if it is no project, or its record cannot be read. That is no reason to refuse."""
+def changes_in(project: Path) -> list[str]:
+    """Empty if it is no project, or its record cannot be read. That is no reason to refuse."""
     with suppress(UserError, OSError):
         record = Record.read(project)
         names = [stage.name for stage in record.stages]
         if EVALUATE in names:  # the later ones do not change the model
             record = replace(record, stages=record.stages[: names.index(EVALUATE) + 1])
         return changes_since(record) or ["a new run is unfinished"] * bool(record.odd_stage())
-    return None
+    return []

@@ -21,7 +21,7 @@ from vlrepro.pipeline.parts import (
     CONFIG,
     FILES,
     hash_whole_model,
-    keep_if_whole,
+    keep_model,
     parts_made_by,
     read_network,
 )
@@ -105,7 +105,7 @@ def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, An
         **carry_code(prints.source, prints.predicting().hashes, MODELS, anyway=has_edits),
     }
     write_manifest(MODELS / CONFIG, {"family": call.family.name, **config, **about})
-    keep_if_whole()
+    keep_model()
 
 
 def run_evaluation(

@@ -73,13 +73,18 @@ def share_files(names: Iterable[str], folder: Path) -> None:
         share_file(MODELS / name, folder / name)
 
 
+def keep_model() -> None:
+    """So that it can be used while DVC deletes and rewrites its parts."""
+    files = (path.relative_to(MODELS) for path in MODELS.rglob("*") if path.is_file())
+    with replacing_folder(LAST_MODEL) as folder:
+        share_files(map(str, files), folder)
+
+
 def keep_if_whole() -> None:
-    """So that a model can be used while DVC deletes and rewrites its parts."""
+    """For a model that was not completed here, as after `dvc pull` or `dvc checkout`."""
     with suppress(OSError):
         if (MODELS / CONFIG).read_bytes() == (LAST_MODEL / CONFIG).read_bytes():
             return
     with suppress(UserError):
         whole_config(MODELS)
-        files = (path.relative_to(MODELS) for path in MODELS.rglob("*") if path.is_file())
-        with replacing_folder(LAST_MODEL) as folder:
-            share_files(map(str, files), folder)
+        keep_model()
