@@ -11,7 +11,7 @@ from PIL import Image
 
 from sources import DOWNLOAD, settings
 from support import CPU, flat
-from vlrepro.data import raw, shards
+from vlrepro.data import raw, shards, text_encoder
 from vlrepro.data.collection import collect
 from vlrepro.data.encoded import Encodings, write_encoded
 from vlrepro.data.export import export
@@ -286,3 +286,25 @@ def test_a_model_keeps_its_text_encoders_precision(tmp_path, tiny_t5):
     assert {weight.dtype for weight in stored.model.parameters()} == {torch.bfloat16}
     assert stored.encode(["abc"])[0].equal(half.encode(["abc"])[0])
     torch.testing.assert_close(half.encode(["abc"]), full.encode(["abc"]), rtol=0, atol=0.1)
+
+
+@pytest.mark.parametrize("precompute", [True, False])
+@pytest.mark.parametrize("offered", [True, False])
+def test_mixed_precision_rounds_training_captions_alone(
+    tmp_path, tiny_t5, monkeypatch, precompute, offered
+):
+    monkeypatch.setattr(text_encoder, "has_bfloat16", lambda _: offered)
+    for number, split in enumerate(SPLITS):
+        add(tmp_path / "s" / split / "a.png", number, "abc")
+    prepared(tmp_path / "s")
+    source = tmp_path / "s-data/prepared"
+    encoder = TextEncoder(find_pretrained(str(tiny_t5), "key"), 12, CPU)
+    encoder.save(tmp_path / "t5", copy_weights=True)
+    chosen = TextEncoderSettings("", 12, 3, precompute, True, mixed_precision=True)
+    write_encoded(source, tmp_path / "e", encoder, chosen)
+    encodings, (exact, _) = Encodings(tmp_path / "e", tmp_path / "t5", CPU), encoder.encode(["abc"])
+    for split in SPLITS:
+        pairs = Pairs(source, encodings, split)
+        text = pairs.to_device(pairs.batch(np.array([0]), Randomness.of([0])), CPU)["text"]
+        assert text.equal(exact) != (offered and split == "train")
+        torch.testing.assert_close(text, exact, rtol=0, atol=0.1)

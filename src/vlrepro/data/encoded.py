@@ -23,6 +23,11 @@ from vlrepro.io.progress import in_batches
 _CAPTIONS_FOR_STATISTICS = 4096  # if they are not all encoded anyway
 
 
+def _for_split(encoder: TextEncoder, name: str, is_mixed: bool) -> TextEncoder:
+    """Held-out captions are encoded as prompts are, so that scores are those of what users get."""
+    return encoder.in_mixed_precision() if is_mixed and name == "train" else encoder
+
+
 def _survey(
     encoder: TextEncoder, split: PreparedSplit, name: str
 ) -> tuple[np.ndarray, Counter[str]]:
@@ -97,10 +102,12 @@ def write_encoded(
                 continue
             numbers = permutation(len(keys), "statistics")[:_CAPTIONS_FOR_STATISTICS]
         distinct, store = _Distinct(split, numbers, keys), folder if settings.precompute else None
-        statistics = _encode(encoder, distinct, settings.batch_size, store, name)
+        chosen = _for_split(encoder, name, settings.mixed_precision)
+        statistics = _encode(chosen, distinct, settings.batch_size, store, name)
         if name == "train":
             np.save(folder / "statistics.npy", statistics)
     about = {"encoder": encoder.source.label, "max_pieces": settings.max_pieces}
+    about |= {"mixed_precision": True} if settings.mixed_precision else {}
     seal(folder, {**about, "precomputed": settings.precompute, "captions": losses})
     return losses
 
@@ -153,7 +160,7 @@ class Encodings:
 
     def __init__(self, folder: Path, encoder_folder: Path, device: torch.device) -> None:
         manifest = read_manifest(folder / "manifest.json", "Run `dvc repro encode` first.")
-        self._folder = folder
+        self._folder, self._is_mixed = folder, manifest.get("mixed_precision", False)
         self._encoder = (
             None if manifest["precomputed"] else TextEncoder.load(encoder_folder, device)
         )
@@ -161,4 +168,6 @@ class Encodings:
         self.mean, self.deviation = torch.from_numpy(np.load(folder / "statistics.npy"))
 
     def of(self, name: str, split: PreparedSplit) -> _Stored | _OnTheFly:
-        return _OnTheFly(self._encoder, split) if self._encoder else _Stored(self._folder, name)
+        if self._encoder is None:
+            return _Stored(self._folder, name)
+        return _OnTheFly(_for_split(self._encoder, name, self._is_mixed), split)

@@ -104,6 +104,7 @@ class TextEncoderSettings(Settings):
     precompute: bool
     copy_weights: bool
     precision: Literal["float32", "bfloat16"] = "float32"
+    mixed_precision: bool = False
 
 
 @dataclass(frozen=True)

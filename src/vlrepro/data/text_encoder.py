@@ -4,6 +4,7 @@ import threading
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Self
 
@@ -19,7 +20,7 @@ from vlrepro.data.hub import (
     save_frozen,
     stored_frozen,
 )
-from vlrepro.engine.precision import inference
+from vlrepro.engine.precision import autocast, has_bfloat16, inference
 from vlrepro.errors import UserError, say
 from vlrepro.nn.linear import speed_up
 
@@ -40,7 +41,7 @@ class TextEncoder:
         from transformers import AutoConfig, AutoModelForTextEncoding
 
         self.source, self.max_pieces, self.device = source, max_pieces, device
-        self.precision = precision
+        self.precision, self._arithmetic = precision, torch.float32
         with loading(source, _KEY):
             kind = AutoConfig.from_pretrained(source.folder).model_type
             if "t5" not in kind:
@@ -57,6 +58,12 @@ class TextEncoder:
     def save(self, folder: Path, copy_weights: bool) -> None:
         parts, config = [self.tokenizer, self.model], {"max_pieces": self.max_pieces}
         save_frozen(parts, self.source, folder, _COPY, copy_weights, config, self.precision)
+
+    def in_mixed_precision(self) -> Self:
+        """The same weights, multiplied in bfloat16 where that is fast. T5 overflows float16."""
+        mixed = copy(self)
+        mixed._arithmetic = torch.bfloat16 if has_bfloat16(self.device) else torch.float32
+        return mixed
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
         return self.tokenizer(_clean(texts), verbose=False).input_ids if texts else []
@@ -91,7 +98,8 @@ class TextEncoder:
     @inference()
     def embed(self, tokens: Tensor, mask: Tensor) -> Tensor:
         """Vectors (B, L, D), rounded to float16 as they are stored."""
-        return self.model(input_ids=tokens, attention_mask=mask).last_hidden_state.half()
+        with autocast(self.device, self._arithmetic):
+            return self.model(input_ids=tokens, attention_mask=mask).last_hidden_state.half()
 
     def encode(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         tokens, mask = (part.to(self.device) for part in self.tokenize(texts))

@@ -1,4 +1,4 @@
-"""Which arithmetic runs in less than float32: training's passes and Muon, and nothing else."""
+"""Which arithmetic runs in less than float32: what training needs, and never a score."""
 
 import threading
 from collections.abc import Callable, Iterator

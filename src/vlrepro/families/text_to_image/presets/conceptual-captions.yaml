@@ -11,6 +11,7 @@ text_encoder:
   model: google-t5/t5-base@a9723ea7f1b39c1eae772870f3b547bf6ef7e6c1
   batch_size: 512
   precompute: false
+  mixed_precision: true
 unets:
   base:
     image_size: 64

@@ -42,6 +42,7 @@ text_encoder:
   precompute: true  # store every caption's vectors; false encodes during training instead
   copy_weights: true  # into models/; if false, a hub model is fetched again when needed
   precision: float32  # bfloat16 halves its memory, and is faster on GPUs that have it
+  mixed_precision: false  # true encodes training captions in bfloat16 where the processor has it
 
 # One training stage for each entry, chained from the smallest image_size to the largest.
 unets:

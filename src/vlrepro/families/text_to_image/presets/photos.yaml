@@ -1,5 +1,6 @@
 # Real pictures at 32 px, for two CPU cores. Set data.source to your own.
 data: {image_size: 32}
+text_encoder: {mixed_precision: true}
 unets:
   base:
     network:
