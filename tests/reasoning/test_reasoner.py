@@ -18,6 +18,7 @@ from vlrepro.data.hub import Pretrained
 from vlrepro.data.tokenization import train_bpe
 from vlrepro.engine.fit import Job, fit
 from vlrepro.errors import UserError
+from vlrepro.families.reasoning.encoding import new_region_encoder
 from vlrepro.families.reasoning.examples import LabelledDataset, batch_of, labelled_prompts
 from vlrepro.families.reasoning.network import Reasoner, Sizes
 from vlrepro.families.reasoning.prepared import Example
@@ -25,7 +26,7 @@ from vlrepro.families.reasoning.pretrained import start_from_bert
 from vlrepro.families.reasoning.prompts import SEPARATOR, START, Prompter
 from vlrepro.families.reasoning.regions import read_boxes
 from vlrepro.families.reasoning.resnet import RegionEncoder
-from vlrepro.families.reasoning.settings import NetworkSettings, Params
+from vlrepro.families.reasoning.settings import ImageEncoderSettings, NetworkSettings, Params
 from vlrepro.families.reasoning.task import ChoiceTask, logits_of, outcomes
 from vlrepro.families.reasoning.vcr import read_item
 from vlrepro.families.registry import find_family
@@ -178,6 +179,13 @@ def test_a_tuned_encoder_sees_each_region_once_and_alone(is_pretrained):
     torch.testing.assert_close(together[:1], alone, atol=1e-4, rtol=0)
     together.sum().backward()
     assert all(weight.grad is not None for weight in model.parameters())
+
+
+@pytest.mark.slow
+def test_another_resnets_weights_are_refused_with_both_fixes():
+    weights = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
+    with pytest.raises(UserError, match=r"timm/resnet34\.a1_in1k, or change image_encoder\.arch"):
+        new_region_encoder(ImageEncoderSettings("resnet34", weights, True, 1))
 
 
 @given(

@@ -7,7 +7,9 @@ from vlrepro.data.hub import find_pretrained, loading
 from vlrepro.errors import UserError
 
 
-def load_timm_weights(resnet: nn.Module, architecture: str, reference: str, key: str) -> str:
+def load_timm_weights(
+    resnet: nn.Module, architecture: str, reference: str, key: str, other_fix: str = ""
+) -> str:
     """All but the classifier's. Returns their name for reports."""
     source = find_pretrained(reference, key)
     with loading(source, key):
@@ -19,6 +21,6 @@ def load_timm_weights(resnet: nn.Module, architecture: str, reference: str, key:
     except RuntimeError:
         raise UserError(
             f"{key} is {reference}, which is not timm's {architecture}. "
-            f"Name one such as timm/{architecture}.a1_in1k."
+            f"Name one such as timm/{architecture}.a1_in1k{other_fix}."
         ) from None
     return source.label

@@ -45,8 +45,9 @@ def new_region_encoder(settings: ImageEncoderSettings) -> tuple[RegionEncoder, s
     encoder = RegionEncoder(settings.architecture, settings.weights is not None)
     if settings.weights is None:
         return encoder, None
-    key = "params.yaml: image_encoder.weights"
-    return encoder, load_timm_weights(encoder.resnet, settings.architecture, settings.weights, key)
+    key, fix = "params.yaml: image_encoder.weights", ", or change image_encoder.architecture"
+    name = load_timm_weights(encoder.resnet, settings.architecture, settings.weights, key, fix)
+    return encoder, name
 
 
 def stored_encoder(folder: Path, device: torch.device) -> RegionEncoder:
