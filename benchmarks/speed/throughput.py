@@ -135,7 +135,7 @@ def measure(
 
     flops = count_flops(passes)
     if options.compile:
-        model.compile()
+        model.compile(options={"layout_optimization": False})  # as the engine does
     for _ in range(3 if device.type == "cuda" else 1):
         step()
     gigabytes = None
