@@ -42,6 +42,7 @@ text_encoder:
   precompute: true  # store every caption's vectors; false encodes during training instead
   copy_weights: true  # into models/; if false, a hub model is fetched again when needed
   precision: float32  # bfloat16 halves its memory, and is faster on GPUs that have it
+  mixed_precision: false  # true encodes training captions in bfloat16 where the processor has it
 
 # One training stage for each entry, chained from the smallest image_size to the largest.
 unets:
@@ -71,7 +72,7 @@ unets:
       loss: huber  # l2, l1, huber, or l2_to_l1: L2 under much noise and L1 under little
       weighting: capped_v  # none, min_snr or capped_v
       caption_drop: 0.1  # share of examples trained without a caption, which classifier-free guidance needs
-      overshoot: 0.0  # targets of pure black and white lie this far beyond them, for clean backgrounds
+      overshoot: 0.04  # targets of pure black and white lie this far beyond them, for clean backgrounds
     train:
       steps: 2400  # optimiser updates
       epochs: null  # if set, this decides the number of steps instead
@@ -79,7 +80,7 @@ unets:
       accumulation: 1  # parts of each process's share; saves memory and changes only rounding
       optimizer: muon  # adam, adamw, muon or adafactor
       learning_rate: 0.01  # at its peak
-      weight_decay: 0.0  # on weight matrices only
+      weight_decay: 0.2  # on weight matrices only
       adam_beta2: 0.99  # how slowly Adam's second moment forgets
       adam_epsilon: 0.00000001  # added to that moment's root
       warmup_steps: 10  # of linear rise
@@ -117,17 +118,17 @@ unets:
     lowres:
       image_size: 32  # of the U-Net before it
       max_noise: 0.6  # its input is noised to a level between 0 and this
-      crop_size: null  # train on windows of this side
+      crop_size: 32  # train on windows of at most this side; null for whole images
     network:
       patch_size: 2
-      efficient: true
-      widths: [64]
-      residual_blocks: [3]
+      efficient: false
+      widths: [48]
+      residual_blocks: [2]
       attention_blocks: [0]
       attention: [cross]
       heads: 2
       context_width: 64
-      positions: true
+      positions: false
       sketch_width: 0
       custom: null
       aids:
@@ -137,13 +138,13 @@ unets:
     diffusion:
       prediction: x
       schedule: normal
-      shift: -0.6
+      shift: -0.3
       loss: l1
       weighting: capped_v
       caption_drop: 0.1
-      overshoot: 0.0
+      overshoot: 0.04
     train:
-      steps: 12000
+      steps: 5000
       epochs: null
       batch_size: 16
       accumulation: 1
@@ -173,7 +174,7 @@ unets:
       init_from: null
       extra_losses: {}
     preview:
-      every_steps: 3000
+      every_steps: 2500
       count: 9
       steps: 6
       guidance: 1.0
@@ -186,13 +187,13 @@ unets:
 # Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
 sampling:
   sampler: ancestral  # ancestral, ddim or dpmpp (DPM-Solver++)
-  steps: [8, 10]  # one number, or one per U-Net
+  steps: [12, 12]  # one number, or one per U-Net
   guidance: 1.0  # classifier-free (CFG): one number, or one per U-Net; 1 is none
   internal_guidance: 1.0  # likewise, away from the early head's prediction; it costs no second pass
   guidance_interval: null  # the log signal-to-noise ratios between which both apply, such as [-3, 5]
-  last_log_snr: null  # of the last step, such as 9; null ends where training's noise levels thin out
+  last_log_snr: 9.0  # of the last step; null ends where training's noise levels thin out
   threshold_percentile: null  # dynamic thresholding, such as 99.5; null clips instead
-  lowres_noise: 0.04  # the level to which each super-resolution U-Net's input is noised
+  lowres_noise: 0.0  # the level to which each super-resolution U-Net's input is noised
 
 evaluate:
   split: test  # valid while you choose settings, test to report

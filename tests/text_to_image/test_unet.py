@@ -183,6 +183,13 @@ def test_crops_show_the_same_window_of_image_and_condition():
     torch.testing.assert_close(noisy.mean((1, 2, 3))[clean], means[clean], atol=0.03, rtol=0)
 
 
+@pytest.mark.parametrize("side", [16, 33])
+def test_an_image_that_fits_the_window_is_trained_on_whole(side):
+    whole, pictures = design(enlarges=True), [flat(64, 16)] * 2
+    cropping = replace(whole, lowres=replace(whole.lowres, crop_size=side))
+    torch.testing.assert_close(training_call(cropping, pictures), training_call(whole, pictures))
+
+
 def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients():
     pictures = Pictures(np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3)))
     rng, results = Randomness.of(range(4)), []

@@ -62,12 +62,17 @@ class Denoising(Settings):
             f"is {self.image_size}, but it must exceed lowres.image_size, "
             f"{self.lowres.image_size}, from which this U-Net enlarges.",
         )
-        if (crop := self.lowres.crop_size) is not None:
-            key = "lowres.crop_size"
-            self._require_whole_positions(key, crop)
-            require(crop <= self.image_size, key, f"must not exceed image_size, {self.image_size}.")
-            require(not self.network.positions, key, "needs network.positions to be false.")
-            require(not self.network.sketch_width, key, "needs network.sketch_width to be 0.")
+        if self.crop_side:
+            key, fix = "lowres.crop_size", "Change that, or set it to null."
+            self._require_whole_positions(key, self.crop_side)
+            require(not self.network.positions, key, f"needs network.positions to be false. {fix}")
+            require(not self.network.sketch_width, key, f"needs network.sketch_width of 0. {fix}")
+
+    @property
+    def crop_side(self) -> int | None:
+        """None if it trains on whole images."""
+        side = self.lowres.crop_size if self.lowres else None
+        return side if side and side < self.image_size else None
 
     def _require_whole_positions(self, key: str, side: int) -> None:
         stride = self.network.stride

@@ -99,9 +99,9 @@ class DenoisingTask:
             level = lowres.max_noise * rng.uniform("level")
             noise = rng.normal("lowres", images.shape[1:], images.device)
             condition = upsampled, lowres_log_snr = lowres_condition(small, level, noise)
-            if lowres.crop_size:
-                images = _crop(images, lowres.crop_size, rng)
-                condition = _crop(upsampled, lowres.crop_size, rng), lowres_log_snr
+            if side := self.design.crop_side:
+                images = _crop(images, side, rng)
+                condition = _crop(upsampled, side, rng), lowres_log_snr
         time = rng.uniform("time")
         log_snr = send(diffusion.log_snr_at(time, settings.schedule, settings.shift), images.device)
         noise = rng.normal("noise", images.shape[1:], images.device)

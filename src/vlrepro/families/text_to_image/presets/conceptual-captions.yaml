@@ -29,7 +29,7 @@ unets:
         alignment: 0.3
         teacher: timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf
     # Four times the pixels of photos take ln 4 more noise to hide the same shapes.
-    diffusion: {shift: -1.4, loss: l2_to_l1, overshoot: 0.04}
+    diffusion: {shift: -1.4, loss: l2_to_l1}
     train: &train
       steps: 300000
       batch_size: 256
@@ -45,15 +45,17 @@ unets:
     preview: {every_steps: 10000, steps: 20, guidance: 3.0}
   sr:
     image_size: 128
-    lowres: {image_size: 64, max_noise: 0.2}
+    lowres: {image_size: 64, max_noise: 0.2, crop_size: null}
     network:
+      efficient: true
       widths: [128, 256, 384]
       residual_blocks: [2, 3, 4]
       attention_blocks: [0, 0, 2]
       attention: [both, both, both]
       heads: 6
       context_width: 256
-    diffusion: {prediction: v, shift: 2.6, loss: l2_to_l1, overshoot: 0.04}
+      positions: true
+    diffusion: {prediction: v, shift: 2.6, loss: l2_to_l1}
     train: {<<: *train, steps: 150000, batch_size: 128}
     preview: {every_steps: 10000, steps: 12}
 sampling:
@@ -62,7 +64,6 @@ sampling:
   guidance: [4.0, 1.0]
   internal_guidance: [2.0, 1.0]
   guidance_interval: [-3.4, 2.6]
-  last_log_snr: 9.0
   lowres_noise: 0.02
 evaluate: {match_space: dinov2, prompt_subsets: [], images: 10000, dinov2_image_size: 224}
 generate:

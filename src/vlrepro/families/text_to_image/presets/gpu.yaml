@@ -10,7 +10,7 @@ unets:
       heads: 6
       context_width: 256
       aids: {early_head: 0.5}
-    diffusion: {shift: -3.0, overshoot: 0.04}
+    diffusion: {shift: -3.0}
     train: &train
       steps: 30000
       batch_size: 128
@@ -24,17 +24,19 @@ unets:
     preview: {every_steps: 4000, steps: 20}
   sr:
     image_size: 256
-    lowres: {image_size: 64}
+    lowres: {image_size: 64, crop_size: null}
     network:
       patch_size: 4
+      efficient: true
       widths: [192, 256]
       residual_blocks: [2, 2]
       attention_blocks: [0, 2]
       attention: [both, both]
       heads: 4
       context_width: 256
+      positions: true
       aids: {early_head: 0.5}
-    diffusion: {shift: -2.0, overshoot: 0.04}
+    diffusion: {shift: -2.0}
     train: {<<: *train, batch_size: 32}
     preview: {every_steps: 4000, count: 4, steps: 10}
 sampling: {steps: [24, 12], internal_guidance: 1.5}

@@ -14,7 +14,8 @@ unets:
       heads: 8
       context_width: 2048
       sketch_width: 0
-    diffusion: &diffusion {prediction: epsilon, schedule: cosine, shift: 0.0, loss: l2, weighting: none}
+    diffusion: &diffusion
+      {prediction: epsilon, schedule: cosine, shift: 0.0, loss: l2, weighting: none, overshoot: 0.0}
     train: &train
       steps: 2500000
       batch_size: 2048
@@ -23,6 +24,7 @@ unets:
       gradient_checkpointing: true
       optimizer: adafactor
       learning_rate: 0.0001
+      weight_decay: 0.0
       warmup_steps: 10000
       decay_share: 0.0
       log_every_steps: 100
@@ -33,15 +35,17 @@ unets:
     preview: {every_steps: 10000, steps: 30, guidance: 3.0}
   sr:
     image_size: 256
-    lowres: {image_size: 64, max_noise: 1.0}
+    lowres: {image_size: 64, max_noise: 1.0, crop_size: null}
     network:
       patch_size: 1
+      efficient: true
       widths: [128, 256, 512, 1024]
       residual_blocks: [2, 4, 8, 16]
       attention_blocks: [0, 0, 0, 8]
       attention: [both, both, both, both]
       heads: 8
       context_width: 1024
+      positions: true
     diffusion: *diffusion
     train: &enlarging {<<: *train, optimizer: adamw}
     preview: &preview {every_steps: 10000, count: 2, steps: 30}
@@ -60,7 +64,8 @@ unets:
     diffusion: {<<: *diffusion, schedule: linear}
     train: *enlarging
     preview: *preview
-sampling: {steps: 256, guidance: [1.35, 8.0, 8.0], threshold_percentile: 99.5, lowres_noise: 0.1}
+sampling:
+  {steps: 256, guidance: [1.35, 8.0, 8.0], last_log_snr: null, threshold_percentile: 99.5, lowres_noise: 0.1}
 evaluate: {match_space: dinov2, prompt_subsets: [], batch_size: 1, dinov2_image_size: 224}
 generate:
   count: 1

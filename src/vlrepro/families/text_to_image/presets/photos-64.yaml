@@ -13,7 +13,7 @@ unets:
         early_head: 0.5
         alignment: 0.3
         teacher: timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf
-    diffusion: {shift: 0.0, loss: l2_to_l1, overshoot: 0.04}
+    diffusion: {shift: 0.0, loss: l2_to_l1}
     train:
       steps: 4000
       batch_size: 48
@@ -24,20 +24,16 @@ unets:
       checkpoint_every_steps: 500
     preview: {every_steps: 1000, steps: 16, guidance: 2.0}
   sr:
-    lowres: {max_noise: 0.05, crop_size: 32}
-    network: {efficient: false, widths: [48], residual_blocks: [2], positions: false}
+    lowres: {max_noise: 0.05}
     # All that it has to invent is faint detail, which much noise would drown.
-    diffusion: {prediction: v, shift: 4.0, loss: l2_to_l1, overshoot: 0.04}
-    train: {steps: 5000, validation_examples: 500}
-    preview: {every_steps: 2500}
+    diffusion: {prediction: v, shift: 4.0, loss: l2_to_l1}
+    train: {validation_examples: 500}
 sampling:
   sampler: dpmpp
   steps: [16, 8]
   guidance: [4.0, 1.0]
   internal_guidance: [2.0, 1.0]
   guidance_interval: [-2.0, 4.0]
-  last_log_snr: 9.0
-  lowres_noise: 0.0
 evaluate: {match_space: dinov2, prompt_subsets: [], dinov2_image_size: 56}
 generate:
   count: 4

@@ -14,7 +14,7 @@ unets:
         early_head: 0.5
         alignment: 0.3
         teacher: timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf
-    diffusion: {shift: 0.0, loss: l2_to_l1, overshoot: 0.04}
+    diffusion: {shift: 0.0, loss: l2_to_l1}
     train:
       steps: 4000
       batch_size: 48
@@ -31,7 +31,6 @@ sampling:
   guidance: 4.0
   internal_guidance: 2.0
   guidance_interval: [-2.0, 4.0]
-  last_log_snr: 9.0
 evaluate: {match_space: dinov2, prompt_subsets: [], dinov2_image_size: 56}
 generate:
   count: 4

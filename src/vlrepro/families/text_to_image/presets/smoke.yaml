@@ -16,7 +16,7 @@ unets:
   sr:
     image_size: 16
     lowres: {image_size: 8}
-    network: {widths: [32], residual_blocks: [1], attention_blocks: [1], context_width: 32}
+    network: {efficient: true, widths: [32], residual_blocks: [1], attention_blocks: [1], context_width: 32}
     train: *train
     preview: *preview
 sampling: {steps: 4, guidance: 1.5}
