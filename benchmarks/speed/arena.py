@@ -21,6 +21,7 @@ from vlrepro.families.text_to_image.stages.train import new_unet
 OURS = "vlrepro"
 _ENDLESS = 10**9
 _BATCH = 50  # of samples
+_SAMPLING_STEPS = 16
 _REGRESSION_PICTURES = 5000
 _GUIDED = -15.0, 4.0  # from the first step on, or a young network strays from the asked class
 
@@ -101,6 +102,7 @@ class Arena:
         internal = sampling.internal_guidance if is_ours else 1.0
         sampling = replace(
             sampling,
+            steps=_SAMPLING_STEPS,
             guidance=recipe.guidance,
             internal_guidance=internal,
             guidance_interval=_GUIDED,

@@ -61,7 +61,7 @@ unets:
 sampling:
   sampler: dpmpp
   steps: [30, 16]
-  guidance: [4.0, 1.0]
+  guidance: [3.5, 1.0]
   internal_guidance: [2.0, 1.0]
   guidance_interval: [-3.4, 2.6]
   lowres_noise: 0.02

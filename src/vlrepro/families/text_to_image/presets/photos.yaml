@@ -16,7 +16,7 @@ unets:
         teacher: timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf
     diffusion: {shift: 0.0, loss: l2_to_l1}
     train:
-      steps: 4000
+      steps: 5500
       batch_size: 48
       learning_rate: 0.008
       weight_decay: 0.02
@@ -27,8 +27,8 @@ unets:
   sr: null
 sampling:
   sampler: dpmpp
-  steps: 16
-  guidance: 4.0
+  steps: 24
+  guidance: 3.5
   internal_guidance: 2.0
   guidance_interval: [-2.0, 4.0]
 evaluate: {match_space: dinov2, prompt_subsets: [], dinov2_image_size: 56}
