@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 
+import matplotlib
 import numpy as np
 import pytest
 from PIL import Image
@@ -136,6 +137,8 @@ def test_the_command_works_from_a_moved_model_without_hub_or_cache(project, mode
     file.write_text(json.dumps({"image": "noise.png", "captions": captions}), encoding="utf-16")
     empty = str(picture.parent / "empty")
     variables = {"HF_HUB_OFFLINE": "1", "HF_HOME": empty, "XDG_CACHE_HOME": empty}
+    # On a busy machine, Matplotlib says on stderr that it is listing the fonts anew.
+    variables["MPLCONFIGDIR"] = matplotlib.get_cachedir()
     result = run(moved, "vlrepro", "predict", file, "--model", ".", "--out", "figures", **variables)
     row = json.loads(result.stdout)
     (expected,) = model.predict([{"image": picture, "captions": captions}])
