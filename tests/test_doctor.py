@@ -127,8 +127,8 @@ def test_the_benchmark_counts_a_networks_work_and_skips_what_does_not_fit(monkey
     monkeypatch.setattr(benchmark, "_SECONDS", 0)
     params = changed_params(find_family("text-to-image"), None, [])
     row = benchmark.measure(params, "sr", CPU, peak=1e6)
-    # Six convolutions of 64 channels at 16 px, forward and twice backward, are most of it.
-    flops = 3 * 6 * 2 * 9 * 64**2 * 16**2
+    # Four convolutions of 48 channels at 16 px, forward and twice backward, are most of it.
+    flops = 3 * 4 * 2 * 9 * 48**2 * 16**2
     assert 1 < row["peak_share"] * 1e6 / row["examples_per_second"] / flops < 1.4
     monkeypatch.setattr(benchmark, "memory_gib", lambda: 0.001)
     assert "skipped" in benchmark.measure(params, "sr", CPU, peak=1e6)

@@ -37,6 +37,22 @@ from vlrepro.project.version import VERSION
 RELEASE = "404faca"
 ROWS = [{"keypoints": clip_of("A B", 133).tolist()}]
 read = YAML(typ="safe").load
+# A new project starts with other values for these. A released project keeps its own.
+RETUNED = {
+    "text-to-image": {
+        "unets.base.train.weight_decay",
+        "unets.sr.lowres.crop_size",
+        "unets.sr.network.efficient",
+        "unets.sr.network.widths",
+        "unets.sr.network.residual_blocks",
+        "unets.sr.network.positions",
+        "unets.sr.diffusion.shift",
+        "unets.sr.train.steps",
+        "unets.sr.preview.every_steps",
+        "sampling.steps",
+        "sampling.lowres_noise",
+    }
+}
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +97,8 @@ def test_every_released_stage_output_preset_and_key_remains(release, name):
         assert list(old.get("foreach", [])) == list(stages[stage].get("foreach", []))
     assert {path.stem for path in folder.glob("presets/*")} <= family.presets.keys()
     default = flatten(read(render_preset(family, "default")))
-    assert flatten(read(folder / "presets/default.yaml")).items() <= default.items()
+    released = flatten(read(folder / "presets/default.yaml"))
+    assert {key for key in released if default[key] != released[key]} == RETUNED.get(name, set())
 
 
 def test_its_commands_run_its_own_source_and_its_models_open(project, monkeypatch):
