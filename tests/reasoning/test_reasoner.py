@@ -26,11 +26,11 @@ from vlrepro.families.reasoning.pretrained import start_from_bert
 from vlrepro.families.reasoning.prompts import SEPARATOR, START, Prompter
 from vlrepro.families.reasoning.regions import read_boxes
 from vlrepro.families.reasoning.resnet import RegionEncoder
-from vlrepro.families.reasoning.settings import ImageEncoderSettings, NetworkSettings, Params
+from vlrepro.families.reasoning.settings import NetworkSettings, Params
 from vlrepro.families.reasoning.task import ChoiceTask, logits_of, outcomes
 from vlrepro.families.reasoning.vcr import read_item
 from vlrepro.families.registry import find_family
-from vlrepro.project.presets import render_preset
+from vlrepro.project.presets import changed_params, render_preset
 
 FAMILY = find_family("reasoning")
 SETTINGS = NetworkSettings(96, 12, 2, 2, 16, 0.0, "sines", 2, 8, "softmax")
@@ -183,9 +183,9 @@ def test_a_tuned_encoder_sees_each_region_once_and_alone(is_pretrained):
 
 @pytest.mark.slow
 def test_another_resnets_weights_are_refused_with_both_fixes():
-    weights = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
+    params = changed_params(FAMILY, None, [("image_encoder.architecture", "resnet34")])
     with pytest.raises(UserError, match=r"timm/resnet34\.a1_in1k, or change image_encoder\.arch"):
-        new_region_encoder(ImageEncoderSettings("resnet34", weights, True, 1))
+        new_region_encoder(params.image_encoder)
 
 
 @given(
