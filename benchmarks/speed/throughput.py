@@ -17,7 +17,7 @@ from torch import nn
 
 from arithmetic import Peak, count_flops, runs_per_second
 from peers import Peer, diffusers_unet
-from vlrepro.engine.device import claim_device, describe_hardware
+from vlrepro.engine.device import claim_device, compile_in_place, describe_hardware
 from vlrepro.engine.ema import EMA
 from vlrepro.engine.optimizers import Optimizers
 from vlrepro.engine.precision import autocast, tf32, training_dtype
@@ -135,7 +135,7 @@ def measure(
 
     flops = count_flops(passes)
     if options.compile:
-        model.compile(options={"layout_optimization": False})  # as the engine does
+        compile_in_place(model)
     for _ in range(3 if device.type == "cuda" else 1):
         step()
     gigabytes = None

@@ -113,3 +113,8 @@ def memory_advice(advice: str) -> Iterator[None]:
         if not (says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)):
             raise
         raise UserError(f"Out of memory. {advice}") from None
+
+
+def compile_in_place(model: torch.nn.Module) -> None:
+    # Inductor's own layouts fix the attention mask's strides to one length (torch 2.14).
+    model.compile(options={"layout_optimization": False})

@@ -14,7 +14,7 @@ from torch import nn
 from vlrepro.engine import processes
 from vlrepro.engine.batches import Loader, MicroBatch, validation_batches
 from vlrepro.engine.checkpoints import Checkpoints
-from vlrepro.engine.device import memory_advice
+from vlrepro.engine.device import compile_in_place, memory_advice
 from vlrepro.engine.ema import EMA, ShardedEMA
 from vlrepro.engine.gradients import Gradients, Objective
 from vlrepro.engine.history import History, Row
@@ -102,8 +102,7 @@ class _Loop:
         self.optimizers = Optimizers(self.model, self.settings)
         self.ema = EMA(self.model, power) if twin is None else ShardedEMA(self.model, power, twin)
         if self.settings.compile:  # after the EMA is copied, which stays as it is
-            # Inductor's own layouts fix the attention mask's strides to one length (torch 2.14).
-            self.model.compile(options={"layout_optimization": False})
+            compile_in_place(self.model)
         self.total_steps = self.settings.total_steps(len(job.train))
         lasting = decay_start(self.total_steps, self.settings)
         self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints, lasting)
