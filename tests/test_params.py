@@ -138,8 +138,6 @@ def test_a_mistake_is_named_with_its_line(tmp_path, old, new, message):
         (["data.image_size=48"], "Raise data.image_size"),
         (["unets.base.image_size=16"], r"unets.sr.lowres.image_size must be 16"),
         (["unets.sr.lowres=null"], r"unets.sr.lowres.image_size must be 32"),
-        (["unets.sr.network.positions=true"], "crop_size needs network.positions to be false"),
-        (["unets.sr.network.sketch_width=8"], "crop_size needs network.sketch_width of 0"),
         (["unets.base.diffusion.caption_drop=0", "sampling.guidance=2"], "cannot be guided"),
         (["sampling.lowres_noise=0.9"], "that sr trains with"),
         (["data.test_share=0.96"], "nothing to train on"),

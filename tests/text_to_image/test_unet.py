@@ -12,6 +12,7 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.families.text_to_image import conditioning
 from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import LowresSettings
+from vlrepro.families.text_to_image.stages.train import explain_window
 from vlrepro.families.text_to_image.task import DenoisingTask
 from vlrepro.nn.recompute import set_recomputing
 
@@ -188,6 +189,26 @@ def test_an_image_that_fits_the_window_is_trained_on_whole(side):
     whole, pictures = design(enlarges=True), [flat(64, 16)] * 2
     cropping = replace(whole, lowres=replace(whole.lowres, crop_size=side))
     torch.testing.assert_close(training_call(cropping, pictures), training_call(whole, pictures))
+
+
+@pytest.mark.parametrize(
+    ("network", "asked", "side"),
+    [
+        ({}, 8, 8),
+        ({}, 99, 16),
+        ({}, 10, 8),
+        ({}, 1, 4),
+        ({"positions": True}, 8, 16),
+        ({"sketch_width": 8}, 8, 16),
+    ],
+)
+def test_the_window_fits_the_network_and_says_if_it_had_to(network, asked, side, capsys):
+    network = shape(**{"patch_size": 2, "positions": False, "sketch_width": 0} | network)
+    cropping = replace(design(enlarges=True), lowres=LowresSettings(8, 0.0, asked), network=network)
+    assert training_call(cropping, [flat(64, 16)] * 2)[0].shape == (2, 3, side, side)
+    explain_window(cropping, "unets.sr")
+    warning = f"unets.sr.lowres.crop_size is {asked}, but it trains on {side} px"
+    assert (warning in capsys.readouterr().err) == (side != min(asked, 16))
 
 
 def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients():

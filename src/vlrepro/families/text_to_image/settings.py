@@ -53,36 +53,30 @@ class Denoising(Settings):
     diffusion: DiffusionSettings
 
     def __post_init__(self) -> None:
-        self._require_whole_positions("image_size", self.image_size)
-        if self.lowres is None:
-            return
-        require(
-            self.lowres.image_size < self.image_size,
-            "image_size",
-            f"is {self.image_size}, but it must exceed lowres.image_size, "
-            f"{self.lowres.image_size}, from which this U-Net enlarges.",
-        )
-        if self.crop_side:
-            key, fix = "lowres.crop_size", "Change that, or set it to null."
-            self._require_whole_positions(key, self.crop_side)
-            require(not self.network.positions, key, f"needs network.positions to be false. {fix}")
-            require(not self.network.sketch_width, key, f"needs network.sketch_width of 0. {fix}")
-
-    @property
-    def crop_side(self) -> int | None:
-        """None if it trains on whole images."""
-        side = self.lowres.crop_size if self.lowres else None
-        return side if side and side < self.image_size else None
-
-    def _require_whole_positions(self, key: str, side: int) -> None:
-        stride = self.network.stride
+        side, stride = self.image_size, self.network.stride
         near = dict.fromkeys([max(side // stride, 1) * stride, (side // stride + 1) * stride])
         require(
             side % stride == 0,
-            key,
+            "image_size",
             f"is {side}, but this network's patches and levels need a multiple of {stride}. "
             f"Use {' or '.join(map(str, near))}, or lower network.patch_size.",
         )
+        if self.lowres:
+            require(
+                self.lowres.image_size < side,
+                "image_size",
+                f"is {side}, but it must exceed lowres.image_size, "
+                f"{self.lowres.image_size}, from which this U-Net enlarges.",
+            )
+
+    @property
+    def crop_side(self) -> int | None:
+        """None if it trains on whole images, as it must if it has weights for each position."""
+        network, asked = self.network, self.lowres and self.lowres.crop_size
+        if not asked or network.positions or network.sketch_width:
+            return None
+        side = max(asked // network.stride, 1) * network.stride
+        return side if side < self.image_size else None
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ unets:
     lowres:
       image_size: 32  # of the U-Net before it
       max_noise: 0.6  # its input is noised to a level between 0 and this
-      crop_size: 32  # train on windows of at most this side; null for whole images
+      crop_size: 32  # train on windows of this side; null, positions or a sketch mean whole images
     network:
       patch_size: 2
       efficient: false

@@ -15,6 +15,7 @@ from vlrepro.engine.extending import customised
 from vlrepro.engine.fit import Job
 from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.engine.task import Task
+from vlrepro.errors import say
 from vlrepro.families.text_to_image.preview import draw_preview
 from vlrepro.families.text_to_image.settings import Denoising, Params
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER
@@ -62,6 +63,16 @@ def new_task(design: Denoising, training: Pairs, device: torch.device, key: str)
     return DenoisingTask(design, teacher.to(device))
 
 
+def explain_window(design: Denoising, key: str) -> None:
+    asked, side = design.lowres and design.lowres.crop_size, design.crop_side or design.image_size
+    if asked and side != min(asked, design.image_size):
+        say(
+            f"Warning: params.yaml: {key}.lowres.crop_size is {asked}, but it trains on {side} px. "
+            f"A window must be a multiple of {design.network.stride}, and a network with "
+            "positions or a sketch needs whole images."
+        )
+
+
 def training(params: Params, device: torch.device, name: str) -> Training:
     unet, encodings = params.unets[name], Encodings(ENCODED, TEXT_ENCODER, device)
     train, valid = (Pairs(PREPARED, encodings, split) for split in ("train", "valid"))
@@ -72,6 +83,7 @@ def training(params: Params, device: torch.device, name: str) -> Training:
         preview = Preview(unet.preview.every_steps, partial(draw_preview, unet, shown))
     design = {field.name: asdict(unet)[field.name] for field in fields(Denoising)}
     task: Task = new_task(unet, train, device, key := f"unets.{name}")
+    explain_window(unet, key)
     for wrapper in map(resolve, unet.optional_code()):
         task = wrapper(task, unet, key, train.prepared, valid.prepared, device)
     job = Job(model, task, train, valid, unet.train, params.seed)
