@@ -6,10 +6,13 @@ seed: 0  # initial weights, data order and all noise
 data:
   source: openmoji  # or a folder, a table, a tar or hf:NAME; `vlrepro inspect` shows how it is read
   credit: null  # the authors and licence of your own data, for the model and its card
-  # The next six are worked out from the source. Set one if `inspect` asks for it or is wrong.
-  format: auto  # folder (only .txt files), csv, json, parquet or webdataset
+  exclude: []  # files to leave out, as in .gitignore: ["*-mask.png", "drafts/"]
+  captions: auto  # from the source's files and tables; or each picture's file_name or folder_name
+  # The next seven are worked out from the source. Set one if `inspect` asks for it or is wrong.
+  format: auto  # folder (no tables), csv, json, parquet or webdataset
   image_column: null  # a name, or a number counted from 1
-  caption_column: null  # likewise
+  caption_column: null  # likewise; or the caption files' extension, or a key in their JSON
+  caption_lines: auto  # a text file's lines are separate captions, or joined into one
   separator: null  # tab, or one character such as ";"
   encoding: null  # of files that are not Unicode or Windows-1252, such as cp1251
   image_folder: null  # where a table's paths start, if not beside it

@@ -73,6 +73,12 @@ class Web(Handler):
     def ok(self, _):
         self.send(200, self.image, self.extra)
 
+    def changed(self, _):
+        self.send(203, self.image)
+
+    def wordy(self, _):
+        self.send(200, self.image, {"Content-Security-Policy": "x" * 9000})
+
     def slow(self, grey):
         with self.server.lock:
             self.server.active += 1

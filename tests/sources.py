@@ -1,6 +1,8 @@
 """Builders for tests of reading data."""
 
+import io
 import json
+import tarfile
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +27,16 @@ def settings(**changes):
 
 def grey_png(grey):
     return image_bytes(Image.fromarray(flat(grey, 4)))
+
+
+def tar(files, mode="w"):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode=mode) as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return file.getvalue()
 
 
 def write(folder, files):

@@ -41,7 +41,6 @@ def test_what_is_not_text_is_refused(tmp_path, content):
         ("рыжий кот", "cp1251"),
         ("一只黄色的猫", "gbk"),
         ("茶色の猫", "shift_jis"),
-        ("un café", "mac_roman"),
     ],
 )
 def test_another_legacy_encoding_is_never_guessed(tmp_path, text, encoding):
@@ -51,6 +50,14 @@ def test_another_legacy_encoding_is_never_guessed(tmp_path, text, encoding):
     assert list(read_lines(tmp_path / "file", encoding)) == [(1, text)]
     (tmp_path / "file").write_bytes(text.encode())
     assert list(read_lines(tmp_path / "file", encoding)) == [(1, text)]
+
+
+@pytest.mark.parametrize(("encoding", "is_said"), [("utf-8", False), ("cp1252", True)])
+@pytest.mark.parametrize("start", ["", "plain\n" * 300_000], ids=["short", "long"])
+def test_what_is_not_unicode_is_said(tmp_path, capsys, encoding, is_said, start):
+    (tmp_path / "file").write_bytes(f"{start}un café".encode(encoding))
+    assert list(stream_lines(tmp_path / "file"))[-1] == "un café"
+    assert ("is read as Windows-1252" in capsys.readouterr().err) == is_said
 
 
 def test_a_damaged_byte_spoils_only_its_line(tmp_path):

@@ -95,6 +95,27 @@ def test_images_come_from_the_data_set_and_never_from_this_machine(tmp_path, hub
     assert pairs(result) == [("b.png", "two")]
 
 
+@pytest.mark.parametrize("family", ["text-to-image", "autoencoder"])
+def test_class_labels_are_read_by_name(tmp_path, hub, family):
+    features = {
+        "image": {"_type": "Image"},
+        "label": {"_type": "ClassLabel", "names": ["cat", "dog"]},
+    }
+
+    def split(labels):
+        rows = [
+            {"image": {"bytes": grey_png(g), "path": f"{g}.png"}, "label": n} for g, n in labels
+        ]
+        return parquet(rows, features)
+
+    hub.commits = {
+        OLD: {"train.parquet": split([(1, 1), (2, 0)]), "test.parquet": split([(3, -1)])}
+    }
+    result = inspect(tmp_path, "hf:lab/pets", "--rows", "--family", family, **hub.variables)
+    assert pairs(result) == [("1.png", "dog"), ("2.png", "cat")]
+    assert ("Rejected 1: no caption" in result.stderr) == (family == "text-to-image")
+
+
 def test_a_local_copy_of_a_data_set_needs_no_hub(tmp_path):
     write(tmp_path, {"copy/a.png": 1, "copy/metadata.csv": "file_name,text\na.png,one\n"})
     result = inspect(tmp_path, "hf:copy", "--rows", HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path))

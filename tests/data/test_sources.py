@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sources import Collected, grey_png, write
+from sources import Collected, grey_png, tar, write
 from support import shared
 from vlrepro.errors import UserError
 
@@ -30,16 +30,6 @@ LITTER = {
 def parquet(**columns):
     file = io.BytesIO()
     pq.write_table(pa.table(columns), file)
-    return file.getvalue()
-
-
-def tar(files, mode="w"):
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode=mode) as archive:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
     return file.getvalue()
 
 

@@ -255,7 +255,11 @@ def test_urls_serve_when_the_named_files_are_not_here(tmp_path):
         ("image,label,x\na.png,7,yes", "no caption among", {"caption_column": "x"}),
         ("old,new,caption\nb.png,a.png,yes", "could each be the image", {"image_column": "new"}),
         ("image~caption\na.png~yes", "only one column", {"separator": "~"}),
-        ("a.png,yes\nb.png,рыжий".encode("cp1251"), "known encoding", {"encoding": "cp1251"}),
+        (
+            "a.png,yes\nb.png,рыжий кот спит на диване".encode("cp1251"),
+            "known encoding",
+            {"encoding": "cp1251"},
+        ),
     ],
 )
 def test_what_is_unclear_is_asked_for_and_the_param_settles_it(tmp_path, content, message, setting):

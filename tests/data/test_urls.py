@@ -38,7 +38,8 @@ def reasons(result, web):
     return {url.removeprefix(web.address): reason for url, reason in result.reasons.items()}
 
 
-def test_bad_urls_cost_only_their_own_rows(tmp_path, web):
+def test_bad_urls_cost_only_their_own_rows(tmp_path, web, monkeypatch):
+    monkeypatch.setattr(hosts, "_MOST_PAUSE_S", 0.1)
     too_large = "larger than download.max_megabytes"
     with dead_address() as dead:
         bad = {
@@ -76,6 +77,18 @@ def test_retry_after_pauses_the_whole_host(tmp_path, web):
     result = Collected(source, replace(LOCAL, connections_per_host=1, timeout_s=4))
     (refused, retried), (other,) = web.hits["/once/1"], web.hits["/ok/2"]
     assert min(retried, other) - refused >= 2
+    assert list(result.captions) == [1, 2]
+
+
+def test_a_long_retry_after_is_capped_and_not_ignored(tmp_path, web, monkeypatch):
+    monkeypatch.setattr(hosts, "_MOST_PAUSE_S", 1.0)
+    source = table(tmp_path, web, ["/busy/1?Retry-After=3600", "/ok/2"])
+    assert list(Collected(source, replace(LOCAL, connections_per_host=1)).captions) == [2]
+    assert web.hits["/ok/2"][0] - web.hits["/busy/1"][0] >= 1
+
+
+def test_a_proxys_answer_and_a_long_header_are_accepted(tmp_path, web):
+    result = Collected(table(tmp_path, web, ["/changed/1", "/wordy/2"]), LOCAL)
     assert list(result.captions) == [1, 2]
 
 
@@ -172,6 +185,8 @@ def test_robots_tags(tags, expected):
 def test_retry_after_is_seconds_or_a_date():
     assert retry_after(formatdate(time.time() + 3600, usegmt=True)) == pytest.approx(3600, abs=60)
     assert [retry_after(text) for text in ("7", "soon", "", "-1")] == [7, None, None, None]
+    for year in (99999, 10**30):
+        assert retry_after(f"Fri, 31 Dec {year} 23:59:59 GMT") is None
 
 
 def test_a_host_that_never_answers_is_tried_by_one_request_at_a_time():

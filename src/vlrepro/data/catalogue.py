@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import groupby
@@ -12,6 +13,7 @@ from vlrepro.data.database import database
 from vlrepro.data.images import Accepted
 from vlrepro.data.rows import Rejected, Row
 from vlrepro.data.settings import SPLITS
+from vlrepro.io.textfiles import printable
 
 # `held_out` ranks the splits, from none to test.
 _SCHEMA = """
@@ -24,11 +26,14 @@ CREATE INDEX rows_by_image ON rows (image);
 BEGIN;
 """
 _RANKED = (None, *SPLITS)
+_MOST_NOTES = 100  # a note may list a file's keys, which can differ from row to row
 
 
 class Catalogue:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._notes: dict[str, tuple[str, int]] = {}  # each with its first place and its count
+        self._labellers = Counter[str]()
 
     def _link(self, name: str) -> tuple[int | None, str | None] | None:
         return self._db.execute("SELECT image, reason FROM links WHERE name = ?", [name]).fetchone()
@@ -67,6 +72,24 @@ class Catalogue:
         captions = None if reason else json.dumps(row.captions)
         values = [row.place, row.name, captions, _RANKED.index(row.split), image, reason]
         self._db.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", values)
+        if row.labelled_by and not reason:
+            self._labellers[printable(row.labelled_by[:200])] += 1
+        for note in row.notes:
+            first, count = self._notes.get(note, (row.place, 0))
+            if count or len(self._notes) < _MOST_NOTES:
+                self._notes[note] = first, count + 1
+
+    def labelling(self) -> list[str]:
+        return [
+            f"The captions of {rows} rows are model-labelled, by {model}."
+            for model, rows in self._labellers.items()
+        ]
+
+    def notes(self) -> list[str]:
+        return [
+            f"Note on {first!r}{f' and {count - 1} more' if count > 1 else ''}: {note}"
+            for note, (first, count) in self._notes.items()
+        ]
 
     def settle_splits(self) -> None:
         """An image that the source put in two splits stays in the one that is more held out."""

@@ -35,11 +35,12 @@ def collect(
     ):
         write_raw(raw, take_in(rows, total, catalogue, data, downloads), catalogue)
         counts = catalogue.counts()
-    say("\n".join(summary(counts)))
+    say("\n".join([*summary(counts), *catalogue.notes()]))
     log(counts)
     listing = f"{raw / 'rejected.jsonl'} lists each rejected row." if counts["rejected"] else ""
     if problem := shortfall(counts, data.max_rejected_share):
         raise UserError(f"{problem} {listing}".strip())
-    for line in filter(None, [listing, source.credit]):
+    credit = " ".join(filter(None, [source.credit, *catalogue.labelling()])) or None
+    for line in filter(None, [listing, credit]):
         say(line)
-    seal(raw, {"credit": source.credit, "background": data.background_rgb, **counts})
+    seal(raw, {"credit": credit, "background": data.background_rgb, **counts})

@@ -17,10 +17,13 @@ from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import send_all
 from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.engine.sharing import shared_map
+from vlrepro.errors import UserError
 from vlrepro.io.files import read_manifest, seal
 from vlrepro.io.progress import in_batches
+from vlrepro.io.textfiles import tidy
 
 _CAPTIONS_FOR_STATISTICS = 4096  # if they are not all encoded anyway
+_MOST_CONFUSED_SHARE = 0.1  # of the different captions, that may read as another
 
 
 def _for_split(encoder: TextEncoder, name: str, is_mixed: bool) -> TextEncoder:
@@ -28,16 +31,42 @@ def _for_split(encoder: TextEncoder, name: str, is_mixed: bool) -> TextEncoder:
     return encoder.in_mixed_precision() if is_mixed and name == "train" else encoder
 
 
+def _require_distinct(encoder: TextEncoder, split: PreparedSplit, hashes: np.ndarray) -> None:
+    """`hashes` (N, 3) are of each caption's text, of its tokens, and of those that are kept."""
+    texts, whole, cut = (len(np.unique(column)) for column in hashes.T)
+    if texts - cut <= _MOST_CONFUSED_SHARE * texts:
+        return
+    _, firsts = np.unique(hashes[:, 0], return_index=True)
+    firsts = firsts[np.argsort(hashes[firsts, 2], kind="stable")]
+    at = np.flatnonzero(np.diff(hashes[firsts, 2]) == 0)[0]
+    one, other = (split.caption(number)[:100] for number in firsts[at : at + 2])
+    fix = "Set text_encoder.model to a T5 that knows their script, such as google/mt5-small."
+    if whole - cut > texts - whole:
+        fix = f"They differ only after {encoder.max_pieces} tokens. Raise text_encoder.max_pieces."
+    raise UserError(
+        f"params.yaml: the text encoder makes only {cut} encodings of {texts} different training "
+        f"captions, so a model could not follow them: {one!r} reads as {other!r}. {fix}"
+    )
+
+
 def _survey(
     encoder: TextEncoder, split: PreparedSplit, name: str
 ) -> tuple[np.ndarray, Counter[str]]:
     """(N, 2): each caption's length and a hash of its tokens. Also what `count_losses` counts."""
-    keys, losses = [np.empty((0, 2), dtype=np.int64)], Counter[str]()
+    keys, losses = [np.empty((0, 4), dtype=np.int64)], Counter[str]()
     for part in in_batches(range(split.caption_total), 1024, f"Checking {name} captions"):
-        ids = encoder.token_ids([split.caption(number) for number in part])
-        keys.append(np.array([(min(len(t), encoder.max_pieces), derive_seed(*t)) for t in ids]))
+        texts = [tidy(split.caption(number)) for number in part]
+        ids, most = encoder.token_ids(texts), encoder.max_pieces
+        rows = (
+            (min(len(t), most), derive_seed(text), derive_seed(*t), derive_seed(*t[: most - 1]))
+            for text, t in zip(texts, ids, strict=True)
+        )
+        keys.append(np.array(list(rows)))
         losses.update(encoder.count_losses(ids))
-    return np.concatenate(keys), losses
+    table = np.concatenate(keys)
+    if name == "train":
+        _require_distinct(encoder, split, table[:, 1:])
+    return table[:, ::2], losses
 
 
 def _vectors(encoder: TextEncoder, batch: list[tuple[str, int]]) -> tuple[np.ndarray, np.ndarray]:

@@ -3,20 +3,32 @@
 import hashlib
 import io
 import os
+import re
 import threading
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin
+from pillow_heif import register_heif_opener
 
 from vlrepro.data.rows import MOST_IMAGE_BYTES, Rejected
 from vlrepro.data.settings import DataSettings
 
 MOST_PIXELS = 256_000_000
-_FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]
+_FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "HEIF"]
+_OTHER_CONTENT = {
+    rb"(?i)\s*<(!doctype )?html": "a web page and not an image",
+    rb"\xff\x0a|\0\0\0\x0cJXL ": "a JPEG XL file",
+    rb"(?s).*<svg": "an SVG drawing",
+}
+_SRGB_LEVELS = 3  # by which the many sRGB profiles differ
+_STRIP_PIXELS = 2**22  # converted at once, since each step of that makes a copy
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -30,6 +42,9 @@ _TURNS = {
 _HUGE_PIXELS, _huge_turn = 50_000_000, threading.Lock()
 
 Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2  # Pillow warns at this number and refuses at twice it
+# Editors and generators keep megabytes of history in a PNG's text.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = 2**27
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
@@ -53,16 +68,19 @@ def read_image_file(path: Path) -> bytes:
 
 def accept(content: bytes, data: DataSettings) -> Accepted:
     """Prove an image usable by decoding it, or raise `Rejected`."""
-    image = decode(content, data.background_rgb)
-    if min(image.size) < data.min_side:
-        raise Rejected("smaller than data.min_side")
-    pixels = hashlib.sha256(repr((image.height, image.width, 3)).encode())
-    pixels.update(image.tobytes())
     sha256 = hashlib.sha256(content).hexdigest()
-    if data.shrink_to and min(image.size) > data.shrink_to:
-        width, height = (round(side * data.shrink_to / min(image.size)) for side in image.size)
-        if max(width, height) <= 65500:  # JPEG's limit
-            content = compress(image.resize((width, height), Image.Resampling.HAMMING), "jpeg")
+    with _loaded(content) as loaded:
+        image = _upright(loaded)
+        if min(image.size) < data.min_side:
+            raise Rejected("smaller than data.min_side")
+        pixels = hashlib.sha256(repr((image.height, image.width, 3)).encode())
+        for _, strip in _rgb_strips(image, data.background_rgb):
+            pixels.update(strip.tobytes())
+        if data.shrink_to and min(image.size) > data.shrink_to:
+            width, height = (round(side * data.shrink_to / min(image.size)) for side in image.size)
+            if max(width, height) <= 65500:  # JPEG's limit
+                whole = _whole_rgb(image, data.background_rgb)
+                content = compress(whole.resize((width, height), Image.Resampling.HAMMING), "jpeg")
     return Accepted(pixels.hexdigest(), sha256, content)
 
 
@@ -79,6 +97,12 @@ def decode(
     content: bytes, background: tuple[int, ...] = (255, 255, 255), enough: int | None = None
 ) -> Image.Image:
     """Contrast is never stretched. A JPEG may come smaller, with sides of at least `enough`."""
+    with _loaded(content, enough) as image:
+        return as_upright_rgb(image, background)
+
+
+@contextmanager
+def _loaded(content: bytes, enough: int | None = None) -> Iterator[Image.Image]:
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         if enough:
@@ -87,13 +111,12 @@ def decode(
             image.load()
             if image.format == "PNG" and "transparency" in image.info:
                 _scale_transparent_colour(image, bits=content[24])
-            return as_upright_rgb(image, background)
+            yield image
     except Image.DecompressionBombError:
         raise Rejected("too many pixels") from None
     except Image.UnidentifiedImageError:
-        is_page = content[:1024].lstrip().lower().startswith((b"<!doctype html", b"<html"))
-        reason = "a web page and not an image" if is_page else "not an image in a supported format"
-        raise Rejected(reason) from None
+        kinds = (kind for start, kind in _OTHER_CONTENT.items() if re.match(start, content[:1024]))
+        raise Rejected(next(kinds, "not an image in a supported format")) from None
     except (Rejected, MemoryError):
         raise
     except Exception:  # Pillow's parsers raise whatever a damaged file makes them trip over
@@ -101,16 +124,34 @@ def decode(
 
 
 def as_upright_rgb(image: Image.Image, background: tuple[int, ...]) -> Image.Image:
-    turn = _turn(image)
-    rgb = _as_rgb(image, background)
-    return rgb if turn is None else rgb.transpose(turn)
+    return _whole_rgb(_upright(image), background)
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def _upright(image: Image.Image) -> Image.Image:
     try:
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # broken EXIF does not spoil the picture
-        return None
+        turn = None
+    return image if turn is None else image.transpose(turn)
+
+
+def _rgb_strips(
+    image: Image.Image, background: tuple[int, ...]
+) -> Iterator[tuple[int, Image.Image]]:
+    """Each with its first row's number."""
+    height = max(_STRIP_PIXELS // max(image.width, 1), 1)
+    for top in range(0, image.height, height):
+        box = 0, top, image.width, min(top + height, image.height)
+        yield top, _as_rgb(image.crop(box), background)
+
+
+def _whole_rgb(image: Image.Image, background: tuple[int, ...]) -> Image.Image:
+    if image.mode == "RGB" and not (image.has_transparency_data or _to_srgb(image)):
+        return image
+    whole = Image.new("RGB", image.size)
+    for top, strip in _rgb_strips(image, background):
+        whole.paste(strip, (0, top))
+    return whole
 
 
 def _scale_transparent_colour(image: Image.Image, bits: int) -> None:
@@ -125,12 +166,39 @@ def _scale_transparent_colour(image: Image.Image, bits: int) -> None:
 def _as_rgb(image: Image.Image, background: tuple[int, ...]) -> Image.Image:
     if image.mode == "F":
         raise Rejected("floating-point pixels of unknown range")
+    transform = _to_srgb(image)
     if image.mode.startswith("I"):
         image = _from_16_bits(image)
+    if transform:
+        alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+        image = transform.apply(image.convert(transform.input_mode))
+        if alpha:
+            image.putalpha(alpha)
     if image.has_transparency_data:
         canvas = Image.new("RGBA", image.size, background)
         image = Image.alpha_composite(canvas, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_srgb(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
+    profile = image.info.get("icc_profile")
+    mode = {"CMYK": "CMYK", "L": "L", "LA": "L", "I;16": "L"}.get(image.mode, "RGB")
+    return _transform(profile, mode) if isinstance(profile, bytes) else None
+
+
+@lru_cache(32)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB, which must not be rounded anew. Viewers too pass over a broken profile."""
+    shared = ImageCms.Flags.NOCACHE  # by threads
+    try:
+        profiles = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+        transform = ImageCms.buildTransform(*profiles, mode, "RGB", flags=shared)
+    except ImageCms.PyCMSError:
+        return None
+    colours = np.array([list(product(range(0, 256, 51), repeat=3))], np.uint8)
+    probe = Image.fromarray(colours).convert(mode)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if abs(change).max() > _SRGB_LEVELS else None
 
 
 def _from_16_bits(image: Image.Image) -> Image.Image:

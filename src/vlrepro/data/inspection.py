@@ -65,7 +65,7 @@ def inspect_source(
         for _ in take_in(*wanted_rows(source, data.limit), catalogue, unshrunk, downloads):
             pass
         counts = catalogue.counts()
-        lines = summary(counts)
+        lines = [*summary(counts), *catalogue.notes(), *catalogue.labelling()]
         if downloads.count:
             lines.append(f"{downloads.count} images are URLs, which were not tried.")
         report("\n".join([*lines, *_examples(catalogue)]))

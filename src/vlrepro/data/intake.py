@@ -11,8 +11,10 @@ from typing import Any, Protocol
 from vlrepro.data.catalogue import Catalogue
 from vlrepro.data.images import Accepted, accept, read_image_file
 from vlrepro.data.rows import (
+    EXCLUDED,
     MOST_CAPTION_CHARACTERS,
-    UNLISTED,
+    UNWANTED,
+    WITHOUT_CAPTIONS,
     Rejected,
     Row,
     Url,
@@ -146,11 +148,17 @@ def summary(counts: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"The source's own splits: {', '.join(f'{n} {s}' for s, n in splits.items())}."
         )
-    return lines + [f"Rejected {count}: {reason}." for reason, count in counts["rejected"].items()]
+    for reason, count in counts["rejected"].items():
+        lines.append(f"Rejected {count}: {reason}. {_FIXES.get(reason, '')}".strip())
+    return lines
 
 
 _FIXES = {
-    "no caption": "Put a .txt file beside each image, or check data.caption_column.",
+    "no caption": f"Put a .txt file beside each image. {WITHOUT_CAPTIONS}",
+    "caption file needs data.encoding": "Set that, such as to cp1251 or gbk.",
+    "a JPEG XL file": "Convert it to PNG, as with `djxl IN.jxl OUT.png`.",
+    "an SVG drawing": "Convert it to PNG, as with `rsvg-convert IN.svg -o OUT.png`.",
+    "several images in one row": "Write one row for each image.",
     "no image": "Check data.image_column.",
     "missing image": "Check data.image_column, or name the images' folder in data.image_folder.",
     "several images have this name": "Name the right folder in data.image_folder.",
@@ -168,12 +176,13 @@ def shortfall(counts: Mapping[str, Any], most_share: float) -> str | None:
     if not counts["rows"]:
         return "data.source has no rows. Add some, or name another source."
     reasons = dict(counts["rejected"])
-    rows = counts["rows"] - (reasons.pop(UNLISTED, 0) if counts["images"] else 0)
+    rows = counts["rows"] - sum(reasons.pop(reason, 0) for reason in UNWANTED if counts["images"])
     rejected = sum(reasons.values())
     if counts["images"] and rejected / rows <= most_share:
         return None
-    reason = max(reasons, key=lambda reason: (reason != UNLISTED, reasons[reason]))
-    fix = _FIXES.get(reason, "Mend or remove those rows.")
+    reason = max(reasons, key=lambda reason: (reason not in UNWANTED, reasons[reason]))
+    other = "Narrow it." if reason == EXCLUDED else "Mend or remove those rows."
+    fix = _FIXES.get(reason, other)
     if not counts["images"]:
         return f"No row of data.source can be used; the commonest reason is: {reason}. {fix}"
     return (

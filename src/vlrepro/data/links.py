@@ -5,6 +5,7 @@ from pathlib import Path
 
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings
+from vlrepro.data.sources.archives import archives_in
 from vlrepro.data.sources.hub import PREFIX
 from vlrepro.data.sources.ownsplits import split_lists
 from vlrepro.data.sources.recognise import local_path
@@ -22,6 +23,8 @@ def _image_folders(source: Source) -> Iterator[Path]:
 def _images_outside(path: Path, data: DataSettings, opened: Callable[[], Source]) -> Path | None:
     if data.image_folder:
         return Path(data.image_folder).expanduser().resolve()
+    if archives_in(path, data):
+        return None
     return folder_outside(path, set(_image_folders(opened())))
 
 
@@ -30,7 +33,7 @@ def source_links(data: DataSettings, opened: Callable[[], Source]) -> dict[str, 
         require_apart(source, f"params.yaml: data.source is {data.source}")
     images = None
     if source and not data.source.startswith(PREFIX):
-        has_lists = source.is_file() and any(split_lists(source.parent, source.parent))
+        has_lists = source.is_file() and any(split_lists(source.parent, source.parent, data))
         if has_lists and not holds_outputs(source.parent):
             source = source.parent
         images = _images_outside(source, data, opened)

@@ -6,8 +6,16 @@ from pathlib import Path
 
 MOST_IMAGE_BYTES = 2**29
 MOST_CAPTION_CHARACTERS = 100_000
-# Such as COCO's test images. They are listed, but count for no limit.
-UNLISTED = "in no caption table"
+LABELLED_BY = "labelled_by"  # the column that `vlrepro caption` signs
+UNLISTED = "in no caption table"  # such as COCO's test images
+EXCLUDED = "left out by data.exclude"
+STRAY = "in a tar, beside no picture"
+UNWANTED = (UNLISTED, EXCLUDED, STRAY)  # such rows are listed, but count for no limit
+GUESSED_WESTERN = "Read as Windows-1252. If that garbles it, set data.encoding, such as to cp1250."
+WITHOUT_CAPTIONS = (
+    "For pictures without captions, set data.captions to file_name or folder_name, "
+    "or run `vlrepro caption`."
+)
 
 
 class Rejected(Exception):
@@ -29,6 +37,8 @@ class Row:
     image: ImageRef
     captions: tuple[str, ...]
     split: str | None = None  # the source's own, if it has any
+    notes: tuple[str, ...] = ()  # what the user should know of its reading, in sentences
+    labelled_by: str = ""  # the model that wrote its captions, if one did
 
     @property
     def is_link(self) -> bool:

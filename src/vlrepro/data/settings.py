@@ -44,6 +44,13 @@ class DataSettings(Settings):
     valid_share: Rate
     test_share: Rate
     credit: Name | None = None
+    captions: Literal["auto", "file_name", "folder_name"] = "auto"
+    caption_lines: Literal["auto", "separate", "joined"] = "auto"
+    exclude: tuple[Name, ...] = ()
+
+    @property
+    def needs_written_captions(self) -> bool:
+        return self.needs_captions and self.captions == "auto"
 
     @property
     def background_rgb(self) -> tuple[int, ...]:
@@ -70,6 +77,11 @@ class DataSettings(Settings):
             self.encoding is None or _is_encoding(self.encoding),
             "encoding",
             f"is {self.encoding}, which Python does not know. Use a name such as cp1251 or gbk.",
+        )
+        require(
+            self.captions == "auto" or self.caption_column is None,
+            "caption_column",
+            f"has no use while captions is {self.captions}. Set it to null, or that to auto.",
         )
         require(
             self.shrink_to is None or self.shrink_to >= self.image_size,

@@ -4,7 +4,7 @@ import hashlib
 import heapq
 from collections.abc import Iterator
 
-from vlrepro.data.rows import UNLISTED, Rejected, Row, Source
+from vlrepro.data.rows import UNWANTED, Rejected, Row, Source
 
 
 def _rank(row: Row) -> int:
@@ -26,7 +26,7 @@ def wanted_rows(source: Source, limit: int | None) -> tuple[Iterator[Row], int |
     kept: dict[int, int] = {}  # rows, by rank
     heap: list[int] = []
     for row in source.rows():
-        if isinstance(row.image, Rejected) and str(row.image) == UNLISTED:
+        if isinstance(row.image, Rejected) and str(row.image) in UNWANTED:
             continue
         rank = _rank(row)
         if rank not in kept:

@@ -1,6 +1,5 @@
 """Text files as people save them: any usual encoding, byte-order mark and line end, or gzipped."""
 
-import codecs
 import gzip
 import io
 import json
@@ -8,22 +7,17 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO, Any
 
-from vlrepro.errors import UserError
+from charset_normalizer import from_bytes
 
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-# Western text has no long runs of accents, and no Ž or ‡ inside words, as Mac Roman's é and á give.
-_NOT_WESTERN = re.compile(rb"[\0\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{4}|[a-z][\x83\x87-\x8e\x9f]")
+from vlrepro.errors import UserError, say
+
+WESTERN = "Windows-1252"
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _BLOCK_BYTES = 2**20
 
@@ -51,41 +45,47 @@ def tidy(text: str) -> str:
 
 
 def _encoding(file: IO[bytes], legacy: str | None) -> str:
-    head = file.read(4096)
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
+    if (marked := json.detect_encoding(file.read(4))) != "utf-8":
+        return marked
     file.seek(0)
-    valid = invalid = 0
-    western = True
-    for block in iter(lambda: file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES), b""):
-        if not block.isascii():
-            text = block.decode("utf-8", "ignore")
-            valid += len(text) - len(text.encode("ascii", "ignore"))
-            invalid += len(block) - len(text.encode())
-            western = western and not _NOT_WESTERN.search(block)
-        if valid + invalid > 1000:
-            break
-    if legacy and invalid:
-        return legacy
-    if valid >= invalid:
+    blocks = iter(lambda: file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES), b"")
+    sample = next(filterfalse(bytes.isascii, blocks), b"")
+    # The library would take "a×b" for Western text, and refuse UTF-8 for one damaged byte.
+    words = list(filterfalse(str.isascii, sample.decode("utf-8", "surrogateescape").split()))
+    if sum(map(is_damaged, words)) <= (0 if legacy else len(words) / 2):
         return "utf-8"
-    if western:
-        return "cp1252"
+    if legacy or from_bytes(sample, cp_isolation=["cp1252"]):
+        return legacy or WESTERN
     raise UnicodeError
+
+
+def decode_text(content: bytes, legacy: str | None) -> tuple[str, str]:
+    """The text and its encoding. Raises `UnicodeError` if that is unknown."""
+    encoding = _encoding(io.BytesIO(content), legacy)
+    text = io.TextIOWrapper(io.BytesIO(content), encoding, errors="surrogateescape").read()
+    return text.replace("\ufeff", "").rstrip("\x1a"), encoding
 
 
 def unzipped(stored: io.BufferedReader) -> Any:
     return gzip.open(stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
 
 
-def is_guessed_western(path: Path) -> bool:
-    """Whether a file that `stream_lines` can read is taken for Windows-1252, which is a guess."""
-    with path.open("rb") as stored:
-        return _encoding(unzipped(stored), None) == "cp1252"
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as stored:
+            yield unzipped(stored)
+    except UnicodeError:
+        raise UnknownEncoding(
+            f"{path} is not text in a known encoding. Save it as UTF-8."
+        ) from None
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        raise UserError(f"{path} is a damaged or incomplete gzip file. Copy it again.") from None
+
+
+def encoding_of(path: Path, legacy: str | None) -> str:
+    with _opened(path) as file:
+        return _encoding(file, legacy)
 
 
 def stream_lines(path: Path, legacy: str | None = None, longest: int = -1) -> Iterator[str]:
@@ -93,26 +93,19 @@ def stream_lines(path: Path, legacy: str | None = None, longest: int = -1) -> It
 
     `legacy` is the encoding to use if the file is not Unicode.
     """
-    try:
-        with path.open("rb") as stored:
-            file = unzipped(stored)
-            encoding = _encoding(file, legacy)
-            file.seek(0)
-            text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
-            for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
-                if len(line) == longest:
-                    raise UserError(
-                        f"{path}, line {number}: a line may have at most {longest:,} characters. "
-                        "Check that this is the right file."
-                    )
-                # Files joined with `cat` carry a mark at the start of each part.
-                yield line.lstrip("\ufeff").rstrip("\n\x1a")
-    except UnicodeError:
-        raise UnknownEncoding(
-            f"{path} is not text in a known encoding. Save it as UTF-8."
-        ) from None
-    except (gzip.BadGzipFile, zlib.error, EOFError):
-        raise UserError(f"{path} is a damaged or incomplete gzip file. Copy it again.") from None
+    with _opened(path) as file:
+        if (encoding := _encoding(file, legacy)) == WESTERN and not legacy:
+            say(f"Warning: {path} is read as {WESTERN}. If that garbles it, save it as UTF-8.")
+        file.seek(0)
+        text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+        for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
+            if len(line) == longest:
+                raise UserError(
+                    f"{path}, line {number}: a line may have at most {longest:,} characters. "
+                    "Check that this is the right file."
+                )
+            # Files joined with `cat` carry a mark at the start of each part.
+            yield line.lstrip("\ufeff").rstrip("\n\x1a")
 
 
 def read_text(path: Path, legacy: str | None = None) -> str:

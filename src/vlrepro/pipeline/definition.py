@@ -12,7 +12,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from vlrepro.config.params import parse_yaml, read_yaml
 from vlrepro.errors import UserError, say
 from vlrepro.io.layout import FINGERPRINTS, LINKS
-from vlrepro.pipeline.family import FINGERPRINT, Family, Stage
+from vlrepro.pipeline.family import FINGERPRINT, NOT_IN_DVC_YAML, Family, Stage
 from vlrepro.pipeline.fingerprints import fingerprint_file
 
 AFFECTS_RESULTS = False
@@ -56,7 +56,8 @@ def _declared(stage: Stage, command: str) -> Any:
     key = "${key}" * (stage.foreach is not None)
     name = "@".join(filter(None, [stage.name, key]))
     deps = [str(fingerprint_file(name)), *stage.deps, *(str(LINKS / k) for k in stage.weights)]
-    entry = _entry(f"{command} {stage.name} {key}".strip(), stage.params, deps, stage.outs)
+    params = [param for param in stage.params if param not in NOT_IN_DVC_YAML]
+    entry = _entry(f"{command} {stage.name} {key}".strip(), params, deps, stage.outs)
     if stage.foreach is None:
         return entry
     if isinstance(stage.foreach, str):

@@ -24,7 +24,12 @@ READING = (
     "separator",
     "encoding",
     "image_folder",
+    "captions",
+    "caption_lines",
+    "exclude",
 )
+# A released params.yaml lacks these, and DVC would refuse it. Fingerprints alone watch them.
+NOT_IN_DVC_YAML = ("data.captions", "data.caption_lines", "data.exclude")
 OWN_DATA = *(f"data.{key}" for key in (*READING, "split_seed")), CREDIT, "download"
 
 

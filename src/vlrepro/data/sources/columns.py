@@ -1,15 +1,15 @@
 """Decides which columns of a table hold the image, the captions and the split."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from vlrepro.data.rows import LABELLED_BY
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.names import is_url, looks_like_image, split_named
+from vlrepro.data.sources.values import Record, stored_bytes, written_name
 from vlrepro.errors import UserError
-
-Record = Mapping[str, Any]
 
 # Headers, compared by letters and digits alone. An earlier line wins over a later one.
 _IMAGE_HEADERS = [
@@ -23,7 +23,9 @@ _CAPTION_HEADERS = [
     r"((image|photo)?description|text|txt|prompt|sentence|alt|alttext|desc|comment|annotation)s?\d*",
     ".*caption.*",
     "title|label",
+    "tags|conversations?|messages|response|output|answer",
 ]
+_ANY_TEXT, _TITLE = 4, 2  # ranks among those
 _CLASS_HEADERS = ["(class|label|category|target)(name|id)?"]
 _FOLDER_HEADERS = ["(image|img|sub)?(folder|dir|directory)(name|path)?|filepath"]
 _SPLIT_HEADERS = ["split|subset|set|partition"]
@@ -41,10 +43,13 @@ class Columns:
     split: str | None
     folder: str | None  # of each image's file
     not_here: str | None  # names files that were not found, so that URLs serve instead
+    labelled_by: str | None
+    unused: tuple[str, ...]
+    constant: tuple[str, ...]  # those that could be captions, but are the same in the first rows
 
     @property
     def used(self) -> list[str]:
-        names = [self.image, *self.captions, self.name, self.split, self.folder]
+        names = [self.image, *self.captions, self.name, self.split, self.folder, self.labelled_by]
         return list(dict.fromkeys(filter(None, names)))
 
     def __str__(self) -> str:
@@ -56,6 +61,10 @@ class Columns:
                 f". The files in {_listed([self.not_here])} were not found; "
                 "if you have them, set data.image_folder"
             )
+        if self.unused:
+            text += f". Not used: {_listed(self.unused)}; data.caption_column can name one"
+        if self.constant:
+            text += f". The first rows all have one text in {_listed(self.constant)}"
         return text
 
 
@@ -71,7 +80,8 @@ def _rank(header: str, patterns: Sequence[str]) -> int:
 
 def _listed(names: Sequence[str]) -> str:
     shown = ", ".join(name if name.isdigit() else repr(name[:40]) for name in names[:20])
-    return f"column{'s' * (len(names) > 1)} {shown}"
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return f"column{'s' * (len(names) > 1)} {shown}{more}"
 
 
 def is_header(cells: Sequence[str], data: DataSettings) -> bool:
@@ -83,21 +93,10 @@ def is_header(cells: Sequence[str], data: DataSettings) -> bool:
         names(data.image_column, _IMAGE_HEADERS)
         and (
             names(data.caption_column, _CAPTION_HEADERS)
-            or (not data.needs_captions and names(None, [*_CLASS_HEADERS, *_SPLIT_HEADERS]))
+            or (not data.needs_written_captions and names(None, [*_CLASS_HEADERS, *_SPLIT_HEADERS]))
         )
         and not any(map(looks_like_image, cells))
     )
-
-
-def stored_bytes(value: object) -> bytes | None:
-    """`datasets` stores an image as a mapping of `bytes` and `path`."""
-    content = value.get("bytes") if isinstance(value, Mapping) else value
-    return content if isinstance(content, bytes) else None
-
-
-def written_name(value: object) -> str:
-    name = value.get("path") or value.get("url") if isinstance(value, Mapping) else value
-    return str(name).strip(" \t\n\0\xa0") if isinstance(name, str | int) else ""
 
 
 def in_folder(folder: object, name: str) -> str:
@@ -111,6 +110,7 @@ class ColumnChoice:
     sample: Sequence[Record]
     data: DataSettings
     locate: Callable[[str], object]  # the local file of that name, or None
+    classes: Collection[str]  # columns of class names, which may be empty in a test split
 
     def choose(self) -> Columns:
         caption = self._given("caption_column")
@@ -125,7 +125,16 @@ class ColumnChoice:
             name = next(iter(_best(labels, _IMAGE_HEADERS)), None)
         captions = (caption,) if caption else self._captions(others)
         folder, not_here = self._folder(image, others), self._not_here(image, others)
-        return Columns(image, captions, name, split, folder, not_here)
+        by = LABELLED_BY if LABELLED_BY in others else None
+        unused = tuple(n for n in others if n not in (*captions, name, folder, not_here, by))
+        constant = tuple(
+            n for n in others if _rank(n, _CAPTION_HEADERS) > _TITLE and self._is_constant(n)
+        )
+        return Columns(image, captions, name, split, folder, not_here, by, unused, constant)
+
+    def _is_constant(self, name: str) -> bool:
+        values = self._values(name)
+        return len(values) > 1 and all(value == values[0] for value in values)
 
     def _folder(self, image: str, others: Sequence[str]) -> str | None:
         for name in _best(others, _FOLDER_HEADERS):
@@ -164,7 +173,7 @@ class ColumnChoice:
         scores = {}
         for name in self.names:
             rank, values = _rank(name, _IMAGE_HEADERS), self._values(name)
-            if name == caption or _rank(name, _CAPTION_HEADERS):
+            if name == caption or _rank(name, _CAPTION_HEADERS) >= _TITLE:
                 continue
             alike = sum(bool(stored_bytes(v)) or looks_like_image(written_name(v)) for v in values)
             if rank or alike > len(values) / 2:
@@ -194,16 +203,29 @@ class ColumnChoice:
         def has_words(name: str) -> bool:
             return any(re.search(r"[^\d\s.+-]", str(value)) for value in self._values(name))
 
+        if self.data.captions != "auto":
+            return ()
         if all(name.isdigit() for name in self.names):
             best = [name for name in others if has_words(name)] or list(others)
             if len(best) > 1 or (not best and self.data.needs_captions):
                 raise self._unclear("caption", best)
         else:
             # A `label` of numbers is a class, but a `caption` is text whatever it looks like.
-            usable = [n for n in others if _rank(n, _CAPTION_HEADERS) > 2 or has_words(n)]
-            best = _best(usable, _CAPTION_HEADERS)
-            if not best and not self.data.needs_captions:
-                return tuple(_best(others, _CLASS_HEADERS)[:1])
+            ranks = {name: _rank(name, _CAPTION_HEADERS) for name in others}
+            least = 1 if self.data.needs_captions else _TITLE
+            usable = [
+                name
+                for name, rank in ranks.items()
+                if rank >= _ANY_TEXT
+                or (rank >= least and (has_words(name) or name in self.classes))
+            ]
+            varied = [n for n in usable if self._values(n) and not self._is_constant(n)]
+            # A constant `prompt` is what a captioner was asked, and not what it answered.
+            if any(ranks[name] != _TITLE for name in varied):
+                usable = [n for n in usable if ranks[n] > _ANY_TEXT or not self._is_constant(n)]
+            best = _best(usable, _CAPTION_HEADERS) or [n for n in others if n in self.classes]
+            if not self.data.needs_captions and not usable:
+                return tuple((_best(others, _CLASS_HEADERS) or best)[:1])
             # caption_1, caption_2 and so on are all captions.
             if len({_plain(name).rstrip("0123456789") for name in best}) != 1:
                 raise self._unclear("caption", best)

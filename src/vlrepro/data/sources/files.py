@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from vlrepro.data.rows import Source
+from vlrepro.data.rows import GUESSED_WESTERN, Source
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.columns import NoCaptionTable
 from vlrepro.data.sources.delimited import read_delimited
@@ -15,7 +15,7 @@ from vlrepro.data.sources.parquet import read_parquet
 from vlrepro.data.sources.table import TableFile
 from vlrepro.data.sources.webdataset import read_webdataset
 from vlrepro.errors import UserError
-from vlrepro.io.textfiles import UnknownEncoding, is_guessed_western
+from vlrepro.io.textfiles import WESTERN, UnknownEncoding
 
 _READERS = {
     "csv": read_delimited,
@@ -26,7 +26,7 @@ _READERS = {
 _EXTENSIONS = {
     "csv": r"(csv|tsv|tab|txt|token)(\.gz)?",
     "json": r"(json|jsonl|ndjson)(\.gz)?",
-    "parquet": "parquet|pq",
+    "parquet": "parquet|pq|arrow|feather",
     "webdataset": r"tar(\.gz)?|tgz",
 }
 
@@ -40,13 +40,13 @@ def _format(table: TableFile) -> str:
     with table.path.open("rb") as file:
         head = file.read(512)
     named = format_by_name(table.path)
-    if head.startswith(b"PAR1") or named == "parquet":
+    if head.startswith((b"PAR1", b"ARROW1")) or named == "parquet":
         return "parquet"
     if head[257:262] == b"ustar" or named == "webdataset":
         return "webdataset"
     if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise NoCaptionTable(
-            f"{table.path} is a spreadsheet or a zip file. Save it as CSV, or unpack it."
+            f"{table.path} is a workbook or a zip file. Save it as CSV, or name it .zip."
         )
     if is_image_file(table.path):
         raise NoCaptionTable(f"{table.path} is one image. Name the folder that holds them all.")
@@ -63,7 +63,6 @@ def read_file(path: Path, root: Path, data: DataSettings) -> Source:
         source = _READERS[kind](table)
     except UnknownEncoding as error:
         raise UserError(f"{error} Or set data.encoding, such as to cp1251 or gbk.") from None
-    if kind in ("csv", "json") and not data.encoding and is_guessed_western(path):
-        guess = "Read as Windows-1252. If that garbles it, set data.encoding, such as to macroman."
-        return replace(source, reading=[*source.reading, guess])
+    if kind in ("csv", "json") and not data.encoding and table.encoding == WESTERN:
+        return replace(source, reading=[*source.reading, GUESSED_WESTERN])
     return source

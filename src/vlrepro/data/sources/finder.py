@@ -24,16 +24,21 @@ _IMAGE_START = re.compile(
 )
 
 
-def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Files in name order, through links, without litter and without DVC projects."""
-    real = folder.resolve()
+def walk(
+    folder: Path, litter: list[Path] | None = None, above: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
+    """Files in name order, through links. `litter` gets hidden files and DVC projects."""
+    real, litter = folder.resolve(), [] if litter is None else litter
     entries = sorted(os.scandir(folder), key=lambda entry: (comparable(entry.name), entry.name))
     if real in above or (above and {".dvc", "params.yaml"} <= {entry.name for entry in entries}):
+        litter.append(folder)
         return
     for entry in entries:
-        if not is_litter(entry.name):
-            path = folder / entry.name
-            yield from walk(path, above | {real}) if entry.is_dir() else [path]
+        path = folder / entry.name
+        if is_litter(entry.name):
+            litter.append(path)
+        else:
+            yield from walk(path, litter, above | {real}) if entry.is_dir() else [path]
 
 
 def is_image_file(path: Path) -> bool:

@@ -1,56 +1,57 @@
-"""A folder: images with `.txt` files beside them, caption tables, or shards."""
+"""A folder: images with caption files, caption tables, or shards."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, product
 from pathlib import Path
 
-from vlrepro.data.rows import MOST_CAPTION_CHARACTERS, UNLISTED, Rejected, Row, Source
+from vlrepro.data.rows import (
+    MOST_CAPTION_CHARACTERS,
+    UNLISTED,
+    WITHOUT_CAPTIONS,
+    Rejected,
+    Row,
+    Source,
+)
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.columns import NoCaptionTable
 from vlrepro.data.sources.files import format_by_name, read_file
-from vlrepro.data.sources.finder import is_image_file, walk
+from vlrepro.data.sources.listing import Listing
 from vlrepro.data.sources.names import comparable, name_under, split_of_file
+from vlrepro.data.sources.ownsplits import split_lists
+from vlrepro.data.sources.sidecars import with_sidecars
 from vlrepro.errors import UserError
-from vlrepro.io.textfiles import read_lines
 
 _USUAL_TABLE = re.compile(r"metadata\.|(.*[_.-])?captions?[_.-]|.*\.token", re.I)
-_NEVER_TABLE = re.compile(r"readme|licen[cs]e|.*\.lemma\.token|.*_stats\.json", re.I)
+_NEVER_TABLE = re.compile(
+    r"readme|licen[cs]e|.*\.lemma\.token|.*_stats\.json"
+    r"|(state|dataset_info|dataset_dict)\.json|cache-\w+\.arrow",  # from `datasets`
+    re.I,
+)
+# Why a file is not used, by its name. The first that fits counts.
+_UNUSED = {
+    rf"({_NEVER_TABLE.pattern}).*|thumbs\.db|desktop\.ini": "about the set, and not part of it",
+    r".*\.(xlsx?|xlsm|ods|numbers)": "a workbook. To use it, save it as metadata.csv",
+    r".*\.(zip|tar|tgz|tar\.gz)": "an archive. To use it, set data.source to it",
+    r".*\.(7z|rar|bz2|xz|zst)": "an archive. To use it, unpack it",
+    r".*\.(txt|caption|json)": (
+        "no one picture has its name, beside it or beside a folder called captions. "
+        "If it is a table, set data.source to it"
+    ),
+    r".*": "neither a picture nor the captions' table. If it is a table, set data.source to it",
+}
 
 
-class _Folder:
+class _Folder(Listing):
     def __init__(self, root: Path, data: DataSettings) -> None:
-        self.root, self.data = root, data
-        self.images: list[Path] = []
-        self.others: dict[str, list[Path]] = defaultdict(list)  # by comparable name
-        for path in walk(root):
-            if is_image_file(path):
-                self.images.append(path)
-            else:
-                self.others[comparable(str(path))].append(path)
-        self._stems = {os.path.splitext(image)[0] for image in self.images}  # noqa: PTH122
-
-    def _beside(self, image: Path, *extensions: str) -> Path | None:
-        """In any case of letters, unless another image has exactly that name."""
-        starts = [str(image), str(image).removesuffix(image.suffix)]
-        for extension, start in product(extensions, starts):
-            for path in self.others.get(comparable(start + extension), []):
-                stem = str(path)[: -len(extension)]
-                if stem == start or stem not in self._stems:
-                    return path
-        return None
-
-    def sidecar(self, image: Path) -> Path | None:
-        extensions = [".txt", ".caption"]
-        if (chosen := f".{self.data.caption_column}") in extensions:
-            extensions = [chosen]
-        return self._beside(image, *extensions)
+        super().__init__(root, data)
+        self.data = data
+        self.has_text_files = any(kinds.keys() - {"json"} for kinds in self.beside.values())
+        self.owned = {path for kinds in self.sidecars.values() for path in kinds.values()}
 
     def _is_img2dataset(self, shard: Path) -> bool:
-        return comparable(f"{shard.parent / shard.stem}_stats.json") in self.others
+        return self.has(f"{shard.parent / shard.stem}_stats.json")
 
     def _is_log(self, path: Path) -> bool:
         """Beside each tar or folder, img2dataset lists in Parquet the URLs that it tried."""
@@ -61,14 +62,13 @@ class _Folder:
             and self._is_img2dataset(path)
         )
 
-    def tables(self, has_sidecars: bool) -> dict[Path, Source]:
-        if self.data.format == "folder":
+    def tables(self) -> dict[Path, Source]:
+        if self.data.format == "folder" or (self.images and self.data.captions != "auto"):
             return {}
-        owned = {self._beside(image, end) for image in self.images for end in (".txt", ".json")}
         files = [
             path
-            for path in chain.from_iterable(self.others.values())
-            if path not in owned
+            for path in self.others
+            if path not in self.owned
             and (kind := format_by_name(path))
             and self.data.format in ("auto", kind)
             and not (_NEVER_TABLE.match(path.name) or self._is_log(path))
@@ -79,7 +79,7 @@ class _Folder:
         shards = [path for path in files if format_by_name(path) in ("parquet", "webdataset")]
         # Beside images, a tar is more likely the archive that they came in.
         guesses = [usual] if self.images else [shards, usual]
-        if not has_sidecars:
+        if not self.has_text_files:
             guesses.append([path for path in files if format_by_name(path) != "webdataset"])
         refusals: list[NoCaptionTable] = []
         for paths in guesses:
@@ -92,23 +92,50 @@ class _Folder:
             if tables:
                 _require_one_set(list(tables), paths, refusals)
                 return tables
-        if refusals and not has_sidecars:
-            raise refusals[0]
+        if refusals and not self.sidecars:
+            advice = f" {WITHOUT_CAPTIONS}" if self.images and self.data.needs_captions else ""
+            raise NoCaptionTable(f"{refusals[0]}{advice}")
         return {}
 
     def row(self, image: Path) -> Row:
-        name, text = name_under(self.root, image), self.sidecar(image)
+        name, files = name_under(self.root, image), self.sidecars.get(image, {})
+        row = Row(name, name, image, ())
+        if self.data.captions != "auto":
+            return row
         try:
-            if text and text.stat().st_size > 100 * MOST_CAPTION_CHARACTERS:
-                return Row(name, name, Rejected("caption too long"), ())
-            lines = [line for _, line in read_lines(text, self.data.encoding)] if text else []
-        except UserError:
-            return Row(name, name, Rejected("caption file needs data.encoding"), ())
+            sizes = {kind: path.stat().st_size for kind, path in files.items()}
+            kinds = [kind for kind in files if sizes[kind] <= 100 * MOST_CAPTION_CHARACTERS]
+            if files.keys() - {"json", *kinds}:
+                return replace(row, image=Rejected("caption too long"))
+            contents = {kind: files[kind].read_bytes() for kind in kinds}
         except OSError:
-            return Row(name, name, Rejected("unreadable caption file"), ())
-        if lines and self._is_img2dataset(image.parent):
-            lines = ["\n".join(lines)]
-        return Row(name, name, image, tuple(lines))
+            return replace(row, image=Rejected("unreadable caption file"))
+        return with_sidecars(row, contents, self.data, self._is_img2dataset(image.parent))
+
+    def noted(self, row: Row, image: Path, tables: str | None) -> Row:
+        """With what was passed over or looks wrong. `tables` are those that overrule its files."""
+        notes = list(row.notes)
+        if tables and (kinds := " and ".join(f".{k}" for k in self.sidecars.get(image, ()))):
+            notes.append(
+                f"Its {kinds} is not used, since the captions are from {tables}. "
+                "To use such files instead, set data.format to folder."
+            )
+        if pattern := self.mask_pattern(image):
+            notes.append(f'It looks like a mask. If so, set data.exclude to ["{pattern}"].')
+        return replace(row, notes=tuple(notes)) if notes else row
+
+    def unused(self, used: Iterable[Path]) -> list[str]:
+        """A sentence for each reason."""
+        reasons = defaultdict(list)
+        reasons["hidden, the system's, or a project"] = self.litter
+        reasons["left out by data.exclude"] = self.excluded
+        if self.data.captions != "auto":
+            reasons[f"data.captions is {self.data.captions}"] = sorted(self.owned)
+        known = {*used, *self.owned}
+        for path in (path for path in self.others if path not in known):
+            pattern = next(p for p in _UNUSED if re.fullmatch(p, path.name, re.I | re.S))
+            reasons["img2dataset's log" if self._is_log(path) else _UNUSED[pattern]].append(path)
+        return [f"Not used: {self.names(paths)}: {why}." for why, paths in reasons.items() if paths]
 
 
 def _series(path: Path) -> str:
@@ -150,37 +177,44 @@ def _summary(root: Path, tables: dict[Path, Source]) -> list[str]:
 def has_captions(root: Path, data: DataSettings) -> bool:
     """Whether the folder has images, with `.txt` files beside them or a table of a usual name."""
     folder = _Folder(root, data)
-    tables = (path for path in chain(*folder.others.values()) if _USUAL_TABLE.match(path.name))
-    return bool(folder.images) and (
-        any(map(format_by_name, tables)) or any(map(folder.sidecar, folder.images))
-    )
+    tables = (path for path in folder.others if _USUAL_TABLE.match(path.name))
+    return bool(folder.images) and (any(map(format_by_name, tables)) or folder.has_text_files)
 
 
 def read_folder(root: Path, data: DataSettings) -> Source:
     folder = _Folder(root, data)
-    sidecars = sum(folder.sidecar(image) is not None for image in folder.images)
-    tables = folder.tables(has_sidecars=sidecars > 0)
+    tables = folder.tables()
+    unused = folder.unused([*tables, *(path for path, *_ in split_lists(root, root, data))])
     if not tables and not folder.images:
-        raise UserError(
-            f"{root} holds no images, caption table or shards. Name another source; "
-            "`vlrepro inspect --help` lists the kinds."
-        )
+        problem = f"{root} holds no images, caption table or shards."
+        fix = "Name another source; `vlrepro inspect --help` lists the kinds."
+        raise UserError(" ".join([problem, *unused, fix]))
+    if not tables and not folder.sidecars and data.needs_written_captions:
+        problem = f"{root} has {len(folder.images)} pictures, and no caption file or table."
+        raise NoCaptionTable(" ".join([problem, *unused, WITHOUT_CAPTIONS]))
     reading = _summary(root, tables)
-    if sidecars or not tables:
-        reading.append(f"{len(folder.images)} image files, {sidecars} with a .txt beside them.")
+    if folder.has_text_files or not tables:
+        reading.append(
+            f"{len(folder.images)} image files, {len(folder.sidecars)} with a caption file."
+        )
+    only_listed = bool(tables) and not folder.has_text_files and data.needs_captions
 
     def rows() -> Iterator[Row]:
         images, listed = set(folder.images), set()
-        for table in tables.values():
+        for path, table in tables.items():
             for row in table.rows():
-                if isinstance(row.image, Path):
+                if isinstance(image := row.image, Path):
                     # On macOS, a table's path opens a file whatever its case.
-                    listed.add(row.image if row.image in images else comparable(str(row.image)))
+                    listed.add(image if image in images else comparable(str(image)))
+                    row = folder.noted(row, image, name_under(root, path))
                 yield row
         for image in folder.images:
-            if image not in listed and comparable(str(image)) not in listed:
-                row = folder.row(image)
-                is_unlisted = tables and not sidecars and data.needs_captions
-                yield replace(row, image=Rejected(UNLISTED)) if is_unlisted else row
+            if image in listed or comparable(str(image)) in listed:
+                continue
+            if only_listed:
+                name = name_under(root, image)
+                yield folder.noted(Row(name, name, Rejected(UNLISTED), ()), image, "a table")
+            else:
+                yield folder.noted(folder.row(image), image, None)
 
-    return Source(reading, rows)
+    return Source([*reading, *unused], rows)

@@ -15,6 +15,7 @@ from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.columns import Columns
 from vlrepro.data.sources.names import is_url, split_of_file
 from vlrepro.data.sources.table import Table, as_url
+from vlrepro.data.sources.values import class_names, with_class_names
 from vlrepro.errors import UserError, first_line
 
 PREFIX = "hf:"
@@ -81,14 +82,17 @@ class _Split(Table):
         self.name, self.label, self.data = name, label, data
         self.split = split_of_file(Path(label))
         self._stream = stream.decode(False) if stream.features else stream
+        self._classes = class_names(stream.features.to_dict() if stream.features else {})
         sample = list(islice(self._records(), _SAMPLE_ROWS))
         self.columns: Columns | None = None
         if sample:
-            self.columns = self.choose_columns(f"{name}, {label}", list(sample[0]), sample)
+            origin = f"{name}, {label}"
+            self.columns = self.choose_columns(origin, list(sample[0]), sample, self._classes)
 
     def _records(self) -> Iterator[Any]:
         with _explained(self.name):
-            yield from self._stream
+            for record in self._stream:
+                yield with_class_names(record, self._classes)
 
     def locate(self, name: str, split: str | None) -> tuple[str, ImageRef]:
         """Only the data set's own files: a stranger's table must not name those of this machine."""

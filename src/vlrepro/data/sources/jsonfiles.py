@@ -5,12 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from vlrepro.data.rows import Row, Source
-from vlrepro.data.sources.columns import NoCaptionTable, Record
+from vlrepro.data.sources.columns import NoCaptionTable
 from vlrepro.data.sources.names import is_url, looks_like_image
 from vlrepro.data.sources.table import SAMPLE_ROWS, TableFile
+from vlrepro.data.sources.values import Record, caption_key
 from vlrepro.errors import UserError
 from vlrepro.io.textfiles import parse_json_line
 
@@ -102,7 +104,7 @@ def _shape(document: Any, table: TableFile) -> tuple[str, Callable[[], _Placed]]
         if _objects(list(document.values())):
             if all(any(map(looks_like_image, row.values())) for row in document.values()):
                 return _shape(list(document.values()), table)
-            if all("caption" in row for row in document.values()):
+            if any(map(caption_key, document.values())):
                 return "JSON, keyed by image", lambda: _keyed(document)
         if any(map(looks_like_image, document)):
             return "JSON, keyed by image", lambda: _keyed(document)
@@ -110,6 +112,9 @@ def _shape(document: Any, table: TableFile) -> tuple[str, Callable[[], _Placed]]
             "images" not in document
         ):
             return "JSON Lines", lambda: iter([("row 1", document)])
+        found = [isinstance(table.locate(key, None)[1], Path) for key in islice(document, 16)]
+        if not lists and sum(found) > len(found) / 2:
+            return "JSON, keyed by image", lambda: _keyed(document)
         if len(lists) == 1:
             document = lists[0]
         elif len(document) > 1 and all(isinstance(v, list | Mapping) for v in document.values()):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from vlrepro.data.rows import Row, Source
+from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.names import (
     comparable,
     is_image_name,
@@ -21,10 +22,10 @@ def _key(name: str) -> PurePosixPath:
     return path.with_suffix("") if is_image_name(path.name) else path
 
 
-def _listed_names(path: Path) -> list[str]:
+def _listed_names(path: Path, encoding: str | None) -> list[str]:
     """Nothing, unless the file is a list of images, as Flickr's `trainImages.txt`."""
     names = []
-    for line in filter(None, map(str.strip, stream_lines(path, "latin-1"))):
+    for line in filter(None, map(str.strip, stream_lines(path, encoding or "latin-1"))):
         name = re.sub(r" \d+\Z", "", line)  # a class may follow
         if not re.fullmatch(r"[^,;|\t]+" if is_image_name(name) else r"[\w/\\-]+", name):
             return []
@@ -32,17 +33,19 @@ def _listed_names(path: Path) -> list[str]:
     return names
 
 
-def split_lists(root: Path, folder: Path) -> Iterator[tuple[Path, str, list[str]]]:
+def split_lists(
+    root: Path, folder: Path, data: DataSettings
+) -> Iterator[tuple[Path, str, list[str]]]:
     """Lists are looked for in `folder` and, if that is all of the source, one level down."""
     patterns = ["*.txt", "*.csv", *(["*/*.txt"] if folder == root else [])]
     for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
         split = None if is_litter(path.name) else split_of_file(Path(path.name))
-        if split and (names := _listed_names(path)):
+        if split and (names := _listed_names(path, data.encoding)):
             yield path, split, names
 
 
-def with_own_splits(source: Source, root: Path, folder: Path) -> Source:
-    lists = list(split_lists(root, folder))
+def with_own_splits(source: Source, root: Path, folder: Path, data: DataSettings) -> Source:
+    lists = list(split_lists(root, folder, data))
     listed = {_key(name): split for _, split, names in lists for name in names}
 
     def split_of(row: Row) -> str | None:

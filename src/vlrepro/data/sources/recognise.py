@@ -5,10 +5,13 @@ from pathlib import Path
 
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import SCENES, DataSettings
+from vlrepro.data.sources.archives import archives_in, read_unpacked
+from vlrepro.data.sources.choices import with_choices
 from vlrepro.data.sources.files import read_file
+from vlrepro.data.sources.finder import walk
 from vlrepro.data.sources.folder import has_captions, read_folder
 from vlrepro.data.sources.hub import PREFIX, HubName, read_hub
-from vlrepro.data.sources.names import is_url
+from vlrepro.data.sources.names import is_url, name_under
 from vlrepro.data.sources.openmoji import read_openmoji
 from vlrepro.data.sources.ownsplits import with_own_splits
 from vlrepro.data.sources.published import TORCHVISION, download_published, published_reader
@@ -37,9 +40,18 @@ def local_path(source: str, key: str = "params.yaml: data.source") -> Path | Non
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
+def _read_folder(path: Path, data: DataSettings) -> Source:
+    is_left_to_us = data.format == "auto" and not (data.image_column or data.caption_column)
+    if is_left_to_us and (reader := published_reader(path)) and not has_captions(path, data):
+        return with_choices(reader(data), data, path.name)
+    source = with_own_splits(read_folder(path, data), path, path, data)
+    files = [name_under(path, file) for file in walk(path)] if data.exclude else []
+    return with_choices(source, data, path.name, files)
+
+
 def open_source(data: DataSettings) -> Source:
     if data.source.startswith(PREFIX):
-        return read_hub(data.source, data)
+        return with_choices(read_hub(data.source, data), data, "")
     if data.source == SCENES:
         raise UserError(
             f"params.yaml: data.source is {SCENES}, which this family does not make. "
@@ -47,22 +59,22 @@ def open_source(data: DataSettings) -> Source:
         )
     is_fetched = data.source.startswith(TORCHVISION)
     if (path := download_published(data.source) if is_fetched else local_path(data.source)) is None:
-        return read_openmoji()
+        return with_choices(read_openmoji(), data, "")
     if data.image_folder and not Path(data.image_folder).expanduser().is_dir():
         raise UserError(
             f"params.yaml: data.image_folder is {data.image_folder}, which is not a folder. "
             "Correct it, or write null to look beside the table."
         )
-    if path.is_dir():
-        is_left_to_us = data.format == "auto" and not (data.image_column or data.caption_column)
-        if is_left_to_us and (reader := published_reader(path)) and not has_captions(path, data):
-            return reader(data)
-        return with_own_splits(read_folder(path, data), path, path)
-    if re.search(r"idx\d-ubyte|^cifar-10.*\.gz$|^list_attr_celeba\.", path.name):
+    if re.search(r"idx\d-ubyte|^cifar-10.*\.gz$|^list_attr_celeba\.", path.name) and path.is_file():
         raise UserError(
             f"{path} is one file of a published set. Name the folder with all of them, "
             "after unpacking any tar."
         )
+    if archives := archives_in(path, data):
+        return read_unpacked(path, archives, data, lambda folder: _read_folder(folder, data))
+    if path.is_dir():
+        return _read_folder(path, data)
     # COCO keeps its tables in annotations/, and its images beside that.
     root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-    return with_own_splits(read_file(path, root, data), root, path.parent)
+    source = with_own_splits(read_file(path, root, data), root, path.parent, data)
+    return with_choices(source, data, root.name)

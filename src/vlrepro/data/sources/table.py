@@ -1,43 +1,20 @@
 """Turns the records of any kind of table into rows."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from vlrepro.data.rows import ImageRef, Rejected, Row, Url
+from vlrepro.data.rows import LABELLED_BY, ImageRef, Rejected, Row, Url
 from vlrepro.data.settings import DataSettings
-from vlrepro.data.sources.columns import (
-    ColumnChoice,
-    Columns,
-    Record,
-    in_folder,
-    stored_bytes,
-    written_name,
-)
+from vlrepro.data.sources.columns import ColumnChoice, Columns, in_folder
 from vlrepro.data.sources.finder import Finder
 from vlrepro.data.sources.names import is_url, name_under, split_named, split_of_file
-from vlrepro.io.textfiles import stream_lines
+from vlrepro.data.sources.values import Record, captions_in, stored_bytes, written_name
+from vlrepro.io.textfiles import encoding_of, stream_lines
 
 SAMPLE_ROWS = 100
 _LONGEST_LINE = 2**24
-
-
-def captions_in(value: object) -> Iterator[str]:
-    """A caption is text, whatever type a file gave it."""
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from captions_in(item)
-    elif isinstance(value, Mapping):
-        keys = [key for key in ("caption", "captions", "raw", "text") if key in value]
-        yield from captions_in(value[keys[0]] if keys else None)
-    elif isinstance(value, bytes):
-        yield value.decode("utf-8", "surrogateescape")
-    elif isinstance(value, bool):
-        yield str(value).lower()
-    elif value is not None and not (isinstance(value, float) and math.isnan(value)):
-        yield str(value)
 
 
 def as_url(text: str) -> Url | Rejected:
@@ -56,16 +33,25 @@ class Table:
         raise NotImplementedError
 
     def choose_columns(
-        self, origin: str, names: Sequence[str], sample: Sequence[Record]
+        self,
+        origin: str,
+        names: Sequence[str],
+        sample: Sequence[Record],
+        classes: Collection[str] = (),
     ) -> Columns:
         def found(name: str) -> str | None:
             name, image = self.locate(name, self.split)
             return None if isinstance(image, Rejected) else name
 
-        return ColumnChoice(origin, names, sample, self.data, found).choose()
+        return ColumnChoice(origin, names, sample, self.data, found, classes).choose()
 
     def row(self, place: str, record: Record, columns: Columns) -> Row:
-        captions = tuple(captions_in([record.get(column) for column in columns.captions]))
+        row, model = self._pair(place, record, columns), written_name(record.get(LABELLED_BY))
+        return replace(row, labelled_by=model) if model else row
+
+    def _pair(self, place: str, record: Record, columns: Columns) -> Row:
+        cells = [record.get(column) for column in columns.captions]
+        captions = tuple(captions_in(cells, self.data.encoding))
         named = split_named(str(record.get(columns.split))) if columns.split else None
         split, value = named or self.split, record.get(columns.image)
         name, image = written_name(value), stored_bytes(value)
@@ -74,6 +60,8 @@ class Table:
         if image is not None:
             name = name or (written_name(record.get(columns.name)) if columns.name else "")
             return Row(place, name or place, image, captions, split)
+        if isinstance(value, list) and len(value) > 1:
+            return Row(place, "", Rejected("several images in one row"), captions, split)
         if not name:
             return Row(place, "", Rejected("no image"), captions, split)
         if columns.folder:
@@ -104,5 +92,9 @@ class TableFile(Table):
         image = self._finder.find(name, split)
         return name_under(self._finder.root, image) if isinstance(image, Path) else name, image
 
+    @cached_property
+    def encoding(self) -> str:
+        return encoding_of(self.path, self.data.encoding)
+
     def lines(self, longest: int = _LONGEST_LINE) -> Iterator[tuple[int, str]]:
-        return enumerate(stream_lines(self.path, self.data.encoding, longest), start=1)
+        return enumerate(stream_lines(self.path, self.encoding, longest), start=1)

@@ -21,10 +21,12 @@ from vlrepro.data.urls.hosts import Host
 T = TypeVar("T")
 _AGENT = "vlrepro"
 _HEADERS = {"User-Agent": f"Mozilla/5.0 (compatible; {_AGENT})", "Accept": "image/*,*/*;q=0.5"}
+_WHOLE = {200, 203}  # 203 is from a proxy that changed the image
 _REDIRECTS = {301, 302, 303, 307, 308}
 _WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
 _OPT_OUTS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
 _RULES_WITH_VALUES = ("unavailable_after", "max-")
+_LONGEST_HEADER = 2**16
 _MOST_REDIRECTS = 10
 _FIRST_BACKOFF_S = 0.5
 
@@ -58,8 +60,11 @@ def retry_after(header: str) -> float | None:
     """Seconds to wait. The header gives them, or a date."""
     if re.fullmatch(r"\s*\d+(\.\d*)?\s*", header):
         return float(header)
-    date = parsedate_tz(header)
-    return max(mktime_tz(date) - time.time(), 0) if date else None
+    try:
+        date = parsedate_tz(header)
+        return max(mktime_tz(date) - time.time(), 0) if date else None
+    except (ValueError, OverflowError):
+        return None
 
 
 class Fetcher:
@@ -81,6 +86,8 @@ class Fetcher:
             timeout=aiohttp.ClientTimeout(sock_connect=self._settings.timeout_s / 2),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers=_HEADERS,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
         )
 
     async def close(self) -> None:
@@ -163,7 +170,7 @@ class Fetcher:
             raise _Moved(_parse(headers["Location"], response.url))
         if status in _WORTH_RETRYING:
             raise _Later(f"HTTP {status}", retry_after(headers.get("Retry-After", "")))
-        if status != 200:
+        if status not in _WHOLE:
             raise Rejected(f"HTTP {status}")
         if opts_out(headers.getall("X-Robots-Tag", [])):
             raise Rejected("opted out by X-Robots-Tag")

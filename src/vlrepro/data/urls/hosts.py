@@ -24,9 +24,10 @@ class Host:
 
     def pause(self, seconds: float) -> None:
         now = time.monotonic()
-        longer = now + seconds - max(self._paused_until, now)
-        if longer > 0 and self._paused_for + longer <= _MOST_PAUSE_S:
-            self._paused_until, self._paused_for = now + seconds, self._paused_for + longer
+        start = max(self._paused_until, now)
+        longer = min(now + seconds - start, _MOST_PAUSE_S - self._paused_for)
+        if longer > 0:
+            self._paused_until, self._paused_for = start + longer, self._paused_for + longer
 
     def served(self) -> None:
         self._paused_for = 0

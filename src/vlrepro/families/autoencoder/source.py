@@ -1,20 +1,17 @@
 """Opens `data.source` through the common reader, for a family that needs no captions."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from vlrepro.data.rows import Row, Source
 from vlrepro.data.settings import DataSettings
+from vlrepro.data.sources.choices import class_folder
 from vlrepro.data.sources.columns import NoCaptionTable
 from vlrepro.data.sources.finder import is_image_file, walk
-from vlrepro.data.sources.names import split_named
 from vlrepro.data.sources.recognise import local_path, open_source
 from vlrepro.errors import say
 from vlrepro.families.autoencoder.settings import Params
-
-_NO_CLASS = re.compile("(image|img|picture|photo)s?|data", re.I)
 
 
 def _opened(data: DataSettings) -> Source:
@@ -35,11 +32,8 @@ def _labelled(row: Row) -> Row:
     """An image without a caption gets its folder's name, as in `train/cats/images/tom.jpg`."""
     if row.captions or not isinstance(row.image, Path):
         return row
-    folders = [name for name in PurePosixPath(row.name).parent.parts if name.strip("./")]
-    if split := next(filter(split_named, folders), None):
-        folders.remove(split)
-    classes = [name for name in folders if not _NO_CLASS.fullmatch(name)]
-    return replace(row, captions=tuple(classes[-1:]))
+    label = class_folder(row.name)
+    return replace(row, captions=(label,) if label else ())
 
 
 def open_data(params: Params) -> Source:
