@@ -113,7 +113,10 @@ unets:
       guidance: 1.0
     selection:  # how samples are drawn and described, if final_weights is samples
       steps: 16  # of DPM-Solver++
-      guidance: 1.0
+      guidance: 1.0  # this and the next three are as under sampling
+      internal_guidance: 1.0
+      guidance_interval: null
+      last_log_snr: null
       dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
       dinov2_image_size: 56
   sr:
@@ -184,6 +187,9 @@ unets:
     selection:
       steps: 8
       guidance: 1.0
+      internal_guidance: 1.0
+      guidance_interval: null
+      last_log_snr: null
       dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
       dinov2_image_size: 56
 

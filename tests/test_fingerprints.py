@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -17,6 +18,7 @@ from vlrepro.families.registry import family_packages, find_family
 from vlrepro.pipeline import code, modules
 from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.fingerprints import Fingerprints
+from vlrepro.pipeline.resuming import plan_of
 from vlrepro.project.presets import changed_params
 
 # Each family's network, a class of its loss's settings, and the stages that train.
@@ -114,6 +116,19 @@ def test_a_new_evaluation_param_retrains_nothing(src, name):
 def test_a_sampler_retrains_nothing_though_previews_use_it(src):
     append(package(src) / "samplers.py", "EDITED = 1\n")
     assert reruns(src) == {"evaluate", "generate"}
+
+
+@pytest.mark.parametrize(("final_weights", "resumes"), [("last", True), ("samples", False)])
+def test_a_run_resumes_across_a_selection_that_it_does_not_use(src, final_weights, resumes):
+    def plan(steps):
+        changes = {"train.final_weights": final_weights, "selection.steps": steps}
+        family, keys = find_family(MAIN), [(f"unets.base.{k}", v) for k, v in changes.items()]
+        prints = Fingerprints(family, params := changed_params(family, None, keys), Source(src))
+        stage = replace(next(s for s in prints.stages if s.name == "train@base"), deps=())
+        job = SimpleNamespace(settings=params.unets["base"].train, train=range(9))
+        return plan_of(stage, job, prints).name
+
+    assert (plan(16) == plan(15)) == resumes
 
 
 def test_a_pin_reruns_the_stages_that_import_its_package(src):

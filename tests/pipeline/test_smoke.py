@@ -39,6 +39,7 @@ def test_every_score_stands_beside_a_baseline(smoke):
     match = metrics["prompt_match"]
     assert min(match["copy_baseline"], match["regression_baseline"]) > match["chance"] > 0
     assert 0 < metrics["variety"]["real"] < 1
+    assert metrics["variety"]["model"] > 0
     named = [
         text
         for text in PreparedSplit(smoke / "data/prepared", "test").captions()

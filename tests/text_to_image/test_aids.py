@@ -122,6 +122,11 @@ def test_guidance_applies_and_costs_a_pass_only_within_its_interval(interval, va
     assert (len(model.levels), images.mean().item()) == (6, pytest.approx(value))
 
 
+def test_guidance_that_meets_no_step_is_said(capsys):
+    drawn(Constant(), steps=2, guidance=3, guidance_interval=(0, 1))
+    assert "none of the 2 steps lies in the guidance_interval" in capsys.readouterr().err
+
+
 def test_the_last_step_is_at_the_level_asked_for():
     drawn(model := Constant(), guidance=1, steps=5, last_log_snr=11.0)
     assert (len(model.levels), model.levels[-1]) == (5, 11)
@@ -133,6 +138,7 @@ def test_the_last_step_is_at_the_level_asked_for():
         ("unets.base.network.aids.alignment", 0.1, r"aids\.teacher is null.*timm/resnet18"),
         ("sampling.internal_guidance", 2, "must be 1 for base, which has no early head"),
         ("sampling.guidance_interval", [5, -3], "lower end first"),
+        ("sampling.guidance_interval", [200, 800], "between -15 and 15"),
     ],
 )
 def test_an_aid_without_what_it_needs_is_refused(key, value, message):

@@ -4,7 +4,7 @@ import torch
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 
-from vlrepro.families.text_to_image.baselines import most_similar_captions, regress
+from vlrepro.families.text_to_image.baselines import most_similar_captions, regress, words
 from vlrepro.families.text_to_image.caption_match import CaptionReader
 
 WORDS = np.array(["red", "blue", "cat", "dog", "runs", "sits", "big", "small"])
@@ -13,6 +13,11 @@ WORDS = np.array(["red", "blue", "cat", "dog", "runs", "sits", "big", "small"])
 def test_the_copy_baseline_weighs_rare_words_more():
     training = ["a light skin", "b light skin", "c light skin", "pilot dark", "d light skin"]
     assert most_similar_captions(["pilot light skin", "b skin"], training).tolist() == [3, 1]
+
+
+def test_words_are_found_in_scripts_with_marks_or_without_spaces():
+    assert words("एक काली बिल्ली, T-shirt 黒い猫") == ["एक", "काली", "बिल्ली", "t-shirt", *"黒い猫"]
+    assert most_similar_captions(["红色的猫"], ["蓝狗", "一只红猫"]).tolist() == [1]
 
 
 def test_a_repeated_prompt_copies_each_of_its_pictures_in_turn():

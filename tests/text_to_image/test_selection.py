@@ -5,14 +5,15 @@ import pytest
 import torch
 from torch import nn
 
-from support import Pictures
-from vlrepro.data.resize import to_unit
-from vlrepro.engine.randomness import Randomness
+from support import CPU, Pictures
+from vlrepro.data.resize import resize, to_pixels, to_unit
+from vlrepro.engine.randomness import Randomness, permutation
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.selection import SampledTask
 from vlrepro.families.text_to_image.task import DenoisingTask
 from vlrepro.metrics.copies import neighbours
+from vlrepro.metrics.distribution import compare
 from vlrepro.project.presets import changed_params
 
 PIXELS = np.random.default_rng(0).integers(256, size=(616, 8, 8, 3), dtype=np.uint8)
@@ -53,8 +54,29 @@ def test_a_noisy_copy_is_found_and_a_blur_is_no_copy():
     assert np.flatnonzero(found.are_copies).tolist() == [0, 1]
     assert found.distances[2] < found.distances[3:].min()
     exact = np.sqrt(np.square((TRAINING / 255 - NEW[0] / 255).reshape(600, -1)).mean(1))
-    both = found.distances[3], found.second_distances[3]
-    np.testing.assert_allclose(both, np.sort(exact)[:2], rtol=1e-5)
+    assert found.distances[3] == pytest.approx(exact.min(), rel=1e-5)
+
+
+def test_a_copy_is_found_at_a_smaller_size_and_beside_a_near_duplicate():
+    large = PIXELS.repeat(2, 1).repeat(2, 2)
+    training = np.concatenate([large[:600], large[:4] ^ 1])
+    targets = to_pixels(resize(to_unit(torch.from_numpy(large[[0, 1, 9, 600, 601]])), 8))
+    found = neighbours(targets, training.__getitem__, np.arange(604))
+    assert found.distances[:3].max() < 1e-6
+    noisy = neighbours(targets ^ 3, training.__getitem__, np.arange(604))
+    assert noisy.are_copies.tolist() == [True, True, True, False, False]
+
+
+def test_an_enlarger_earns_nothing_by_being_scored_against_its_own_originals():
+    changes = [*SMALL, ("unets.sr.selection.dinov2_image_size", 14), ("unets.sr.image_size", 16)]
+    unet = changed_params(find_family("text-to-image"), None, changes).unets["sr"]
+    training, new = (each.repeat(2, 1).repeat(2, 2) for each in (TRAINING, NEW))
+    judged = SampledTask(DenoisingTask(unet), unet, "", Split(training), Split(new), CPU)
+    rng = Randomness.of(range(16))
+    batch = Pictures(new).batch(np.arange(16), rng)
+    assert judged.score([judged.validation_step(Draws(new), batch, rng)])["kid"] == pytest.approx(
+        compare(*map(judged.features, (training[permutation(600, "searched")[:16]], new)))["kid"]
+    )
 
 
 def test_good_samples_have_the_lower_error_and_copies_get_a_warning(capsys):

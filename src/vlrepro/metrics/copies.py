@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from vlrepro.data.resize import resize, to_pixels, to_unit
 from vlrepro.metrics.pixels import thumbnails
 
 _SIDE = 32
-_CHUNK = 256
+_COPY_SIDE = 16  # at which a softened copy still counts
+_NEIGHBOURS = 10  # or a picture with a near-duplicate could be copied unnoticed
 _COPY_RATIO = 1 / 3  # Yoon et al. 2023
+_CHUNK = 256
 
 
 @dataclass(frozen=True)
@@ -20,26 +24,30 @@ class Neighbours:
 
     rows: np.ndarray  # of the nearest training picture
     distances: np.ndarray
-    second_distances: np.ndarray
+    are_copies: np.ndarray
 
-    @property
-    def are_copies(self) -> np.ndarray:
-        """Blur brings a picture nearer to all others, so the distance alone would not tell."""
-        return self.distances <= _COPY_RATIO * self.second_distances
+
+def _views(pixels: np.ndarray) -> list[Tensor]:
+    """Fine and coarse, scaled so that their distances are root mean squares."""
+    sides = (min(side, pixels.shape[1]) for side in (_SIDE, _COPY_SIDE))
+    return [thumbnails(pixels, side).double() / (3 * side**2) ** 0.5 for side in sides]
 
 
 def neighbours(
     pixels: np.ndarray, take: Callable[[np.ndarray], np.ndarray], rows: np.ndarray
 ) -> Neighbours:
-    """Among the training pictures that `take` gives for `rows`."""
-    side = min(pixels.shape[1], _SIDE)
-    queries = thumbnails(pixels, side).double()
-    least = torch.full((len(pixels), 2), math.inf, dtype=torch.float64)
-    nearest = np.zeros(len(pixels), dtype=np.int64)
+    """Among the training pictures that `take` gives for `rows`, at the size that was trained on."""
+    nearest, least = np.zeros(len(pixels), dtype=np.int64), np.full(len(pixels), math.inf)
+    queries, coarse = _views(pixels), torch.empty(len(pixels), 0, dtype=torch.float64)
     for start in range(0, len(rows), _CHUNK):
         part = rows[start : start + _CHUNK]
-        distances = torch.cdist(queries, thumbnails(take(part), side).double())
-        closest, columns = distances.min(1)
-        nearest = np.where(closest < least[:, 0], part[columns.numpy()], nearest)
-        least = torch.cat([least, distances], dim=1).topk(2, largest=False).values
-    return Neighbours(nearest, *(least.T / queries.shape[1] ** 0.5).numpy())
+        others = take(part)
+        if others.shape[1] != pixels.shape[1]:
+            sized = (resize(to_unit(torch.tensor(each)), pixels.shape[1]) for each in others)
+            others = np.stack([*map(to_pixels, sized)])
+        fine, more = map(torch.cdist, queries, _views(others))
+        closest, columns = (each.numpy() for each in fine.min(1))
+        nearest, least = np.where(closest < least, part[columns], nearest), np.fmin(closest, least)
+        coarse = torch.cat([coarse, more], dim=1).sort().values[:, :_NEIGHBOURS]
+    # Blur brings a picture nearer to all others, so the distance alone would not tell.
+    return Neighbours(nearest, least, (coarse[:, 0] <= _COPY_RATIO * coarse[:, 1:].mean(1)).numpy())

@@ -76,6 +76,7 @@ class Stage:
     network: str = ""  # the name of what it trains
     train_key: str = ""  # and the key of its `TrainSettings`
     harmless: tuple[str, ...] = ()  # params that reach its weights at most through those settings
+    selecting: tuple[str, ...] = ()  # those that are harmless too, if it keeps its last weights
     # A key of params, or a table, with an entry for each run. It fills in ${key} and ${item.NAME}.
     foreach: str | Mapping[str, Mapping[str, str]] | None = None
     is_shared: bool = False  # it has work for every GPU, which it gives out by `shared_map`
@@ -100,7 +101,7 @@ class Stage:
                 text = text.replace(f"${{{name}}}", value)
             return text
 
-        lists = ("params", "deps", "outs", "weights", "harmless", "starts")
+        lists = ("params", "deps", "outs", "weights", "harmless", "selecting", "starts")
         filled: dict[str, Any] = {name: tuple(map(fill, getattr(self, name))) for name in lists}
         filled |= {"network": fill(self.network), "train_key": fill(self.train_key)}
         return replace(self, name=f"{self.name}@{key}", foreach=None, **filled)

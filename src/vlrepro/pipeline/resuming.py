@@ -39,7 +39,8 @@ def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
     code, values = prints.inputs(stage)
     named = {key: value_at(prints.params, key) for key in stage.weights}
     read = {path: path for path in stage.deps} | {k: v for k, v in named.items() if is_local(v)}
-    spared = stage.train_key, *stage.harmless
+    selecting = stage.selecting if job.settings.final_weights == "last" else ()
+    spared = stage.train_key, *stage.harmless, *selecting
     others = {
         **{key: value for key, value in values.items() if not any(within(key, s) for s in spared)},
         "files": {name: _hash_input(Path(path).expanduser()) for name, path in read.items()},

@@ -1,19 +1,22 @@
 """The simple ways to answer a prompt, which a model has to beat."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
+import regex
 import torch
 
 _PENALTY = 0.1
+# In a script without spaces, each character stands for a word.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|(?:(?!{_UNSPACED})[\w-])+")
 
 
 def words(caption: str) -> list[str]:
-    return re.findall(r"[\w-]+", caption.lower())
+    return _WORD.findall(caption.lower())
 
 
 def _words_and_pairs(caption: str) -> list[str]:

@@ -33,6 +33,9 @@ class CaptionReader:
         gram.diagonal().add_(gram.diagonal().mean().clamp(min=1e-12))
         self._weights = torch.linalg.solve(gram, centred.T @ (targets - self._mean_words))
 
+    def knows_a_word(self, caption: str) -> bool:
+        return not self._columns.keys().isdisjoint(words(caption))
+
     def _vectors(self, captions: Sequence[str]) -> Tensor:
         present = torch.zeros(len(captions), len(self._columns), dtype=torch.float64)
         for row, caption in zip(present, captions, strict=True):

@@ -70,6 +70,9 @@ def caption_match(evaluation: Evaluation, describe: Describe) -> Group:
     spans = zip(train.first_caption[images], train.caption_counts[images], strict=True)
     own = [evaluation.training_captions[first : first + count] for first, count in spans]
     reader = CaptionReader(describe(evaluation.training(images)), own)
+    if not any(map(reader.knows_a_word, texts)):
+        say("No caption match: no held-out caption has a word that two training pictures share.")
+        return None
     sets = {**_answers(evaluation, captions), "real": evaluation.real(captions)}
     scores = {who: reader.match(describe(pixels), texts) for who, pixels in sets.items()}
     return {**scores, "chance": 0.5, "images": len(captions)}
@@ -119,10 +122,10 @@ def super_resolution(evaluation: Evaluation, describe: Describe | None) -> Group
         if describe and min(len(captions), len(floor)) >= FEWEST_SAMPLES:
             # Against other pictures, since KID takes its two sets to be independent.
             others = describe(pixels_of(evaluation.train, floor, design.image_size))
-            result[name]["kid"] = {
-                who: kernel_distance(others, describe(each)).value
-                for who, each in {**sets, "real": real}.items()
-            }
+            named = {**sets, "real": real}.items()
+            kids = {who: kernel_distance(others, describe(each)) for who, each in named}
+            result[name]["kid"] = {who: kid.value for who, kid in kids.items()}
+            result[name]["kid_margin"] = {who: kid.high - kid.value for who, kid in kids.items()}
         result[name]["images"] = len(captions)
     return result
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,11 +10,14 @@ from torch import Tensor, nn
 
 from vlrepro.engine.precision import inference
 from vlrepro.engine.randomness import Randomness
+from vlrepro.errors import say
 from vlrepro.families.text_to_image import samplers
 from vlrepro.families.text_to_image.diffusion import estimate_images, sampling_levels
 from vlrepro.families.text_to_image.lowres import lowres_condition
 from vlrepro.families.text_to_image.settings import Denoising, SamplingSettings, for_unet
 from vlrepro.families.text_to_image.unet import Outputs, as_outputs
+
+_warn_once = cache(say)
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,11 @@ def sample(
     steps, guidance = for_unet(sampling.steps, index), for_unet(sampling.guidance, index)
     internal = for_unet(sampling.internal_guidance, index)
     levels = sampling_levels(steps, design.diffusion, sampling.last_log_snr)
+    if (guidance, internal) != (1, 1) and not any(map(sampling.guides_at, levels)):
+        _warn_once(
+            f"Warning: none of the {steps} steps lies in the guidance_interval, so nothing is "
+            "guided. Take more steps, or widen it."
+        )
     with_caption = _conditioned(unet, text, mask, lowres)
     no_caption = _conditioned(unet, text, mask, lowres, is_dropped=True) if guidance != 1 else None
 

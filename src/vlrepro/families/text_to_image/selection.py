@@ -1,7 +1,7 @@
 """Validation by samples, for `final_weights: samples`. The denoising loss says little of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,8 +52,13 @@ class SampledTask:
                 f"{self.key}.train.validation_examples, or write last."
             )
         chosen, key = self.unet.selection, f"params.yaml: {self.key}.selection.dinov2"
-        self._dinov2 = Dinov2(chosen.dinov2, key, chosen.dinov2_image_size, self.device)
-        self._sampling = while_training(self.unet, chosen.steps, chosen.guidance)
+        self.features = Dinov2(chosen.dinov2, key, chosen.dinov2_image_size, self.device).features
+        self._sampling = replace(
+            while_training(self.unet, chosen.steps, chosen.guidance),
+            internal_guidance=chosen.internal_guidance,
+            guidance_interval=chosen.guidance_interval,
+            last_log_snr=chosen.last_log_snr,
+        )
 
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
         return self.task.loss(model, batch, rng)
@@ -63,16 +68,22 @@ class SampledTask:
         conditioning = Conditioning(batch["text"], batch["mask"], rng.keys.tolist())
         drawn = sample(model, self.unet, conditioning, self._sampling, small=small)
         pixels = to_pixels(torch.stack([drawn, real]))
-        features = torch.stack([*map(self._dinov2.features, pixels)])
+        features = torch.stack([*map(self.features, pixels)])
         return _Validated(self.task.validation_step(model, batch, rng), pixels, features)
 
     def score(self, results: Sequence[_Validated]) -> dict[str, float]:
         losses, pixels, features = zip(*results, strict=True)
         drawn, real = torch.cat(features, dim=1)
+        searched = permutation(len(self.train), "searched")[:_SEARCHED]
+        if self.unet.lowres:  # KID takes its sets to be independent, as an original's copy is not
+            others = map(
+                self.train.pixels.take, np.array_split(searched[: len(real)], len(results))
+            )
+            sized = (real_images(torch.tensor(part), self.unet)[0] for part in others if len(part))
+            real = torch.cat([self.features(to_pixels(part)) for part in sized])
         scores = compare(real, drawn)
-        searched = np.sort(permutation(len(self.train), "searched")[:_SEARCHED])
         both = np.concatenate(np.concatenate(pixels, axis=1))
-        found = neighbours(both, self.train.pixels.take, searched)
+        found = neighbours(both, self.train.pixels.take, np.sort(searched))
         copies, real_copies = found.are_copies.reshape(2, -1).mean(1).tolist()
         if copies > real_copies + _COPIES_TOLERATED:
             announce(

@@ -22,6 +22,7 @@ from vlrepro.engine.settings import TrainSettings
 from vlrepro.families.text_to_image.shape import UNetShape
 
 Sampler = Literal["ancestral", "ddim", "dpmpp"]
+LastLogSnr = Annotated[float, Limits(ge=4, le=15)] | None
 Number = TypeVar("Number", int, float)
 
 
@@ -100,6 +101,22 @@ class SelectionSettings(Settings):
     guidance: NonNegative = 1.0
     dinov2: Name = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
     dinov2_image_size: Annotated[int, Limits(ge=14)] = 56
+    internal_guidance: NonNegative = 1.0
+    guidance_interval: tuple[float, float] | None = None
+    last_log_snr: LastLogSnr = None
+
+    def __post_init__(self) -> None:
+        _require_interval(self.guidance_interval)
+
+
+def _require_interval(interval: tuple[float, float] | None) -> None:
+    low, high = interval or (0, 1)
+    require(low < high, "guidance_interval", "needs its lower end first, as in [-3, 5].")
+    require(
+        low < 15 and high > -15,
+        "guidance_interval",
+        "is in log signal-to-noise ratios, which lie between -15 and 15. Write it as [-3, 5].",
+    )
 
 
 @dataclass(frozen=True)
@@ -112,6 +129,13 @@ class UNetSettings(Denoising):
         super().__post_init__()
         _require_dropping(self, self.selection.guidance, "selection.guidance", "this U-Net")
         _require_dropping(self, self.preview.guidance, "preview.guidance", "this U-Net")
+        require(
+            self.train.final_weights != "samples"
+            or self.selection.internal_guidance == 1
+            or self.network.aids.early_head,
+            "selection.internal_guidance",
+            "must be 1 without an early head. Or set network.aids.early_head, such as to 0.5.",
+        )
 
     def optional_code(self) -> list[str]:
         """Wrappers of its task. This one imports the metrics, whose edits seldom mean training."""
@@ -140,12 +164,11 @@ class SamplingSettings(Settings):
     threshold_percentile: Annotated[float, Limits(gt=0, le=100)] | None
     lowres_noise: Share
     internal_guidance: float | tuple[float, ...] = 1.0
-    last_log_snr: Annotated[float, Limits(ge=4, le=15)] | None = None
+    last_log_snr: LastLogSnr = None
     guidance_interval: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
-        low, high = self.guidance_interval or (0, 1)
-        require(low < high, "guidance_interval", "needs its lower end first, as in [-3, 5].")
+        _require_interval(self.guidance_interval)
 
     def guides_at(self, log_snr: float) -> bool:
         low, high = self.guidance_interval or (log_snr, log_snr)

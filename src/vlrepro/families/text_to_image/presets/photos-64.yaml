@@ -23,6 +23,7 @@ unets:
       validation_examples: 500
       checkpoint_every_steps: 500
     preview: {every_steps: 1000, steps: 16, guidance: 2.0}
+    selection: {guidance: 3.5, internal_guidance: 2.0, guidance_interval: [-2.0, 4.0], last_log_snr: 9.0}
   sr:
     lowres: {max_noise: 0.05}
     # All that it has to invent is faint detail, which much noise would drown.

@@ -24,6 +24,7 @@ unets:
       validation_examples: 500
       checkpoint_every_steps: 500
     preview: {every_steps: 1000, steps: 16, guidance: 2.0}
+    selection: {guidance: 3.5, internal_guidance: 2.0, guidance_interval: [-2.0, 4.0], last_log_snr: 9.0}
   sr: null
 sampling:
   sampler: dpmpp
