@@ -1,3 +1,4 @@
+import hashlib
 import io
 import struct
 import zlib
@@ -8,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageCms, PngImagePlugin
 from resize_right import resize as resize_right
 
 from sources import settings
@@ -76,7 +77,7 @@ def test_a_mangled_file_decodes_or_is_rejected(kind, random):
     assert (pixels.dtype, pixels.shape[2]) == (np.uint8, 3)
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "HEIF"])
 def test_every_format_decodes(kind):
     pixels = decode(image_bytes(Image.fromarray(flat((200, 30, 90))), kind))
     assert np.abs(pixels - np.array([200, 30, 90])).max() <= 3
@@ -104,11 +105,11 @@ def test_a_transparent_colour_is_found_at_every_depth(grey, bits, key, row):
     assert decode(file.getvalue(), (0, 255, 0)).tolist() == [[[0, 255, 0], [0, 0, 0]]]
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF"])
 def test_every_format_is_turned_once(kind):
     exif, left_dark = Image.Exif(), flat(255, 16, 32)
     exif[274], left_dark[:, :16] = 6, 0
-    pixels = decode(image_bytes(Image.fromarray(left_dark), kind, exif=exif))
+    pixels = decode(image_bytes(Image.fromarray(left_dark), kind, exif=exif.tobytes()))
     assert pixels.shape == (32, 16, 3)
     assert pixels[:12].max() < 20 < 235 < pixels[20:].min()
 
@@ -175,3 +176,43 @@ def test_a_square_stays_square(fit, side, scale):
     wide[16:48, 48:80] = 0
     dark = square(wide.repeat(scale, 0).repeat(scale, 1), 32, fit)[..., 0] < 128
     assert dark.any(0).sum() == dark.any(1).sum() == side
+
+
+def profile(gamma):
+    """sRGB's, with one power for its curves."""
+    content = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    if gamma:
+        at = content.index(b"para")
+        content[at + 8 : at + 16] = struct.pack(">HHI", 0, 0, gamma << 16)
+    return bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "embedded", "grey"),
+    [
+        ("RGB", (55,) * 3, profile(1), 128),
+        ("RGBA", (55, 55, 55, 128), profile(1), 191),
+        ("RGB", (55,) * 3, profile(None), 55),
+        ("RGB", (55,) * 3, b"broken", 55),
+    ],
+    ids=["linear", "transparent", "sRGB", "broken"],
+)
+def test_a_colour_profile_is_converted_to_srgb(mode, colour, embedded, grey):
+    assert (
+        decode(image_bytes(Image.new(mode, (2, 2), colour), icc_profile=embedded)) == grey
+    ).all()
+
+
+def test_a_png_may_hold_megabytes_of_text():
+    (text := PngImagePlugin.PngInfo()).add_text("workflow", "x" * 3_000_000, zip=True)
+    assert (decode(image_bytes(Image.new("L", (2, 2), 7), pnginfo=text)) == 7).all()
+
+
+def test_strips_change_neither_the_pixels_nor_the_images_id(monkeypatch):
+    noise = np.random.default_rng(0).integers(0, 256, (11, 7, 4), dtype=np.uint8)
+    content = image_bytes(Image.fromarray(noise))
+    whole = decode(content)
+    monkeypatch.setattr(images, "_STRIP_PIXELS", 21)
+    assert (decode(content) == whole).all()
+    image_id = hashlib.sha256(b"(11, 7, 3)" + whole.tobytes()).hexdigest()
+    assert images.accept(content, settings()).image_id == image_id

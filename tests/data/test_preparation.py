@@ -308,3 +308,16 @@ def test_mixed_precision_rounds_training_captions_alone(
         text = pairs.to_device(pairs.batch(np.array([0]), Randomness.of([0])), CPU)["text"]
         assert text.equal(exact) != (offered and split == "train")
         torch.testing.assert_close(text, exact, rtol=0, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("captions", "key"),
+    [("猫\n狗", "model"), ("a long start, cat\na long start, dog", "max_pieces")],
+)
+def test_captions_that_the_encoder_cannot_tell_apart_stop_it(tmp_path, tiny_t5, captions, key):
+    add(tmp_path / "s" / "train" / "a.png", 10, captions)
+    prepared(tmp_path / "s")
+    encoder = TextEncoder(find_pretrained(str(tiny_t5), "key"), 12, CPU)
+    chosen = TextEncoderSettings("", 12, 3, True, True)
+    with pytest.raises(UserError, match=rf"only 1 encodings of 2 .* text_encoder\.{key}"):
+        write_encoded(tmp_path / "s-data/prepared", tmp_path / "e", encoder, chosen)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from vlrepro.cli.caption import caption
 from vlrepro.cli.dispatch import enclosing_project, hand_to_project
 from vlrepro.cli.doctor import doctor
 from vlrepro.cli.estimate import estimate
@@ -36,6 +37,7 @@ COMMANDS = (
     upgrade,
     preset,
     inspect,
+    caption,
     export,
     generate,
     predict,

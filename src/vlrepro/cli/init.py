@@ -21,12 +21,18 @@ def init(
     ] = None,
 ) -> None:
     """Make a git and DVC project that is ready for `dvc repro`. Never overwrites."""
+    from vlrepro.data.sources.hub import PREFIX
     from vlrepro.project.creation import create_project, named_family, source_for_params
     from vlrepro.project.presets import parse_change, render_preset
+    from vlrepro.project.suiting import suited_to_data
 
     changes = [parse_change(text) for text in set_ or []]
     if data is not None:
-        changes.append(("data.source", source_for_params(data, folder)))
+        changes.append(("data.source", source := source_for_params(data, folder)))
     with named_family(family) as chosen:
-        create_project(folder, chosen, render_preset(chosen, preset, changes))
+        params = render_preset(chosen, preset, changes)
+        if data is not None:
+            suited = suited_to_data(chosen, params, source if data.startswith(PREFIX) else data)
+            params = render_preset(chosen, preset, [*suited.items(), *changes])
+        create_project(folder, chosen, params)
     say(f"Made the {chosen.name} project. Next: cd {shlex.quote(str(folder))} && dvc repro")

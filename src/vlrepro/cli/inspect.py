@@ -8,9 +8,9 @@ from vlrepro.errors import UserError
 from vlrepro.families.registry import DEFAULT_FAMILY, family_of_project, find_family
 
 SOURCE_HELP = (
-    "A folder of images with .txt files or a caption table; a CSV, TSV, JSON, JSON Lines, Parquet "
-    "or WebDataset file, or a folder of them; hf:NAME; a folder with MNIST, CIFAR-10 or CelebA, or "
-    "torchvision:NAME; openmoji; or generated-scenes."
+    "A folder of images with caption files or a table, or a zip or tar of one; a CSV, TSV, JSON, "
+    "JSON Lines, Parquet, Arrow or WebDataset file, or a folder of them; hf:NAME; a folder with "
+    "MNIST, CIFAR-10 or CelebA, or torchvision:NAME; openmoji; or generated-scenes."
 )
 
 

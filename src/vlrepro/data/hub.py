@@ -15,7 +15,7 @@ from vlrepro.errors import UserError, first_line, say
 from vlrepro.io.files import read_manifest, write_manifest
 
 Precision = Literal["float32", "bfloat16"]
-_SMALL_FILES = (".json", ".model", ".spm", ".txt")
+_SMALL_FILES = (".json", ".model", ".spm", ".txt", ".jinja")
 
 
 @dataclass(frozen=True)

@@ -154,7 +154,7 @@ def summary(counts: Mapping[str, Any]) -> list[str]:
 
 
 _FIXES = {
-    "no caption": f"Put a .txt file beside each image. {WITHOUT_CAPTIONS}",
+    "no caption": WITHOUT_CAPTIONS,
     "caption file needs data.encoding": "Set that, such as to cp1251 or gbk.",
     "a JPEG XL file": "Convert it to PNG, as with `djxl IN.jxl OUT.png`.",
     "an SVG drawing": "Convert it to PNG, as with `rsvg-convert IN.svg -o OUT.png`.",

@@ -13,7 +13,7 @@ STRAY = "in a tar, beside no picture"
 UNWANTED = (UNLISTED, EXCLUDED, STRAY)  # such rows are listed, but count for no limit
 GUESSED_WESTERN = "Read as Windows-1252. If that garbles it, set data.encoding, such as to cp1250."
 WITHOUT_CAPTIONS = (
-    "For pictures without captions, set data.captions to file_name or folder_name, "
+    "Put a .txt file beside each image, set data.captions to file_name or folder_name, "
     "or run `vlrepro caption`."
 )
 

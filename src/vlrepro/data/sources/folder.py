@@ -93,7 +93,11 @@ class _Folder(Listing):
                 _require_one_set(list(tables), paths, refusals)
                 return tables
         if refusals and not self.sidecars:
-            advice = f" {WITHOUT_CAPTIONS}" if self.images and self.data.needs_captions else ""
+            advice = (
+                f" Or do without it. {WITHOUT_CAPTIONS}"
+                if self.images and self.data.needs_captions
+                else ""
+            )
             raise NoCaptionTable(f"{refusals[0]}{advice}")
         return {}
 

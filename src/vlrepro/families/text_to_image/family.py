@@ -117,5 +117,6 @@ FAMILY = Family(
     stages=_STAGES,
     reader=_READER,
     export="vlrepro.data.export.export",
+    suit_data=".starting.suit_data",
     assemble=".assembly.assemble",
 )

@@ -1,0 +1,94 @@
+"""Writes a table of captions for a folder of pictures. A second run goes on where one stopped."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from vlrepro.data.describer import Describer
+from vlrepro.data.images import decode, read_image_file
+from vlrepro.data.rows import LABELLED_BY, Rejected, Row
+from vlrepro.data.settings import DataSettings
+from vlrepro.data.sources.archives import archives_in
+from vlrepro.data.sources.columns import NoCaptionTable
+from vlrepro.data.sources.recognise import open_source
+from vlrepro.errors import UserError, say
+from vlrepro.io.files import json_lines
+from vlrepro.io.progress import in_batches
+from vlrepro.io.textfiles import read_json_lines
+
+_ENOUGH_SIDE = 1024
+
+
+def _finished(table: Path) -> set[str]:
+    rows = [row for _, row in read_json_lines(table)] if table.exists() else []
+    if not all({"file_name", LABELLED_BY} <= row.keys() for row in rows):
+        raise UserError(f"{table} exists, and `caption` did not write it. Give --out a new name.")
+    return {str(row["file_name"]) for row in rows}
+
+
+def _pictures(folder: Path, data: DataSettings) -> dict[Path, Row]:
+    """Each with its split, and the captions that it has already."""
+    named = open_source(replace(data, captions="file_name", caption_column=None))
+    written: dict[object, list[Row]] = defaultdict(list)
+    with suppress(NoCaptionTable):
+        for row in open_source(data).rows():
+            if isinstance(row.image, Rejected) and "data.encoding" in str(row.image):
+                raise UserError(
+                    f"{folder / row.name}: its {row.image}. Add --set data.encoding=NAME."
+                )
+            written[row.image].append(row)
+    pictures = {}
+    for row in named.rows():
+        if isinstance(row.image, Path):
+            own = written[row.image]
+            captions = tuple(text for each in own for text in each.captions if text.strip())
+            by = next((each.labelled_by for each in own if each.labelled_by), "")
+            split = next((each.split for each in own if each.split), row.split)
+            pictures[row.image] = replace(row, captions=captions, labelled_by=by, split=split)
+    return pictures
+
+
+def _described(path: Path, row: Row, describer: Describer, data: DataSettings) -> Row:
+    try:
+        image = decode(read_image_file(path), data.background_rgb, _ENOUGH_SIDE)
+        if caption := describer(image):
+            return replace(row, captions=(caption,), labelled_by=describer.label)
+        raise Rejected("the model said nothing")
+    except Rejected as reason:
+        say(f"Warning: {row.name!r} gets no caption: {reason}.")
+        return row
+
+
+def write_captions(data: DataSettings, table: Path, load: Callable[[], Describer]) -> None:
+    folder, table = Path(data.source).expanduser().resolve(), table.resolve()
+    if not folder.is_dir() or archives_in(folder, data):
+        raise UserError(f"{data.source} is not a folder of pictures. Unpack them into one first.")
+    finished = _finished(table)
+    if table.exists() and table.is_relative_to(folder):
+        data = replace(data, exclude=(*data.exclude, f"/{table.relative_to(folder).as_posix()}"))
+    if not (pictures := _pictures(folder, data)):
+        raise UserError(f"{data.source} has no picture files. Name the folder that holds them.")
+    names = {path: Path(os.path.relpath(path, table.parent)).as_posix() for path in pictures}
+    left = [path for path in pictures if names[path] not in finished]
+    kept = sum(bool(pictures[path].captions) for path in left)
+    say(
+        f"{len(pictures)} pictures: {len(pictures) - len(left)} are in the table, {kept} keep "
+        f"their captions, and {len(left) - kept} need one."
+    )
+    describer = load() if len(left) > kept else None
+    table.parent.mkdir(parents=True, exist_ok=True)
+    is_open = table.exists() and table.read_bytes()[-1:] not in (b"", b"\n")
+    with table.open("ab", buffering=0) as file:  # so that a picture's lines land whole, or not
+        file.write(b"\n" * is_open)
+        for (path,) in in_batches(left, 1, "Captioning"):
+            row = pictures[path]
+            if describer and not row.captions:
+                row = _described(path, row, describer, data)
+            about = {LABELLED_BY: row.labelled_by or None} | (
+                {"split": row.split} if row.split else {}
+            )
+            lines = ({"file_name": names[path], "caption": text, **about} for text in row.captions)
+            file.write(json_lines(lines).encode())

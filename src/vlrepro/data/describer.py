@@ -1,0 +1,51 @@
+"""One of transformers' image-text-to-text models, asked for a caption."""
+
+import re
+
+import torch
+from PIL import Image
+
+from vlrepro.data.hub import Pretrained, load_frozen, loading
+from vlrepro.engine.precision import inference
+from vlrepro.io.textfiles import tidy
+
+_KEY = "--model"
+_PROMPT = "Write a short caption for this image."
+_MOST_TOKENS = 48  # so that a caption fits the default text_encoder.max_pieces
+
+
+def whole_sentences(text: str) -> str:
+    """Of an answer that was cut off, unless it has none."""
+    return whole[0] if (whole := re.match(r".*[.!?。](?=\s|\Z)", text)) else text
+
+
+class Describer:
+    def __init__(self, source: Pretrained, prompt: str | None, device: torch.device) -> None:
+        from transformers import AutoModelForImageTextToText, AutoProcessor
+
+        self.label, self._source = source.label, source
+        self._model = load_frozen(AutoModelForImageTextToText, source, _KEY).to(device)
+        with loading(source, _KEY):
+            self._processor = processor = AutoProcessor.from_pretrained(source.folder)
+            if not hasattr(processor, "image_processor"):
+                raise ValueError("its image processor's files are missing")
+        # Tiles cost many times as much, for detail that a short caption leaves out.
+        if hasattr(processor.image_processor, "do_image_splitting"):
+            processor.image_processor.do_image_splitting = False
+        self._text = prompt  # a plain captioner, such as BLIP, takes it as the caption's start
+        if processor.chat_template:
+            content = [{"type": "image"}, {"type": "text", "text": prompt or _PROMPT}]
+            chat = [{"role": "user", "content": content}]
+            self._text = processor.apply_chat_template(chat, add_generation_prompt=True)
+
+    @inference()
+    def __call__(self, image: Image.Image) -> str:
+        """Greedily and alone, so that a picture's caption does not depend on the others."""
+        with loading(self._source, _KEY):
+            given = self._processor(images=[image], text=self._text, return_tensors="pt")
+            options = {"do_sample": False, "num_beams": 1, "max_new_tokens": _MOST_TOKENS}
+            (tokens,) = self._model.generate(**given.to(self._model.device), **options)
+        if self._processor.chat_template and not self._model.config.is_encoder_decoder:
+            tokens = tokens[given["input_ids"].shape[1] :]
+        text = tidy(self._processor.decode(tokens, skip_special_tokens=True))
+        return whole_sentences(text) if len(tokens) >= _MOST_TOKENS else text
