@@ -17,7 +17,7 @@ def suited_to_data(family: Family, params_text: str, source: str) -> dict[str, A
     """By dotted key. A source that cannot be read yet is no reason to make no project."""
     if not (family.reader and family.suit_data):
         return {}
-    params = validate_params(family.params_type, parse_yaml(params_text, ""), "params.yaml")
+    params: Any = validate_params(family.params_type, parse_yaml(params_text, ""), "params.yaml")
     try:
         opened = family.load(family.reader)(
             replace(params, data=replace(params.data, source=source))
