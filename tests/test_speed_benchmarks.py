@@ -99,7 +99,7 @@ def test_every_network_gets_as_many_trials_and_keeps_the_best(speed, monkeypatch
     monkeypatch.setattr(module, "judged", lambda *given: (one_race(given[-1]).points[0].score, 0))
     found = module.search(SimpleNamespace(contender=lambda recipe: recipe), network, 0)
     assert found["chosen"].items() >= (wanted | {"batch_size": 32}).items()
-    assert len(found["trials"]) == 9
+    assert (len(found["trials"]), len(found["guidance_trials"])) == (7, 3)
 
 
 def test_the_recorded_searches_are_equally_long(speed):

@@ -11,14 +11,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from arena import OURS, SIZES, Arena, Recipe
 from judge import Score
 from project import fashion_project
 from race import judged, race
 
 TRIALS = Path(__file__).with_name("search.json")
+_LONGER = 5  # times a trial, at most, for choosing the guidance
 
 
 def chosen_recipes() -> dict[str, Recipe]:
@@ -28,11 +27,10 @@ def chosen_recipes() -> dict[str, Recipe]:
 
 def search(arena: Arena, network: str, seconds: float) -> dict[str, Any]:
     scores: dict[Recipe, Score] = {}
-    models: dict[Recipe, nn.Module] = {}
 
     def best_of(recipes: Iterable[Recipe]) -> Recipe:
         for recipe in recipes:
-            result, models[recipe] = race(arena, arena.contender(recipe), seconds, seconds)
+            result, _ = race(arena, arena.contender(recipe), seconds, seconds)
             scores[recipe] = result.points[-1].score
         return min(scores, key=lambda recipe: scores[recipe].shortfall)
 
@@ -41,16 +39,27 @@ def search(arena: Arena, network: str, seconds: float) -> dict[str, Any]:
     best = best_of(replace(best, learning_rate=rate * factor) for factor in (0.5, 2))
     best = best_of([replace(best, batch_size=16)])
     best = best_of([replace(best, prediction="v")])
-    for guided in (replace(best, guidance=guidance) for guidance in (2.0, 5.0)):
-        scores[guided], _ = judged(arena, models[best], arena.contender(guided))
-    trials = [asdict(recipe) | asdict(score) for recipe, score in scores.items()]
-    return {"seconds": seconds, "chosen": asdict(best_of([])), "trials": trials}
+    return {"seconds": seconds, "trials": _listed(scores), **choose_guidance(arena, best, seconds)}
+
+
+def choose_guidance(arena: Arena, recipe: Recipe, seconds: float) -> dict[str, Any]:
+    """Near the line, since a young network does not show which guidance will take it across."""
+    result, model = race(arena, arena.contender(recipe), seconds, _LONGER * seconds)
+    scores = {recipe: result.points[-1].score}
+    for guided in (replace(recipe, guidance=guidance) for guidance in (2.0, 5.0)):
+        scores[guided], _ = judged(arena, model, arena.contender(guided))
+    chosen = min(scores, key=lambda recipe: scores[recipe].shortfall)
+    return {"guidance_trials": _listed(scores), "chosen": asdict(chosen)}
+
+
+def _listed(scores: dict[Recipe, Score]) -> list[dict[str, Any]]:
+    return [asdict(recipe) | asdict(score) for recipe, score in scores.items()]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", choices=SIZES, nargs="+")
-    parser.add_argument("--seconds", type=float, default=100, help="of training in each trial")
+    parser.add_argument("--seconds", type=float, default=80, help="of training in each trial")
     parser.add_argument("--out", type=Path, default=Path("work/bench"))
     arguments = parser.parse_args()
     arena = Arena(fashion_project(arguments.out), "valid")
