@@ -1,15 +1,15 @@
 """Writes a table of captions for a folder of pictures. A second run goes on where one stopped."""
 
+import glob
 import os
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from vlrepro.data.describer import Describer
 from vlrepro.data.images import decode, read_image_file
-from vlrepro.data.rows import LABELLED_BY, Rejected, Row
+from vlrepro.data.rows import LABELLED_BY, WITHOUT_CAPTIONS, Rejected, Row
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.archives import archives_in
 from vlrepro.data.sources.columns import NoCaptionTable
@@ -33,13 +33,15 @@ def _pictures(folder: Path, data: DataSettings) -> dict[Path, Row]:
     """Each with its split, and the captions that it has already."""
     named = open_source(replace(data, captions="file_name", caption_column=None))
     written: dict[object, list[Row]] = defaultdict(list)
-    with suppress(NoCaptionTable):
+    try:
         for row in open_source(data).rows():
             if isinstance(row.image, Rejected) and "data.encoding" in str(row.image):
                 raise UserError(
                     f"{folder / row.name}: its {row.image}. Add --set data.encoding=NAME."
                 )
             written[row.image].append(row)
+    except NoCaptionTable as refusal:
+        say(str(refusal).removesuffix(WITHOUT_CAPTIONS).strip())
     pictures = {}
     for row in named.rows():
         if isinstance(row.image, Path):
@@ -68,7 +70,8 @@ def write_captions(data: DataSettings, table: Path, load: Callable[[], Describer
         raise UserError(f"{data.source} is not a folder of pictures. Unpack them into one first.")
     finished = _finished(table)
     if table.exists() and table.is_relative_to(folder):
-        data = replace(data, exclude=(*data.exclude, f"/{table.relative_to(folder).as_posix()}"))
+        own = "/" + glob.escape(table.relative_to(folder).as_posix())
+        data = replace(data, exclude=(*data.exclude, own))
     if not (pictures := _pictures(folder, data)):
         raise UserError(f"{data.source} has no picture files. Name the folder that holds them.")
     names = {path: Path(os.path.relpath(path, table.parent)).as_posix() for path in pictures}
@@ -87,8 +90,7 @@ def write_captions(data: DataSettings, table: Path, load: Callable[[], Describer
             row = pictures[path]
             if describer and not row.captions:
                 row = _described(path, row, describer, data)
-            about = {LABELLED_BY: row.labelled_by or None} | (
-                {"split": row.split} if row.split else {}
-            )
+            split = {"split": row.split} if row.split else {}
+            about = {LABELLED_BY: row.labelled_by or None, **split}
             lines = ({"file_name": names[path], "caption": text, **about} for text in row.captions)
             file.write(json_lines(lines).encode())

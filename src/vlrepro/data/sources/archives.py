@@ -38,9 +38,8 @@ def _opened(path: Path, encoding: str | None) -> Iterator[zipfile.ZipFile | tarf
                 unmarked = "".join(i.filename for i in archive.filelist if not i.flag_bits & 0x800)
             # macOS writes its names in UTF-8 without saying so.
             is_utf8 = "\ufffd" not in unmarked.encode("cp437").decode(errors="replace")
-            with zipfile.ZipFile(
-                path, metadata_encoding="utf-8" if is_utf8 else encoding
-            ) as archive:
+            encoding = "utf-8" if is_utf8 else encoding
+            with zipfile.ZipFile(path, metadata_encoding=encoding) as archive:
                 yield archive
         else:
             with tarfile.open(path) as tar:
@@ -108,10 +107,10 @@ def read_unpacked(
         try:
             yield
         except UserError as error:
-            advice = " To name a file in an archive, unpack that first." * (
-                "data.source" in str(error)
-            )
-            raise type(error)(str(error).replace(str(root), str(source)) + advice) from None
+            message = str(error).replace(str(root), str(source))
+            if "data.source" in message:
+                message += " To name a file in an archive, unpack that first."
+            raise type(error)(message) from None
 
     def rows() -> Iterator[Row]:
         with as_the_user_knows_it():

@@ -199,37 +199,40 @@ class ColumnChoice:
         name = written_name(value)
         return stored_bytes(value) or (not is_url(name) and self.locate(name)) or name
 
-    def _captions(self, others: Sequence[str]) -> tuple[str, ...]:
-        def has_words(name: str) -> bool:
-            return any(re.search(r"[^\d\s.+-]", str(value)) for value in self._values(name))
+    def _has_words(self, name: str) -> bool:
+        return any(re.search(r"[^\d\s.+-]", str(value)) for value in self._values(name))
 
+    def _captions(self, others: Sequence[str]) -> tuple[str, ...]:
         if self.data.captions != "auto":
             return ()
         if all(name.isdigit() for name in self.names):
-            best = [name for name in others if has_words(name)] or list(others)
+            best = list(filter(self._has_words, others)) or list(others)
             if len(best) > 1 or (not best and self.data.needs_captions):
                 raise self._unclear("caption", best)
-        else:
-            # A `label` of numbers is a class, but a `caption` is text whatever it looks like.
-            ranks = {name: _rank(name, _CAPTION_HEADERS) for name in others}
-            least = 1 if self.data.needs_captions else _TITLE
-            usable = [
-                name
-                for name, rank in ranks.items()
-                if rank >= _ANY_TEXT
-                or (rank >= least and (has_words(name) or name in self.classes))
-            ]
-            varied = [n for n in usable if self._values(n) and not self._is_constant(n)]
-            # A constant `prompt` is what a captioner was asked, and not what it answered.
-            if any(ranks[name] != _TITLE for name in varied):
-                usable = [n for n in usable if ranks[n] > _ANY_TEXT or not self._is_constant(n)]
-            best = _best(usable, _CAPTION_HEADERS) or [n for n in others if n in self.classes]
-            if not self.data.needs_captions and not usable:
-                return tuple((_best(others, _CLASS_HEADERS) or best)[:1])
-            # caption_1, caption_2 and so on are all captions.
-            if len({_plain(name).rstrip("0123456789") for name in best}) != 1:
-                raise self._unclear("caption", best)
+            return tuple(best)
+        best, classes = self._by_header(others), [name for name in others if name in self.classes]
+        if not best and not self.data.needs_captions:
+            return tuple((_best(others, _CLASS_HEADERS) or classes)[:1])
+        best = best or classes
+        # caption_1, caption_2 and so on are all captions.
+        if len({_plain(name).rstrip("0123456789") for name in best}) != 1:
+            raise self._unclear("caption", best)
         return tuple(best)
+
+    def _by_header(self, others: Sequence[str]) -> list[str]:
+        least, usable = 1 if self.data.needs_captions else _TITLE, {}
+        for name in others:
+            # A `label` of numbers is a class, but a `caption` is text whatever it looks like.
+            rank, is_text = _rank(name, _CAPTION_HEADERS), self._has_words(name)
+            if rank >= (least if is_text or name in self.classes else _ANY_TEXT):
+                usable[name] = rank
+        varied = (name for name in usable if self._values(name) and not self._is_constant(name))
+        # A constant `prompt` is what a captioner was asked, and a `caption_model` who it was.
+        if any(usable[name] != _TITLE for name in varied):
+            for name in filter(self._is_constant, list(usable)):
+                if usable[name] < _ANY_TEXT or "prompt" in _plain(name):
+                    del usable[name]
+        return _best(list(usable), _CAPTION_HEADERS)
 
     def _unclear(self, what: str, candidates: Sequence[str]) -> UserError:
         fix = f"Set data.{what}_column to the right one's name, or its number counted from 1."

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -93,11 +93,8 @@ class _Folder(Listing):
                 _require_one_set(list(tables), paths, refusals)
                 return tables
         if refusals and not self.sidecars:
-            advice = (
-                f" Or do without it. {WITHOUT_CAPTIONS}"
-                if self.images and self.data.needs_captions
-                else ""
-            )
+            is_optional = self.images and self.data.needs_captions
+            advice = f" Or do without it. {WITHOUT_CAPTIONS}" if is_optional else ""
             raise NoCaptionTable(f"{refusals[0]}{advice}")
         return {}
 
@@ -128,14 +125,16 @@ class _Folder(Listing):
             notes.append(f'It looks like a mask. If so, set data.exclude to ["{pattern}"].')
         return replace(row, notes=tuple(notes)) if notes else row
 
-    def unused(self, used: Iterable[Path]) -> list[str]:
+    def unused(self, used: Collection[Path]) -> list[str]:
         """A sentence for each reason."""
         reasons = defaultdict(list)
         reasons["hidden, the system's, or a project"] = self.litter
         reasons["left out by data.exclude"] = self.excluded
-        if self.data.captions != "auto":
-            reasons[f"data.captions is {self.data.captions}"] = sorted(self.owned)
         known = {*used, *self.owned}
+        if self.data.captions != "auto":
+            overruled = {*self.owned, *filter(format_by_name, self.others)} - {*used}
+            reasons[f"data.captions is {self.data.captions}"] = sorted(overruled)
+            known |= overruled
         for path in (path for path in self.others if path not in known):
             pattern = next(p for p in _UNUSED if re.fullmatch(p, path.name, re.I | re.S))
             reasons["img2dataset's log" if self._is_log(path) else _UNUSED[pattern]].append(path)
