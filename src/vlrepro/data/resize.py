@@ -1,5 +1,6 @@
 """Antialiased cubic resizing by resize-right, and the fixed scaling between bytes and [-1, 1]."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -48,6 +49,11 @@ def to_pixels(images: Tensor) -> np.ndarray:
     """The inverse of `to_unit`."""
     scaled = ((images.float().clamp(-1, 1) + 1) * 127.5).round().byte()
     return scaled.movedim(-3, -1).contiguous().cpu().numpy()
+
+
+def resized(pictures: Iterable[np.ndarray | Tensor], side: int) -> np.ndarray:
+    """One at a time, since they may be large."""
+    return np.stack([to_pixels(resize(to_unit(torch.as_tensor(p)), side)) for p in pictures])
 
 
 def to_square(image: Image.Image, side: int, fit: str, background: tuple[int, ...]) -> np.ndarray:

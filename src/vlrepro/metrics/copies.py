@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlrepro.data.resize import resize, to_pixels, to_unit
+from vlrepro.data.resize import resized
 from vlrepro.metrics.pixels import thumbnails
 
 _SIDE = 32
@@ -43,8 +43,7 @@ def neighbours(
         part = rows[start : start + _CHUNK]
         others = take(part)
         if others.shape[1] != pixels.shape[1]:
-            sized = (resize(to_unit(torch.tensor(each)), pixels.shape[1]) for each in others)
-            others = np.stack([*map(to_pixels, sized)])
+            others = resized(others, pixels.shape[1])
         fine, more = map(torch.cdist, queries, _views(others))
         closest, columns = (each.numpy() for each in fine.min(1))
         nearest, least = np.where(closest < least, part[columns], nearest), np.fmin(closest, least)

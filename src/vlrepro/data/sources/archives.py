@@ -65,8 +65,6 @@ def archives_in(source: Path, data: DataSettings) -> list[Path]:
     if source.is_file():
         is_packed = _is_zip(source) or (_ENDING.search(source.name) and _has_pictures(source, data))
         return [source] if is_packed else []
-    if published_reader(source):
-        return []
     is_excluded, archives = exclusion(data.exclude), []
     for path in walk(source):
         if is_excluded(name_under(source, path)):
@@ -75,6 +73,8 @@ def archives_in(source: Path, data: DataSettings) -> list[Path]:
             archives.append(path)
         elif is_image_file(path) or format_by_name(path) == "parquet":
             return []
+    if not archives or published_reader(source):
+        return []
     tars, zips = [p for p in archives if not _is_zip(p)], list(filter(_is_zip, archives))
     # One tar speaks for all, since a folder of shards may hold thousands.
     return archives if any(_has_pictures(path, data) for path in tars[:1] or zips) else []

@@ -7,11 +7,10 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from vlrepro.data.pairs import Pairs
-from vlrepro.data.resize import resize, to_pixels, to_unit
+from vlrepro.data.resize import resize, resized, to_pixels
 from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.engine.sharing import shared_map
 from vlrepro.families.text_to_image.baselines import most_similar_captions, regress
@@ -33,11 +32,6 @@ def caption_seeds(captions: Sequence[str], seed: int) -> list[int]:
         seeds.append(derive_seed(seed, text, *filter(None, [earlier[text]])))
         earlier[text] += 1
     return seeds
-
-
-def resized(pictures: Iterable[np.ndarray | Tensor], side: int) -> np.ndarray:
-    """One at a time, since they may be large."""
-    return np.stack([to_pixels(resize(to_unit(torch.as_tensor(p)), side)) for p in pictures])
 
 
 def pixels_of(split: Pairs, images: Iterable[int], side: int) -> np.ndarray:

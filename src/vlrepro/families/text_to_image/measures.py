@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vlrepro.data.resize import resized
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
 from vlrepro.families.text_to_image.caption_match import CaptionReader
-from vlrepro.families.text_to_image.evaluation import Evaluation, pixels_of, resized
+from vlrepro.families.text_to_image.evaluation import Evaluation, pixels_of
 from vlrepro.families.text_to_image.prompt_match import matches
 from vlrepro.metrics.copies import Neighbours, neighbours
 from vlrepro.metrics.distribution import FEWEST_SAMPLES, compare, kernel_distance
