@@ -286,3 +286,9 @@ def test_an_impossible_time_in_a_parquet_file_is_not_looked_at(tmp_path):
     taken = pa.array([10**15], pa.timestamp("ms"))
     pq.write_table(pa.table({"image": [grey_png(1)], "text": ["one"], "at": taken}), tmp_path / "t")
     assert Collected(tmp_path / "t").captions == {1: ["one"]}
+
+
+def test_a_cell_of_bytes_is_unicode_first_and_else_in_the_given_encoding(tmp_path):
+    cells = ["żółw".encode(), "żółw".encode("cp1250")]
+    write(tmp_path, {"0.parquet": parquet(image=[grey_png(1), grey_png(2)], text=cells)})
+    assert Collected(tmp_path, encoding="cp1250").captions == {1: ["żółw"], 2: ["żółw"]}

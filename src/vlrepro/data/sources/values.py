@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from vlrepro.io.textfiles import decode_text
+
 Record = Mapping[str, Any]
 ClassNames = Mapping[str, list[str]]  # by column
 _CAPTION_KEYS = ("caption", "captions", "raw", "text", "prompt", "description", "tags")
@@ -43,7 +45,7 @@ def captions_in(value: object, encoding: str | None) -> Iterator[str]:
     elif isinstance(value, Mapping):
         yield from captions_in(value.get(caption_key(value)), encoding)
     elif isinstance(value, bytes):
-        yield value.decode(encoding or "utf-8", "surrogateescape")
+        yield decode_text(value, encoding or "utf-8")[0]
     elif isinstance(value, bool):
         yield str(value).lower()
     elif value is not None and not (isinstance(value, float) and math.isnan(value)):
