@@ -127,7 +127,11 @@ def load_frozen(
     """In evaluation mode. Missing weights are refused, not made up at random."""
     with loading(model, key):
         network, report = kind.from_pretrained(
-            model.folder, dtype=getattr(torch, precision), output_loading_info=True, **options
+            model.folder,
+            dtype=getattr(torch, precision),
+            output_loading_info=True,
+            use_kernels=False,  # or a GPU's layers could come from the hub, unpinned
+            **options,
         )
         if missing := sorted(report["missing_keys"]):
             raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
