@@ -77,7 +77,7 @@ unets:
       caption_drop: 0.1  # share of examples trained without a caption, which classifier-free guidance needs
       overshoot: 0.04  # targets of pure black and white lie this far beyond them, for clean backgrounds
     train:
-      steps: 2400  # optimiser updates
+      steps: 2400  # optimiser updates; 0 keeps the weights of init_from
       epochs: null  # if set, this decides the number of steps instead
       batch_size: 128  # examples in one update, over all processes
       accumulation: 1  # parts of each process's share; saves memory and changes only rounding
@@ -119,6 +119,10 @@ unets:
       last_log_snr: null
       dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
       dinov2_image_size: 56
+    replay:  # against forgetting, it also trains on what init_from's network draws for common words
+      share: 0.0  # of the examples; only for the first U-Net
+      prompts: 6000  # each is drawn once, before training
+      steps: 12  # of DPM-Solver++
   sr:
     image_size: 64  # the other keys are as for the first U-Net
     lowres:

@@ -216,6 +216,39 @@ def test_an_edited_activation_never_runs_on_weights_in_silence(copy, tmp_path):
     assert {Image.open(p).tobytes() for p in tmp_path.glob("[bc]/*.png")} == {image.tobytes()}
 
 
+def test_a_project_made_from_a_model_learns_new_pictures_and_keeps_the_old(project, tmp_path):
+    def distance(prompt, colour):
+        images = vlrepro.load(tuned).generate(prompt, count=4)
+        return np.abs(np.stack(images).astype(int) - colour).mean()
+
+    green = 30, 200, 30
+    (tmp_path / "pictures").mkdir()
+    for shade in range(12):
+        Image.fromarray(flat(green, 40) + shade).save(tmp_path / f"pictures/{shade}.png")
+        (tmp_path / f"pictures/{shade}.txt").write_text("MOSS")
+    options = "--preset", "smoke", "--data", "pictures", "--set", "evaluate.dinov2=null"
+    options += "--set", "unets.base.replay.prompts=200", "--set", "unets.base.train.steps=150"
+    made = run(tmp_path, "vlrepro", "init", "new", "--from", project, *options)
+    assert "expect" not in made.stderr
+    tuned = with_empty_store(tmp_path / "new")
+    killed_at_a_checkpoint(tuned, "dvc", "repro")
+    assert "Resuming" in run(tuned, "dvc", "repro").stderr
+    assert distance("MOSS", green) < 35
+    for name in ("sr", "large"):
+        set_param(tuned, f"unets.{name}.train.steps", 0)
+    run(tuned, "dvc", "repro")
+    assert all(distance(name, colour) < 35 for name, colour in COLOURS.items())
+    for kept in (f"models/unets/{name}/model.safetensors" for name in ("sr", "large")):
+        assert (tuned / kept).read_bytes() == (project / kept).read_bytes()
+    run(tuned, "vlrepro", "generate", "red", "--checkpoint", "last", "--out", "drawn")
+    run(tuned, "vlrepro", "report", "out")
+    assert "unets/large descends from" in (tuned / "out/model-card.md").read_text("utf-8")
+    resumed = (tuned / WEIGHTS).read_bytes()
+    shutil.rmtree(tuned / "work")
+    run_stage(tuned, "train", "base")
+    assert (tuned / WEIGHTS).read_bytes() == resumed
+
+
 def test_local_weights_that_change_in_place_rerun_their_stage(project, copy, tmp_path):
     shutil.copytree(project / "models", start := tmp_path / "start")
     shutil.copytree(project.parent / "t5", encoder := tmp_path / "t5")

@@ -19,20 +19,21 @@ def init(
     set_: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a param. Repeatable.")
     ] = None,
+    from_: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="A trained model to fine-tune.")
+    ] = None,
 ) -> None:
     """Make a git and DVC project that is ready for `dvc repro`. Never overwrites."""
     from vlrepro.data.sources.hub import PREFIX
     from vlrepro.project.creation import create_project, named_family, source_for_params
-    from vlrepro.project.presets import parse_change, render_preset
-    from vlrepro.project.suiting import suited_to_data
+    from vlrepro.project.presets import parse_change
+    from vlrepro.project.suiting import first_params, starting_model
 
     changes = [parse_change(text) for text in set_ or []]
     if data is not None:
         changes.append(("data.source", source := source_for_params(data, folder)))
+        data = source if data.startswith(PREFIX) else data  # as it is read from here
     with named_family(family) as chosen:
-        params = render_preset(chosen, preset, changes)
-        if data is not None:
-            suited = suited_to_data(chosen, params, source if data.startswith(PREFIX) else data)
-            params = render_preset(chosen, preset, [*suited.items(), *changes])
-        create_project(folder, chosen, params)
+        model = None if from_ is None else starting_model(from_, chosen)
+        create_project(folder, chosen, first_params(chosen, preset, changes, data, model))
     say(f"Made the {chosen.name} project. Next: cd {shlex.quote(str(folder))} && dvc repro")

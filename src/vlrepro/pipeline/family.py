@@ -123,6 +123,7 @@ class Family:
     reader: str | None = None  # opens `data.source` as captioned images, for `vlrepro inspect`
     export: str | None = None  # writes the prepared data as ordinary files
     suit_data: str | None = None  # gives `init` the params that follow from a source's first rows
+    fine_tune: str | None = None  # and those that start from a trained model, for `init --from`
     assemble: str | None = None  # takes an `Assembly` of checkpoints, and gives the model's config
     own_data: tuple[str, ...] = OWN_DATA  # the params that `vlrepro preset` keeps for a user's data
     package: str = ""  # the registry fills this in

@@ -17,6 +17,7 @@ from vlrepro.engine.launch import in_each_process
 from vlrepro.engine.processes import from_all, is_leader, process_count
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.engine.settings import TrainSettings
+from vlrepro.engine.task import Dataset
 from vlrepro.engine.weights import save_weights
 from vlrepro.engine.workspace import Workspace, workspace
 from vlrepro.errors import UserError, say
@@ -41,6 +42,8 @@ class Training:
     preview: Preview | None = None
     must_match: tuple[str, ...] = ()  # the keys of `config` that `init_from` must share
     save_more: Callable[[Path], None] | None = None  # into the network's folder
+    # Given the network with its starting weights, the examples to take in place of the job's.
+    examples_from: Callable[[torch.nn.Module], Dataset] | None = None
 
     def save_all_but_weights(self, folder: Path, **more: Any) -> None:
         write_manifest(folder / "config.json", {**self.config, **more})
@@ -77,6 +80,8 @@ def train(call: Call[P], training: Training, device: torch.device) -> None:
     prints = Fingerprints(call.family, call.params, Source())
     draft, must_match = Draft(call, prints), {n: training.config[n] for n in training.must_match}
     starts = start_from_weights(stage, call.params, job.model, must_match)
+    if training.examples_from:
+        job = replace(job, train=training.examples_from(job.model))
     config = {**training.config, **draft.bonds(stage), **({STARTS: starts} if starts else {})}
     plan = plan_of(stage, job, prints)
     rounding = rounding_of(stage, plan, prints)
@@ -123,6 +128,7 @@ def _lead(call: Call[P], training: Training, device: torch.device, work: Workspa
 
 def _write_curves(folder: Path, history: list[dict[str, float]]) -> None:
     """`train.csv` and `valid.csv` apart, since DVC would plot an empty cell as a zero."""
+    folder.mkdir(parents=True, exist_ok=True)
     for split in ("train", "valid"):
         prefix = f"{split}_"
         rows = [

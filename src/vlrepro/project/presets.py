@@ -18,14 +18,23 @@ from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.fingerprints import is_local, within
 
 
-def render_preset(family: Family, name: str, changes: Sequence[tuple[str, Any]] = ()) -> str:
-    """The text of a valid params file. `changes` are dotted keys with their new values."""
+def render_preset(
+    family: Family,
+    name: str,
+    changes: Sequence[tuple[str, Any]] = (),
+    overlay: Mapping[str, Any] | None = None,
+) -> str:
+    """The text of a valid params file. `changes` are dotted keys with their new values.
+
+    An `overlay` comes before those, and has the form of a preset's file.
+    """
     for wanted in (name, "default"):
         if wanted not in (presets := family.presets):
             raise UserError(f"{family.name} has no preset {wanted!r}. {suggest(wanted, presets)}")
     params = parse_yaml(read_text(presets["default"]), str(presets["default"]))
     if name != "default":
         _merge(params, read_yaml(presets[name]))
+    _merge(params, overlay or {})
     for key, value in changes:
         _change(params, key, value)
     validate_params(family.params_type, params, f"preset {name}, with your changes", lines=False)

@@ -118,5 +118,6 @@ FAMILY = Family(
     reader=_READER,
     export="vlrepro.data.export.export",
     suit_data=".starting.suit_data",
+    fine_tune=".fine_tuning.fine_tune",
     assemble=".assembly.assemble",
 )

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 
 from vlrepro.config.extensions import EvaluationSettings
 from vlrepro.config.schema import (
+    MOST_IMAGES,
     Count,
     Limits,
     Name,
@@ -15,6 +16,7 @@ from vlrepro.config.schema import (
     Seed,
     Settings,
     Share,
+    Whole,
     require,
 )
 from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSettings
@@ -90,7 +92,22 @@ class PreviewSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class UNetTraining(TrainSettings):
+    steps: Whole
     final_weights: Literal["last", "best", "samples"] = "last"  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.steps or self.init_from, "steps", "must be at least 1 without init_from.")
+
+
+@dataclass(frozen=True)
+class ReplaySettings(Settings):
+    share: Rate = 0.0
+    prompts: Annotated[int, Limits(ge=1, le=MOST_IMAGES)] = 6000
+    steps: Count = 12
+
+    def optional_code(self) -> list[str]:
+        return ["vlrepro.families.text_to_image.replay.Replayed"] * bool(self.share)
 
 
 @dataclass(frozen=True)
@@ -124,9 +141,15 @@ class UNetSettings(Denoising):
     train: UNetTraining
     preview: PreviewSettings
     selection: SelectionSettings = SelectionSettings()
+    replay: ReplaySettings = ReplaySettings()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(
+            not self.replay.share or (self.train.init_from and not self.lowres),
+            "replay.share",
+            "must be 0, except for the first U-Net when it has a train.init_from to sample from.",
+        )
         _require_dropping(self, self.selection.guidance, "selection.guidance", "this U-Net")
         _require_dropping(self, self.preview.guidance, "preview.guidance", "this U-Net")
         require(

@@ -36,7 +36,8 @@ def suit_data(params: Params, rows: Sequence[Row], pictures: int | None) -> dict
     if is_new and pictures and pictures < _FEW_PICTURES:
         say(
             f"With {pictures} pictures, expect a model that recalls them, and draws blots for "
-            "other prompts. It takes a few thousand to draw new ones."
+            "other prompts. It takes a few thousand to draw new ones. To keep what a trained "
+            "model can draw, start from it with --from."
         )
     prompts = _prompts(rows, params.text_encoder.max_pieces)
     return {"generate": {"prompts": prompts}} if prompts else {}

@@ -1,7 +1,7 @@
 """Trains one U-Net of the cascade."""
 
 import math
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import partial
 
 import numpy as np
@@ -87,4 +87,7 @@ def training(params: Params, device: torch.device, name: str) -> Training:
     for wrapper in map(resolve, unet.optional_code()):
         task = wrapper(task, unet, key, train.prepared, valid.prepared, device)
     job = Job(model, task, train, valid, unet.train, params.seed)
-    return Training(job, {"design": design, "text_width": len(encodings.mean)}, preview)
+    result = Training(job, {"design": design, "text_width": len(encodings.mean)}, preview)
+    for replayed in map(resolve, unet.replay.optional_code() if unet.train.steps else []):
+        result = replace(result, examples_from=partial(replayed, train, unet, device))
+    return result

@@ -1,0 +1,97 @@
+"""The params of `init --from`: a model's own networks, and a recipe for so many pictures."""
+
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from vlrepro.config.params import validate
+from vlrepro.errors import UserError
+from vlrepro.families.text_to_image.settings import (
+    Denoising,
+    Params,
+    SamplingSettings,
+    UNetTraining,
+    for_unet,
+)
+from vlrepro.pipeline.parts import CONFIG, read_network, whole_config
+
+_CHOSEN_ON = 300  # pictures
+_MANY_PICTURES = 5000  # stands for a source that was too long to count
+
+
+def _text_encoder(folder: Path) -> dict[str, Any]:
+    config = read_network("text_encoder", folder)
+    return {
+        "model": config["source"] or (folder / "text_encoder" / "t5").as_posix(),
+        "max_pieces": config["max_pieces"],
+        "precision": config.get("precision", "float32"),
+    }
+
+
+def _design(folder: Path, name: str) -> Denoising:
+    place = folder / "unets" / name / CONFIG
+    design = validate(Denoising, read_network(f"unets/{name}", folder).get("design"), str(place))
+    if design.network.custom:
+        raise UserError(
+            f"{place}: this network is built by {design.network.custom.function}, which a new "
+            "project lacks. Fine-tune it in a copy of its own project, with train.init_from."
+        )
+    return design
+
+
+def _train(preset: UNetTraining, steps: float, batch_size: int, rate: float) -> dict[str, Any]:
+    return {
+        "steps": math.ceil(steps),
+        "epochs": None,
+        "batch_size": batch_size,
+        "accumulation": min(preset.accumulation, batch_size),
+        "learning_rate": round(rate, 8),
+        "weight_decay": 0.0,
+        "warmup_steps": min(preset.warmup_steps, int(steps / 10)),
+    }
+
+
+def _drawing(design: Denoising, preset: UNetTraining, scale: float, steps: int) -> dict[str, Any]:
+    """The first U-Net holds what the model knows, so it is changed gently."""
+    batch_size, shift = min(preset.batch_size, 64), design.diffusion.shift
+    return {
+        # Under much noise it would learn the new pictures from their captions alone.
+        "diffusion": asdict(design.diffusion) | {"shift": max(shift, min(shift + 2, 0))},
+        "train": _train(
+            preset, scale * 44_800 / batch_size, batch_size, 0.3 * preset.learning_rate
+        ),
+        # With a sketch, the first steps settle a sample.
+        "replay": {"share": 0.5, "steps": min(steps, 4) if design.network.sketch_width else steps},
+    }
+
+
+def _enlarging(preset: UNetTraining, scale: float) -> dict[str, Any]:
+    """It must learn the new style in full: a short or a gentle run leaves it blurred."""
+    steps = min(max(scale, 1) * 2800, preset.steps)
+    train = _train(preset, steps, preset.batch_size, preset.learning_rate)
+    return {"train": train, "replay": {"share": 0.0}}
+
+
+def fine_tune(preset: Params, folder: Path, pictures: int | None) -> dict[str, Any]:
+    """As changes to the `preset`, in the form of a preset's file."""
+    config, unets = whole_config(folder), dict[str, Any]()
+    sampling = validate(SamplingSettings, config["sampling"], str(folder / CONFIG))
+    scale = math.sqrt((pictures or _MANY_PICTURES) / _CHOSEN_ON)
+    trainings = [unet.train for unet in preset.cascade.values()]
+    for index, name in enumerate(config["unets"]):
+        design, train = _design(folder, name), trainings[min(index, len(trainings) - 1)]
+        unets[name] = asdict(design) | (
+            _enlarging(train, scale)
+            if design.lowres
+            else _drawing(design, train, scale, for_unet(sampling.steps, index))
+        )
+        unets[name]["train"]["init_from"] = folder.as_posix()
+    changes = {
+        "data": {"image_size": design.image_size},
+        "text_encoder": _text_encoder(folder),
+        "unets": unets | {name: None for name in preset.unets if name not in unets},
+        "sampling": asdict(sampling),
+    }
+    return json.loads(json.dumps(changes))  # with lists for tuples
