@@ -10,6 +10,7 @@ from vlrepro.config.params import validate
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.settings import (
     Denoising,
+    LowresSettings,
     Params,
     SamplingSettings,
     UNetTraining,
@@ -67,11 +68,14 @@ def _drawing(design: Denoising, preset: UNetTraining, scale: float, steps: int) 
     }
 
 
-def _enlarging(preset: UNetTraining, scale: float) -> dict[str, Any]:
+def _enlarging(
+    lowres: LowresSettings, preset: UNetTraining, scale: float, noise: float
+) -> dict[str, Any]:
     """It must learn the new style in full: a short or a gentle run leaves it blurred."""
     steps = min(max(scale, 1) * 2800, preset.steps)
     train = _train(preset, steps, preset.batch_size, preset.learning_rate)
-    return {"train": train, "replay": {"share": 0.0}}
+    gentler = asdict(lowres) | {"max_noise": min(lowres.max_noise, max(noise, 0.3))}
+    return {"lowres": gentler, "train": train, "replay": {"share": 0.0}}
 
 
 def fine_tune(preset: Params, folder: Path, pictures: int | None) -> dict[str, Any]:
@@ -83,7 +87,7 @@ def fine_tune(preset: Params, folder: Path, pictures: int | None) -> dict[str, A
     for index, name in enumerate(config["unets"]):
         design, train = _design(folder, name), trainings[min(index, len(trainings) - 1)]
         unets[name] = asdict(design) | (
-            _enlarging(train, scale)
+            _enlarging(design.lowres, train, scale, sampling.lowres_noise)
             if design.lowres
             else _drawing(design, train, scale, for_unet(sampling.steps, index))
         )
