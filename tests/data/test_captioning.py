@@ -56,6 +56,24 @@ def test_it_resumes_keeps_peoples_captions_and_marks_its_own(tmp_path, capsys, n
     assert {n: (folder / n).read_bytes() for n in FILES} == before
 
 
+def test_a_caption_that_is_written_later_is_pointed_out(tmp_path, capsys):
+    folder, table = write(tmp_path / "pictures", {"a.png": 1}), tmp_path / "t.jsonl"
+    write_captions(data := settings(source=str(folder)), table, Greys)
+    write(folder, {"a.txt": "mine"})
+    write_captions(data, table, Greys)
+    assert re.search("pictures/a.png.*delete their lines", capsys.readouterr().err)
+    table.write_text("")
+    write_captions(data, table, Greys)
+    assert Collected(table).captions == {1: ["mine"]}
+
+
+def test_a_row_that_is_rejected_keeps_its_caption(tmp_path):
+    rows = "image,caption,split\na.png,one,train\nb.png,two,spare"
+    folder = write(tmp_path / "pictures", {"a.png": 1, "b.png": 2, "metadata.csv": rows})
+    write_captions(settings(source=str(folder)), tmp_path / "t.jsonl", Greys)
+    assert Collected(tmp_path / "t.jsonl").captions == {1: ["one"], 2: ["two"]}
+
+
 def test_a_users_table_is_never_written_to(tmp_path):
     content = '{"file_name": "a.png", "caption": "mine"}\n'
     write(tmp_path, {"a.png": 1, "b.png": 2, "metadata.jsonl": content})
@@ -109,6 +127,8 @@ def test_from_pictures_to_a_project_with_its_own_prompts(tmp_path, tiny_t5):
     options = "caption", "pictures", "--out", "t.jsonl", "--model"
     error = the_error(run(tmp_path, "vlrepro", *options, tiny_t5, check=False))
     assert "--model: the model in" in error
+    limited = run(tmp_path, "vlrepro", *options, tiny_t5, "--set", "data.limit=1", check=False)
+    assert "data.limit has no effect" in the_error(limited)
     run(tmp_path, "vlrepro", *options, tiny_model(tmp_path / "m", "chat"))
     rows = list(map(json.loads, (tmp_path / "t.jsonl").read_text().splitlines()))
     assert [row["labelled_by"] for row in rows] == ["m", None]

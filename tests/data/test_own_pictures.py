@@ -49,6 +49,11 @@ FOLDERS = {
     },
     "a folder among the pictures": {**PICTURES, "txt/a.txt": "one", "txt/b.caption": "two"},
     "JSON beside": {**PICTURES, "a.json": '{"prompt": "one", "seed": 1}', "b.json": '["two"]'},
+    "a captioner's JSON": {
+        **PICTURES,
+        "a.json": '{"caption": "", "prompt": "Describe it", "response": "one"}',
+        "b.json": json.dumps({"messages": talk("two")}),
+    },
     "keyed by stem": {**PICTURES, "t.json": '{"a": "one", "b": "two"}'},
     "conversations": {
         **PICTURES,
@@ -130,6 +135,33 @@ def test_a_doubtful_caption_file_names_the_param_that_settles_it(
     assert Collected(source).captions == {1: first or usual}
     assert f"data.{param}" in capsys.readouterr().err
     assert Collected(source, **{param: value}).captions == {1: then}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("captions/a.txt", "tags/a.txt"), ("img/a.txt", "txt/a.txt"), ("img/a.png.txt", "img/a.txt")],
+)
+def test_of_two_caption_files_the_other_is_named_with_a_way_to_it(tmp_path, capsys, first, second):
+    write(tmp_path, {"img/a.png": 1, first: "one", second: "two"})
+    assert Collected(tmp_path).captions == {1: ["one"]}
+    assert f"{second!r}: its picture has another caption file" in capsys.readouterr().err
+    assert Collected(tmp_path, exclude=(first,)).captions == {1: ["two"]}
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+def test_a_split_that_only_late_rows_have_is_read(tmp_path, name):
+    rows = [{"image": "a.png", "caption": "one"}] * 150
+    rows += [{"image": "b.png", "caption": "two", "split": "test"}]
+    table = "\n".join(["image,caption,split", *["a.png,one,"] * 150, "b.png,two,test"])
+    write(tmp_path, {**PICTURES, name: table if name == "t.csv" else lines(*rows)})
+    assert Collected(tmp_path / name).splits == {1: None, 2: "test"}
+
+
+def test_backslashes_in_a_zip_divide_folders(tmp_path):
+    files = {"test\\one\\a.png": grey_png(1), "train\\two\\b.png": grey_png(2)}
+    source = write(tmp_path, {"set.zip": zipped(files)}) / "set.zip"
+    result = Collected(source, captions="folder_name")
+    assert (result.captions, result.splits) == (ONE_TWO, {1: "test", 2: "train"})
 
 
 def test_a_caption_file_is_not_given_to_one_of_two_namesakes(tmp_path, capsys):

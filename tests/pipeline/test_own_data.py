@@ -259,7 +259,8 @@ def test_local_weights_that_change_in_place_rerun_their_stage(project, copy, tmp
     for weights, stages in [(start / "unets/sr", ["train@sr"]), (encoder, ["encode", "train@sr"])]:
         tensors = load_file(weights / "model.safetensors")
         save_file({n: t / 2 for n, t in tensors.items()}, weights / "model.safetensors")
-        assert stages_run(run(copy, "dvc", "repro", "train@sr")) == stages
+        assert stages_run(result := run(copy, "dvc", "repro", "train@sr")) == stages
+        assert ("trained with another text_encoder" in result.stderr) == (weights == encoder)
     commit(copy)
     assert "safetensors" not in ever_in_git(copy)
 

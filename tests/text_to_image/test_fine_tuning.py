@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from sources import write
 from support import CPU, ROOT
 from vlrepro.config.params import parse_yaml, validate_params
 from vlrepro.data.encoded import Encodings
@@ -20,14 +21,17 @@ from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.replay import Replayed, vocabulary_prompts
 from vlrepro.families.text_to_image.sampling import Conditioning, sample, while_training
 from vlrepro.families.text_to_image.settings import Params, ReplaySettings
-from vlrepro.project.presets import render_preset
-from vlrepro.project.suiting import first_params, starting_model
+from vlrepro.project.presets import own_data, render_preset
+from vlrepro.project.suiting import StartingModel, first_params
 
 STORED, FAMILY = ROOT / "tests/stored/version-1", find_family("text-to-image")
 
 
-def tuning(model=STORED / "models", preset="default", changes=(), source=None):
-    text = first_params(FAMILY, preset, changes, source, starting_model(str(model), FAMILY))
+def tuning(
+    model=STORED / "models", preset="default", changes=(), source=None, project=ROOT / "new"
+):
+    start = StartingModel.find(str(model), FAMILY, project)
+    text = first_params(FAMILY, preset, changes, source, start)
     return validate_params(Params, parse_yaml(text, ""), "")
 
 
@@ -54,6 +58,40 @@ def test_the_recipe_grows_with_the_pictures_that_are_not_held_out(tmp_path):
     assert steps(1200) == [1400, 5000]
 
 
+def test_the_first_u_net_is_changed_gently_and_the_others_in_full():
+    base, sr = tuning().unets.values()
+    assert (base.train.learning_rate, base.diffusion.shift, base.replay.share) == (0.003, 0, 0.5)
+    assert (sr.train.learning_rate, sr.lowres.max_noise, sr.replay.share) == (0.008, 0.25, 0)
+
+
+def test_a_smoke_run_stays_short():
+    base, sr = tuning(preset="smoke").unets.values()
+    assert (base.train.steps, sr.train.steps, base.replay.prompts) == (120, 120, 275)
+
+
+def test_the_recipe_says_what_it_is_for_and_needs_a_readable_source(tmp_path, capsys):
+    source = str(write(tmp_path, {"a.png": 1, "b.png": 2, "c.png": 3}))
+    with pytest.raises(UserError, match=r"data\.captions to file_name.*--set KEY=VALUE"):
+        tuning(source=source)
+    tuning(source=source, changes=[("data.captions", "file_name"), ("data.limit", 2)])
+    assert capsys.readouterr().err.endswith("is for 2 training pictures.\n")
+    tuning()
+    assert "5000 training pictures. That is a guess" in capsys.readouterr().err
+
+
+def test_a_model_inside_the_project_is_named_from_there():
+    params = tuning(project=STORED.parent)
+    assert params.unets["sr"].train.init_from == "version-1/models"
+    assert params.text_encoder.model == "version-1/models/text_encoder/t5"
+
+
+def test_a_preset_says_that_it_ends_the_fine_tuning(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path, {"params.yaml": "unets: {base: {train: {init_from: start}}}"})
+    own_data(FAMILY, FAMILY, "default")
+    assert "from scratch, and no longer from start" in capsys.readouterr().err
+
+
 def test_the_users_own_values_come_last():
     base = tuning(changes=[("unets.base.train.steps", 7), ("unets.base.replay.share", 0)]).unets
     assert (base["base"].train.steps, base["base"].replay.share) == (7, 0)
@@ -62,8 +100,12 @@ def test_the_users_own_values_come_last():
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("config.json", lambda c: c.update(family="sign"), "is a sign model"),
-        ("config.json", lambda c: c.update(code={"custom/a.py": "0"}), "has code of its own"),
+        ("config.json", lambda c: c.update(family="sign"), "does not take sign models"),
+        (
+            "config.json",
+            lambda c: c.update(code={"custom/a.py": "0"}),
+            "has code that a new project lacks",
+        ),
         (
             "unets/sr/config.json",
             lambda c: c["design"]["network"].update(custom={"function": "custom.nets.mine"}),

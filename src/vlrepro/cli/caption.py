@@ -28,6 +28,7 @@ def caption(
     from vlrepro.data.hub import find_pretrained
     from vlrepro.data.sources.recognise import local_path
     from vlrepro.engine.device import claim_device
+    from vlrepro.pipeline.family import READING
     from vlrepro.project.presets import changed_params, parse_change
 
     if out.suffix != ".jsonl" or out.is_dir():
@@ -35,7 +36,11 @@ def caption(
             f"--out is {out}, but the table is JSON Lines. Name a file ending in .jsonl."
         )
     local_path(source, "The source")
-    changes = [*map(parse_change, set_ or []), ("data.source", source)]
+    changes = [*map(parse_change, set_ or [])]
+    usable = [f"data.{key}" for key in (*READING, "background") if key != "source"]
+    if other := [key for key, _ in changes if key not in usable]:
+        raise UserError(f"--set {other[0]} has no effect here. Use one of {', '.join(usable)}.")
+    changes.append(("data.source", source))
     data = changed_params(find_family(DEFAULT_FAMILY), None, changes).data
 
     def load() -> Describer:

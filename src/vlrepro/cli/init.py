@@ -27,13 +27,13 @@ def init(
     from vlrepro.data.sources.hub import PREFIX
     from vlrepro.project.creation import create_project, named_family, source_for_params
     from vlrepro.project.presets import parse_change
-    from vlrepro.project.suiting import first_params, starting_model
+    from vlrepro.project.suiting import StartingModel, first_params
 
     changes = [parse_change(text) for text in set_ or []]
     if data is not None:
         changes.append(("data.source", source := source_for_params(data, folder)))
         data = source if data.startswith(PREFIX) else data  # as it is read from here
     with named_family(family) as chosen:
-        model = None if from_ is None else starting_model(from_, chosen)
+        model = None if from_ is None else StartingModel.find(from_, chosen, folder)
         create_project(folder, chosen, first_params(chosen, preset, changes, data, model))
     say(f"Made the {chosen.name} project. Next: cd {shlex.quote(str(folder))} && dvc repro")

@@ -14,7 +14,7 @@ from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.archives import archives_in
 from vlrepro.data.sources.columns import NoCaptionTable
 from vlrepro.data.sources.recognise import open_source
-from vlrepro.errors import UserError, say
+from vlrepro.errors import UserError, say, some_of
 from vlrepro.io.files import json_lines
 from vlrepro.io.progress import in_batches
 from vlrepro.io.textfiles import read_json_lines
@@ -22,11 +22,12 @@ from vlrepro.io.textfiles import read_json_lines
 _ENOUGH_SIDE = 1024
 
 
-def _finished(table: Path) -> set[str]:
+def _finished(table: Path) -> dict[str, object]:
+    """With the model, if any, that captioned each."""
     rows = [row for _, row in read_json_lines(table)] if table.exists() else []
     if not all({"file_name", LABELLED_BY} <= row.keys() for row in rows):
         raise UserError(f"{table} exists, and `caption` did not write it. Give --out a new name.")
-    return {str(row["file_name"]) for row in rows}
+    return {str(row["file_name"]): row[LABELLED_BY] for row in rows}
 
 
 def _pictures(folder: Path, data: DataSettings) -> dict[Path, Row]:
@@ -39,13 +40,13 @@ def _pictures(folder: Path, data: DataSettings) -> dict[Path, Row]:
                 raise UserError(
                     f"{folder / row.name}: its {row.image}. Add --set data.encoding=NAME."
                 )
-            written[row.image].append(row)
+            written[row.name if isinstance(row.image, Rejected) else row.image].append(row)
     except NoCaptionTable as refusal:
         say(str(refusal).removesuffix(WITHOUT_CAPTIONS).strip())
     pictures = {}
     for row in named.rows():
         if isinstance(row.image, Path):
-            own = written[row.image]
+            own = written[row.image] or written[row.name]
             captions = tuple(text for each in own for text in each.captions if text.strip())
             by = next((each.labelled_by for each in own if each.labelled_by), "")
             split = next((each.split for each in own if each.split), row.split)
@@ -81,6 +82,11 @@ def write_captions(data: DataSettings, table: Path, load: Callable[[], Describer
         f"{len(pictures)} pictures: {len(pictures) - len(left)} are in the table, {kept} keep "
         f"their captions, and {len(left) - kept} need one."
     )
+    if newer := [p for p, row in pictures.items() if finished.get(names[p]) and row.captions]:
+        say(
+            f"Warning: {some_of([names[path] for path in newer], 3)} now have captions of their "
+            f"own. To use those, delete their lines from {table} and run this again."
+        )
     describer = load() if len(left) > kept else None
     table.parent.mkdir(parents=True, exist_ok=True)
     is_open = table.exists() and table.read_bytes()[-1:] not in (b"", b"\n")
@@ -90,7 +96,6 @@ def write_captions(data: DataSettings, table: Path, load: Callable[[], Describer
             row = pictures[path]
             if describer and not row.captions:
                 row = _described(path, row, describer, data)
-            split = {"split": row.split} if row.split else {}
-            about = {LABELLED_BY: row.labelled_by or None, **split}
+            about = {LABELLED_BY: row.labelled_by or None, "split": row.split}
             lines = ({"file_name": names[path], "caption": text, **about} for text in row.captions)
             file.write(json_lines(lines).encode())

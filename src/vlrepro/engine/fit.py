@@ -211,9 +211,8 @@ class _Loop:
 
     def _rows(self) -> list[Row]:
         interval, validations = self.settings.log_every_steps, self.history.validations
-        logged = {*range(interval, self.step + 1, interval), *{self.step} & {self.total_steps}} - {
-            0
-        }
+        logged = {*range(interval, self.step + 1, interval), *{self.step} & {self.total_steps}}
+        logged.discard(0)  # of a run without steps
         return [
             {"step": s, **(self._train_row(s) if s in logged else {}), **validations.get(s, {})}
             for s in sorted({*logged, *validations})

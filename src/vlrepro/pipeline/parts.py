@@ -53,7 +53,7 @@ def whole_config(folder: Path) -> dict[str, Any]:
     """A model of version 0.1.0 has no hashes, and is taken as it is."""
     remedy = (
         "Give a whole models/ folder; `dvc repro` completes it in the evaluate stage. Until then, "
-        "use a checkpoint, as with --checkpoint last."
+        "`generate` and `predict` can use a checkpoint, as with --checkpoint last."
     )
     config = read_manifest(folder / CONFIG, remedy)
     if "family" not in config:

@@ -16,7 +16,7 @@ from vlrepro.io.files import hash_value
 from vlrepro.io.layout import LAST_MODEL, MODELS, PREPARED
 from vlrepro.pipeline.family import CREDIT, Params, Stage, value_at
 from vlrepro.pipeline.fingerprints import is_local
-from vlrepro.pipeline.parts import CONFIG
+from vlrepro.pipeline.parts import CONFIG, MADE_WITH
 
 STARTS = "starting_weights"  # in the config.json of a network, and of its model
 
@@ -57,13 +57,22 @@ def _about_folder(folder: Path) -> dict[str, Any]:
     return {"config": read_config(folder), "data_credit": model.get("data_credit")}
 
 
+def _label(reference: str, parts: int) -> str:
+    """A model may be published, so it holds only the end of a path."""
+    return Path(*Path(reference).parts[-parts:]).as_posix() if is_local(reference) else reference
+
+
 def start_from_weights(
-    stage: Stage, params: Params, model: nn.Module, must_match: Mapping[str, Any]
+    stage: Stage,
+    params: Params,
+    model: nn.Module,
+    must_match: Mapping[str, Any],
+    made_with: Mapping[str, str],
 ) -> Sequence[Mapping[str, Any]]:
     """Returns all the weights that the network descends from, each with its data's credit."""
     key = f"{stage.train_key}.init_from"
     named = {name: value for name in stage.starts if (value := value_at(params, name))}
-    labels = (Path(v).name if name != key and is_local(v) else v for name, v in named.items())
+    labels = (_label(value, 2 if name == key else 1) for name, value in named.items())
     starts = [{"weights": label, "data_credit": None} for label in labels]
     if key not in named:
         return starts
@@ -81,6 +90,12 @@ def start_from_weights(
             raise UserError(
                 f"params.yaml: {key} is {named[key]}, whose {name} is not this project's, so its "
                 f"weights would mean something else. Give both the same {name}, or write null."
+            )
+    for name, digest in about.get("config", {}).get(MADE_WITH, {}).items():
+        if name.endswith(WEIGHTS) and made_with.get(name, digest) != digest:
+            announce(
+                f"Warning: {given} was trained with another {name} than this project's, and must "
+                "learn to read the new one. If that is not meant, give both the same encoder."
             )
     if state:
         take_weights(model, state["average"], given, remedy)

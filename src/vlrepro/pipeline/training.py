@@ -28,6 +28,7 @@ from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.drafts import Draft
 from vlrepro.pipeline.family import Call, P, value_at
 from vlrepro.pipeline.fingerprints import Fingerprints
+from vlrepro.pipeline.parts import MADE_WITH
 from vlrepro.pipeline.resuming import is_forced, plan_of, rounding_of, setup_of
 from vlrepro.pipeline.running import tracked
 from vlrepro.pipeline.starting import STARTS, about_checkpoints, start_from_weights
@@ -79,10 +80,11 @@ def train(call: Call[P], training: Training, device: torch.device) -> None:
     stage, job = call.stage, training.job
     prints = Fingerprints(call.family, call.params, Source())
     draft, must_match = Draft(call, prints), {n: training.config[n] for n in training.must_match}
-    starts = start_from_weights(stage, call.params, job.model, must_match)
+    bonds = draft.bonds(stage)
+    starts = start_from_weights(stage, call.params, job.model, must_match, bonds.get(MADE_WITH, {}))
     if training.examples_from:
         job = replace(job, train=training.examples_from(job.model))
-    config = {**training.config, **draft.bonds(stage), **({STARTS: starts} if starts else {})}
+    config = {**training.config, **bonds, **({STARTS: starts} if starts else {})}
     plan = plan_of(stage, job, prints)
     rounding = rounding_of(stage, plan, prints)
     if len(set(from_all(hash_value([plan.name, repr(plan.settings)])))) > 1:

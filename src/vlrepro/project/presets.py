@@ -47,6 +47,11 @@ def own_data(present: Family, wanted: Family, preset: str) -> list[tuple[str, An
         params = flatten(read_yaml(Path("params.yaml")))
     except (UserError, OSError):  # a preset is also how such a file is mended
         return []
+    if start := next((v for k, v in params.items() if k.endswith(".init_from") and v), None):
+        say(
+            f"Warning: the preset trains from scratch, and no longer from {start}. To go on "
+            "fine-tuning, restore params.yaml, or make a project with `init --from` and --preset."
+        )
     source, default = params.get("data.source"), _source_of(wanted, "default")
     offered = _source_of(wanted, preset) or default
     if source in (None, _source_of(present, "default")) or preset not in wanted.presets:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from vlrepro.data.rows import Row, Source
 from vlrepro.data.settings import DataSettings
@@ -84,7 +85,10 @@ def _unpack(path: Path, folder: Path, encoding: str | None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with _opened(path, encoding) as archive:
         if isinstance(archive, zipfile.ZipFile):
-            size, options = sum(member.file_size for member in archive.filelist), {}
+            for member in archive.filelist:  # as some tools on Windows write them
+                member.filename = member.filename.replace("\\", "/")
+            size = sum(member.file_size for member in archive.filelist)
+            options: dict[str, Any] = {"members": archive.filelist}
         else:
             size, options = sum(member.size for member in archive), {"filter": "data"}
         if size > shutil.disk_usage(folder).free:
@@ -92,7 +96,7 @@ def _unpack(path: Path, folder: Path, encoding: str | None) -> None:
                 f"{path} unpacks to {size / 1e9:.1f} GB, more than {tempfile.gettempdir()} has "
                 "free. Set TMPDIR to a larger disk, or unpack it yourself and name the folder."
             )
-        archive.extractall(folder, **options)  # type: ignore[arg-type]
+        archive.extractall(folder, **options)
 
 
 def read_unpacked(

@@ -118,6 +118,7 @@ class ColumnChoice:
         others = [name for name in self.names if name != image]
         splits = [name for name in others if _rank(name, _SPLIT_HEADERS)]
         split = next((n for n in splits if any(split_named(str(v)) for v in self._values(n))), None)
+        split = split or next((n for n in splits if n == "split" and not self._values(n)), None)
         others = [name for name in others if name != split]
         name = None
         if any(map(stored_bytes, self._values(image))):

@@ -29,6 +29,9 @@ _NEVER_TABLE = re.compile(
     r"|(state|dataset_info|dataset_dict)\.json|cache-\w+\.arrow",  # from `datasets`
     re.I,
 )
+_SECOND_CAPTION_FILE = (
+    "its picture has another caption file, which comes first. To use it, list that in data.exclude"
+)
 # Why a file is not used, by its name. The first that fits counts.
 _UNUSED = {
     rf"({_NEVER_TABLE.pattern}).*|thumbs\.db|desktop\.ini": "about the set, and not part of it",
@@ -135,6 +138,8 @@ class _Folder(Listing):
             overruled = {*self.owned, *filter(format_by_name, self.others)} - {*used}
             reasons[f"data.captions is {self.data.captions}"] = sorted(overruled)
             known |= overruled
+        reasons[_SECOND_CAPTION_FILE] = sorted(self.claimed - known)
+        known |= self.claimed
         for path in (path for path in self.others if path not in known):
             pattern = next(p for p in _UNUSED if re.fullmatch(p, path.name, re.I | re.S))
             reasons["img2dataset's log" if self._is_log(path) else _UNUSED[pattern]].append(path)

@@ -18,6 +18,10 @@ _CAPTION_FOLDER = re.compile(
 _MASK = re.compile(r"(.*)([-_.]mask(label)?)", re.I)
 
 
+def _first_of_each(found: Sequence[tuple[str, Path]]) -> dict[str, Path]:
+    return dict(reversed(found))
+
+
 class Listing:
     def __init__(self, root: Path, data: DataSettings) -> None:
         self.root, self._kinds = root, sidecar_kinds(data)
@@ -35,36 +39,38 @@ class Listing:
         self._named: dict[str, list[Path]] = defaultdict(list)
         for path in self.others:
             self._named[comparable(str(path))].append(path)
-        self.beside = {image: found for image in self.images if (found := self._beside(image))}
-        self.sidecars = self._in_sister_folders() | self.beside  # each picture's, by extension
+        beside = {image: found for image in self.images if (found := [*self._beside(image)])}
+        apart = self._in_sister_folders()
+        # Each picture's, by extension. Of two with one extension, the first counts.
+        self.sidecars = {image: _first_of_each(found) for image, found in (apart | beside).items()}
+        self.beside = {image: self.sidecars[image] for image in beside}
+        self.claimed = {path for found in (*beside.values(), *apart.values()) for _, path in found}
 
     def has(self, path: str) -> bool:
         return comparable(path) in self._named
 
-    def _beside(self, image: Path) -> dict[str, Path]:
+    def _beside(self, image: Path) -> Iterator[tuple[str, Path]]:
         """In any case of letters, unless another image has exactly that name."""
-        found: dict[str, Path] = {}
         for kind in self._kinds:
             for start in (str(image), str(image).removesuffix(image.suffix)):
                 for path in self._named.get(comparable(f"{start}.{kind}"), []):
                     stem = str(path)[: -len(kind) - 1]
                     if stem == start or stem not in self._stems:
-                        found.setdefault(kind, path)
-        return found
+                        yield kind, path
 
     def _parts(self, path: Path) -> tuple[str, ...]:
         return PurePosixPath(comparable(name_under(self.root, path))).parts
 
-    def _in_sister_folders(self) -> dict[Path, dict[str, Path]]:
+    def _in_sister_folders(self) -> dict[Path, list[tuple[str, Path]]]:
         """`captions/x/a.txt` belongs to `x/a.png` or `ANY/x/a.png`, if only one is there."""
         with_images = {image.parent for image in self.images}
-        files: dict[tuple[str, ...], dict[str, Path]] = defaultdict(dict)
+        files: dict[tuple[str, ...], list[tuple[str, Path]]] = defaultdict(list)
         for path in self.others:
             *folders, _ = self._parts(path)
             rest = [name for name in folders if not _CAPTION_FOLDER.fullmatch(name)]
             kind = path.suffix[1:].lower()
             if rest != folders and kind in self._kinds and path.parent not in with_images:
-                files[*rest, comparable(path.stem)][kind] = path
+                files[*rest, comparable(path.stem)].append((kind, path))
         claims = defaultdict(list)
         for image in self.images if files else []:
             if key := next(filter(files.__contains__, self._sister_keys(image)), None):

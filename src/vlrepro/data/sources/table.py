@@ -52,7 +52,7 @@ class Table:
     def _pair(self, place: str, record: Record, columns: Columns) -> Row:
         cells = [record.get(column) for column in columns.captions]
         captions = tuple(captions_in(cells, self.data.encoding))
-        named = split_named(str(record.get(columns.split))) if columns.split else None
+        named = split_named(str(record.get(columns.split or "split")))  # the first rows may lack it
         split, value = named or self.split, record.get(columns.image)
         name, image = written_name(value), stored_bytes(value)
         if columns.split and not named and written_name(record.get(columns.split)):

@@ -8,7 +8,9 @@ from vlrepro.io.textfiles import decode_text
 
 Record = Mapping[str, Any]
 ClassNames = Mapping[str, list[str]]  # by column
-_CAPTION_KEYS = ("caption", "captions", "raw", "text", "prompt", "description", "tags")
+# Beside a response, a prompt is what a captioner was asked.
+_CAPTION_KEYS = ["caption", "captions", "raw", "text", "response", "prompt", "description", "tags"]
+_CAPTION_KEYS += ["conversations", "messages"]
 
 
 def _only(value: object) -> object:
@@ -29,7 +31,8 @@ def written_name(value: object) -> str:
 
 
 def caption_key(record: Record) -> str | None:
-    return next((key for key in _CAPTION_KEYS if key in record), None)
+    keys = [key for key in _CAPTION_KEYS if key in record]
+    return min(keys, key=lambda key: record[key] in (None, "", []), default=None)
 
 
 def _speaker(turn: object) -> object:

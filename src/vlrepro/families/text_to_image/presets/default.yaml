@@ -119,8 +119,8 @@ unets:
       last_log_snr: null
       dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
       dinov2_image_size: 56
-    replay:  # against forgetting, it also trains on what init_from's network draws for common words
-      share: 0.0  # of the examples; only for the first U-Net
+    replay:  # against forgetting: what init_from's network draws for common words replaces some examples
+      share: 0.0  # of them; only for the first U-Net
       prompts: 6000  # each is drawn once, before training
       steps: 12  # of DPM-Solver++
   sr:
@@ -196,6 +196,10 @@ unets:
       last_log_snr: null
       dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
       dinov2_image_size: 56
+    replay:
+      share: 0.0
+      prompts: 6000
+      steps: 12
 
 # Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
 sampling:
