@@ -121,8 +121,8 @@ unets:
       dinov2_image_size: 56
     replay:  # against forgetting: what init_from's network draws for common words replaces some examples
       share: 0.0  # of them; only for the first U-Net
-      prompts: 6000  # each is drawn once, before training
-      steps: 12  # of DPM-Solver++
+      steps: 12  # of DPM-Solver++, for one picture of each prompt before training
+      prompts: 6000
   sr:
     image_size: 64  # the other keys are as for the first U-Net
     lowres:
@@ -198,8 +198,8 @@ unets:
       dinov2_image_size: 56
     replay:
       share: 0.0
-      prompts: 6000
       steps: 12
+      prompts: 6000
 
 # Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
 sampling:
