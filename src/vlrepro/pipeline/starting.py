@@ -57,9 +57,12 @@ def _about_folder(folder: Path) -> dict[str, Any]:
     return {"config": read_config(folder), "data_credit": model.get("data_credit")}
 
 
-def _label(reference: str, parts: int) -> str:
-    """A model may be published, so it holds only the end of a path."""
-    return Path(*Path(reference).parts[-parts:]).as_posix() if is_local(reference) else reference
+def _label(reference: str, is_init_from: bool) -> str:
+    """A model may be published, so it holds no absolute path."""
+    path = Path(reference)
+    if is_init_from:
+        return f"{path.parent.name}/{path.name}" if path.is_absolute() else reference
+    return path.name if is_local(reference) else reference
 
 
 def start_from_weights(
@@ -72,7 +75,7 @@ def start_from_weights(
     """Returns all the weights that the network descends from, each with its data's credit."""
     key = f"{stage.train_key}.init_from"
     named = {name: value for name in stage.starts if (value := value_at(params, name))}
-    labels = (_label(value, 2 if name == key else 1) for name, value in named.items())
+    labels = (_label(value, name == key) for name, value in named.items())
     starts = [{"weights": label, "data_credit": None} for label in labels]
     if key not in named:
         return starts
