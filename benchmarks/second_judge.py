@@ -22,6 +22,7 @@ from vlrepro.data.resize import resize, to_unit
 from vlrepro.engine.randomness import permutation
 from vlrepro.families.text_to_image import measures
 from vlrepro.families.text_to_image.cascade import Cascade
+from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
 from vlrepro.families.text_to_image.evaluation import Evaluation
 from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER
@@ -72,7 +73,7 @@ def main() -> None:
     os.chdir(parser.parse_args().project)
     params, encodings = read_params(Params), Encodings(ENCODED, TEXT_ENCODER, _CPU)
     splits = (Pairs(PREPARED, encodings, split) for split in ("train", params.evaluate.split))
-    evaluation = Evaluation(params, Cascade.load(MODELS, params.cascade, _CPU), *splits)
+    evaluation = CascadeEvaluation(params, Cascade.load(MODELS, params.cascade, _CPU), *splits)
     describe = _vit()
     scores = {
         "vit": measures.distribution(evaluation, describe),

@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from vlrepro.families.registry import DEFAULT_FAMILY, family_packages, find_family
+from vlrepro.families.registry import DEFAULT_FAMILY, family_packages, find_family, with_variants
 from vlrepro.io.files import write_text
 from vlrepro.pipeline.definition import render_pipeline
 from vlrepro.pipeline.family import Family
@@ -18,7 +18,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def _row(family: Family) -> str:
     lists = [stage.name for stage in family.stages], family.presets
-    return f"| `{family.name}` | {' | '.join(', '.join(map('`{}`'.format, x)) for x in lists)} |\n"
+    name = f"`{family.name}`" + f", {family.variant}" * bool(family.variant)
+    return f"| {name} | {' | '.join(', '.join(map('`{}`'.format, x)) for x in lists)} |\n"
 
 
 def generated(with_params: bool) -> dict[Path, str]:
@@ -33,7 +34,8 @@ def generated(with_params: bool) -> dict[Path, str]:
         if with_params or not (project / "params.yaml").exists():
             files[project / "params.yaml"] = family.presets["default"].read_text("utf-8")
     page, head = ROOT / "docs/params.md", "| Family | Stages, after `fingerprint` | Presets |\n"
-    table = head + "|---|---|---|\n" + "".join(map(_row, families))
+    rows = (_row(each) for family in families for each in with_variants(family.name))
+    table = head + "|---|---|---|\n" + "".join(rows)
     files[page] = re.sub(re.escape(head) + r"(\|.*\n)*", table, page.read_text("utf-8"))
     return files
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from support import Pictures, design, new_unet, sampling
 from vlrepro.families.text_to_image.cascade import Cascade
-from vlrepro.families.text_to_image.evaluation import Evaluation
+from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
 
 
 class Split(Pictures):
@@ -24,7 +24,7 @@ def samples(*captions):
     params = SimpleNamespace(seed=0, evaluate=settings, sampling=sampling(steps=2))
     cascade = Cascade({"base": design()}, {"base": new_unet(design(), scrambled=True)})
     split = Split(captions)
-    drawn = Evaluation(params, cascade, split, split).samples(range(len(captions)))
+    drawn = CascadeEvaluation(params, cascade, split, split).samples(range(len(captions)))
     return [picture.tobytes() for picture in drawn]
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from vlrepro.cli.caption import caption
+from vlrepro.cli.convert import convert
 from vlrepro.cli.dispatch import enclosing_project, hand_to_project
 from vlrepro.cli.doctor import doctor
 from vlrepro.cli.estimate import estimate
@@ -41,6 +42,7 @@ COMMANDS = (
     export,
     generate,
     predict,
+    convert,
     score,
     sweep,
     report,

@@ -20,15 +20,18 @@ def estimate(
     from vlrepro.engine.cluster import read_cluster
     from vlrepro.engine.gpus import least_gib
     from vlrepro.pipeline.preflight import require_batches
-    from vlrepro.pipeline.sizing import Sizing, heavy
+    from vlrepro.pipeline.sizing import Sizing, heavy, smallest_gpu
 
     params, gib = read_params(family.params_type), gib or least_gib()
     stages, count = heavy(family.expanded(params)), gpus or read_cluster().total
     require_batches(family, params, stages, count)
     print(f"Memory on each GPU, with {count} in all:")
-    is_too_large = False
+    verdicts = {}
     for stage in stages:
-        verdict = Sizing(family, stage, params, count).verdict(gib)
-        print(f"  {verdict.text}", flush=True)
-        is_too_large |= verdict.is_too_large
-    raise Exit(is_too_large)
+        verdicts[stage.name] = Sizing(family, stage, params, count).verdict(gib)
+        print(f"  {verdicts[stage.name].text}", flush=True)
+    if sizes := {name: each.gib for name, each in verdicts.items() if each.gib is not None}:
+        largest = max(sizes, key=sizes.__getitem__)
+        which = "stage" if len(sizes) == len(stages) else "of those with an estimate"
+        print(f"The largest {which}, {largest}, needs {smallest_gpu(sizes[largest])}.")
+    raise Exit(any(verdict.is_too_large for verdict in verdicts.values()))

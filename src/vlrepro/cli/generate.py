@@ -30,6 +30,8 @@ def generate(
     steps: Annotated[str | None, Option(metavar="N[,N]", help="One, or one per U-Net.")] = None,
     guidance: Annotated[str | None, Option(metavar="W[,W]", help="One, or one per U-Net.")] = None,
     sampler: Annotated[str | None, Option(help="dpmpp, ddim or ancestral.")] = None,
+    width: Annotated[int | None, Option(help="In pixels, for a latent model.")] = None,
+    height: Annotated[int | None, Option(help="Likewise.")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Draw prompts, by default with the settings that the model was scored with."""
@@ -53,12 +55,14 @@ def generate(
         )
 
     from vlrepro.families.text_to_image.pictures import PictureFolder
-    from vlrepro.families.text_to_image.predictor import Predictor, repeated_requests
+    from vlrepro.families.text_to_image.prompting import PromptPredictor, repeated_requests
 
     requests = repeated_requests(placed, seed, count)
     predictor = stored.predictor()
-    assert isinstance(predictor, Predictor)
-    samples = predictor._pipeline.sample(requests, sampler=sampler, **changes)
+    assert isinstance(predictor, PromptPredictor)
+    samples = predictor._pipeline.sample(
+        requests, sampler=sampler, width=width, height=height, **changes
+    )
     pictures = PictureFolder(out)
     for request, (*_, image) in zip(requests, samples, strict=True):
         print(pictures.add(image, request.prompt, request.seed), flush=True)

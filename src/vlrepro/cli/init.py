@@ -20,20 +20,21 @@ def init(
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a param. Repeatable.")
     ] = None,
     from_: Annotated[
-        str | None, Option("--from", metavar="MODEL", help="A trained model to fine-tune.")
+        str | None,
+        Option("--from", metavar="MODEL", help="A model or a diffusers pipeline to fine-tune."),
     ] = None,
 ) -> None:
     """Make a git and DVC project that is ready for `dvc repro`. Never overwrites."""
     from vlrepro.data.sources.hub import PREFIX
     from vlrepro.project.creation import create_project, named_family, source_for_params
     from vlrepro.project.presets import parse_change
-    from vlrepro.project.suiting import StartingModel, first_params
+    from vlrepro.project.suiting import choose_start, first_params
 
     changes = [parse_change(text) for text in set_ or []]
     if data is not None:
         changes.append(("data.source", source := source_for_params(data, folder)))
         data = source if data.startswith(PREFIX) else data  # as it is read from here
-    with named_family(family) as chosen:
-        model = None if from_ is None else StartingModel.find(from_, chosen, folder)
+    with named_family(family) as named:
+        chosen, preset, model = choose_start(named, preset, from_, folder)
         create_project(folder, chosen, first_params(chosen, preset, changes, data, model))
     say(f"Made the {chosen.name} project. Next: cd {shlex.quote(str(folder))} && dvc repro")

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vlrepro.families.registry import family_of_project, find_family
+from vlrepro.families.registry import family_of_project, family_with_preset
 from vlrepro.io.textfiles import read_text
 
 
@@ -19,9 +19,9 @@ def preset(
     from vlrepro.project.rewriting import rewrite
 
     present, pipeline = family_of_project(), Path("dvc.yaml")
-    wanted = find_family(family) if family else present
+    wanted = family_with_preset(family or present.name, name)
     kept = own_data(present, wanted, name)
     rewrite(Path("params.yaml"), render_preset(wanted, name, kept), name)
-    if wanted.name != present.name:
+    if wanted.package != present.package:
         new = render_pipeline(wanted, old=read_text(pipeline), base=render_pipeline(present))
         rewrite(pipeline, new, wanted.name)

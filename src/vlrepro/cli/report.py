@@ -19,7 +19,7 @@ def report(
 
     from vlrepro.paper.report import choose_study, write_report
 
-    study = choose_study(family.name, of)
+    study = choose_study(family, of)
     if study.unfinished:
         say(f"Warning: {len(study.unfinished)} runs of the sweep did not finish, and are left out.")
     write_report(study, out)

@@ -187,12 +187,16 @@ class _OnTheFly:
 class Encodings:
     """Captions' vectors, from `folder` if they were stored and otherwise from the encoder."""
 
-    def __init__(self, folder: Path, encoder_folder: Path, device: torch.device) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        encoder_folder: Path,
+        device: torch.device,
+        kind: type[TextEncoder] = TextEncoder,
+    ) -> None:
         manifest = read_manifest(folder / "manifest.json", "Run `dvc repro encode` first.")
         self._folder, self._is_mixed = folder, manifest.get("mixed_precision", False)
-        self._encoder = (
-            None if manifest["precomputed"] else TextEncoder.load(encoder_folder, device)
-        )
+        self._encoder = None if manifest["precomputed"] else kind.load(encoder_folder, device)
         # Of the training tokens: (D,) each.
         self.mean, self.deviation = torch.from_numpy(np.load(folder / "statistics.npy"))
 

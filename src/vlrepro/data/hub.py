@@ -1,7 +1,7 @@
 """Finds a pretrained model: a local folder, or `name@revision` on the Hugging Face hub."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,20 +39,26 @@ def find_pretrained(reference: str, key: str) -> Pretrained:
             f"{key} is {reference}, which holds no config.json. "
             "Name a folder written by transformers' save_pretrained."
         )
-    name, _, revision = reference.partition("@")
-    if name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name:
-        raise UserError(
-            f"{key} is {reference}, but that folder does not exist. "
-            "Correct the path, or give a hub name such as google-t5/t5-small."
-        )
+    name, revision = hub_name(reference, key, "google-t5/t5-small")
     snapshot = _cached(name, revision) if revision else None
     if snapshot is None:
         try:
             snapshot = _download(name, revision)
         except Exception as error:  # each HTTP client that the hub has used raises its own
             if (snapshot := _cached(name, revision)) is None:
-                raise _explain(error, reference, key) from None
+                raise explain_failure(error, reference, key) from None
     return Pretrained(snapshot, f"{name}@{snapshot.name}")
+
+
+def hub_name(reference: str, key: str, example: str) -> tuple[str, str]:
+    """The name and the revision of what is no folder here."""
+    name, _, revision = reference.partition("@")
+    if name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name:
+        raise UserError(
+            f"{key} is {reference}, but that folder does not exist. "
+            f"Correct the path, or give a hub name such as {example}."
+        )
+    return name, revision
 
 
 def _cached(name: str, revision: str) -> Path | None:
@@ -85,7 +91,7 @@ def _download(name: str, revision: str) -> Path:
     return Path(str(snapshot))
 
 
-def _explain(error: Exception, reference: str, key: str) -> UserError:
+def explain_failure(error: Exception, reference: str, key: str) -> UserError:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.RevisionNotFoundError):
         return UserError(f"{key} is {reference}, but the hub has no such revision. Correct it.")
@@ -144,7 +150,7 @@ def load_tokenizer(model: Pretrained, key: str) -> Any:
     with loading(model, key):
         # Without its files, transformers fails obscurely or makes one that knows only a space.
         try:
-            tokenizer = AutoTokenizer.from_pretrained(model.folder)
+            tokenizer = AutoTokenizer.from_pretrained(model.folder, trust_remote_code=False)
         except TypeError:
             tokenizer = None
         if (
@@ -177,10 +183,12 @@ def save_frozen(
     write_manifest(folder / "config.json", {"source": source.pinned, "copied": copied, **config})
 
 
-def stored_frozen(folder: Path, copy_name: str) -> tuple[Pretrained, dict[str, Any]]:
+def stored_frozen(
+    folder: Path, copy_name: str, find: Callable[[str, str], Pretrained] = find_pretrained
+) -> tuple[Pretrained, dict[str, Any]]:
     """What `save_frozen` left: where the weights are, and the config."""
     path = folder / "config.json"
     config = read_manifest(path, "Copy the model folder again, whole, or run `dvc repro`.")
     if config["copied"]:
         return Pretrained(folder / copy_name, config["source"]), config
-    return find_pretrained(config["source"], f"{path}: source"), config
+    return find(config["source"], f"{path}: source"), config

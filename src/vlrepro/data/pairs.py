@@ -26,9 +26,11 @@ class Pairs:
         return torch.from_numpy(self.prepared.pixels.take(rows))
 
     def batch(self, rows: np.ndarray, rng: Randomness) -> dict[str, Tensor]:
+        return {"pixels": self.pixels(rows), **self.captions(rows, rng)}
+
+    def captions(self, rows: np.ndarray, rng: Randomness) -> dict[str, Tensor]:
         choice = rng.below("caption", self.prepared.caption_counts[rows])
-        captions = self.prepared.first_caption[rows] + choice
-        return {"pixels": self.pixels(rows), **self.encoded.batch(captions)}
+        return self.encoded.batch(self.prepared.first_caption[rows] + choice)
 
     def to_device(self, batch: Batch, device: torch.device) -> Batch:
         """With `pixels`, `text` and `mask`."""

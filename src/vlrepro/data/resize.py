@@ -1,6 +1,7 @@
 """Antialiased cubic resizing by resize-right, and the fixed scaling between bytes and [-1, 1]."""
 
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
@@ -57,24 +58,34 @@ def resized(pictures: Iterable[np.ndarray | Tensor], side: int) -> np.ndarray:
 
 
 def to_square(image: Image.Image, side: int, fit: str, background: tuple[int, ...]) -> np.ndarray:
-    """(side, side, 3) with the aspect kept: the image's middle, or all of it on the background.
+    return to_shape(image, (side, side), fit, background)
+
+
+def to_shape(
+    image: Image.Image, shape: tuple[int, int], fit: str, background: tuple[int, ...]
+) -> np.ndarray:
+    """(*shape, 3) with the aspect kept: the image's middle, or all of it on the background.
 
     `frame` is `pad` that never enlarges.
     """
+    rows, columns = shape
     if fit == "crop":
-        kept = min(image.size)
-        left, top = ((length - kept) // 2 for length in image.size)
-        image = image.crop((left, top, left + kept, top + kept))
-    longest = max(image.size)
-    extent = min(side, longest) if fit == "frame" else side
-    width, height = (max(1, round(extent * length / longest)) for length in image.size)
-    top, left = (side - height) // 2, (side - width) // 2
-    if longest > MOST_SHRINKING * side:
+        most = min(image.height / rows, image.width / columns)
+        kept = [max(1, round(most * length)) for length in (columns, rows)]
+        left, top = (image.width - kept[0]) // 2, (image.height - kept[1]) // 2
+        image = image.crop((left, top, left + kept[0], top + kept[1]))
+    scale = min(Fraction(rows, image.height), Fraction(columns, image.width))
+    scale = min(scale, Fraction(1)) if fit == "frame" else scale
+    width, height = (max(1, round(scale * length)) for length in image.size)
+    if fit == "crop":
+        height, width = shape
+    top, left = (rows - height) // 2, (columns - width) // 2
+    if MOST_SHRINKING * scale < 1:
         # Averaging areas first keeps a 50-megapixel photograph from taking gigabytes.
         image = image.resize(
             (MOST_SHRINKING * width, MOST_SHRINKING * height), Image.Resampling.BOX
         )
-    square = np.full((side, side, 3), background, dtype=np.uint8)
+    canvas = np.full((*shape, 3), background, dtype=np.uint8)
     resized = resize(to_unit(torch.from_numpy(np.array(image))), height, width)
-    square[top : top + height, left : left + width] = to_pixels(resized)
-    return square
+    canvas[top : top + height, left : left + width] = to_pixels(resized)
+    return canvas

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import copy
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from torch import Tensor
 from vlrepro.data.hub import (
     Precision,
     Pretrained,
+    find_pretrained,
     load_frozen,
     load_tokenizer,
     loading,
@@ -24,12 +25,14 @@ from vlrepro.engine.precision import autocast, has_bfloat16, inference
 from vlrepro.errors import UserError, say
 from vlrepro.nn.linear import speed_up
 
-_KEY = "text_encoder.model"
-_COPY = "t5"
+KEY = "text_encoder.model"
 _TOKENIZING = threading.Lock()  # each call sets the tokenizer's padding, in any loading thread
 
 
 class TextEncoder:
+    _copy_name = "t5"
+    find = staticmethod(find_pretrained)
+
     def __init__(
         self,
         source: Pretrained,
@@ -37,27 +40,33 @@ class TextEncoder:
         device: torch.device,
         precision: Precision = "float32",
     ) -> None:
+        self.source, self.max_pieces, self.device = source, max_pieces, device
+        self.precision, self._arithmetic = precision, torch.float32
+        self.tokenizer, model = self._read()
+        self.model = model.to(device)
+        speed_up(self.model)
+
+    def _read(self) -> tuple[Any, Any]:
         # It takes seconds, and a stage that reads stored vectors never needs it.
         from transformers import AutoConfig, AutoModelForTextEncoding
 
-        self.source, self.max_pieces, self.device = source, max_pieces, device
-        self.precision, self._arithmetic = precision, torch.float32
-        with loading(source, _KEY):
-            kind = AutoConfig.from_pretrained(source.folder).model_type
-            if "t5" not in kind:
-                raise ValueError(f"it is a {kind} model, not a T5")
-        self.tokenizer = load_tokenizer(source, _KEY)
-        self.model = load_frozen(AutoModelForTextEncoding, source, _KEY, precision).to(device)
-        speed_up(self.model)
+        with loading(self.source, KEY):
+            config = AutoConfig.from_pretrained(self.source.folder, trust_remote_code=False)
+            if "t5" not in config.model_type:
+                raise ValueError(f"it is a {config.model_type} model, not a T5")
+        tokenizer = load_tokenizer(self.source, KEY)
+        return tokenizer, load_frozen(AutoModelForTextEncoding, self.source, KEY, self.precision)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
-        source, config = stored_frozen(folder, _COPY)
+        source, config = stored_frozen(folder, cls._copy_name, cls.find)
         return cls(source, config["max_pieces"], device, config.get("precision", "float32"))
 
     def save(self, folder: Path, copy_weights: bool) -> None:
         parts, config = [self.tokenizer, self.model], {"max_pieces": self.max_pieces}
-        save_frozen(parts, self.source, folder, _COPY, copy_weights, config, self.precision)
+        save_frozen(
+            parts, self.source, folder, self._copy_name, copy_weights, config, self.precision
+        )
 
     def in_mixed_precision(self) -> Self:
         """The same weights, multiplied in bfloat16 where that is fast. T5 overflows float16."""
@@ -66,7 +75,7 @@ class TextEncoder:
         return mixed
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        return self.tokenizer(_clean(texts), verbose=False).input_ids if texts else []
+        return self.tokenizer(self._clean(texts), verbose=False).input_ids if texts else []
 
     def count_losses(self, ids: Sequence[list[int]]) -> Counter[str]:
         """How many captions the encoder does not read in full, by cause."""
@@ -85,14 +94,14 @@ class TextEncoder:
                     f"the model reads at most {self.max_pieces}. Shorten it, or train with a "
                     "higher text_encoder.max_pieces."
                 )
-            if self.tokenizer.unk_token_id in tokens:
+            if self.count_losses([tokens])["unknown_characters"]:
                 say(f"Warning: {place}: the text encoder cannot read all characters of {prompt!r}.")
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Tokens and their mask, each (B, L)."""
         options = {"padding": True, "truncation": True, "max_length": self.max_pieces}
         with _TOKENIZING:
-            tokens = self.tokenizer(_clean(texts), return_tensors="pt", **options)
+            tokens = self.tokenizer(self._clean(texts), return_tensors="pt", **options)
         return tokens.input_ids, tokens.attention_mask.bool()
 
     @inference()
@@ -105,6 +114,5 @@ class TextEncoder:
         tokens, mask = (part.to(self.device) for part in self.tokenize(texts))
         return self.embed(tokens, mask), mask
 
-
-def _clean(texts: Sequence[str]) -> list[str]:
-    return [" ".join(unicodedata.normalize("NFC", text).split()) for text in texts]
+    def _clean(self, texts: Sequence[str]) -> list[str]:
+        return [" ".join(unicodedata.normalize("NFC", text).split()) for text in texts]

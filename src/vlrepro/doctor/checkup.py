@@ -68,11 +68,11 @@ def _benchmark(problems: list[str]) -> list[dict[str, Any]]:
 def as_text(report: dict[str, Any]) -> str:
     facts = {"device": report["device"], **report["machine"]}
     lines = [
-        f"{name.replace('_', ' '):17}{'; '.join(value) if isinstance(value, list) else value}"
+        f"{name.replace('_', ' '):22}{'; '.join(value) if isinstance(value, list) else value}"
         for name, value in facts.items()
         if value
     ]
-    lines += ["", *(f"{name:17}{_outcome(each)}" for name, each in report["families"].items())]
+    lines += ["", *(f"{name:22}{_outcome(each)}" for name, each in report["families"].items())]
     if rows := report.get("benchmark"):
         lines += ["", f"One device, whose peak is {rows[0]['peak_tflops']} TFLOP/s:"]
         lines += [f"{row['network']:26}{_speed(row)}" for row in rows]

@@ -17,14 +17,16 @@ _COLOURS = {"red": (220, 40, 40), "green": (40, 180, 70), "blue": (50, 80, 220)}
 Changes = dict[str, Any]
 
 
-def _pictures() -> str:
+def _pictures(stretch: int) -> str:
+    """A third are wider by `stretch` halves of their side, and a third taller."""
     folder, rng = Path("pictures"), np.random.default_rng(0)
     folder.mkdir()
     for number in range(100):
         name, (top, left) = [*_COLOURS][number % 3], rng.integers(0, 10, 2)
         pixels = rng.integers(200, 256, (16, 16, 3), dtype=np.uint8)
         pixels[top : top + 6, left : left + 6] = _COLOURS[name]
-        Image.fromarray(pixels).save(folder / f"{number}.png")
+        size = [(16, 16), (16 + 8 * stretch, 16), (16, 16 + 8 * stretch)][number // 3 % 3]
+        Image.fromarray(pixels).resize(size).save(folder / f"{number}.png")
         (folder / f"{number}.txt").write_text(f"{name} square at {top} {left}")
     return str(folder)
 
@@ -72,9 +74,9 @@ def _training(key: str, processes: int, **more: Any) -> Changes:
     return {f"{key}.{name}": value for name, value in (values | more).items()}
 
 
-def _images() -> Changes:
+def _images(stretch: int = 0) -> Changes:
     shares = {"data.valid_share": 0.1, "data.test_share": 0.4}
-    return {"data.source": _pictures(), **shares, "evaluate.dinov2": _dinov2()}
+    return {"data.source": _pictures(stretch), **shares, "evaluate.dinov2": _dinov2()}
 
 
 def _text_to_image(processes: int) -> Changes:
@@ -88,6 +90,36 @@ def _text_to_image(processes: int) -> Changes:
         **_training("unets.sr.train", processes, accumulation=2, **large),
         **{f"unets.{name}.preview.steps": 1 for name in ("base", "sr")},
         "data.storage": "jpeg",
+        "sampling.steps": 2,
+        "evaluate.batch_size": 8,
+        "generate.prompts": ["red square"],
+    }
+
+
+def _vae() -> str:
+    from diffusers import AutoencoderKL
+
+    blocks = {
+        f"{way.lower()}_block_types": [f"{way}{half}Block2D"] * 2
+        for way, half in (("Down", "Encoder"), ("Up", "Decoder"))
+    }
+    AutoencoderKL(block_out_channels=[8, 8], norm_num_groups=4, **blocks).save_pretrained("vae")
+    return "vae"
+
+
+def _latent(processes: int) -> Changes:
+    """With a wide, a tall and a square bucket."""
+    return {
+        **_images(stretch=6),
+        **_training("train", processes, gradient_checkpointing=True, sharded=True),
+        "text_encoder.model": _t5(),
+        "text_encoder.batch_size": 16,
+        "vae.model": _vae(),
+        "vae.buckets.step": 8,
+        "vae.buckets.max_aspect": 4,
+        "data.image_size": 16,
+        "denoiser.network.width": 16,
+        "preview.steps": 1,
         "sampling.steps": 2,
         "evaluate.batch_size": 8,
         "generate.prompts": ["red square"],
@@ -152,6 +184,7 @@ def _sign(processes: int) -> Changes:
 # Without dropout, which draws differently on each kind of device.
 MINIATURES: dict[str, Callable[[int], Changes]] = {
     "text-to-image": _text_to_image,
+    "text-to-image/latent": _latent,
     "captioner": _captioner,
     "autoencoder": _autoencoder,
     "reasoning": _reasoning,
@@ -163,4 +196,6 @@ def write_miniature(name: str, processes: int) -> None:
     """Into the working folder."""
     torch.manual_seed(0)
     changes = [*MINIATURES[name](processes).items()]
-    Path("params.yaml").write_text(render_preset(find_family(name), "smoke", changes), "utf-8")
+    family = find_family(name)
+    preset = f"{family.variant}-smoke".lstrip("-")
+    Path("params.yaml").write_text(render_preset(family, preset, changes), "utf-8")

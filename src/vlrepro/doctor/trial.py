@@ -109,9 +109,9 @@ def try_family(name: str, parent: Path) -> dict[str, Any]:
     """Every process calls this. The report is the leader's."""
     report: dict[str, Any] = {"stage": "its set-up", "networks": {}, "problems": []}
     started, unheard = time.perf_counter(), io.StringIO()
-    (parent / name).mkdir(exist_ok=True)
+    (folder := parent / Path(name).name).mkdir(exist_ok=True)
     try:
-        with chdir(parent / name), redirect_stdout(unheard), redirect_stderr(unheard):
+        with chdir(folder), redirect_stdout(unheard), redirect_stderr(unheard):
             _run_stages(name, report)
     except Exception as error:
         problem = f"{name} fails in {report.pop('stage')}: {_explained(error)}"

@@ -1,6 +1,7 @@
 """Which examples a step sees: a function of the seed and the step alone."""
 
 import math
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,14 +19,54 @@ from vlrepro.engine.task import Batch, Dataset
 from vlrepro.io.parallel import worker_count
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=256)
+def _latest_epochs(seed: int, count: int) -> Callable[[int], np.ndarray]:
+    """Apart for each bucket's stream, so that they do not push each other out."""
+    return lru_cache(maxsize=2)(partial(permutation, count, "order", seed))
+
+
 def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
-    return permutation(count, "order", seed, epoch)
+    return _latest_epochs(seed, count)(epoch)
 
 
 def rows_at(positions: Sequence[int], seed: int, count: int) -> np.ndarray:
     """Epochs follow each other in one endless stream, so no batch is short or dropped."""
     return np.array([_shuffled(seed, at // count, count)[at % count] for at in positions])
+
+
+def _bucket_rows(examples: Dataset) -> list[np.ndarray]:
+    buckets = getattr(examples, "buckets", np.zeros(len(examples)))
+    return [np.flatnonzero(buckets == bucket) for bucket in np.unique(buckets)]
+
+
+class BucketOrder:
+    """Each bucket is an endless stream of its own, and the steps take their batches in turns.
+
+    An epoch gives a bucket as many turns as it has batches, and carries the remainder over. So
+    every example is seen equally often, however small its bucket is.
+    """
+
+    def __init__(self, buckets: Sequence[np.ndarray], batch_size: int, seed: int) -> None:
+        self._buckets, self._batch_size, self._seed = buckets, batch_size, seed
+        self._sizes = np.array([len(rows) for rows in buckets])
+        # Or the small buckets would all come late.
+        self._head_starts = Randomness.of(range(len(buckets)), seed).below("start", batch_size)
+
+    def _turns_before(self, epoch: int) -> np.ndarray:
+        return (epoch * self._sizes + self._head_starts) // self._batch_size
+
+    def rows_at(self, positions: Sequence[int]) -> np.ndarray:
+        """`positions` are of one batch."""
+        turn, size = positions[0] // self._batch_size, self._batch_size
+        epochs = range((turn + 2) * size)
+        epoch = bisect_right(epochs, turn, key=lambda epoch: self._turns_before(epoch).sum()) - 1
+        before, after = self._turns_before(epoch), self._turns_before(epoch + 1)
+        ends = np.cumsum(after - before)
+        place = _shuffled(derive_seed("turns", self._seed), epoch, ends[-1])[turn - before.sum()]
+        bucket = int(np.searchsorted(ends, place, side="right"))
+        start, rows = int(after[bucket] - ends[bucket] + place) * size, self._buckets[bucket]
+        within = [start + at % size for at in positions]
+        return rows[rows_at(within, derive_seed("bucket", bucket, self._seed), len(rows))]
 
 
 MicroBatch = tuple[Batch, Randomness, bool]  # a microbatch, and whether it is its update's last
@@ -93,14 +134,18 @@ class Loader:
         device: torch.device,
     ) -> None:
         self._examples, self._seed, self._device = examples, seed, device
+        self._rows_at: Callable[[Sequence[int]], np.ndarray]
+        if len(buckets := _bucket_rows(examples)) > 1:
+            self._rows_at = BucketOrder(buckets, settings.batch_size, seed).rows_at
+        else:
+            self._rows_at = partial(rows_at, seed=seed, count=len(examples))
         loads = (partial(self._load, *each) for each in _positions(settings, steps))
         in_turn = (load() for load in loads)
         self._micro_batches = _ahead(loads, device) if loads_ahead(device) else in_turn
 
     def _load(self, positions: np.ndarray, is_last: bool) -> MicroBatch:
         rng = Randomness.of(positions, "train", self._seed)
-        rows = rows_at(positions.tolist(), self._seed, len(self._examples))
-        return self._examples.batch(rows, rng), rng, is_last
+        return self._examples.batch(self._rows_at(positions.tolist()), rng), rng, is_last
 
     def microbatches(self, step: int) -> Iterator[MicroBatch]:
         # For layers that draw from torch's own generator, such as dropout.
@@ -121,9 +166,10 @@ def validation_batches(
 
     The processes take the batches in turn.
     """
-    rows = np.sort(_shuffled(0, 0, len(examples))[: settings.validation_examples])
-    batch_size = math.ceil(settings.batch_size / settings.accumulation / process_count())
-    for start in range(0, len(rows), batch_size)[process_rank() :: process_count()]:
-        micro_batch = rows[start : start + batch_size]
+    chosen = _shuffled(0, 0, len(examples))[: settings.validation_examples]
+    size = math.ceil(settings.batch_size / settings.accumulation / process_count())
+    buckets = (np.intersect1d(rows, chosen) for rows in _bucket_rows(examples))
+    parts = [rows[start : start + size] for rows in buckets for start in range(0, len(rows), size)]
+    for micro_batch in parts[process_rank() :: process_count()]:
         rng = Randomness.of(micro_batch.tolist(), "valid")
         yield to_device(examples, examples.batch(micro_batch, rng), device), rng

@@ -11,6 +11,12 @@ from torch import nn
 from vlrepro.engine.sharding import local, replace_weights, whole
 
 
+def constants(model: nn.Module) -> list[nn.Parameter]:
+    """The weights that it leaves out of its state, such as those under a LoRA. They have no EMA."""
+    stored = model.state_dict().keys()
+    return [weight for name, weight in model.named_parameters() if name not in stored]
+
+
 class EMA:
     """The power-function EMA of Karras et al. 2024.
 
@@ -20,12 +26,14 @@ class EMA:
 
     def __init__(self, model: nn.Module, power: float | None) -> None:
         self._source, self._power = model, power
-        self.model = model if power is None else copy.deepcopy(model).requires_grad_(False)
+        shared = {id(weight): weight for weight in constants(model)}
+        self.model = model if power is None else copy.deepcopy(model, shared).requires_grad_(False)
         self._pair_up()
 
     @torch.no_grad()
     def _pair_up(self) -> None:
-        self._pairs = [list(map(local, each.parameters())) for each in (self.model, self._source)]
+        pairs = [*zip(self.model.parameters(), self._source.parameters(), strict=True)]
+        self._pairs = [[local(p[side]) for p in pairs if p[0] is not p[1]] for side in (0, 1)]
 
     @contextmanager
     def gathered(self) -> Iterator[nn.Module]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from vlrepro.engine.batches import micro_batch_count, micro_batch_size
+from vlrepro.engine.ema import constants
 from vlrepro.engine.gradients import Objective
 from vlrepro.engine.optimizers import matrices_of
 from vlrepro.engine.randomness import Randomness
@@ -96,9 +97,10 @@ def _training(
         moments.append({"gradients": gradients, "gathered": gathered, "activations": passes})
     else:
         moments.append({"gradients and activations": passes})
+    averaged = whole // shares if is_sharded else whole - _bytes(constants(model))
     return {
         "weights": whole // shares,
-        "EMA": whole // shares * (is_sharded or settings.averaging_power is not None),
+        "EMA": averaged * (is_sharded or settings.averaging_power is not None),
         "optimiser": state // shares,
         "buckets of gradients": gradients * (processes > shares),
         **max(moments, key=lambda uses: sum(uses.values())),

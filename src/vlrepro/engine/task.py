@@ -17,6 +17,8 @@ Batch = Mapping[str, Tensor]
 class Dataset(Protocol):
     """One that keeps some tensors on the CPU, or runs a frozen encoder, also has a method
     `to_device(batch, device)`. That is called in the training thread.
+
+    One whose examples differ in shape has `buckets`, a number for each. No batch mixes them.
     """
 
     def __len__(self) -> int: ...

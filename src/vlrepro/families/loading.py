@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.hosting import HostedModel
-from vlrepro.families.registry import find_family
+from vlrepro.families.registry import family_of
 from vlrepro.io.layout import LAST_MODEL, MODEL_CODE, MODELS
 from vlrepro.pipeline.assembly import Assembly, draft_of, find_checkpoints
 from vlrepro.pipeline.code import Source, files_of
@@ -84,7 +84,7 @@ class StoredModel:
                 f"last whole model, in {self.folder}."
             )
         if "code" not in self.config and (source.root / STOCK).is_file():
-            family = find_family(self.config["family"])
+            family = family_of(self.config)
             predictor, params = map(family.absolute, (family.predictor, family.params))
             if changed := edited(source, source.reach([predictor], [params]).hashes):
                 doubts.append(
@@ -94,7 +94,7 @@ class StoredModel:
         return doubts
 
     def predictor(self) -> BasePredictor:
-        family = find_family(self.config["family"])
+        family = family_of(self.config)
         if not self.checkpoints:
             return family.load(family.predictor)(self.folder)
         scratch = tempfile.TemporaryDirectory(prefix="vlrepro-checkpoint-")

@@ -1,8 +1,10 @@
 """Finds a family by its name: a package with a `family.py`, here or in a project's `custom`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from vlrepro.config.lazy import resolve
 from vlrepro.errors import UserError, suggest
@@ -21,10 +23,34 @@ def family_packages() -> dict[str, str]:
     return packages
 
 
-def find_family(name: str) -> Family:
+def find_family(full_name: str) -> Family:
+    name, _, variant = full_name.partition("/")
     if name not in (packages := family_packages()):
-        raise UserError(f"There is no family {name!r}. {suggest(name, packages)}")
-    return replace(resolve(f"{packages[name]}.family.FAMILY"), package=packages[name])
+        raise UserError(f"There is no family {full_name!r}. {suggest(name, packages)}")
+    family = replace(resolve(f"{packages[name]}.family.FAMILY"), package=packages[name])
+    if not variant:
+        return family
+    if variant not in family.variants:
+        raise UserError(f"This vlrepro's {name} family has no {variant!r} models. Upgrade it.")
+    package = f"{family.package}.{variant}"
+    return replace(resolve(f"{package}.family.FAMILY"), package=package, variant=variant)
+
+
+def family_of(stored: Mapping[str, Any]) -> Family:
+    """That of a model's config, or of anything else that holds a family's `identity`."""
+    return find_family(f"{stored['family']}/{stored.get('variant', '')}".rstrip("/"))
+
+
+def with_variants(name: str) -> list[Family]:
+    family = find_family(name)
+    return [family, *(find_family(f"{name}/{variant}") for variant in family.variants)]
+
+
+def family_with_preset(name: str, preset: str) -> Family:
+    owners = {each: family for family in with_variants(name) for each in family.presets}
+    if preset not in owners:
+        raise UserError(f"{name} has no preset {preset!r}. {suggest(preset, owners)}")
+    return owners[preset]
 
 
 def family_of_project(project: Path = Path()) -> Family:

@@ -43,12 +43,14 @@ class _Product(torch.autograd.Function):
         return product(rows, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight = ctx.saved_tensors
         grad = grads[0].contiguous()
-        for_rows, _, for_bias = ctx.needs_input_grad
+        for_rows, for_weight, for_bias = ctx.needs_input_grad
+        if not for_weight:
+            weight_grad = None
         # A transposed left factor gets copied, and so does a transposed result.
-        if grad.numel() <= rows.numel() + weight.numel():
+        elif grad.numel() <= rows.numel() + weight.numel():
             weight_grad = product(grad.T, rows.T)
         else:
             weight_grad = product(rows.T, grad.T).T

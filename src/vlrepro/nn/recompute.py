@@ -31,13 +31,13 @@ class Recomputable(nn.Module):
         """Its layers that run while the block itself does not."""
         return []
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
         if not (self.recomputes and torch.is_grad_enabled()):
-            return super().__call__(*inputs)
+            return super().__call__(*inputs, **named)
         options: dict[str, Any] = {}
         if next(self.buffers(), None) is not None and not torch.compiler.is_compiling():
             options["context_fn"] = lambda: (nullcontext(), _on_spare_buffers(self))
-        return checkpoint(super().__call__, *inputs, use_reentrant=False, **options)
+        return checkpoint(super().__call__, *inputs, use_reentrant=False, **options, **named)
 
 
 def set_recomputing(model: nn.Module, enabled: bool) -> None:

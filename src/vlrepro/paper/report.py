@@ -10,36 +10,37 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from vlrepro.config.schema import as_text
 from vlrepro.errors import UserError, listed, say
-from vlrepro.families.registry import find_family
+from vlrepro.families.registry import family_of
 from vlrepro.io.files import hash_file, hash_files, hash_value, write_manifest, write_text
 from vlrepro.paper.comparison import Comparison
 from vlrepro.paper.origin import git_state, manifest
 from vlrepro.paper.plots import Picture, draw_curves, draw_samples
+from vlrepro.paper.rendering import render
 from vlrepro.paper.runs import Run, Study, latest_sweep
 from vlrepro.paper.tables import Table, results_csv, runs_csv
-from vlrepro.paper.text import as_csv, latex, markdown
+from vlrepro.paper.text import as_csv
 from vlrepro.pipeline.changes import changes_since
+from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.record import Record
 
 _MANIFEST = "manifest.json"
 
 
-def choose_study(family: str, of: str | None) -> Study:
+def choose_study(family: Family, of: str | None) -> Study:
     """By default, whichever was last written."""
     sweep, lock = latest_sweep(), Path("dvc.lock")
     if of is None and sweep:
         is_run_newer = lock.is_file() and lock.stat().st_mtime_ns > sweep.stat().st_mtime_ns
         of = "run" if is_run_newer else "sweep"
     if of != "sweep":
-        run = Run.recorded("workspace", Path(), family)
+        run = Run.recorded("workspace", Path(), family.name)
         if changes := changes_since(Record.read(Path())):
             since = listed(changes, 3, "; ")
             say(f"Warning: this reports the recorded run, and since then {since}.")
-        return Study(family, [run], {**git_state(), "changed_since_the_run": changes})
+        origin = {**family.identity, **git_state(), "changed_since_the_run": changes}
+        return Study(family.name, [run], origin)
     if sweep is None:
         raise UserError("This project has no sweep. Run `vlrepro sweep`, or give --of run.")
     return Study.of_sweep(sweep.parent)
@@ -88,30 +89,9 @@ def _starts(run: Run) -> Iterator[str]:
             yield f"{network} descends from {start['weights']}. Credit for their data: {credit}"
 
 
-def _render(name: str, values: dict[str, Any]) -> str:
-    """Every value is escaped for the template's language."""
-    options: dict[str, Any] = {"autoescape": True}
-    if name.endswith(".md"):
-        options = {"finalize": markdown}
-    elif name.endswith(".tex"):  # whose braces and percent signs are Jinja's own marks
-        marks = {"block": ("<%", "%>"), "variable": ("<<", ">>"), "comment": ("<#", "#>")}
-        options = {"finalize": latex}
-        for kind, (start, end) in marks.items():
-            options |= {f"{kind}_start_string": start, f"{kind}_end_string": end}
-    environment = Environment(
-        loader=PackageLoader("vlrepro.paper"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        **options,
-    )
-    return environment.get_template(name).render(values)
-
-
 def _write(study: Study, folder: Path) -> None:
-    comparison, figures = Comparison(find_family(study.family).card, study.runs), folder / "figures"
-    table, about = Table.of(comparison), manifest(study)
+    about, figures = manifest(study), folder / "figures"
+    table = Table.of(comparison := Comparison(family_of(about).card, study.runs))
     pictures = [*draw_curves(comparison, figures), *draw_samples(comparison, figures)]
     shared = {
         k: v for k, v in study.runs[0].params.items() if k not in (*comparison.differing, "seed")
@@ -137,10 +117,10 @@ def _write(study: Study, folder: Path) -> None:
         "params": {key: as_text(value) for key, value in shared.items()},
         "foreign": [],
     }
-    files = {"results.tex": _render("results.tex", values), "results.md": table.in_markdown()}
-    text = files["results.tex"] + _render("report.tex", values)
+    files = {"results.tex": render("results.tex", values), "results.md": table.in_markdown()}
+    text = files["results.tex"] + render("report.tex", values)
     values["foreign"] = sorted({f"{ord(c):04X}" for c in text if ord(c) > 255})
-    files |= {name: _render(name, values) for name in ("report.tex", "index.html", "model-card.md")}
+    files |= {name: render(name, values) for name in ("report.tex", "index.html", "model-card.md")}
     files["model-card.md"] = files["model-card.md"].replace(
         "<!-- table -->\n", table.in_markdown(), 1
     )

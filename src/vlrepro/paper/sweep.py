@@ -110,7 +110,7 @@ def sweep(family: Family, axes: Axes, command: str) -> tuple[Path, list[dict[str
         {"name": f"{folder.name}-{number}", "changes": label(trial.changes), "status": PENDING}
         for number, trial in enumerate(grid, start=1)
     ]
-    record = {"family": family.name, "sweep": folder.name, "command": command, **state}
+    record = {**family.identity, "sweep": folder.name, "command": command, **state}
     with taking_turns(SWEEPS / ".lock", "sweeping"):
         write_text(SWEEPS / ".gitignore", "*\n")
         for left in SWEEPS.glob("scratch-*"):

@@ -113,5 +113,5 @@ class Assembly:
         for part in [] if family.assemble else self._draft["networks"]:
             self.borrow(part)
         config = family.load(family.assemble)(self) if family.assemble else {}
-        write_manifest(self.folder / CONFIG, {"family": family.name, "is_draft": True, **config})
+        write_manifest(self.folder / CONFIG, {**family.identity, "is_draft": True, **config})
         say(f"Using {' and '.join(self.used)}.")

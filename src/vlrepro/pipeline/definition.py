@@ -67,7 +67,7 @@ def _declared(stage: Stage, command: str) -> Any:
 
 def _stages(family: Family, root: str) -> dict[str, Any]:
     """`root` is the way from the pipeline's folder to the one with src/."""
-    command = f"exec env PYTHONPATH={root}src python -m {RUNNER} {family.name}"
+    command = f"exec env PYTHONPATH={root}src python -m {RUNNER} {family.full_name}"
     watched = [f"{root}src", f"{root}requirements.txt"]
     first = _entry(
         f"{command} {FINGERPRINT}", [{"params.yaml": None}], watched, [str(FINGERPRINTS)]
@@ -122,7 +122,7 @@ def render_pipeline(family: Family, root: str = "", old: str = "", base: str = "
 
 
 def family_name(pipeline: str) -> str | None:
-    found = re.search(rf"{re.escape(RUNNER)} ([\w-]+)", pipeline)
+    found = re.search(rf"{re.escape(RUNNER)} ([\w/-]+)", pipeline)
     return found and found[1]
 
 

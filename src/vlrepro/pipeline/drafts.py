@@ -51,7 +51,7 @@ class Draft:
             share_files(self._files, folder)
             save_part(folder / network)
             config: Mapping[str, Any] = {
-                "family": call.family.name,
+                **call.family.identity,
                 "network": network,
                 "networks": {parts_made_by([s])[0]: self.bonds(s) for s in self._networks},
                 "params": asdict(call.params),  # type: ignore[call-overload]

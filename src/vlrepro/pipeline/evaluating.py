@@ -103,7 +103,7 @@ def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, An
         FILES: files,
         **carry_code(prints.source, prints.predicting().hashes, MODELS, anyway=has_edits),
     }
-    write_manifest(MODELS / CONFIG, {"family": call.family.name, **config, **about})
+    write_manifest(MODELS / CONFIG, {**call.family.identity, **config, **about})
     keep_model()
 
 

@@ -114,7 +114,11 @@ def overlap(paths: Collection[str], others: Collection[str]) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """`FAMILY` in a package's `family.py`. The package also has `presets/default.yaml`."""
+    """`FAMILY` in a package's `family.py`. The package also has `presets/default.yaml`.
+
+    A variant is a family with other params and stages, in a package inside this one's. Its presets
+    choose it, and the first of them has its name.
+    """
 
     card: Card
     stages: tuple[Stage, ...]
@@ -126,11 +130,28 @@ class Family:
     fine_tune: str | None = None  # and those that start from a trained model, for `init --from`
     assemble: str | None = None  # takes an `Assembly` of checkpoints, and gives the model's config
     own_data: tuple[str, ...] = OWN_DATA  # the params that `vlrepro preset` keeps for a user's data
-    package: str = ""  # the registry fills this in
+    convert: str | None = None  # writes a predictor as a diffusers pipeline
+    variants: tuple[str, ...] = ()
+    package: str = ""  # the registry fills in this and the next
+    variant: str = ""
 
     @property
     def name(self) -> str:
-        return self.package.rpartition(".")[2].replace("_", "-")
+        return self.package.split(".")[-2 if self.variant else -1].replace("_", "-")
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}/{self.variant}".rstrip("/")
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """How a stored model or sweep names it."""
+        return {"family": self.name} | ({"variant": self.variant} if self.variant else {})
+
+    @property
+    def default_preset(self) -> str:
+        """The one that is a whole file. The others are changes to it."""
+        return self.variant or "default"
 
     @property
     def folder(self) -> Path:

@@ -40,9 +40,9 @@ def on_its_devices(call: Call[P], work: Callable[[], None]) -> None:
     return in_each_process(lambda: with_helpers(work), awaits_machines=False)
 
 
-def run_plain(call: Call[P], work: Callable[[P], Mapping[str, Any] | None]) -> None:
+def run_plain(call: Call[P], work: Callable[..., Mapping[str, Any] | None]) -> None:
     def tracked_work() -> None:
         with tracked(call) as run:
-            run.log_metrics(work(call.params) or {})
+            run.log_metrics(work(call.params, *filter(None, [call.stage.item])) or {})
 
     on_its_devices(call, tracked_work)

@@ -12,6 +12,7 @@ from vlrepro.pipeline.family import Family, Params, Stage, value_at
 AFFECTS_RESULTS = False
 GIB = 2**30
 _USABLE = 0.9  # CUDA itself, the workspaces of its libraries and fragmentation take the rest
+_GPU_SIZES = 4, 6, 8, 12, 16, 24, 32, 40, 48, 80, 140
 
 
 def _changed(section: Any, key: str, value: Any) -> Any:
@@ -25,6 +26,7 @@ class Verdict:
     text: str
     is_tight: bool = False
     is_too_large: bool = False
+    gib: float | None = None  # if there is an estimate
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Sizing:
         text = f"{self.stage.name}: {'up to ' * bool(work.limits)}{total:.1f} GiB"
         text += f" ({parts})." if parts else "."
         if gib is None or total <= _USABLE * gib:
-            return Verdict(text)
+            return Verdict(text, gib=total)
         is_too_large = total > gib and self._total_with(work.limits) > gib
         text += f" That {'does' if is_too_large else 'may'} not fit in {gib:.3g} GiB."
         rooms = [_USABLE * gib, *[gib] * (total > gib)]
@@ -98,7 +100,12 @@ class Sizing:
         elif total > gib:
             more = "more GPUs, " * bool(self.stage.train_key)
             text += f" No setting makes it fit: it needs {more}larger GPUs or a smaller network."
-        return Verdict(text, True, is_too_large)
+        return Verdict(text, True, is_too_large, total)
+
+
+def smallest_gpu(gib: float) -> str:
+    size = next((size for size in _GPU_SIZES if gib <= _USABLE * size), None)
+    return f"a GPU of {size} GiB" if size else f"more than a GPU of {_GPU_SIZES[-1]} GiB"
 
 
 def heavy(stages: Sequence[Stage]) -> list[Stage]:

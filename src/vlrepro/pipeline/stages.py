@@ -20,10 +20,11 @@ def plain_stage(
     params: Names = (),
     deps: Names = (),
     weights: Names = (),
+    foreach: Names = (),
     is_shared: bool = False,
     workload: str | None = None,
 ) -> Stage:
-    """`function(params)` writes the outs, and may return numbers for MLflow."""
+    """`function(params)`, with any key after them, writes the outs, and may return numbers."""
     code = f"{_SHARED}.running.run_plain", function
     return Stage(
         name,
@@ -32,6 +33,7 @@ def plain_stage(
         (*deps,),
         (*outs,),
         (*weights,),
+        foreach={key: {} for key in foreach} or None,
         is_shared=is_shared,
         workload=workload,
     )

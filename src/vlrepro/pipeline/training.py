@@ -110,7 +110,10 @@ def _lead(call: Call[P], training: Training, device: torch.device, work: Workspa
     weights = sum(weight.numel() for weight in job.model.parameters())
     count = process_count()
     hardware = f"{count} process{'es' * (count > 1)} on {describe_hardware(device)}"
-    say(f"{name}: {weights / 1e6:.2f}M weights, {len(job.train)} examples, {hardware}.")
+    trained = sum(weight.numel() for weight in job.model.parameters() if weight.requires_grad)
+    size = f"{weights / 1e6:.2f}M weights"
+    size += f" ({trained / 1e6:.2f}M trained)" * (trained < weights)
+    say(f"{name}: {size}, {len(job.train)} examples, {hardware}.")
     if not len(job.valid):
         say("There is no validation data, so nothing is validated and the last weights are kept.")
     with tracked(call, work.run_key) as run:

@@ -54,16 +54,16 @@ def wrap(text: str, font: _Font, width: int, most_lines: int = 4) -> list[str]:
 
 
 def contact_sheet(cards: Sequence[Card], title: str, width: int = 1200) -> Image.Image:
-    """Small pictures are enlarged without smoothing, so that every pixel shows as it is."""
+    """Pictures of one shape. Small ones are enlarged unsmoothed, so that every pixel shows."""
     rows = [[(name, Image.fromarray(np.asarray(p))) for name, p in card.pictures] for card in cards]
-    largest = max(picture.width for row in rows for _, picture in row)
-    side = largest * max(1, 128 // largest)
+    largest = max((picture.size for row in rows for _, picture in row), key=max)
+    side, tall = (length * max(1, 128 // max(largest)) for length in largest)
     card_width = max(map(len, rows)) * (side + 2)
     columns = min(len(cards), max(1, width // (card_width + 2 * _GAP)))
     font, small_font = font_of(12), font_of(11)
     captions = [wrap(card.caption, font, card_width) for card in cards]
     caption_height = max(map(len, captions)) * _LINE + 3
-    cell_width, cell_height = card_width + 2 * _GAP, caption_height + side + _LINE + 2 * _GAP
+    cell_width, cell_height = card_width + 2 * _GAP, caption_height + tall + _LINE + 2 * _GAP
     heading = wrap(title, font, columns * cell_width - 2 * _GAP)
     margin = len(heading) * _LINE + 3 * _GAP
     height = margin + -(-len(cards) // columns) * cell_height
@@ -77,9 +77,9 @@ def contact_sheet(cards: Sequence[Card], title: str, width: int = 1200) -> Image
         for number, line in enumerate(reversed(caption), start=1):
             pen.text((left, top - 3 - number * _LINE), line, _INK, font)
         for name, picture in row:
-            sheet.paste(picture.resize((side, side), Image.Resampling.NEAREST), (left + 1, top + 1))
-            pen.rectangle((left, top, left + side + 1, top + side + 1), outline=_FRAME)
-            pen.text((left + side / 2, top + side + 4), name, _FAINT, small_font, anchor="ma")
+            sheet.paste(picture.resize((side, tall), Image.Resampling.NEAREST), (left + 1, top + 1))
+            pen.rectangle((left, top, left + side + 1, top + tall + 1), outline=_FRAME)
+            pen.text((left + side / 2, top + tall + 4), name, _FAINT, small_font, anchor="ma")
             left += side + 1
     return described(sheet, [title, *(card.caption for card in cards)])
 

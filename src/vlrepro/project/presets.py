@@ -28,11 +28,11 @@ def render_preset(
 
     An `overlay` comes before those, and has the form of a preset's file.
     """
-    for wanted in (name, "default"):
+    for wanted in (name, default := family.default_preset):
         if wanted not in (presets := family.presets):
             raise UserError(f"{family.name} has no preset {wanted!r}. {suggest(wanted, presets)}")
-    params = parse_yaml(read_text(presets["default"]), str(presets["default"]))
-    if name != "default":
+    params = parse_yaml(read_text(presets[default]), str(presets[default]))
+    if name != default:
         _merge(params, read_yaml(presets[name]))
     _merge(params, overlay or {})
     for key, value in changes:
@@ -47,14 +47,16 @@ def own_data(present: Family, wanted: Family, preset: str) -> list[tuple[str, An
         params = flatten(read_yaml(Path("params.yaml")))
     except (UserError, OSError):  # a preset is also how such a file is mended
         return []
-    if start := next((v for k, v in params.items() if k.endswith(".init_from") and v), None):
+    named = (v for k, v in params.items() if v and k.endswith((".init_from", "denoiser.model")))
+    if start := next(named, None):
         say(
             f"Warning: the preset trains from scratch, and no longer from {start}. To go on "
             "fine-tuning, restore params.yaml, or make a project with `init --from` and --preset."
         )
-    source, default = params.get("data.source"), _source_of(wanted, "default")
+    source, default = params.get("data.source"), _source_of(wanted, wanted.default_preset)
     offered = _source_of(wanted, preset) or default
-    if source in (None, _source_of(present, "default")) or preset not in wanted.presets:
+    usual = _source_of(present, present.default_preset)
+    if source in (None, usual) or preset not in wanted.presets:
         return []
     # Another preset's data is the user's once they have put it there, until they ask for other.
     is_a_presets = source in (_source_of(present, name) for name in present.presets)
@@ -63,7 +65,7 @@ def own_data(present: Family, wanted: Family, preset: str) -> list[tuple[str, An
     if wanted.name != present.name and not (wanted.reader and present.reader):
         say(f"{wanted.name} reads another kind of data than {source}. Set data.source to your own.")
         return []
-    known = flatten(read_yaml(wanted.presets["default"]))
+    known = flatten(read_yaml(wanted.presets[wanted.default_preset]))
     kept = [(k, v) for k, v in params.items() if any(within(k, own) for own in wanted.own_data)]
     say(f"data.source stays {source}, read as before. The preset's own is {offered}.")
     return [(k, v) for k, v in kept if k in known or k.rpartition(".")[0] in known]
@@ -78,7 +80,7 @@ def _changed(
     family: Family, path: Path | None, changes: Sequence[tuple[str, Any]]
 ) -> tuple[Any, Any]:
     origin = str(path or "the default params") + ", with your changes" * bool(changes)
-    file = path or family.presets["default"]
+    file = path or family.presets[family.default_preset]
     params = parse_yaml(read_text(file), str(file))
     for key, value in changes:
         _change(params, key, value)

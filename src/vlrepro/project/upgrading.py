@@ -121,7 +121,8 @@ def _new_definitions(project: Path, family: Family, base: str, is_old: bool) -> 
     if is_old:
         pipelines = list(map(moved.with_new_names, pipelines))
     old = (project / _PARAMS).read_bytes().decode("utf-8-sig", "surrogateescape")
-    params, keys = with_new_keys(old, family.params_type, read_text(family.presets["default"]))
+    commented = read_text(family.presets[family.default_preset])
+    params, keys = with_new_keys(old, family.params_type, commented)
     if keys:
         say(f"{_PARAMS} has new keys, whose values change nothing: {', '.join(keys)}.")
     return {
@@ -131,10 +132,11 @@ def _new_definitions(project: Path, family: Family, base: str, is_old: bool) -> 
 
 
 def upgrade(project: Path) -> None:
-    base, name = _require_ready(project), _family(read_text(project / _PIPELINE))
+    base, full_name = _require_ready(project), _family(read_text(project / _PIPELINE))
+    name = full_name.partition("/")[0]
     is_old = not (project / "src" / STOCK).exists()
     is_built_in = family_packages().get(name, "custom").startswith("vlrepro")
-    family = find_family(name) if is_built_in else None
+    family = find_family(full_name) if is_built_in else None
     base_pipeline = git(project, "show", f"{base}:{_PIPELINE}") + "\n"
     can_keep_weights = is_old and _is_as_released_and_run(project, base)
     in_base = git(project, "ls-tree", "-r", "--name-only", base).splitlines()

@@ -1,26 +1,21 @@
-"""The pictures that a cascade is scored on: its own, the real ones, and the baselines'."""
+"""The pictures that a model is scored on: its own, the real ones, and the baselines'."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
 
 from vlrepro.data.pairs import Pairs
-from vlrepro.data.resize import resize, resized, to_pixels
+from vlrepro.data.resize import resized
 from vlrepro.engine.randomness import derive_seed, permutation
-from vlrepro.engine.sharing import shared_map
 from vlrepro.families.text_to_image.baselines import most_similar_captions, regress
-from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.prompt_match import choose_prompts
-from vlrepro.families.text_to_image.sampling import Conditioning, sample
-from vlrepro.families.text_to_image.settings import Params, SamplingSettings
-from vlrepro.families.text_to_image.task import real_images
-from vlrepro.io.progress import in_batches
+from vlrepro.families.text_to_image.settings import EvaluateSettings
 
+Describe = Callable[[np.ndarray], Tensor]
 _REGRESSION_CAPTIONS = 5000  # its memory grows with the square
 _REGRESSION_SIDE = 32
 
@@ -38,37 +33,23 @@ def pixels_of(split: Pairs, images: Iterable[int], side: int) -> np.ndarray:
     return resized((split.pixels(np.array([image]))[0] for image in images), side)
 
 
-def _final_pixels(cascade: Cascade, sampling: SamplingSettings, given: Conditioning) -> np.ndarray:
-    return to_pixels(cascade.sample(given, sampling)[-1])
+class Scored(Protocol):
+    @property
+    def seed(self) -> int: ...
+    @property
+    def evaluate(self) -> EvaluateSettings: ...
 
 
-def _enlarge(
-    cascade: Cascade, name: str, sampling: SamplingSettings, given: tuple[Conditioning, Tensor]
-) -> np.ndarray:
-    (conditioning, pixels), design = given, cascade.designs[name]
-    real, small = real_images(pixels, design)
-    assert small is not None
-    index = [*cascade.designs].index(name)
-    samples = sample(cascade.unets[name], design, conditioning, sampling, index=index, small=small)
-    return np.stack([*map(to_pixels, (real, samples, resize(small, design.image_size)))])
-
-
-@dataclass
-class Evaluation:
+class Evaluation(ABC):
     """Captions and images are known by their numbers in their split. Pictures are uint8 pixels."""
 
-    params: Params
-    cascade: Cascade
-    train: Pairs
-    held_out: Pairs
-    _samples: dict[int, np.ndarray] = field(default_factory=dict)
-    _regressed: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.settings = self.params.evaluate
-        self.sizes = [design.image_size for design in self.cascade.designs.values()]
+    def __init__(self, params: Scored, side: int, train: Pairs, held_out: Pairs) -> None:
+        self.seed, self.settings, self.side = params.seed, params.evaluate, side
+        self.train, self.held_out = train, held_out
+        self._samples: dict[int, np.ndarray] = {}
+        self._regressed: dict[tuple[int, ...], np.ndarray] = {}
         self.captions = self.held_out.prepared.captions()
-        self.seeds = caption_seeds(self.captions, self.params.seed)
+        self.seeds = caption_seeds(self.captions, self.seed)
         self.image_of = self.held_out.prepared.image_of_caption()
         self.training_captions = self.train.prepared.captions()
         self.training_image_of = self.train.prepared.image_of_caption()
@@ -80,18 +61,28 @@ class Evaluation:
     def texts(self, captions: Sequence[int]) -> list[str]:
         return [self.captions[number] for number in captions]
 
-    def _conditioning(self, captions: Sequence[int], seeds: Sequence[int]) -> Conditioning:
-        chosen = [seeds[number] for number in captions]
-        return Conditioning(*self.held_out.encoded.take(np.array(captions)), chosen)
+    @abstractmethod
+    def _draw(self, captions: Sequence[int], seeds: Sequence[int]) -> Iterable[np.ndarray]:
+        """`seeds` are those of all the split's captions."""
 
-    def _draw(self, captions: Sequence[int], seeds: Sequence[int]) -> Iterator[np.ndarray]:
-        batches = in_batches(captions, self.settings.batch_size, "Drawing")
-        parts = (self._conditioning(part, seeds) for part in batches)
-        draw = partial(_final_pixels, self.cascade, self.params.sampling)
-        return chain.from_iterable(shared_map(draw, parts))
+    def rivals(self, captions: Sequence[int]) -> dict[str, np.ndarray]:
+        """What other models draw for them, by name."""
+        return {}
+
+    def ceilings(self, split: Pairs, images: np.ndarray) -> dict[str, np.ndarray]:
+        """These real pictures, as well as this kind of model could draw them, by name."""
+        return {}
+
+    def floors(self, images: np.ndarray) -> dict[str, np.ndarray]:
+        """What to set beside these training pictures, in the measures of distributions."""
+        return self.ceilings(self.train, images)
+
+    def own_scores(self, describe: Describe | None) -> dict[str, Any]:
+        """The groups that only this kind of model has."""
+        return {}
 
     def samples(self, captions: Sequence[int]) -> np.ndarray:
-        """The cascade's final images. Each caption is sampled once, for all measures."""
+        """The model's pictures. Each caption is sampled once, for all measures."""
         missing = [number for number in captions if number not in self._samples]
         self._samples.update(zip(missing, self._draw(missing, self.seeds), strict=True))
         return np.stack([self._samples[number] for number in captions])
@@ -100,10 +91,14 @@ class Evaluation:
         return np.stack([*self._draw(captions, [derive_seed(s, "again") for s in self.seeds])])
 
     def real(self, captions: Sequence[int]) -> np.ndarray:
-        return pixels_of(self.held_out, self.image_of[list(captions)], self.sizes[-1])
+        return pixels_of(self.held_out, self.image_of[list(captions)], self.side)
 
     def training(self, images: Iterable[int]) -> np.ndarray:
-        return pixels_of(self.train, images, self.sizes[-1])
+        return pixels_of(self.train, images, self.side)
+
+    def floor_images(self) -> np.ndarray:
+        """Training images, as many as there are held-out ones."""
+        return permutation(len(self.train), "floor")[: len(self.subset)]
 
     def images_to_copy(self, captions: Sequence[int]) -> np.ndarray:
         similar = most_similar_captions(self.texts(captions), self.training_captions)
@@ -117,16 +112,7 @@ class Evaluation:
 
     def _regress(self, captions: Sequence[int]) -> np.ndarray:
         fitted = permutation(len(self.training_captions), "regression")[:_REGRESSION_CAPTIONS]
-        side = min(self.sizes[-1], _REGRESSION_SIDE)
+        side = min(self.side, _REGRESSION_SIDE)
         pixels = pixels_of(self.train, self.training_image_of[fitted], side)
         texts = [self.training_captions[number] for number in fitted]
-        return resized(regress(self.texts(captions), texts, pixels), self.sizes[-1])
-
-    def enlarged(self, name: str, captions: Sequence[int]) -> np.ndarray:
-        """(3, N, H, W, 3): real pictures, then shrunk and enlarged by `name`, and bicubically."""
-        parts = (
-            (self._conditioning(part, self.seeds), self.held_out.pixels(self.image_of[list(part)]))
-            for part in in_batches(captions, self.settings.batch_size, f"Enlarging with {name}")
-        )
-        enlarge = partial(_enlarge, self.cascade, name, self.params.sampling)
-        return np.concatenate([*shared_map(enlarge, parts)], axis=1)
+        return resized(regress(self.texts(captions), texts, pixels), self.side)

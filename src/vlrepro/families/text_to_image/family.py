@@ -101,7 +101,7 @@ _STAGES = (
     ),
     stages.evaluation_stage(
         ".stages.evaluate.evaluate",
-        ".stages.evaluate.held_out_rows",
+        ".scoring.held_out_rows",
         params=["seed", "unets", "sampling"],
         weights=["evaluate.dinov2", "evaluate.inception_weights", "evaluate.clip"],
         deps=[*_ENCODED, "models/unets"],
@@ -120,4 +120,5 @@ FAMILY = Family(
     suit_data=".starting.suit_data",
     fine_tune=".fine_tuning.fine_tune",
     assemble=".assembly.assemble",
+    variants=("latent",),
 )

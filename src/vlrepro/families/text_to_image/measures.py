@@ -1,33 +1,23 @@
-"""Scores a cascade on held-out pairs. Every score comes with a baseline."""
+"""Scores a model on held-out pairs. Every score comes with a baseline."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from vlrepro.data.resize import resized
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
 from vlrepro.families.text_to_image.caption_match import CaptionReader
-from vlrepro.families.text_to_image.evaluation import Evaluation, pixels_of
+from vlrepro.families.text_to_image.evaluation import Describe, Evaluation
 from vlrepro.families.text_to_image.prompt_match import matches
 from vlrepro.metrics.copies import Neighbours, neighbours
-from vlrepro.metrics.distribution import FEWEST_SAMPLES, compare, kernel_distance
+from vlrepro.metrics.distribution import FEWEST_SAMPLES, compare
 from vlrepro.metrics.features import Clip, clip_score
-from vlrepro.metrics.pixels import psnr
 
-Describe = Callable[[np.ndarray], Tensor]
 Group = dict[str, Any] | None  # of scores, unless the data allows none
-_VARIED = _SUPER_RESOLVED = 100
+_VARIED = 100
 _READER_IMAGES = 2000
-
-
-def _floor(evaluation: Evaluation) -> np.ndarray:
-    """Training images, as many as there are held-out ones."""
-    return permutation(len(evaluation.train), "floor")[: len(evaluation.subset)]
 
 
 def _answers(evaluation: Evaluation, captions: list[int]) -> dict[str, np.ndarray]:
@@ -35,6 +25,8 @@ def _answers(evaluation: Evaluation, captions: list[int]) -> dict[str, np.ndarra
         "model": evaluation.samples(captions),
         "regression_baseline": evaluation.regressed(captions),
         "copy_baseline": evaluation.training(evaluation.images_to_copy(captions)),
+        **evaluation.rivals(captions),
+        **evaluation.ceilings(evaluation.held_out, evaluation.image_of[captions]),
     }
 
 
@@ -95,8 +87,8 @@ def variety(evaluation: Evaluation, describe: Describe) -> Group:
 
 
 def distribution(evaluation: Evaluation, describe: Describe) -> Group:
-    """Against the held-out images: ours, the regression's, training images, and blurred ones."""
-    floor, sizes = _floor(evaluation), evaluation.sizes
+    """Against the held-out images: ours, the baselines', and training images."""
+    floor = evaluation.floor_images()
     if (count := len(floor)) < FEWEST_SAMPLES:
         say(f"No Fréchet distance or KID: they need {FEWEST_SAMPLES} images, not {count}.")
         return None
@@ -104,38 +96,21 @@ def distribution(evaluation: Evaluation, describe: Describe) -> Group:
     sets = {
         "model": evaluation.samples(captions),
         "regression_baseline": evaluation.regressed(captions),
+        **evaluation.rivals(captions),
         "real_floor": evaluation.training(floor),
+        **evaluation.floors(floor),
     }
-    if len(sizes) > 1:
-        sets["real_bicubic"] = resized(resized(sets["real_floor"], sizes[0]), sizes[-1])
     real = describe(evaluation.real(captions))
     return {"images": count, **{who: compare(real, describe(each)) for who, each in sets.items()}}
-
-
-def super_resolution(evaluation: Evaluation, describe: Describe | None) -> Group:
-    """Each super-resolution U-Net on real small images, so that only its own errors count."""
-    result: dict[str, Any] = {}
-    captions, floor = evaluation.subset[:_SUPER_RESOLVED], _floor(evaluation)
-    for name, design in [*evaluation.cascade.designs.items()][1:]:
-        real, *enlarged = evaluation.enlarged(name, captions)
-        sets = dict(zip(("model", "bicubic"), enlarged, strict=True))
-        result[name] = {"psnr": {who: psnr(each, real).mean() for who, each in sets.items()}}
-        if describe and min(len(captions), len(floor)) >= FEWEST_SAMPLES:
-            # Against other pictures, since KID takes its two sets to be independent.
-            others = describe(pixels_of(evaluation.train, floor, design.image_size))
-            named = {**sets, "real": real}.items()
-            kids = {who: kernel_distance(others, describe(each)) for who, each in named}
-            result[name]["kid"] = {who: kid.value for who, kid in kids.items()}
-            result[name]["kid_margin"] = {who: kid.high - kid.value for who, kid in kids.items()}
-        result[name]["images"] = len(captions)
-    return result
 
 
 def clip_scores(evaluation: Evaluation, clip: Clip) -> dict[str, Any]:
     captions = evaluation.subset
     texts, real = clip.texts(evaluation.texts(captions)), clip.images(evaluation.real(captions))
+    drawn = {"model": evaluation.samples(captions), **evaluation.rivals(captions)}
+    drawn |= evaluation.ceilings(evaluation.held_out, evaluation.image_of[captions])
     return {
-        "model": clip_score(clip.images(evaluation.samples(captions)), texts),
+        **{who: clip_score(clip.images(pixels), texts) for who, pixels in drawn.items()},
         "real": clip_score(real, texts),
         "real_with_wrong_caption": clip_score(real, texts.roll(1, 0)),
         "images": len(captions),

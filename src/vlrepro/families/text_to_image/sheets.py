@@ -12,11 +12,18 @@ _SHOWN = 24
 
 
 def held_out_sheet(evaluation: Evaluation) -> Image.Image:
-    pool, seed = evaluation.prompts or evaluation.subset, evaluation.params.seed
+    pool, seed = evaluation.prompts or evaluation.subset, evaluation.seed
     captions = [pool[index] for index in permutation(len(pool), "shown", seed)[:_SHOWN]]
-    columns = evaluation.texts(captions), evaluation.samples(captions), evaluation.real(captions)
-    rows = zip(*columns, strict=True)
-    cards = [Card(text, [("sample", ours), ("real", real)]) for text, ours, real in rows]
+    columns = {
+        **evaluation.rivals(captions),
+        "sample": evaluation.samples(captions),
+        **evaluation.ceilings(evaluation.held_out, evaluation.image_of[captions]),
+        "real": evaluation.real(captions),
+    }
+    cards = [
+        Card(text, [(name, pictures[row]) for name, pictures in columns.items()])
+        for row, text in enumerate(evaluation.texts(captions))
+    ]
     title = f"Prompts from the {evaluation.settings.split} split, picked by seed {seed}."
     return contact_sheet(cards, title)
 

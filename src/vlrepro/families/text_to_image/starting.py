@@ -30,14 +30,21 @@ def _prompts(rows: Sequence[Row], most_tokens: int) -> list[str]:
     return list(dict.fromkeys(textwrap.wrap(text, width)[0] for text in order[:_PROMPTS]))
 
 
-def suit_data(params: Params, rows: Sequence[Row], pictures: int | None) -> dict[str, Any]:
-    """`rows` are the source's first usable ones. Its `pictures` are counted if that was all."""
-    is_new = not any(unet.train.init_from for unet in params.unets.values())
-    if is_new and pictures and pictures < _FEW_PICTURES:
+def prompts_for(rows: Sequence[Row], most_tokens: int) -> dict[str, Any]:
+    return {"generate": {"prompts": found}} if (found := _prompts(rows, most_tokens)) else {}
+
+
+def warn_of_few(pictures: int | None) -> None:
+    if pictures and pictures < _FEW_PICTURES:
         say(
             f"With {pictures} pictures, expect a model that recalls them, and draws blots for "
             "other prompts. It takes a few thousand to draw new ones. To keep what a trained "
             "model can draw, start from it with --from."
         )
-    prompts = _prompts(rows, params.text_encoder.max_pieces)
-    return {"generate": {"prompts": prompts}} if prompts else {}
+
+
+def suit_data(params: Params, rows: Sequence[Row], pictures: int | None) -> dict[str, Any]:
+    """`rows` are the source's first usable ones. Its `pictures` are counted if that was all."""
+    if not any(unet.train.init_from for unet in params.unets.values()):
+        warn_of_few(pictures)
+    return prompts_for(rows, params.text_encoder.max_pieces)

@@ -1,69 +1,18 @@
 """Scores the cascade."""
 
-from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import islice
-from typing import Any
-
-import torch
-from PIL import Image
 
 from vlrepro.data.encoded import Encodings
 from vlrepro.data.pairs import Pairs
-from vlrepro.data.prepared import PreparedSplit
-from vlrepro.engine.device import claim_device, memory_advice
-from vlrepro.engine.randomness import derive_seed
+from vlrepro.engine.device import claim_device
 from vlrepro.engine.sharing import everywhere
-from vlrepro.errors import say
-from vlrepro.families.text_to_image import measures
 from vlrepro.families.text_to_image.cascade import Cascade
-from vlrepro.families.text_to_image.evaluation import Evaluation
+from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
+from vlrepro.families.text_to_image.scoring import score_model
 from vlrepro.families.text_to_image.settings import Params
-from vlrepro.families.text_to_image.sheets import held_out_sheet, memorisation_sheet
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER
-from vlrepro.io.layout import ENCODED, EVALUATION_FIGURES, MODELS, PREPARED
-from vlrepro.metrics.features import Clip, Remembering, load_describers
-from vlrepro.metrics.pixels import thumbnails
+from vlrepro.io.layout import ENCODED, MODELS, PREPARED
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
-from vlrepro.pipeline.predicting import Row
-from vlrepro.plotting.figures import save_figure
-
-
-def _score(
-    evaluation: Evaluation, device: torch.device
-) -> tuple[dict[str, Any], dict[str, Image.Image]]:
-    settings, key = evaluation.settings, "params.yaml: evaluate."
-    # All are loaded first, so that a wrong name costs no sampling time.
-    describers = load_describers(
-        settings.dinov2, settings.dinov2_image_size, settings.inception_weights, device
-    )
-    clip = everywhere(Clip, settings.clip, key + "clip", device) if settings.clip else None
-
-    features = {name: Remembering(describe) for name, describe in describers.items()}
-    if settings.match_space == "pixels":
-        scores = {
-            "prompt_match": measures.prompt_match(evaluation, thumbnails),
-            "variety": measures.variety(evaluation, thumbnails),
-        }
-    else:
-        scores = {
-            "dinov2_prompt_match": measures.prompt_match(evaluation, features["dinov2"]),
-            "caption_match": measures.caption_match(evaluation, features["dinov2"]),
-            "dinov2_variety": measures.variety(evaluation, features["dinov2"]),
-        }
-    for name, describe in features.items():
-        if distribution := measures.distribution(evaluation, describe):
-            scores[name] = {"features": describers[name].label, **distribution}
-    if clip:
-        scores["clip_score"] = {"features": clip.label, **measures.clip_scores(evaluation, clip)}
-    scores["super_resolution"] = measures.super_resolution(evaluation, features.get("dinov2"))
-    memorisation, found = measures.memorisation(evaluation)
-    scores["memorisation"] = memorisation
-    figures = {
-        "held_out": held_out_sheet(evaluation),
-        "memorisation": memorisation_sheet(evaluation, found, memorisation["images"]),
-    }
-    return {name: group for name, group in scores.items() if group}, figures
 
 
 def evaluate(params: Params, save_config: SaveConfig) -> Scores:
@@ -73,23 +22,5 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     train, held_out = Pairs(PREPARED, encodings, "train"), Pairs(PREPARED, encodings, split)
     sampling, credit = asdict(params.sampling), train.prepared.credit
     save_config({"unets": list(params.cascade), "sampling": sampling, "data_credit": credit})
-    metrics: dict[str, Any] = {
-        "data": {"split": split, "images": len(held_out), "generated": False}
-    }
-    if len(held_out):
-        with memory_advice(f"Lower evaluate.batch_size (now {params.evaluate.batch_size})."):
-            scores, figures = _score(Evaluation(params, cascade, train, held_out), device)
-        metrics |= scores
-        for name, figure in figures.items():
-            save_figure(figure, EVALUATION_FIGURES / f"{name}.png")
-    else:
-        say(f"The {split} split is empty, so nothing is scored. Raise data.{split}_share.")
-    columns = {"prompt": "string", "seed": "long?"}
-    inputs = columns | dict.fromkeys(["steps", "guidance", "sampler"], "any?")
-    return Scores(metrics, inputs, {**columns, "image": "string"}, {"sampling": sampling})
-
-
-def held_out_rows(params: Params) -> Iterator[Row]:
-    examples = PreparedSplit(PREPARED, params.evaluate.split).examples()
-    for number, (image, captions) in enumerate(islice(examples, params.evaluate.images)):
-        yield {"prompt": captions[0], "seed": derive_seed(params.seed, number), "real": image}
+    evaluation = CascadeEvaluation(params, cascade, train, held_out)
+    return score_model(evaluation, device, params.sampling)

@@ -1,0 +1,1 @@
+"""Text-to-image in a VAE's latents, with diffusers' networks."""

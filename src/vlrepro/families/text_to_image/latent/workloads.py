@@ -1,0 +1,100 @@
+"""The heavy stages without their data or weights, for estimates of memory."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from diffusers import AutoencoderKL
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForTextEncoding, CLIPTextModel
+
+from vlrepro.data import outlines
+from vlrepro.engine.batches import micro_batch_size
+from vlrepro.engine.memory import Workload, halvings
+from vlrepro.families.text_to_image.latent.denoiser import Denoiser
+from vlrepro.families.text_to_image.latent.design import Design
+from vlrepro.families.text_to_image.latent.fitting import fitting_design, text_config
+from vlrepro.families.text_to_image.latent.networks import build_network
+from vlrepro.families.text_to_image.latent.published import Published
+from vlrepro.families.text_to_image.latent.settings import Params
+from vlrepro.families.text_to_image.latent.task import LatentTask
+from vlrepro.families.text_to_image.latent.text_encoder import CLIP
+
+AFFECTS_RESULTS = False
+
+
+def _limits(design: Design) -> dict[str, int]:
+    return {} if design.is_unet else {"text_encoder.max_pieces": 8}
+
+
+def _vae(params: Params) -> Any:
+    config = Published.find(params.vae.model, "params.yaml: vae.model").config("vae")
+    return build_network(AutoencoderKL, config)
+
+
+def _latents(design: Design, count: int, moments: int = 1) -> Tensor:
+    side = design.image_size // design.vae_factor
+    return torch.randn(count, moments * design.network["in_channels"], side, side)
+
+
+def _captions(params: Params, design: Design, count: int) -> dict[str, Tensor]:
+    shape = count, params.text_encoder.max_pieces
+    text = torch.randn(*shape, design.text_width, dtype=torch.float16)
+    return {"text": text, "mask": torch.ones(shape, dtype=torch.bool)}
+
+
+def _with_encoder(params: Params, work: Workload, count: int) -> Workload:
+    settings, config = params.text_encoder, AutoConfig.for_model(**text_config(params))
+    is_clip = config.model_type == CLIP
+    encoder = CLIPTextModel(config) if is_clip else AutoModelForTextEncoding.from_config(config)
+    encoder.to(getattr(torch, settings.precision)).eval()
+    tokens = torch.zeros(count, settings.max_pieces, dtype=torch.long)
+    halved = {"text_encoder.precision": ["bfloat16"] * (settings.precision == "float32")}
+    return replace(work.beside(encoder, encoder, tokens), savings={**halved, **work.savings})
+
+
+def encode(params: Params, processes: int, part: str) -> Workload:
+    count, side = getattr(params, part).batch_size, params.data.image_size
+    work = Workload(savings={f"{part}.batch_size": halvings(count)})
+    if part == "vae":
+        return work.beside(vae := _vae(params), vae.encode, torch.empty(count, 3, side, side))
+    return _with_encoder(params, replace(work, limits=_limits(fitting_design(params))), count)
+
+
+def train(params: Params, processes: int) -> Workload:
+    design, count = fitting_design(params), micro_batch_size(params.train, processes)
+
+    def batch(count: int) -> dict[str, Tensor]:
+        return {"moments": _latents(design, count, 2), **_captions(params, design, count)}
+
+    task = LatentTask(design, params.diffusion, _captions(params, design, 1)["text"][0])
+    work = Workload(model=Denoiser(design), task=task, batch=batch, limits=_limits(design))
+    if params.preview.every_steps:
+        work = work.beside(vae := _vae(params), vae.decode, _latents(design, 1))
+    return work if params.text_encoder.precompute else _with_encoder(params, work, count)
+
+
+def _sampling(params: Params, count: int, denoisers: int) -> Workload:
+    design, passes = fitting_design(params), count * (1 + (params.sampling.guidance != 1))
+    networks, captions = (
+        [Denoiser(design) for _ in range(denoisers)],
+        _captions(params, design, passes),
+    )
+    denoise = partial(networks[0], _latents(design, passes), torch.zeros(passes), **captions)
+    work = Workload(frozen=networks, passes=[denoise], limits=_limits(design))
+    return work.beside(vae := _vae(params), vae.decode, _latents(design, count))
+
+
+def evaluate(params: Params, processes: int) -> Workload:
+    settings, count = params.evaluate, params.evaluate.batch_size
+    work = _sampling(params, count, 1 + bool(params.denoiser.model))
+    work = replace(work, savings={"evaluate.batch_size": halvings(count)})
+    for reference, side in ((settings.dinov2, settings.dinov2_image_size), (settings.clip, 0)):
+        if reference:
+            work = work.beside(*outlines.image_encoder(reference, side), 32)
+    return work if params.text_encoder.precompute else _with_encoder(params, work, count)
+
+
+def generate(params: Params, processes: int) -> Workload:
+    return _with_encoder(params, _sampling(params, 1, 1), 1)
