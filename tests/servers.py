@@ -135,7 +135,7 @@ class Web(Handler):
 
 
 class Hub(Handler):
-    """One data set, `lab/pets`. `server.commits` has each commit's files; the last is `main`."""
+    """One data set or model, `lab/pets`. `server.commits` has the files; the last is `main`."""
 
     def do_HEAD(self):
         self.do_GET()
@@ -149,7 +149,9 @@ class Hub(Handler):
 
     def do_GET(self):
         url = urlsplit(self.path)
-        route = re.fullmatch(r"(?:/api)?/datasets/lab/pets(?:/([\w-]+)/(\w+)/?(.*))?", url.path)
+        route = re.fullmatch(
+            r"(?:/api)?(?:/datasets|/models)?/lab/pets(?:/([\w-]+)/(\w+)/?(.*))?", url.path
+        )
         if not route:
             return self.send(404, headers={"X-Error-Code": "RepoNotFound"})
         action, revision, path = route[1], route[2] or "main", unquote(route[3] or "")

@@ -16,7 +16,7 @@ from vlrepro.families.text_to_image import blocks
 from vlrepro.project.presets import changed_params
 
 slow = pytest.mark.slow
-FAMILIES = ["text-to-image", "captioner", "autoencoder", "reasoning", "sign"]
+FAMILIES = ["text-to-image", "latent", "captioner", "autoencoder", "reasoning", "sign"]
 
 
 def watched(folder, *changes, more=(), **variables):
@@ -24,7 +24,8 @@ def watched(folder, *changes, more=(), **variables):
     result = run(folder, "trainee_doctor", *changes, PYTHONPATH=path, **variables)
     report, seen = json.loads(result.stdout), json.loads((folder / "seen.json").read_bytes())
     assert report["ok"]
-    assert [name for name, each in report["families"].items() if each["predictions"]] == FAMILIES
+    names = [name for name, each in report["families"].items() if each["predictions"]]
+    assert [name.rpartition("/")[2] for name in names] == FAMILIES
     assert "connections" not in seen
     return report, seen
 
@@ -49,7 +50,7 @@ def compared_in(report):
 def test_a_t4_trains_in_float16_and_no_step_waits(tmp_path):
     report, seen = pretend(tmp_path, "t4", "text-to-image:text_encoder.precompute=true")
     assert (report["device"], compared_in(report)) == ("cuda", ("float32", "float16"))
-    assert [seen[f"waits of {name}"] for name in FAMILIES] == [[]] * 5
+    assert [seen[f"waits of {name}"] for name in FAMILIES] == [[]] * 6
     assert "torch.float16" in seen["training"]
     assert "tf32" not in seen["inference"]
 
@@ -77,7 +78,7 @@ def test_two_processes_share_encode_and_evaluate_and_give_the_bytes_of_one(tmp_p
     )
     assert (report["device"], report["machine"]["processes"]) == ("cpu", 2)
     stages = [f"{name} evaluate" for name in FAMILIES]
-    stages += [f"{name} encode" for name in ("text-to-image", "captioner", "reasoning")]
+    stages += [f"{name} encode" for name in ("text-to-image", "latent", "captioner", "reasoning")]
     assert seen["same alone"] == seen["shared"] == sorted(stages)
     assert seen["looks for unused weights"] == [False]
 

@@ -20,7 +20,9 @@ transformers.models.t5.modeling_t5 transformers.models.dinov2.modeling_dinov2
 transformers.generation transformers.models.clip.modeling_clip dvc.cli.parser dvc.repo
 dvc.repo.reproduce dvc.repo.index dvc.scm dulwich.porcelain pygit2 networkx
 opentelemetry.sdk.trace git sqlalchemy.dialects.sqlite rich.progress emoji sacrebleu jiwer
-ruamel.yaml transformers.models.mbart.modeling_mbart transformers.models.vit.modeling_vit
+ruamel.yaml transformers.models.mbart.modeling_mbart transformers.models.vit.modeling_vit peft
+diffusers.models.autoencoders.autoencoder_kl diffusers.models.unets.unet_2d_condition
+diffusers.models.transformers.pixart_transformer_2d
 """
 # Libraries read these when they are imported.
 _READ_ON_IMPORT = ("HF_", "OMP_NUM_THREADS", "PYTHONHASHSEED")

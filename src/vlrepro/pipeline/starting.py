@@ -108,4 +108,4 @@ def start_from_weights(
     if given.absolute().is_relative_to(Path("work").absolute()):
         announce(f"A later run may replace {given}. To keep it, name a copy outside work/.")
     starts[-1]["data_credit"] = about.get("data_credit")
-    return [*starts, *about.get("config", {}).get(STARTS, [])]
+    return [*starts, *(s for s in about.get("config", {}).get(STARTS, []) if s not in starts[:-1])]

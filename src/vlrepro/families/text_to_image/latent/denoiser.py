@@ -1,7 +1,8 @@
 """diffusers' PixArt transformer or U-Net, as the engine trains it: whole, or through a LoRA."""
 
+import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 from diffusers import PixArtTransformer2DModel, UNet2DConditionModel
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from vlrepro.data.hub import Pretrained
 from vlrepro.engine.device import send
+from vlrepro.engine.ema import constants
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.text_to_image.latent.design import Design
 from vlrepro.families.text_to_image.latent.networks import build_network, load_network
@@ -91,6 +93,13 @@ class Denoiser(nn.Module):
     ) -> Any:
         frozen = {name: self.get_parameter(name) for name in self._frozen}
         return super().load_state_dict({**frozen, **state_dict}, strict, assign)
+
+    def without_lora(self, design: Design) -> Self:
+        """The published network. It shares the frozen weights, and so takes no memory."""
+        twin = copy.deepcopy(self, {id(weight): weight for weight in constants(self)})
+        twin.adapter.unload()
+        twin.design, twin.adapter, twin._frozen = design, None, set()
+        return twin
 
     def forward(self, noisy: Tensor, timesteps: Tensor, text: Tensor, mask: Tensor) -> Tensor:
         """(B, C, h, w), (B,), (B, L, D) and (B, L), to the prediction (B, C, h, w)."""

@@ -81,6 +81,7 @@ def from_pipeline(
     steps = (64, 32, 16, 8)
     step = next((s for s in steps if side % s == 0 and 8 * s <= side), design.stride)
     train = _train(preset, pictures, changes.get("denoiser.lora", lora) is not None)
+    at_once = min(max(512**2 // max(side, 1) ** 2, 1), 32)  # a VAE's memory grows with the area
     guidance = 7.5 if design.is_unet else 4.5
     return {
         "data": {
@@ -93,7 +94,11 @@ def from_pipeline(
             "test_share": 0.1,
         },
         "text_encoder": {"model": named, **_text_encoder(design, pipeline.config("text_encoder"))},
-        "vae": {"model": named, "batch_size": 4, "buckets": {"step": max(step, design.stride)}},
+        "vae": {
+            "model": named,
+            "batch_size": at_once,
+            "buckets": {"step": max(step, design.stride)},
+        },
         "denoiser": {
             "model": named,
             "lora": lora | {"targets": [*lora["targets"]]},
@@ -103,5 +108,5 @@ def from_pipeline(
         "train": train,
         "preview": {"every_steps": train["steps"] // 4, "count": 4, "guidance": guidance},
         "sampling": {"guidance": guidance},
-        "evaluate": {"images": 500, "batch_size": 2},
+        "evaluate": {"images": 500, "batch_size": at_once},
     }

@@ -88,7 +88,7 @@ def _sampling(params: Params, count: int, denoisers: int) -> Workload:
 
 def evaluate(params: Params, processes: int) -> Workload:
     settings, count = params.evaluate, params.evaluate.batch_size
-    work = _sampling(params, count, 1 + bool(params.denoiser.model))
+    work = _sampling(params, count, 1 + bool(params.denoiser.model and not params.denoiser.lora))
     work = replace(work, savings={"evaluate.batch_size": halvings(count)})
     for reference, side in ((settings.dinov2, settings.dinov2_image_size), (settings.clip, 0)):
         if reference:

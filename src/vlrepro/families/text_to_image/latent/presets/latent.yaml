@@ -59,12 +59,12 @@ vae:
 
 denoiser:
   model: null  # a PixArt or Stable Diffusion 1 or 2 pipeline to start from
-  lora: null  # null trains all weights; or {rank: 16, alpha: null, targets: [to_q, to_k, to_v, to_out.0]}
   network:  # of a new PixArt transformer; null with a model
     patch_size: 2  # latents folded into one token, along each side
     layers: 12
     width: 768
     heads: 12
+  lora: null  # null trains all weights; a LoRA has a rank, an alpha (null for its rank) and targets
 
 diffusion:
   prediction: epsilon  # epsilon, v or x; null for that of denoiser.model

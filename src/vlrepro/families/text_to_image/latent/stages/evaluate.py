@@ -20,17 +20,19 @@ from vlrepro.io.layout import MODELS
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
 
 
-def _untouched(reference: str, device: torch.device) -> Denoiser:
+def _untouched(model: Denoiser, reference: str, device: torch.device) -> Denoiser:
     design = published_design(pipeline := Published.find(reference, PIPELINE_KEY))
+    if model.adapter:
+        return model.without_lora(design)
     return Denoiser(design, pipeline.weights(design.part)).to(device).eval()
 
 
 def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     splits = read_splits(device := claim_device(), "train", params.evaluate.split)
     save_config({"sampling": asdict(params.sampling), "data_credit": splits[0].prepared.credit})
-    denoisers = {"model": everywhere(load_denoiser, MODELS, device)}
+    denoisers = {"model": (model := everywhere(load_denoiser, MODELS, device))}
     if params.denoiser.model:
-        denoisers["untouched"] = everywhere(_untouched, params.denoiser.model, device)
+        denoisers["untouched"] = everywhere(_untouched, model, params.denoiser.model, device)
     vae = everywhere(Vae.load, VAE, device)
     evaluation = LatentEvaluation(params, denoisers, vae, read_empty_prompt(), splits)
     return score_model(evaluation, device, params.sampling)

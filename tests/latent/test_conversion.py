@@ -1,0 +1,107 @@
+"""Plain diffusers draws from a converted model what vlrepro draws."""
+
+import re
+from contextlib import chdir
+
+import diffusers
+import numpy as np
+import pytest
+import torch
+
+import vlrepro
+from support import ROOT
+from vlrepro.cli.convert import convert
+from vlrepro.families.text_to_image.latent.published import PIXART, STABLE_DIFFUSION
+from vlrepro.io.files import hash_files
+
+GROUP = "latent"
+pytestmark = pytest.mark.slow
+LORA = {"rank": 2, "alpha": 6}
+
+
+def levels_apart(one, other):
+    assert one.size == other.size
+    return np.abs(np.asarray(one, int) - np.asarray(other)).max()
+
+
+def follow_card(out, block, **names):
+    """Runs one of its examples as it is written."""
+    code = re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.S)[block]
+    with chdir(out):
+        exec(code, names)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("kind", "prediction", "lora", "sampler"),
+    [
+        (PIXART, "epsilon", LORA, "dpmpp"),
+        (PIXART, "v_prediction", None, "ancestral"),
+        ("PixArtAlphaPipeline", "epsilon", None, "ddim"),
+        (STABLE_DIFFUSION, "epsilon", None, "dpmpp"),
+        (STABLE_DIFFUSION, "v_prediction", LORA, "ancestral"),
+    ],
+)
+def test_the_cards_examples_draw_what_we_draw(
+    pipeline_of, trained, tmp_path, kind, prediction, lora, sampler
+):
+    sampling = {"sampling.sampler": sampler, "sampling.width": 40, "sampling.height": 24}
+    project = trained(base := pipeline_of(kind, prediction), {"denoiser.lora": lora, **sampling})
+    convert(out := tmp_path / "out", "diffusers", project)
+    model, theirs = vlrepro.load(project), follow_card(out, 0)
+    (ours,) = model.generate("red apple")
+    assert type(theirs["pipe"]).__name__ == kind
+    assert ours.size == (40, 24)
+    assert levels_apart(ours, theirs["image"]) <= 2
+
+    call = {"num_inference_steps": 4, "guidance_scale": 3.0, "width": 24, "height": 48}
+    call |= {"use_resolution_binning": False, "clean_caption": False} if "PixArt" in kind else {}
+
+    def drawn_by(pipeline, prompt="A Blue block"):
+        return pipeline(prompt, generator=torch.Generator().manual_seed(7), **call).images[0]
+
+    (ours,) = model.generate("A Blue block", seed=7, guidance=3, width=24, height=48)
+    assert levels_apart(ours, drawn_by(theirs["pipe"])) <= 2
+    untouched = diffusers.DiffusionPipeline.from_pretrained(base)
+    untouched.scheduler = theirs["pipe"].scheduler
+    assert levels_apart(ours, drawn_by(untouched)) > 10
+    if lora:
+        untouched = diffusers.DiffusionPipeline.from_pretrained(base)
+        assert levels_apart(ours, drawn_by(follow_card(out, 1, base=untouched)["base"])) <= 2
+    texts = "".join(p.read_text() for p in out.rglob("*") if p.suffix in (".json", ".md"))
+    assert str(tmp_path.parent) not in texts
+
+
+def test_a_new_model_converts_to_the_same_bytes_twice_and_reads_back(
+    pipeline_of, trained, tiny_t5, tmp_path
+):
+    parts = {"text_encoder.model": str(tiny_t5), "vae.model": str(pipeline_of(PIXART) / "vae")}
+    credit = {"data.credit": "Ann <b>& Bo</b>", "diffusion.prediction": "x"}
+    project = trained(None, parts | credit, "latent-smoke")
+    for name in ("out", "again"):
+        convert(tmp_path / name, "diffusers", project)
+    out = tmp_path / "out"
+    assert hash_files(out) == hash_files(tmp_path / "again")
+    assert "Ann &lt;b&gt;&amp; Bo" in (out / "README.md").read_text()
+    (ours,) = vlrepro.load(project).generate("red apple")
+    assert levels_apart(ours, follow_card(out, 0)["image"]) <= 2
+
+    unmoved = trained(out, {"train.learning_rate": 1e-30, "sampling.guidance": 1.5})
+    assert levels_apart(ours, *vlrepro.load(unmoved).generate("red apple")) <= 1
+    with pytest.raises(vlrepro.UserError, match="is not an empty folder"):
+        convert(out, "diffusers", project)
+
+
+@pytest.mark.parametrize(("name", "reason"), [("models", "pixel cascade"), ("captioner", "family")])
+def test_other_models_are_refused_with_the_reason(tmp_path, name, reason):
+    with pytest.raises(vlrepro.UserError, match=reason):
+        convert(tmp_path / "out", "diffusers", ROOT / "tests/stored/version-1" / name)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_cascade_draws_only_its_own_size():
+    model = vlrepro.load(ROOT / "tests/stored/version-1/models")
+    (image,) = model.generate("red")
+    assert model.generate("red", width=image.width, height=image.height) == [image]
+    with pytest.raises(vlrepro.UserError, match=f"row 1: width must be {image.width}: a cascade"):
+        model.predict([{"prompt": "red", "width": 512}])
