@@ -16,17 +16,18 @@ vae: {buckets: {step: 16}}
 denoiser: {network: {layers: 4, width: 256, heads: 4}}
 diffusion: {prediction: v}
 train:
-  steps: 3000
-  batch_size: 64
+  steps: 2500
+  batch_size: 128
   accumulation: 1
   optimizer: muon
-  learning_rate: 0.003
-  weight_decay: 0.05
+  learning_rate: 0.008
+  weight_decay: 0.1
   adam_beta2: 0.99
   warmup_steps: 20
   decay_share: 0.6
   clip_norm: 1.0
   averaging_power: 16
+  mixed_precision: false
   log_every_steps: 50
   validate_every_steps: 500
   checkpoint_every_steps: 500
