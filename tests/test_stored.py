@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import vlrepro
-from support import CPU, ROOT
+from support import CPU, ROOT, without_hashes
 from vlrepro.data.encoded import Encodings
 from vlrepro.data.pairs import Pairs
 from vlrepro.data.prepared import PreparedSplit
@@ -23,6 +23,7 @@ from vlrepro.families.reasoning.examples import stored_regions
 from vlrepro.families.reasoning.model import Model
 from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.families.sign.prepared import ClipSplit
+from vlrepro.families.text_to_image.latent.latents import LatentPairs
 from vlrepro.io.files import FORMAT_VERSION
 
 STORED = ROOT / "tests/stored"
@@ -56,6 +57,17 @@ def test_prepared_and_encoded_data_open_whole(stored):
     assert pairs.prepared.captions() == ["red" if red else "blue" for red in reddish]
     assert pairs.encoded.take(rows)[1].sum(1).tolist() == [5 if red else 6 for red in reddish]
     assert len(rows) == 8
+
+
+def test_a_lora_draws_what_it_drew_and_its_latents_open(stored):
+    folder = stored / "latent"
+    (image,) = vlrepro.load(folder / "models").generate("red", width=40, height=24)
+    assert np.abs(np.asarray(image, int) - np.asarray(Image.open(folder / "red.png"))).max() <= 2
+    encodings = Encodings(folder / "encoded/text_encoder", folder, CPU)
+    pairs = LatentPairs(folder / "prepared", encodings, folder / "encoded/vae", "train")
+    shapes = [pairs.moments([row]).shape[1:] for row in range(len(pairs))]
+    assert set(shapes) == {(8, 8, 8), (8, 6, 10), (8, 10, 6)}
+    assert len(shapes) == len(pairs.prepared.captions()) == 6
 
 
 def test_a_captioner_scores_as_it_did(stored):
@@ -127,7 +139,8 @@ def test_a_sign_model_reads_its_data_as_it_did(stored):
 )
 def test_a_newer_model_is_refused_with_advice_to_upgrade(stored, path):
     models = next(folder for folder in path.parents if folder.name == "models")
-    path = stored / path
-    path.write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    if "latent" in models.parts:
+        without_hashes(stored / models)
+    (stored / path).write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(vlrepro.UserError, match="Upgrade vlrepro"):
         vlrepro.load(stored / models)

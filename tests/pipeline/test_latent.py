@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -28,11 +29,13 @@ from support import (
     ROOT,
     commit,
     environment,
+    git,
     metrics_of,
     new_project,
     run,
     run_stage,
     set_param,
+    shared,
     the_error,
 )
 from vlrepro.engine.checkpoints import read_checkpoint
@@ -141,6 +144,40 @@ def test_two_processes_learn_the_lora_that_one_does(project, copy):
     run_stage(copy, "train", VLREPRO_PROCESSES="2", OMP_NUM_THREADS="1")
     ours, alone = (load_file(p / "models/denoiser/model.safetensors") for p in (copy, project))
     torch.testing.assert_close(ours, alone, rtol=0, atol=1e-4)
+    run_stage(copy, "evaluate", VLREPRO_PROCESSES="2", OMP_NUM_THREADS="1")
+    for who in ("untouched", "reconstruction"):
+        ours, alone = (metrics_of(each)["caption_match"][who] for each in (copy, project))
+        assert ours == pytest.approx(alone, abs=0.02)
+
+
+def test_an_edit_reruns_only_what_it_affects(copy):
+    def reruns(key, value):
+        set_param(copy, key, value)
+        run(copy, "dvc", "repro", "fingerprint")
+        names = status(copy)
+        git(copy, "checkout", "params.yaml")
+        return names - {"base"}  # which checks that all fits, and writes the same again
+
+    assert reruns("denoiser.lora.rank", 2) == {"train", "evaluate"}
+    assert reruns("vae.buckets.max_aspect", 1) == {"encode@vae"}
+    assert reruns("text_encoder.batch_size", 3) == {"encode@text_encoder"}
+    assert reruns("sampling.guidance", 2) == {"evaluate", "generate"}
+
+
+def test_a_lora_trains_and_draws_on_the_pretend_gpu(project, copy):
+    if not torch.version.cuda or torch.cuda.is_available():
+        pytest.skip("the pretend GPU needs a CUDA build of torch, and no real GPU")
+    for file in shared("pretend-gpu", kind="").glob("*.py"):
+        shutil.copy(file, copy / "src")
+    changes = {"steps": 2, "mixed_precision": True, "gradient_checkpointing": True}
+    for key, value in changes.items():
+        set_param(copy, f"train.{key}", value)
+    set_param(copy, "sampling.steps", 2)
+    on_gpu = {"FAKE_GPU": "t4", "VLREPRO_DEVICE": "", "PYTHONPATH": "src", "is_cold": True}
+    assert "on Tesla T4" in run_stage(copy, "train", **on_gpu).stderr
+    run_stage(copy, "evaluate", **on_gpu)
+    run(copy, "vlrepro", "convert", "out", "--to", "diffusers", **on_gpu)
+    assert (copy / "out/pytorch_lora_weights.safetensors").is_file()
 
 
 def test_a_clone_draws_without_the_photographs(project, copy):

@@ -91,7 +91,7 @@ def _download(name: str, revision: str) -> Path:
     return Path(str(snapshot))
 
 
-def explain_failure(error: Exception, reference: str, key: str) -> UserError:
+def explain_failure(error: BaseException, reference: str, key: str) -> UserError:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.RevisionNotFoundError):
         return UserError(f"{key} is {reference}, but the hub has no such revision. Correct it.")

@@ -84,7 +84,8 @@ class Evaluation(ABC):
     def samples(self, captions: Sequence[int]) -> np.ndarray:
         """The model's pictures. Each caption is sampled once, for all measures."""
         missing = [number for number in captions if number not in self._samples]
-        self._samples.update(zip(missing, self._draw(missing, self.seeds), strict=True))
+        if missing:
+            self._samples.update(zip(missing, self._draw(missing, self.seeds), strict=True))
         return np.stack([self._samples[number] for number in captions])
 
     def second_samples(self, captions: Sequence[int]) -> np.ndarray:

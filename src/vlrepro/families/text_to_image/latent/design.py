@@ -21,7 +21,7 @@ from vlrepro.families.text_to_image.latent.settings import (
 
 PIPELINE_KEY = "params.yaml: denoiser.model"
 _PREDICTIONS = {"epsilon": "epsilon", "v": "v_prediction", "x": "sample"}  # in diffusers' words
-_SCHEDULES = {
+_SCHEDULES: dict[str, dict[str, Any]] = {
     "linear": {"beta_schedule": "linear", "beta_start": 0.0001, "beta_end": 0.02},
     "scaled_linear": {"beta_schedule": "scaled_linear", "beta_start": 0.00085, "beta_end": 0.012},
     "cosine": {"beta_schedule": "squaredcos_cap_v2"},
@@ -100,6 +100,7 @@ def published_design(pipeline: Published, image_size: int | None = None) -> Desi
         or schedule["beta_schedule"] not in (each["beta_schedule"] for each in _SCHEDULES.values()),
         f"the prediction type {schedule['prediction_type']}": schedule["prediction_type"]
         not in _PREDICTIONS.values(),
+        "a denoiser without one sample_size": not isinstance(network.get("sample_size"), int),
         "a denoiser with further inputs, as for inpainting": network.get("in_channels")
         != vae.get("latent_channels")
         or any(map(network.get, ("time_cond_proj_dim", "addition_embed_type", "class_embed_type"))),

@@ -91,7 +91,7 @@ class LatentEvaluation(Evaluation):
     def _once(self, key: object, numbers: Sequence[int], make: Callable[..., Any]) -> np.ndarray:
         kept = self._kept.setdefault(key, {})
         missing = [number for number in dict.fromkeys(numbers) if number not in kept]
-        kept.update(zip(missing, make(missing), strict=True))
+        kept.update(zip(missing, make(missing) if missing else [], strict=True))
         return np.stack([kept[number] for number in numbers])
 
     def rivals(self, captions: Sequence[int]) -> dict[str, np.ndarray]:

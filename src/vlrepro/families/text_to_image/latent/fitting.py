@@ -16,7 +16,8 @@ from vlrepro.families.text_to_image.latent.settings import Params
 from vlrepro.families.text_to_image.latent.text_encoder import CLIP
 
 
-def _check(params: Params, design: Design, vae: Mapping[str, Any], text: Mapping[str, Any]) -> None:
+def _check(params: Params, design: Design, vae: Mapping[str, Any], encoder: Published) -> None:
+    text = encoder.config("text_encoder")
     kind, width = str(text.get("model_type")), _text_width(text)
     own = " Give it the same value as denoiser.model." * bool(params.denoiser.model)
     require(
@@ -30,9 +31,9 @@ def _check(params: Params, design: Design, vae: Mapping[str, Any], text: Mapping
         f"has vectors of {width} numbers, but this denoiser reads {design.text_width}.{own}",
     )
     require(
-        kind != CLIP or params.text_encoder.max_pieces == text.get("max_position_embeddings"),
+        kind != CLIP or params.text_encoder.max_pieces == encoder.padded_length(),
         "text_encoder.max_pieces",
-        f"must be {text.get('max_position_embeddings')}, to which Stable Diffusion pads a prompt.",
+        f"must be {encoder.padded_length()}, to which Stable Diffusion pads a prompt.",
     )
     require(
         vae["latent_channels"] == design.network["in_channels"],
@@ -48,22 +49,21 @@ def _text_width(config: Mapping[str, Any]) -> int:
     return config.get("d_model") or config.get("hidden_size", 0)
 
 
-def text_config(params: Params) -> dict[str, Any]:
-    encoder = Published.find(params.text_encoder.model, "params.yaml: text_encoder.model")
-    return encoder.config("text_encoder")
+def find_encoder(params: Params) -> Published:
+    return Published.find(params.text_encoder.model, "params.yaml: text_encoder.model")
 
 
 def fitting_design(params: Params) -> Design:
     vae = Published.find(params.vae.model, "params.yaml: vae.model").config("vae")
-    text, kind = text_config(params), vae.get("_class_name")
+    encoder, kind = find_encoder(params), vae.get("_class_name")
     try:
         require(
             kind == "AutoencoderKL",
             "vae.model",
             "is no AutoencoderKL of diffusers. Name one, such as stabilityai/sd-vae-ft-mse.",
         )
-        design = design_of(params, vae, _text_width(text))
-        _check(params, design, vae, text)
+        design = design_of(params, vae, _text_width(encoder.config("text_encoder")))
+        _check(params, design, vae, encoder)
     except SettingError as error:
         raise UserError(f"params.yaml: {error}") from None
     return design

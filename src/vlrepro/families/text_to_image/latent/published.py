@@ -55,7 +55,7 @@ def has_only_pickles(folder: Path) -> bool:
 def without_safetensors(place: object, key: str) -> UserError:
     return UserError(
         f"{key}: {place} has no weights as safetensors, and other formats can run code. If you "
-        "trust it, open it with diffusers, write it with save_pretrained, and name that folder."
+        "trust it, open it with its library, write it with save_pretrained, and name that folder."
     )
 
 
@@ -125,6 +125,12 @@ class Published:
     def config(self, part: str) -> dict[str, Any]:
         name = "scheduler_config.json" if part == "scheduler" else "config.json"
         return read_json(self.folder_of(part) / name)
+
+    def padded_length(self) -> int:
+        """To which Stable Diffusion pads every prompt, if this has CLIP's text encoder."""
+        most = self.config("text_encoder").get("max_position_embeddings", 77)
+        table = self.folder_of("tokenizer") / "tokenizer_config.json"
+        return min(read_json(table).get("model_max_length", most), most) if table.exists() else most
 
     def weights(self, part: str) -> Pretrained:
         folder, prefix = self.folder_of(part), f"{part}/" * self.is_pipeline

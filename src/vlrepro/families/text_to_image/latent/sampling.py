@@ -13,7 +13,7 @@ from vlrepro.families.text_to_image.latent.settings import SamplingSettings
 from vlrepro.families.text_to_image.latent.task import without_caption
 
 # DDIM and ancestral sampling are DPM-Solver++ of the first order, so all have the same times.
-_SOLVERS = {
+_SOLVERS: dict[str, dict[str, Any]] = {
     "dpmpp": {},
     "ddim": {"solver_order": 1},
     "ancestral": {"solver_order": 1, "algorithm_type": "sde-dpmsolver++"},
@@ -51,6 +51,6 @@ def sample(
         timesteps = torch.full((len(text),), int(timestep), device=device)
         output = denoiser(torch.cat([latents] * (1 + is_guided)), timesteps, text, mask)
         if is_guided:
-            output = torch.lerp(*output.chunk(2), sampling.guidance)
+            output = output[: len(latents)].lerp(output[len(latents) :], sampling.guidance)
         latents = scheduler.step(output, timestep, latents, generator=generators).prev_sample
     return latents

@@ -116,9 +116,9 @@ class Params(Settings):
                 f"diffusion.{key}",
                 "is null, which means that of denoiser.model, and there is none. Name one.",
             )
-        for key, section in {"sampling": self.sampling, "preview": self.preview}.items():
+        for key in ("sampling", "preview"):
             require(
-                not is_new or self.diffusion.caption_drop or section.guidance == 1,
+                not is_new or self.diffusion.caption_drop or getattr(self, key).guidance == 1,
                 f"{key}.guidance",
                 "must be 1 while diffusion.caption_drop is 0. Or train with one such as 0.1.",
             )

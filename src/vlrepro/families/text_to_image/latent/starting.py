@@ -17,13 +17,14 @@ from vlrepro.families.text_to_image.latent.settings import LoraSettings, Params
 from vlrepro.families.text_to_image.starting import prompts_for, warn_of_few
 
 _BATCH, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 4, 20, 500, 15_000
+_SHARES = {"valid_share": 0.05, "test_share": 0.1}  # the preset's are for millions of pictures
 _LARGE_T5 = 2048  # the width from which it has billions of weights
 
 
 def suit_data(params: Params, rows: Sequence[Row], pictures: int | None) -> dict[str, Any]:
     if not (params.denoiser.model or params.train.init_from):
         warn_of_few(pictures)
-    return prompts_for(rows, params.text_encoder.max_pieces)
+    return prompts_for(rows, params.text_encoder.max_pieces) | {"data": _SHARES if pictures else {}}
 
 
 def open_pipeline(given: str) -> Published:
@@ -36,12 +37,12 @@ def open_pipeline(given: str) -> Published:
     return pipeline
 
 
-def _text_encoder(design: Design, config: Mapping[str, Any]) -> dict[str, Any]:
+def _text_encoder(design: Design, pipeline: Published) -> dict[str, Any]:
     """The lengths are those that each of diffusers' pipelines reads."""
     is_large = design.text_width >= _LARGE_T5
     most = {"PixArtAlphaPipeline": 120}.get(design.pipeline, 300)
     return {
-        "max_pieces": config["max_position_embeddings"] if design.is_unet else most,
+        "max_pieces": pipeline.padded_length() if design.is_unet else most,
         "batch_size": 16,
         "precompute": True,
         "precision": "bfloat16" if is_large else "float32",
@@ -90,10 +91,9 @@ def from_pipeline(
             "shrink_to": None,
             "image_size": side,
             "storage": "png",
-            "valid_share": 0.05,
-            "test_share": 0.1,
+            **_SHARES,
         },
-        "text_encoder": {"model": named, **_text_encoder(design, pipeline.config("text_encoder"))},
+        "text_encoder": {"model": named, **_text_encoder(design, pipeline)},
         "vae": {
             "model": named,
             "batch_size": at_once,

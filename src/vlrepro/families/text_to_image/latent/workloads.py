@@ -14,7 +14,7 @@ from vlrepro.engine.batches import micro_batch_size
 from vlrepro.engine.memory import Workload, halvings
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import Design
-from vlrepro.families.text_to_image.latent.fitting import fitting_design, text_config
+from vlrepro.families.text_to_image.latent.fitting import find_encoder, fitting_design
 from vlrepro.families.text_to_image.latent.networks import build_network
 from vlrepro.families.text_to_image.latent.published import Published
 from vlrepro.families.text_to_image.latent.settings import Params
@@ -45,7 +45,8 @@ def _captions(params: Params, design: Design, count: int) -> dict[str, Tensor]:
 
 
 def _with_encoder(params: Params, work: Workload, count: int) -> Workload:
-    settings, config = params.text_encoder, AutoConfig.for_model(**text_config(params))
+    settings = params.text_encoder
+    config = AutoConfig.for_model(**find_encoder(params).config("text_encoder"))
     is_clip = config.model_type == CLIP
     encoder = CLIPTextModel(config) if is_clip else AutoModelForTextEncoding.from_config(config)
     encoder.to(getattr(torch, settings.precision)).eval()
