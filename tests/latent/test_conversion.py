@@ -13,6 +13,7 @@ from support import ROOT
 from vlrepro.cli.convert import convert
 from vlrepro.families.text_to_image.latent.published import PIXART, STABLE_DIFFUSION
 from vlrepro.io.files import hash_files
+from vlrepro.paper import pipeline_card
 
 GROUP = "latent"
 pytestmark = pytest.mark.slow
@@ -90,6 +91,25 @@ def test_a_new_model_converts_to_the_same_bytes_twice_and_reads_back(
     assert levels_apart(ours, *vlrepro.load(unmoved).generate("red apple")) <= 1
     with pytest.raises(vlrepro.UserError, match="is not an empty folder"):
         convert(out, "diffusers", project)
+
+
+def test_a_bfloat16_encoder_converts_and_a_failure_leaves_nothing_in_the_way(
+    pipeline_of, trained, tmp_path, monkeypatch
+):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    project, out = trained(pipeline_of(PIXART), {"text_encoder.precision": "bfloat16"}), tmp_path
+    with monkeypatch.context() as patched:
+        patched.setattr(pipeline_card, "write_card", full_disk)
+        with pytest.raises(OSError, match="No space"):
+            convert(out, "diffusers", project)
+    convert(out, "diffusers", project, ["last"])
+    assert "of the checkpoint step-000000003" in (out / "README.md").read_text()
+    assert (
+        levels_apart(*vlrepro.load(project).generate("red apple"), follow_card(out, 0)["image"])
+        <= 4
+    )
 
 
 @pytest.mark.parametrize(("name", "reason"), [("models", "pixel cascade"), ("captioner", "family")])

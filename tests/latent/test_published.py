@@ -13,7 +13,7 @@ from servers import Hub, serving
 from support import ROOT
 from vlrepro.families.text_to_image.latent.fitting import fitting_design
 from vlrepro.families.text_to_image.latent.published import PIXART, STABLE_DIFFUSION
-from vlrepro.pipeline.sizing import Sizing, smallest_gpu
+from vlrepro.pipeline.sizing import Sizing, heavy, smallest_gpu
 
 GROUP = "latent"
 SD = STABLE_DIFFUSION
@@ -59,6 +59,13 @@ def test_what_is_no_whole_pipeline_is_refused_with_a_way_on(base, started, tmp_p
     assert "give latent-smoke" in refusal(base, "smoke")
     assert "is a cascade" in refusal(ROOT / "tests/stored/version-1/models", "latent")
     assert "vlrepro convert OUT" in refusal(ROOT / "tests/stored/version-1/latent/models")
+    assert refusal(base / "unet").endswith(f"Give {base}.")
+    assert refusal(base / "model_index.json").endswith(f"Give {base}.")
+    assert refusal("https://hub.invalid/lab/pets/tree/main").endswith("Give lab/pets.")
+    assert refusal(tmp_path / "models--lab--pets").endswith("Give lab/pets.")
+    (base / "vae/config.json").write_text('{"_class_name": "AutoencoderKL", "latent_channels": 4}')
+    assert "vae/config.json lacks block_out_channels" in refusal(base)
+    changed(base / "vae/config.json", block_out_channels=[8])
     weights.rename(weights.with_suffix(".bin"))
     assert "unet has no weights as safetensors" in refusal(base)
     (base / "unet/config.json").write_text("{")
@@ -96,11 +103,27 @@ def test_all_weights_train_at_a_tenth_of_a_loras_rate(base, started, tmp_path):
 @pytest.mark.slow
 def test_a_missing_weight_and_a_misspelt_target_are_refused(base, trained):
     with pytest.raises(vlrepro.UserError, match=r"has 'to_qq'.*Did you mean 'to_q'"):
-        trained(base, {"denoiser.lora.targets": ["to_k", "to_qq"]})
+        trained(base, {"denoiser.lora.targets": ["to_k", "to_qq"]}, until="base")
     weights = load_file(path := base / "unet/diffusion_pytorch_model.safetensors")
     save_file({name: w.clone() for name, w in weights.items() if name != "conv_in.bias"}, path)
     with pytest.raises(vlrepro.UserError, match=r"lacks 1 weights, such as conv_in\.bias"):
         trained(base)
+
+
+@pytest.mark.slow
+def test_a_cached_snapshot_is_credited_by_name_and_its_lora_keeps_its_meaning(base, trained):
+    (cached := base.with_name("models--lab--pets") / "snapshots").mkdir(parents=True)
+    models = trained(base := base.rename(cached / "abc")) / "models"
+    starts = json.loads((models / "config.json").read_bytes())["starting_weights"]
+    assert starts["denoiser"][0]["weights"] == "lab/pets@abc"
+    with pytest.raises(vlrepro.UserError, match=r"reads at most 77\. Shorten it\.$"):
+        vlrepro.load(models).generate("red " * 77)
+    for key, value, name in (
+        ("denoiser.lora.alpha", 64, "lora"),
+        ("diffusion.prediction", "v", "sched"),
+    ):
+        with pytest.raises(vlrepro.UserError, match=f"whose {name}.* is not this project's"):
+            trained(base, {"train.init_from": str(models), key: value})
 
 
 @pytest.mark.slow
@@ -140,19 +163,17 @@ def test_a_hub_model_is_pinned_and_neither_copied_nor_fetched_whole(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "millions", "lora", "whole"), [(PIXART, 611, 8, 16), (SD, 860, 6, 16)]
-)
-def test_real_configs_build_without_weights_and_name_a_gpu(
-    started, tmp_path, kind, millions, lora, whole
-):
-    base = real_configs(tmp_path / "base", kind)
-    for changes, gib in (({}, lora), ({"denoiser.lora": None}, whole)):
+@pytest.mark.parametrize(("kind", "millions", "gib"), [(PIXART, 611, 24), (SD, 860, 6)])
+def test_real_configs_build_without_weights_and_name_a_gpu(started, tmp_path, kind, millions, gib):
+    def sizings(changes):
         family, params = started(tmp_path, base, changes)
-        (stage,) = (stage for stage in family.stages if stage.network)
-        sizing = Sizing(family, stage, params, 1)
-        assert (
-            smallest_gpu(sum(sizing.uses(work := sizing.workload()).values()))
-            == f"a GPU of {gib} GiB"
-        )
+        return {s.name: Sizing(family, s, params, 1) for s in heavy(family.expanded(params))}
+
+    base = real_configs(tmp_path / "base", kind)
+    lora = {name: sum(sizing.uses().values()) for name, sizing in sizings({}).items()}
+    assert smallest_gpu(max(lora.values())) == f"a GPU of {gib} GiB"
+    more = sizings({"denoiser.lora": None, "sampling.width": 2048})
+    uses = more["train"].uses(work := more["train"].workload())
     assert round(sum(weight.numel() for weight in work.model.parameters()) / 1e6) == millions
+    assert uses["optimiser"] == pytest.approx(8e6 * millions / 2**30, rel=0.01)
+    assert sum(more["generate"].uses().values()) > lora["generate"] + 1

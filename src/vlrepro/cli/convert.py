@@ -1,3 +1,4 @@
+import tempfile
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -31,7 +32,17 @@ def convert(
     if stored.config.get("code"):
         say("Warning: the pipeline gets the weights, but none of this model's edited code.")
 
+    from safetensors import SafetensorError
+
     from vlrepro.paper.pipeline_card import write_card
 
-    write_card(out, family.card, stored, family.load(family.convert)(stored.predictor(), out))
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as place:
+        try:
+            facts = family.load(family.convert)(stored.predictor(), Path(place))
+        except SafetensorError as error:
+            raise UserError(f"{out} cannot be written ({error}). Free some disk space.") from None
+        write_card(Path(place), family.card, stored, facts)
+        for path in list(Path(place).iterdir()):
+            path.rename(out / path.name)
     say(f"Wrote {out}. Its README.md shows how {to} opens it.")

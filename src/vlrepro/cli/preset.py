@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vlrepro.families.registry import family_of_project, family_with_preset
+from vlrepro.io.layout import FINGERPRINTS
 from vlrepro.io.textfiles import read_text
 
 
@@ -14,9 +15,11 @@ def preset(
     ] = None,
 ) -> None:
     """Rewrite this project's params.yaml to a preset, and show the difference. Your data stays."""
-    from vlrepro.pipeline.definition import render_pipeline
+    from vlrepro.config.params import read_params
+    from vlrepro.pipeline.definition import RUNNER, render_pipeline
+    from vlrepro.pipeline.record import locked_stages
     from vlrepro.project.presets import own_data, render_preset
-    from vlrepro.project.rewriting import rewrite
+    from vlrepro.project.rewriting import rewrite, set_aside
 
     present, pipeline = family_of_project(), Path("dvc.yaml")
     wanted = family_with_preset(family or present.name, name)
@@ -25,3 +28,7 @@ def preset(
     if wanted.package != present.package:
         new = render_pipeline(wanted, old=read_text(pipeline), base=render_pipeline(present))
         rewrite(pipeline, new, wanted.name)
+        stages = wanted.expanded(read_params(wanted.params_type))
+        locked = (s for s in locked_stages(Path()).values() if RUNNER in str(s["cmd"]))
+        made = {out["path"] for stage in locked for out in stage.get("outs", [])}
+        set_aside(made - {str(FINGERPRINTS), *(out for s in stages for out in s.outs)}, name)

@@ -42,7 +42,8 @@ def _require_distinct(encoder: TextEncoder, split: PreparedSplit, hashes: np.nda
     one, other = (split.caption(number)[:100] for number in firsts[at : at + 2])
     fix = "Set text_encoder.model to a T5 that knows their script, such as google/mt5-small."
     if whole - cut > texts - whole:
-        fix = f"They differ only after {encoder.max_pieces} tokens. Raise text_encoder.max_pieces."
+        way = "Put what differs first" if encoder.is_padded else "Raise text_encoder.max_pieces"
+        fix = f"They differ only after {encoder.max_pieces} tokens. {way}."
     raise UserError(
         f"params.yaml: the text encoder makes only {cut} encodings of {texts} different training "
         f"captions, so a model could not follow them: {one!r} reads as {other!r}. {fix}"

@@ -107,24 +107,32 @@ def explain_failure(error: BaseException, reference: str, key: str) -> UserError
 
 
 @contextmanager
-def loading(model: Pretrained, key: str) -> Iterator[None]:
-    """Keeps transformers quiet inside, and gives its complaints about a folder as one message."""
-    from transformers.utils import logging
-
+def quiet(logging: Any) -> Iterator[None]:
+    """`logging` is transformers' module of that name, or diffusers'."""
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(model: Pretrained, key: str) -> Iterator[None]:
+    """Keeps transformers quiet inside, and gives its complaints about a folder as one message."""
+    from transformers.utils import logging
+
+    try:
+        with quiet(logging):
+            yield
     except (OSError, ValueError, SafetensorError) as error:
         raise UserError(
             f"{key}: the model in {model.folder} cannot be loaded ({first_line(error)}). "
             "Check that the folder is whole and holds the right kind of model."
         ) from None
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
 
 
 def load_frozen(

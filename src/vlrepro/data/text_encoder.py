@@ -30,6 +30,7 @@ _TOKENIZING = threading.Lock()  # each call sets the tokenizer's padding, in any
 
 
 class TextEncoder:
+    is_padded = False  # to a length that its model fixes
     _copy_name = "t5"
     find = staticmethod(find_pretrained)
 
@@ -86,13 +87,13 @@ class TextEncoder:
 
     def check_prompts(self, prompts: Iterable[tuple[str, str]]) -> None:
         """`prompts` come with their places. Cutting one short would draw something else."""
+        or_train = ", or train with a higher text_encoder.max_pieces" * (not self.is_padded)
         for prompt, place in dict.fromkeys(prompts):
             (tokens,) = self.token_ids([prompt])
             if len(tokens) > self.max_pieces:
                 raise UserError(
                     f"{place}: the prompt {prompt[:40] + '...'!r} has {len(tokens)} pieces, and "
-                    f"the model reads at most {self.max_pieces}. Shorten it, or train with a "
-                    "higher text_encoder.max_pieces."
+                    f"the model reads at most {self.max_pieces}. Shorten it{or_train}."
                 )
             if self.count_losses([tokens])["unknown_characters"]:
                 say(f"Warning: {place}: the text encoder cannot read all characters of {prompt!r}.")

@@ -16,6 +16,7 @@ def write_card(out: Path, card: Card, model: StoredModel, facts: Mapping[str, An
     """`facts` are what the family's `convert` returned."""
     starts = read_network("denoiser", model.folder).get(STARTS, [])
     values = {**facts, "card": card, "credit": model.config.get("data_credit"), "starts": starts}
+    values["checkpoint"] = next((path.stem for path in model.checkpoints), None)
     call = "".join(f"    {name}={value},\n" for name, value in facts["call"].items())
     write_text(
         out / "README.md", render("pipeline-card.md", values).replace("<!-- call -->\n", call, 1)

@@ -1,6 +1,7 @@
 """Starts a network from the weights of a model or of a checkpoint, and credits what they saw."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -62,6 +63,8 @@ def _label(reference: str, is_init_from: bool) -> str:
     path = Path(reference)
     if is_init_from:
         return f"{path.parent.name}/{path.name}" if path.is_absolute() else reference
+    if cached := re.search(r"models--(.+?)--([^/]+)/snapshots/(\w+)/?$", reference):
+        return "{}/{}@{}".format(*cached.groups())
     return path.name if is_local(reference) else reference
 
 

@@ -3,9 +3,10 @@
 import difflib
 import shutil
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
-from vlrepro.errors import say
+from vlrepro.errors import listed, say
 from vlrepro.io.files import write_text
 
 
@@ -23,3 +24,13 @@ def rewrite(path: Path, new: str, label: str) -> None:
     write_text(path, new)
     sides = old.splitlines(), new.splitlines()
     print("\n".join(difflib.unified_diff(*sides, str(path), label, n=1, lineterm="")))
+
+
+def set_aside(paths: Iterable[str], label: str) -> None:
+    """Outputs that no stage owns any more would be logged and handed over with the next model."""
+    folder = Path("work", f"outputs-{time.strftime('%Y%m%d-%H%M%S')}-before-{label}")
+    if stale := sorted(path for path in paths if Path(path).exists()):
+        for path in stale:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, folder / path)
+        say(f"The new pipeline does not make {listed(stale)}, which are now in {folder}.")

@@ -1,5 +1,6 @@
 """Lets a family suit a new project's params to the data and the model that `init` was given."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -41,7 +42,7 @@ class StartingModel:
             )
         if model.config.get("code"):
             raise UserError(f"--from {given} has code that a new project lacks. {by_hand}")
-        if family_of(model.config).convert:
+        if family_of(model.config).variant == _LATENT:
             command = f"vlrepro convert OUT --to diffusers --model {shlex.quote(given)}"
             raise UserError(f"--from {given} is a latent model. Run `{command}`, and give OUT.")
         if not family_of(model.config).fine_tune:
@@ -85,7 +86,16 @@ def _for_params(folder: Path, project: Path) -> str:
 
 def _names_a_pipeline(given: str) -> bool:
     """Or else one of vlrepro's own models, which are never on the hub."""
-    if (path := Path(given).expanduser()).exists():
+    path, meant = Path(given).expanduser(), None
+    if found := re.match(r"https?://[^/]+/([^/?#]+/[^/?#]+)", given):
+        meant = found[1]
+    elif path.name.startswith("models--"):  # a folder of the hub's cache
+        meant = path.name.removeprefix("models--").replace("--", "/")
+    elif path.name and (path.parent / "model_index.json").is_file():
+        meant = str(path.parent)
+    if meant:
+        raise UserError(f"--from {given} is no pipeline's own folder or hub name. Give {meant}.")
+    if path.exists():
         return (path / "model_index.json").is_file() or path.suffix in (".safetensors", ".ckpt")
     return len(path.parts) == 2 and not Path(path.parts[0]).exists() and given[0] not in ".~"
 

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import diffusers
+import transformers
 from peft import get_peft_model_state_dict
 from safetensors.torch import save_file
 
-from vlrepro.data.hub import loading
+from vlrepro.data.hub import quiet
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
-from vlrepro.families.text_to_image.latent.networks import quietly
 from vlrepro.families.text_to_image.latent.predictor import Predictor
 from vlrepro.families.text_to_image.latent.sampling import scheduler_for
 
@@ -43,14 +43,14 @@ def write_pipeline(predictor: Predictor, out: Path) -> dict[str, Any]:
     ours = predictor._pipeline
     denoiser, sampling, design = ours.denoiser.cpu(), ours.sampling, ours.denoiser.design
     parts = {
-        "text_encoder": ours.encoder.model,
+        "text_encoder": ours.encoder.model.float(),  # a pipeline's parts must be of one type
         "tokenizer": ours.encoder.tokenizer,
         "vae": ours.vae.network,
         "scheduler": scheduler_for(design, sampling.sampler),
         design.part: denoiser.network,
         **(_WITHOUT_CHECKER if design.is_unet else {}),
     }
-    with loading(ours.encoder.source, "convert"), quietly():
+    with quiet(transformers.logging), quiet(diffusers.logging):
         if denoiser.adapter:
             _write_adapter(denoiser, out)
             denoiser.adapter.merge_and_unload()

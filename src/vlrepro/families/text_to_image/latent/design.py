@@ -88,8 +88,7 @@ def vae_factor(config: Mapping[str, Any]) -> int:
     return 2 ** (len(config["block_out_channels"]) - 1)
 
 
-def published_design(pipeline: Published, image_size: int | None = None) -> Design:
-    """As it is published, at its own size unless another is given."""
+def published_design(pipeline: Published) -> Design:
     part = DENOISERS[pipeline.kind]
     network, scheduler, vae = map(pipeline.config, (part, "scheduler", "vae"))
     schedule = {key: scheduler.get(key, usual) for key, usual in _USUAL.items()}
@@ -110,8 +109,9 @@ def published_design(pipeline: Published, image_size: int | None = None) -> Desi
             f"{pipeline.key} is {pipeline.name}, which has {fault}. Name a plain text-to-image "
             "pipeline of PixArt, or of Stable Diffusion 1 or 2."
         )
-    network = {key: value for key, value in network.items() if not key.startswith("_")}
-    side = image_size or network["sample_size"] * vae_factor(vae)
+    needed = "in_channels", "cross_attention_dim", *["patch_size"] * (part == "transformer")
+    network = {key: network[key] for key in (*network, *needed) if not key.startswith("_")}
+    side = network["sample_size"] * vae_factor(vae)
     return Design(pipeline.kind, network, schedule, None, side, vae_factor(vae))
 
 

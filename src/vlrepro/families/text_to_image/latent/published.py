@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import disable_progress_bars
@@ -24,10 +24,19 @@ _VARIANTS = None, "fp16", "bf16"  # of the weights' files, the most exact first
 _PICKLES = ".bin", ".ckpt", ".pt", ".pth"
 
 
+class _Config(dict[str, Any]):
+    def __init__(self, path: Path, content: dict[str, Any]) -> None:
+        super().__init__(content)
+        self._path = path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise UserError(f"{self._path} lacks {key}. Add it, as save_pretrained would have.")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         if isinstance(content := json.loads(path.read_bytes()), dict):
-            return content
+            return _Config(path, content)
         raise ValueError("it holds no keys and values")
     except (OSError, ValueError) as error:
         problem = "is missing" if not path.exists() else f"is damaged ({first_line(error)})"

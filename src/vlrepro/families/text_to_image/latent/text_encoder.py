@@ -31,9 +31,9 @@ class PipelineTextEncoder(TextEncoder):
         from transformers import AutoModelForTextEncoding, CLIPTextModel
 
         folder = self.source.folder
-        self._is_clip = read_json(folder / "config.json").get("model_type") == CLIP
+        self.is_padded = read_json(folder / "config.json").get("model_type") == CLIP
         tables = folder.with_name("tokenizer") if folder.with_name(INDEX).is_file() else folder
-        kind = CLIPTextModel if self._is_clip else AutoModelForTextEncoding
+        kind = CLIPTextModel if self.is_padded else AutoModelForTextEncoding
         options = {"variant": weight_files(folder)[0], "trust_remote_code": False}
         tokenizer = load_tokenizer(replace(self.source, folder=tables), KEY)
         return tokenizer, load_frozen(kind, self.source, KEY, self.precision, **options)
@@ -42,18 +42,18 @@ class PipelineTextEncoder(TextEncoder):
         return [text.lower() for text in super()._clean(texts)]
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        padding = [self.tokenizer.pad_token_id] * self.max_pieces * self._is_clip
+        padding = [self.tokenizer.pad_token_id] * self.max_pieces * self.is_padded
         return [ids + padding[len(ids) :] for ids in super().token_ids(texts)]
 
     def count_losses(self, ids: Sequence[list[int]]) -> Counter[str]:
         losses = super().count_losses(ids)
-        if self._is_clip:  # it reads bytes, and its unknown token is the one that ends every text
+        if self.is_padded:  # it reads bytes, and its unknown token is the one that ends every text
             losses["unknown_characters"] = 0
         return losses
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         tokens, mask = super().tokenize(texts)
-        if not self._is_clip:
+        if not self.is_padded:
             return tokens, mask
         padded = torch.full((len(tokens), self.max_pieces), self.tokenizer.pad_token_id)
         padded[:, : tokens.shape[1]] = tokens

@@ -1,5 +1,6 @@
 """The heavy stages without their data or weights, for estimates of memory."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from transformers import AutoConfig, AutoModelForTextEncoding, CLIPTextModel
 from vlrepro.data import outlines
 from vlrepro.engine.batches import micro_batch_size
 from vlrepro.engine.memory import Workload, halvings
+from vlrepro.families.text_to_image.latent.buckets import Shape, bucket_shapes
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import Design
 from vlrepro.families.text_to_image.latent.fitting import find_encoder, fitting_design
@@ -33,9 +35,13 @@ def _vae(params: Params) -> Any:
     return build_network(AutoencoderKL, config)
 
 
-def _latents(design: Design, count: int, moments: int = 1) -> Tensor:
-    side = design.image_size // design.vae_factor
-    return torch.randn(count, moments * design.network["in_channels"], side, side)
+def _largest_bucket(params: Params) -> Shape:
+    return max(bucket_shapes(params.data.image_size, params.vae.buckets), key=math.prod)
+
+
+def _latents(design: Design, shape: Shape, count: int, moments: int = 1) -> Tensor:
+    sides = (side // design.vae_factor for side in shape)
+    return torch.randn(count, moments * design.network["in_channels"], *sides)
 
 
 def _captions(params: Params, design: Design, count: int) -> dict[str, Tensor]:
@@ -56,40 +62,42 @@ def _with_encoder(params: Params, work: Workload, count: int) -> Workload:
 
 
 def encode(params: Params, processes: int, part: str) -> Workload:
-    count, side = getattr(params, part).batch_size, params.data.image_size
+    count, shape = getattr(params, part).batch_size, _largest_bucket(params)
     work = Workload(savings={f"{part}.batch_size": halvings(count)})
     if part == "vae":
-        return work.beside(vae := _vae(params), vae.encode, torch.empty(count, 3, side, side))
+        return work.beside(vae := _vae(params), vae.encode, torch.empty(count, 3, *shape))
     return _with_encoder(params, replace(work, limits=_limits(fitting_design(params))), count)
 
 
 def train(params: Params, processes: int) -> Workload:
     design, count = fitting_design(params), micro_batch_size(params.train, processes)
+    shape = _largest_bucket(params)
 
     def batch(count: int) -> dict[str, Tensor]:
-        return {"moments": _latents(design, count, 2), **_captions(params, design, count)}
+        return {"moments": _latents(design, shape, count, 2), **_captions(params, design, count)}
 
     task = LatentTask(design, params.diffusion, _captions(params, design, 1)["text"][0])
     work = Workload(model=Denoiser(design), task=task, batch=batch, limits=_limits(design))
     if params.preview.every_steps:
-        work = work.beside(vae := _vae(params), vae.decode, _latents(design, 1))
+        work = work.beside(vae := _vae(params), vae.decode, _latents(design, shape, 1))
     return work if params.text_encoder.precompute else _with_encoder(params, work, count)
 
 
-def _sampling(params: Params, count: int, denoisers: int) -> Workload:
+def _sampling(params: Params, shape: Shape, count: int, denoisers: int) -> Workload:
     design, passes = fitting_design(params), count * (1 + (params.sampling.guidance != 1))
     networks, captions = (
         [Denoiser(design) for _ in range(denoisers)],
         _captions(params, design, passes),
     )
-    denoise = partial(networks[0], _latents(design, passes), torch.zeros(passes), **captions)
+    denoise = partial(networks[0], _latents(design, shape, passes), torch.zeros(passes), **captions)
     work = Workload(frozen=networks, passes=[denoise], limits=_limits(design))
-    return work.beside(vae := _vae(params), vae.decode, _latents(design, count))
+    return work.beside(vae := _vae(params), vae.decode, _latents(design, shape, count))
 
 
 def evaluate(params: Params, processes: int) -> Workload:
     settings, count = params.evaluate, params.evaluate.batch_size
-    work = _sampling(params, count, 1 + bool(params.denoiser.model and not params.denoiser.lora))
+    denoisers = 1 + bool(params.denoiser.model and not params.denoiser.lora)
+    work = _sampling(params, _largest_bucket(params), count, denoisers)
     work = replace(work, savings={"evaluate.batch_size": halvings(count)})
     for reference, side in ((settings.dinov2, settings.dinov2_image_size), (settings.clip, 0)):
         if reference:
@@ -98,4 +106,6 @@ def evaluate(params: Params, processes: int) -> Workload:
 
 
 def generate(params: Params, processes: int) -> Workload:
-    return _with_encoder(params, _sampling(params, 1, 1), 1)
+    sampling, side = params.sampling, params.data.image_size
+    shape = sampling.height or side, sampling.width or side
+    return _with_encoder(params, _sampling(params, shape, 1, 1), 1)

@@ -31,8 +31,8 @@ train:
   log_every_steps: 50
   validate_every_steps: 500
   checkpoint_every_steps: 500
-preview: {every_steps: 1000, steps: 12, guidance: 1.5}
-sampling: {steps: 20, guidance: 1.5}
+preview: {every_steps: 1000, steps: 12, guidance: 1.0}
+sampling: {sampler: ancestral, guidance: 1.0}
 evaluate: {match_space: pixels, prompt_subsets: [skin tone], dinov2_image_size: 112}
 generate:
   prompts:

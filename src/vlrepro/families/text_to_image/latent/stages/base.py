@@ -2,6 +2,9 @@
 
 import shutil
 
+import torch
+
+from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import PIPELINE_KEY
 from vlrepro.families.text_to_image.latent.fitting import fitting_design, warn_of_another_schedule
 from vlrepro.families.text_to_image.latent.published import Published, weight_files
@@ -14,6 +17,9 @@ def record_base(params: Params) -> None:
     """A hub model is only named. A local one is copied, as its path may not last."""
     design, settings = fitting_design(params), params.denoiser
     warn_of_another_schedule(params, design)
+    if settings.lora:
+        with torch.device("meta"):
+            Denoiser(design)  # which refuses a target that it lacks
     source = settings.model and Published.find(settings.model, PIPELINE_KEY).weights(design.part)
     is_copied = bool(source and settings.lora and not source.pinned)
     if source and is_copied:

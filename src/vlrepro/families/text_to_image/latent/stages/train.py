@@ -30,4 +30,10 @@ def training(params: Params, device: torch.device) -> Training:
         preview = Preview(every, partial(draw_preview, params.preview, shown, vae, empty))
     task = LatentTask(design, params.diffusion, empty)
     job = Job(Denoiser(design, published), task, train, valid, params.train, params.seed)
-    return Training(job, {"design": asdict(design)}, preview)
+    stored = asdict(design)
+    meaning = {  # of the weights, beyond their shapes
+        "schedule": design.schedule,
+        "lora": stored["lora"],
+        "base": published.pinned if published and design.lora else None,
+    }
+    return Training(job, {"design": stored, **meaning}, preview, must_match=(*meaning,))
