@@ -30,16 +30,17 @@ from vlrepro.project.presets import changed_params
 _SPLITS = {"train": slice(300), "valid": slice(300, 500), "test": slice(500, 700)}
 
 
-def write(package: Path, project: Path, source: Path) -> None:
+def write(package: Path, project: Path, source: Path, whole: bool) -> None:
     known = set(PreparedSplit(project / PREPARED, "train").captions())
     files = sorted((package / "img/twitter/64").glob("*.png"))
     distinct = {file.read_bytes(): file for file in files}.values()
     named = {name: file for file in distinct if (name := emoji_name(file.stem)) in known}
     order = sorted(named, key=lambda name: hashlib.sha256(name.encode()).digest())
     for split, part in _SPLITS.items():
-        rows = [{"file_name": named[name].name, "caption": name} for name in order[part]]
+        names = order[part] + order[_SPLITS["test"].stop :] * (whole and split == "train")
+        rows = [{"file_name": named[name].name, "caption": name} for name in names]
         write_text(source / split / "metadata.jsonl", json_lines(rows))
-        for name in order[part]:
+        for name in names:
             shutil.copy(named[name], source / split)
 
 
@@ -76,6 +77,7 @@ if __name__ == "__main__":
     writing.add_argument("package", type=Path, help="emoji-datasource-twitter 16.0.0, unpacked")
     writing.add_argument("project", type=Path, help="a default project, with its prepared data")
     writing.add_argument("source", type=Path, help="the folder to write")
+    writing.add_argument("--whole", action="store_true", help="train on all that is not held out")
     scoring.add_argument("split", type=Path, help="the source's folder valid or test")
     scoring.add_argument("models", type=Path, nargs="+")
     scoring.add_argument("--sheet", type=Path, default=Path("twemoji.png"))
