@@ -283,3 +283,21 @@ def test_a_metric_retrains_only_the_u_nets_that_are_chosen_by_it(src):
     append(src / "vlrepro/metrics/distribution.py", "EDITED = 1\n")
     assert reruns(src) == {"evaluate"}
     assert reruns(src, MAIN, before, params) == {"train@sr", "evaluate"}
+
+
+@pytest.mark.parametrize(
+    ("file", "latent", "cascade"),
+    [
+        ("latent/sampling.py", {"evaluate", "generate"}, set()),
+        (
+            "latent/vae.py",
+            {"encode@text_encoder", "encode@vae", "train", "evaluate", "generate"},
+            set(),
+        ),
+        ("unet.py", set(), {"train@base", "train@sr", "evaluate", "generate"}),
+        ("measures.py", {"evaluate"}, {"evaluate"}),
+    ],
+)
+def test_a_cascade_and_a_latent_model_depend_only_on_what_they_share(src, file, latent, cascade):
+    append(package(src) / file, "EDITED = True\n")
+    assert (reruns(src, f"{MAIN}/latent"), reruns(src)) == (latent, cascade)

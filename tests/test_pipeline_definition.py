@@ -10,12 +10,14 @@ from support import ROOT, environment
 from vlrepro import UserError
 from vlrepro.config.params import parse_yaml
 from vlrepro.config.schema import flatten
-from vlrepro.families.registry import family_packages, find_family
+from vlrepro.families.registry import family_packages, find_family, with_variants
 from vlrepro.pipeline.definition import render_pipeline, require_declared
 from vlrepro.project.presets import changed_params, render_preset
 
 FAMILIES = pytest.mark.parametrize(
-    "family", [*map(find_family, family_packages())], ids=lambda f: f.name
+    "family",
+    [f for name in family_packages() for f in with_variants(name)],
+    ids=lambda f: f.full_name,
 )
 SIGN = find_family("sign")
 
@@ -29,15 +31,16 @@ print(*(path for path, text in generated(False).items() if path.read_text() != t
     assert stale.split() == [], "Run `make pipelines`."
 
 
-def test_the_main_pipeline_fits_on_two_screens():
-    assert len(render_pipeline(find_family("text-to-image")).splitlines()) <= 160
+@pytest.mark.parametrize("family", with_variants("text-to-image"), ids=lambda f: f.full_name)
+def test_the_main_pipelines_fit_on_two_screens(family):
+    assert len(render_pipeline(family).splitlines()) <= 160
 
 
 @FAMILIES
 def test_every_param_belongs_to_a_stage(family):
     stages = family.expanded(changed_params(family, None, []))
     listed = tuple(f"{key}." for stage in stages for key in stage.params)
-    keys = flatten(parse_yaml(render_preset(family, "default"), ""))
+    keys = flatten(parse_yaml(render_preset(family, family.default_preset), ""))
     assert [key for key in keys if not f"{key}.".startswith(listed)] == ["data.credit"]
     # DVC's run cache ignores these keys.
     assert not {"size", "nfiles"} & {part for key in keys for part in key.split(".")}
@@ -45,7 +48,7 @@ def test_every_param_belongs_to_a_stage(family):
 
 @FAMILIES
 def test_the_default_preset_names_every_key(family):
-    written = parse_yaml(render_preset(family, "default"), "")
+    written = parse_yaml(render_preset(family, family.default_preset), "")
     assert flatten(asdict(changed_params(family, None, []))).keys() == flatten(written).keys()
 
 
