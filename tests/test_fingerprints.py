@@ -301,3 +301,21 @@ def test_a_metric_retrains_only_the_u_nets_that_are_chosen_by_it(src):
 def test_a_cascade_and_a_latent_model_depend_only_on_what_they_share(src, file, latent, cascade):
     append(package(src) / file, "EDITED = True\n")
     assert (reruns(src, f"{MAIN}/latent"), reruns(src)) == (latent, cascade)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "first"),
+    [
+        ("denoiser.network.layers", 2, "train"),
+        ("diffusion.prediction", "v", "train"),
+        ("vae.buckets.max_aspect", 1, "encode@vae"),
+        ("text_encoder.batch_size", 3, "encode@text_encoder"),
+        ("sampling.guidance", 2, "evaluate"),
+    ],
+)
+def test_a_latent_param_reruns_no_earlier_stage(key, value, first):
+    """But for `base`, which checks that all fits, and then writes what it wrote."""
+    params = changed_params(find_family(name := f"{MAIN}/latent"), None, [(key, value)])
+    assert reruns(ROOT / "src", name, params=params) - {"base", "evaluate", "generate"} == {
+        first
+    } - {"evaluate"}

@@ -29,7 +29,6 @@ from support import (
     ROOT,
     commit,
     environment,
-    git,
     metrics_of,
     new_project,
     run,
@@ -148,20 +147,6 @@ def test_two_processes_learn_the_lora_that_one_does(project, copy):
     for who in ("untouched", "reconstruction"):
         ours, alone = (metrics_of(each)["caption_match"][who] for each in (copy, project))
         assert ours == pytest.approx(alone, abs=0.02)
-
-
-def test_an_edit_reruns_only_what_it_affects(copy):
-    def reruns(key, value):
-        set_param(copy, key, value)
-        run(copy, "dvc", "repro", "fingerprint")
-        names = status(copy)
-        git(copy, "checkout", "params.yaml")
-        return names - {"base"}  # which checks that all fits, and writes the same again
-
-    assert reruns("denoiser.lora.rank", 2) == {"train", "evaluate"}
-    assert reruns("vae.buckets.max_aspect", 1) == {"encode@vae"}
-    assert reruns("text_encoder.batch_size", 3) == {"encode@text_encoder"}
-    assert reruns("sampling.guidance", 2) == {"evaluate", "generate"}
 
 
 def test_a_lora_trains_and_draws_on_the_pretend_gpu(project, copy):

@@ -11,6 +11,7 @@ from vlrepro.families.text_to_image.latent.published import (
     PIXART,
     STABLE_DIFFUSION,
     Published,
+    vae_factor,
 )
 from vlrepro.families.text_to_image.latent.settings import (
     LoraSettings,
@@ -82,10 +83,6 @@ class Design(Settings):
         self.require_side(sampling.width, prefix + "width")
         self.require_side(sampling.height, prefix + "height")
         self.require_steps(sampling.steps, prefix + "steps")
-
-
-def vae_factor(config: Mapping[str, Any]) -> int:
-    return 2 ** (len(config["block_out_channels"]) - 1)
 
 
 def published_design(pipeline: Published) -> Design:

@@ -4,6 +4,7 @@ Only JSON, tokenizers' tables and safetensors are read. No class that a pipeline
 """
 
 import json
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,6 +42,10 @@ def read_json(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         problem = "is missing" if not path.exists() else f"is damaged ({first_line(error)})"
         raise UserError(f"{path} {problem}. Copy or download the model again, whole.") from None
+
+
+def vae_factor(config: Mapping[str, Any]) -> int:
+    return 2 ** (len(config["block_out_channels"]) - 1)
 
 
 def _patterns(variant: str | None) -> list[str]:

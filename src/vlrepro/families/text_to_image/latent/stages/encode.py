@@ -10,9 +10,8 @@ from vlrepro.engine.sharing import everywhere
 from vlrepro.errors import listed, say
 from vlrepro.families.text_to_image.caption_encoding import encode_captions
 from vlrepro.families.text_to_image.latent.buckets import bucket_shapes
-from vlrepro.families.text_to_image.latent.design import vae_factor
 from vlrepro.families.text_to_image.latent.latents import bucketed, write_latents
-from vlrepro.families.text_to_image.latent.published import find_vae
+from vlrepro.families.text_to_image.latent.published import find_vae, vae_factor
 from vlrepro.families.text_to_image.latent.settings import Params
 from vlrepro.families.text_to_image.latent.stages import CAPTIONS, EMPTY_PROMPT, LATENTS, VAE
 from vlrepro.families.text_to_image.latent.text_encoder import PipelineTextEncoder
