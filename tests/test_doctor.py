@@ -107,7 +107,7 @@ def test_a_run_that_does_not_resume_and_a_broken_attention_are_problems(cascade_
     for name in ("base", "sr"):
         assert f"After resuming, a weight of {name} differs" in said
         assert f"In bfloat16, a gradient of {name} is" in said
-    assert "text-to-image    FAILED" in checkup.as_text(report)
+    assert "text-to-image FAILED" in " ".join(checkup.as_text(report).split())
 
 
 def test_a_missing_package_is_named(cascade_only, monkeypatch):
