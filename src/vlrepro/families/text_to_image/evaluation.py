@@ -46,7 +46,7 @@ class Evaluation(ABC):
     def __init__(self, params: Scored, side: int, train: Pairs, held_out: Pairs) -> None:
         self.seed, self.settings, self.side = params.seed, params.evaluate, side
         self.train, self.held_out = train, held_out
-        self._samples: dict[int, np.ndarray] = {}
+        self._kept: dict[object, dict[int, np.ndarray]] = {}
         self._regressed: dict[tuple[int, ...], np.ndarray] = {}
         self.captions = self.held_out.prepared.captions()
         self.seeds = caption_seeds(self.captions, self.seed)
@@ -81,12 +81,15 @@ class Evaluation(ABC):
         """The groups that only this kind of model has."""
         return {}
 
+    def _once(self, key: object, numbers: Sequence[int], make: Callable[..., Any]) -> np.ndarray:
+        kept = self._kept.setdefault(key, {})
+        missing = [number for number in dict.fromkeys(numbers) if number not in kept]
+        kept.update(zip(missing, make(missing) if missing else [], strict=True))
+        return np.stack([kept[number] for number in numbers])
+
     def samples(self, captions: Sequence[int]) -> np.ndarray:
         """The model's pictures. Each caption is sampled once, for all measures."""
-        missing = [number for number in captions if number not in self._samples]
-        if missing:
-            self._samples.update(zip(missing, self._draw(missing, self.seeds), strict=True))
-        return np.stack([self._samples[number] for number in captions])
+        return self._once("model", captions, lambda missing: self._draw(missing, self.seeds))
 
     def second_samples(self, captions: Sequence[int]) -> np.ndarray:
         return np.stack([*self._draw(captions, [derive_seed(s, "again") for s in self.seeds])])

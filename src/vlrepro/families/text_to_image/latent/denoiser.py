@@ -65,10 +65,8 @@ class Denoiser(nn.Module):
 
     def __init__(self, design: Design, published: Pretrained | None = None) -> None:
         super().__init__()
-        self.design, kind = (
-            design,
-            UNet2DConditionModel if design.is_unet else PixArtTransformer2DModel,
-        )
+        self.design = design
+        kind = UNet2DConditionModel if design.is_unet else PixArtTransformer2DModel
         if published:
             self.network = load_network(kind, published, "denoiser.model").train()
         else:

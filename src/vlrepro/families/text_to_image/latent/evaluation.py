@@ -48,7 +48,6 @@ class LatentEvaluation(Evaluation):
         """`denoisers` are the `model` and any others."""
         super().__init__(params, params.data.image_size, *splits)
         self.params, self._denoisers, self._vae, self._empty = params, denoisers, vae, empty
-        self._kept: dict[object, dict[int, np.ndarray]] = {}
 
     def _by_bucket(
         self,
@@ -87,12 +86,6 @@ class LatentEvaluation(Evaluation):
 
         decode = partial(_reconstruct, self._vae)
         return self._by_bucket("Reconstructing", split.buckets[list(images)], inputs, decode)
-
-    def _once(self, key: object, numbers: Sequence[int], make: Callable[..., Any]) -> np.ndarray:
-        kept = self._kept.setdefault(key, {})
-        missing = [number for number in dict.fromkeys(numbers) if number not in kept]
-        kept.update(zip(missing, make(missing) if missing else [], strict=True))
-        return np.stack([kept[number] for number in numbers])
 
     def rivals(self, captions: Sequence[int]) -> dict[str, np.ndarray]:
         return {
