@@ -32,6 +32,14 @@ def generate(
     sampler: Annotated[str | None, Option(help="dpmpp, ddim or ancestral.")] = None,
     width: Annotated[int | None, Option(help="In pixels, for a latent model.")] = None,
     height: Annotated[int | None, Option(help="Likewise.")] = None,
+    negative: Annotated[
+        str | None, Option(metavar="TEXT", help="What guidance steers away from.")
+    ] = None,
+    image: Annotated[Path | None, Option(metavar="FILE", help="A picture to start from.")] = None,
+    strength: Annotated[
+        float | None, Option(help="From 0 to 1: by default 0.8, or 1 with a mask.")
+    ] = None,
+    mask: Annotated[Path | None, Option(metavar="FILE", help="White is redrawn.")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Draw prompts, by default with the settings that the model was scored with."""
@@ -55,14 +63,17 @@ def generate(
         )
 
     from vlrepro.families.text_to_image.pictures import PictureFolder
-    from vlrepro.families.text_to_image.prompting import PromptPredictor, repeated_requests
+    from vlrepro.families.text_to_image.prompting import PromptPredictor
+    from vlrepro.families.text_to_image.requests import repeated_requests
 
-    requests = repeated_requests(placed, seed, count)
+    requests = repeated_requests(
+        placed, seed, count, negative=negative, init_image=image, strength=strength, mask=mask
+    )
     predictor = stored.predictor()
     assert isinstance(predictor, PromptPredictor)
     samples = predictor._pipeline.sample(
         requests, sampler=sampler, width=width, height=height, **changes
     )
     pictures = PictureFolder(out)
-    for request, (*_, image) in zip(requests, samples, strict=True):
-        print(pictures.add(image, request.prompt, request.seed), flush=True)
+    for sample in samples:
+        print(pictures.add(sample.image, sample.recipe), flush=True)

@@ -18,9 +18,10 @@ def predict(
 ) -> None:
     """Print one JSON line for each input line.
 
-    Text-to-image takes "prompt", and optional "seed", "steps", "guidance" and "sampler". The
-    captioner takes "image" and "captions". The autoencoder takes "image". The reasoner takes
-    "image", "question" and "answer_choices". A sign model takes "keypoints" and optional "signer".
+    Text-to-image takes "prompt", and optional "seed", "steps", "guidance", "sampler", "negative",
+    "init_image", "strength" and "mask". The captioner takes "image" and "captions". The
+    autoencoder takes "image". The reasoner takes "image", "question" and "answer_choices". A sign
+    model takes "keypoints" and optional "signer".
     """
     # First, since a pipe can be read only once.
     stored = stored_model(model, checkpoint, trust_code)

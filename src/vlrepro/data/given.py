@@ -21,14 +21,14 @@ from vlrepro.io.serving import about_a_file, find_file
 Given = Path | bytes | Image.Image
 
 
-def given_image(value: Any, beside: Path, place: str) -> Given:
+def given_image(value: Any, beside: Path, place: str, key: str = "image") -> Given:
     """From a path, a PIL image, or a file's content as bytes or in base64."""
     if isinstance(value, Image.Image | bytes):
         return value
     if isinstance(value, np.ndarray):
         raise UserError(f"{place}: the image is an array. Give PIL's Image.fromarray of it.")
     if not isinstance(value, str | os.PathLike) or not (name := os.fsdecode(value).strip()):
-        raise UserError(f'{place}: "image" must be the path of a file, such as "cup.png".')
+        raise UserError(f'{place}: "{key}" must be the path of a file, such as "cup.png".')
     if path := find_file(name, beside):
         return path
     try:
@@ -36,7 +36,9 @@ def given_image(value: Any, beside: Path, place: str) -> Given:
         Image.open(io.BytesIO(content))
     except (binascii.Error, ValueError, OSError, Image.DecompressionBombError):
         hint = f"Paths start from {beside.resolve()}."
-        raise about_a_file(place, f"the image {name[:200]!r} is no file. {hint}") from None
+        raise about_a_file(
+            place, f"the {key.split('_')[-1]} {name[:200]!r} is no file. {hint}"
+        ) from None
     return content
 
 

@@ -113,5 +113,6 @@ class Assembly:
         for part in [] if family.assemble else self._draft["networks"]:
             self.borrow(part)
         config = family.load(family.assemble)(self) if family.assemble else {}
-        write_manifest(self.folder / CONFIG, {**family.identity, "is_draft": True, **config})
-        say(f"Using {' and '.join(self.used)}.")
+        config |= {"is_draft": True, "checkpoints": " and ".join(self.used)}
+        write_manifest(self.folder / CONFIG, {**family.identity, **config})
+        say(f"Using {config['checkpoints']}.")

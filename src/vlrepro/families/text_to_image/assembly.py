@@ -25,4 +25,5 @@ def assemble(assembly: Assembly) -> dict[str, Any]:
         key: value[: len(names)] if isinstance(value, list) else value
         for key, value in assembly.params["sampling"].items()
     }
-    return {"unets": names, "sampling": sampling}
+    framing = {key: assembly.params["data"][key] for key in ("fit", "background")}
+    return {"unets": names, "sampling": sampling, "framing": framing}

@@ -13,6 +13,7 @@ from vlrepro.engine.extending import customised
 from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import Denoising, SamplingSettings
+from vlrepro.families.text_to_image.start import Start
 from vlrepro.families.text_to_image.unet import UNet
 
 
@@ -40,12 +41,22 @@ class Cascade:
             designs[name], unets[name] = design, unet.eval().requires_grad_(False)
         return cls(designs, unets)
 
-    def sample(self, conditioning: Conditioning, sampling: SamplingSettings) -> list[Tensor]:
+    def sample(
+        self, conditioning: Conditioning, sampling: SamplingSettings, start: Start | None = None
+    ) -> list[Tensor]:
         """Each level's images (B, 3, H, W) in [-1, 1], smallest first."""
         levels: list[Tensor] = []
         for index, (name, design) in enumerate(self.designs.items()):
             small = levels[-1] if levels else None
             levels.append(
-                sample(self.unets[name], design, conditioning, sampling, index=index, small=small)
+                sample(
+                    self.unets[name],
+                    design,
+                    conditioning,
+                    sampling,
+                    index=index,
+                    small=small,
+                    start=start and start.at(design.image_size),
+                )
             )
         return levels

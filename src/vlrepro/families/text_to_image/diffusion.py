@@ -36,11 +36,16 @@ def log_snr_at(time: Tensor, schedule: str, shift: float = 0.0) -> Tensor:
 
 
 def sampling_levels(
-    steps: int, settings: DiffusionSettings, last: float | None = None
+    steps: int, settings: DiffusionSettings, last: float | None = None, strength: float = 1
 ) -> list[float]:
-    """Log ratios to evaluate the network at: evenly spaced over the range it was trained on."""
+    """Log ratios to evaluate the network at: evenly spaced over the range it was trained on.
+
+    A `strength` below 1 keeps that share of the range and of the steps, at the clean end.
+    """
     ends = log_snr_at(torch.tensor([1 - _TAIL, _TAIL]), settings.schedule, settings.shift)
-    return torch.linspace(ends[0], ends[1] if last is None else last, steps).tolist()
+    first, final = ends[0], ends[1] if last is None else last
+    first = first + (1 - strength) * (final - first)
+    return torch.linspace(first, final, max(math.ceil(steps * strength), 1)).tolist()
 
 
 def alpha_sigma(log_snr: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,8 +1,11 @@
 """Saves generated images without overwriting earlier ones."""
 
+import hashlib
 import re
 import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -26,13 +29,22 @@ class PictureFolder:
         numbers = (re.match(r"\d+", path.name) for path in folder.glob("*.png"))
         self._next = max((int(number[0]) + 1 for number in numbers if number), default=0)
 
-    def add(self, image: Image.Image, prompt: str, seed: int) -> Path:
-        letters = unicodedata.normalize("NFKD", prompt).encode("ascii", "ignore").decode().lower()
+    def add(self, image: Image.Image, recipe: Mapping[str, Any]) -> Path:
+        """Pictures in the `recipe` are kept too, since the user's own may change or be no file."""
+        plain = unicodedata.normalize("NFKD", recipe["prompt"])
+        letters = plain.encode("ascii", "ignore").decode().lower()
         name = "-".join([f"{self._next:05d}", *re.findall(r"[a-z0-9]+", letters)])[:64]
         path = self.folder / f"{name}.png"
         self._next += 1
         with path.open("xb") as file:
             image.save(file, "PNG")
+        kept = {key: self._keep(v) for key, v in recipe.items() if isinstance(v, Image.Image)}
         with self._table.open("a", encoding="utf-8") as table:
-            table.write(json_lines([{"file_name": path.name, "prompt": prompt, "seed": seed}]))
+            table.write(json_lines([{"file_name": path.name, **recipe, **kept}]))
         return path
+
+    def _keep(self, image: Image.Image) -> str:
+        digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
+        (self.folder / "inputs").mkdir(exist_ok=True)
+        image.save(self.folder / (name := f"inputs/{digest[:16]}.png"))
+        return name

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from vlrepro.config.params import validate
@@ -11,22 +12,26 @@ from vlrepro.config.schema import require
 from vlrepro.data.resize import to_pixels
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import choose_device
-from vlrepro.engine.weights import read_config
 from vlrepro.families.text_to_image.cascade import Cascade
-from vlrepro.families.text_to_image.prompting import PromptPipeline, PromptPredictor, Request
+from vlrepro.families.text_to_image.editing import Canvas
+from vlrepro.families.text_to_image.pipeline import PromptPipeline
+from vlrepro.families.text_to_image.prompting import PromptPredictor
+from vlrepro.families.text_to_image.requests import Request
 from vlrepro.families.text_to_image.sampling import Conditioning
-from vlrepro.families.text_to_image.settings import SamplingSettings
+from vlrepro.families.text_to_image.settings import SamplingSettings, for_unet
+from vlrepro.families.text_to_image.start import Start
 
 
 class TextToImagePipeline(PromptPipeline):
     def __init__(self, folder: Path) -> None:
-        config, device = read_config(folder), choose_device()
+        super().__init__(folder)
+        config, device = self.config, choose_device()
         self.cascade = Cascade.load(folder, config["unets"], device)
         self.encoder = TextEncoder.load(folder / "text_encoder", device)
         self.sampling = validate(SamplingSettings, config["sampling"], str(folder / "config.json"))
 
     def _with(self, sampling: Any, changes: dict[str, Any], place: str) -> SamplingSettings:
-        side = max(design.image_size for design in self.cascade.designs.values())
+        side, _ = self._shape(sampling)
         for key in ("width", "height"):
             require(
                 changes.pop(key, side) == side,
@@ -37,10 +42,20 @@ class TextToImagePipeline(PromptPipeline):
         changed.require_fit(self.cascade.designs)
         return changed
 
-    def _sample_one(self, one: Request, sampling: SamplingSettings) -> list[Image.Image]:
-        conditioning = Conditioning(*self.encoder.encode([one.prompt]), [one.seed])
-        levels = self.cascade.sample(conditioning, sampling)
-        return [Image.fromarray(to_pixels(level[0])) for level in levels]
+    def _settings(self, sampling: SamplingSettings) -> dict[str, Any]:
+        """Always lists, so that a column of them has one type."""
+        levels, given = range(len(self.cascade.unets)), super()._settings(sampling)
+        return {key: [for_unet(value, n) for n in levels] for key, value in given.items()}
+
+    def _shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:
+        side = max(design.image_size for design in self.cascade.designs.values())
+        return side, side
+
+    def _draw(self, one: Request, sampling: Any, canvas: Canvas | None) -> list[np.ndarray]:
+        negative = self.encoder.encode([one.negative]) if one.negative else None
+        conditioning = Conditioning(*self.encoder.encode([one.prompt]), [one.seed], negative)
+        start = canvas and Start.of(canvas.pixels, canvas.strength, canvas.mask)
+        return [to_pixels(level[0]) for level in self.cascade.sample(conditioning, sampling, start)]
 
 
 class Predictor(PromptPredictor):

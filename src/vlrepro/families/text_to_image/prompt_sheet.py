@@ -4,7 +4,8 @@ from itertools import islice
 
 from PIL import Image
 
-from vlrepro.families.text_to_image.prompting import PromptPipeline, repeated_requests
+from vlrepro.families.text_to_image.pipeline import PromptPipeline
+from vlrepro.families.text_to_image.requests import repeated_requests
 from vlrepro.families.text_to_image.settings import GenerateSettings
 from vlrepro.io.layout import SAMPLE_FIGURES
 from vlrepro.plotting.figures import Card, contact_sheet
@@ -19,8 +20,8 @@ def prompt_sheet(pipeline: PromptPipeline, settings: GenerateSettings, first: in
     for prompt in settings.prompts:
         pictures = [
             (f"{image.width} px, seed {seed}", image)
-            for seed, levels in enumerate(islice(samples, settings.count), start=first)
-            for image in levels
+            for seed, sample in enumerate(islice(samples, settings.count), start=first)
+            for image in sample.levels
         ]
         cards.append(Card(prompt, pictures))
     sampling = pipeline.sampling

@@ -12,9 +12,10 @@ from vlrepro.engine.precision import inference
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import say
 from vlrepro.families.text_to_image import samplers
-from vlrepro.families.text_to_image.diffusion import estimate_images, sampling_levels
+from vlrepro.families.text_to_image.diffusion import add_noise, estimate_images, sampling_levels
 from vlrepro.families.text_to_image.lowres import lowres_condition
 from vlrepro.families.text_to_image.settings import Denoising, SamplingSettings, for_unet
+from vlrepro.families.text_to_image.start import Start
 from vlrepro.families.text_to_image.unet import Outputs, as_outputs
 
 _warn_once = cache(say)
@@ -25,6 +26,7 @@ class Conditioning:
     text: Tensor  # (B, L, D)
     mask: Tensor  # (B, L)
     seeds: Sequence[int]  # (B,): all of an image's noise comes from its own seed
+    negative: tuple[Tensor, Tensor] | None = None  # text and mask, for CFG in place of no caption
 
 
 def _conditioned(
@@ -52,6 +54,7 @@ def sample(
     *,
     index: int = 0,
     small: Tensor | None = None,
+    start: Start | None = None,
 ) -> Tensor:
     """(B, 3, H, W) in [-1, 1]. `index` is the U-Net's level; `small` is for super-resolution."""
     device = next(unet.parameters()).device
@@ -68,14 +71,21 @@ def sample(
         lowres = lowres_condition(small.to(device), level, noise("lowres"))
     steps, guidance = for_unet(sampling.steps, index), for_unet(sampling.guidance, index)
     internal = for_unet(sampling.internal_guidance, index)
-    levels = sampling_levels(steps, design.diffusion, sampling.last_log_snr)
+    strength, first = start.strength if start else 1, noise("start")
+    levels = sampling_levels(steps, design.diffusion, sampling.last_log_snr, strength)
+    if start and strength < 1:
+        first = add_noise(start.images.to(device), first, torch.tensor(levels[:1], device=device))
     if (guidance, internal) != (1, 1) and not any(map(sampling.guides_at, levels)):
         _warn_once(
             f"Warning: none of the {steps} steps lies in the guidance_interval, so nothing is "
             "guided. Take more steps, or widen it."
         )
     with_caption = _conditioned(unet, text, mask, lowres)
-    no_caption = _conditioned(unet, text, mask, lowres, is_dropped=True) if guidance != 1 else None
+    no_caption = None
+    if guidance != 1:
+        other, other_mask = (part.to(device) for part in conditioning.negative or (text, mask))
+        is_dropped = conditioning.negative is None
+        no_caption = _conditioned(unet, other, other_mask, lowres, is_dropped=is_dropped)
 
     def denoise(noisy: Tensor, level: float) -> Tensor:
         log_snr = torch.full((len(noisy),), level, device=device)
@@ -87,9 +97,12 @@ def sample(
         if is_guided and early is not None and internal != 1:
             output = output + (internal - 1) * (plain - early)
         estimate = estimate_images(output, noisy, log_snr, design.diffusion.prediction)
-        return samplers.threshold(estimate, sampling.threshold_percentile)
+        estimate = samplers.threshold(estimate, sampling.threshold_percentile)
+        if start:
+            estimate = start.images.to(device).where(start.is_kept.to(device), estimate)
+        return estimate
 
     if sampling.sampler == "ancestral":
-        return samplers.ancestral(denoise, noise("start"), levels, noise)
+        return samplers.ancestral(denoise, first, levels, noise)
     solve = samplers.ddim if sampling.sampler == "ddim" else samplers.dpmpp
-    return solve(denoise, noise("start"), levels)
+    return solve(denoise, first, levels)

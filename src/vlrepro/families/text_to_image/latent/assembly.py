@@ -6,4 +6,6 @@ from vlrepro.pipeline.assembly import Assembly
 
 
 def assemble(assembly: Assembly) -> dict[str, Any]:
-    return {"sampling": assembly.params["sampling"]}
+    params = assembly.params
+    framing = {key: params["data"][key] for key in ("fit", "background")}
+    return {"sampling": params["sampling"], "framing": framing, "buckets": params["vae"]["buckets"]}

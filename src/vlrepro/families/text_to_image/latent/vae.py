@@ -32,15 +32,18 @@ class Vae:
         save_frozen([self.network], self.source, folder, _COPY, copy_weights, {}, "float32")
 
     @inference()
-    def encode(self, pixels: np.ndarray, is_mixed: bool = False) -> np.ndarray:
-        """(B, h, w, 2C) float16: each latent's mean, then its deviation."""
+    def moments(self, pixels: np.ndarray, is_mixed: bool = False) -> Tensor:
+        """(B, 2C, h, w): each latent's mean, then its deviation."""
         # Never float16, which some VAEs overflow.
         dtype = torch.bfloat16 if is_mixed and has_bfloat16(self.device) else torch.float32
         with autocast(self.device, dtype):
             images = to_unit(torch.from_numpy(pixels).to(self.device))
             posterior = self.network.encode(images).latent_dist
-        moments = torch.cat([posterior.mean, posterior.std], dim=1).float() * self._scale
-        return moments.half().movedim(1, -1).cpu().numpy()
+        return torch.cat([posterior.mean, posterior.std], dim=1).float() * self._scale
+
+    def encode(self, pixels: np.ndarray, is_mixed: bool = False) -> np.ndarray:
+        """As they are stored: (B, h, w, 2C) float16."""
+        return self.moments(pixels, is_mixed).half().movedim(1, -1).cpu().numpy()
 
     @inference()
     def decode(self, latents: Tensor) -> np.ndarray:

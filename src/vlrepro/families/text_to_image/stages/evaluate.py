@@ -21,6 +21,14 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     encodings = Encodings(ENCODED, TEXT_ENCODER, device)
     train, held_out = Pairs(PREPARED, encodings, "train"), Pairs(PREPARED, encodings, split)
     sampling, credit = asdict(params.sampling), train.prepared.credit
-    save_config({"unets": list(params.cascade), "sampling": sampling, "data_credit": credit})
+    framing = {"fit": params.data.fit, "background": params.data.background}
+    save_config(
+        {
+            "unets": [*params.cascade],
+            "sampling": sampling,
+            "framing": framing,
+            "data_credit": credit,
+        }
+    )
     evaluation = CascadeEvaluation(params, cascade, train, held_out)
     return score_model(evaluation, device, params.sampling)

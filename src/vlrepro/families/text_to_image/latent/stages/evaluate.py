@@ -29,7 +29,14 @@ def _untouched(model: Denoiser, reference: str, device: torch.device) -> Denoise
 
 def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     splits = read_splits(device := claim_device(), "train", params.evaluate.split)
-    save_config({"sampling": asdict(params.sampling), "data_credit": splits[0].prepared.credit})
+    save_config(
+        {
+            "sampling": asdict(params.sampling),
+            "framing": {"fit": params.data.fit, "background": params.data.background},
+            "buckets": asdict(params.vae.buckets),
+            "data_credit": splits[0].prepared.credit,
+        }
+    )
     denoisers = {"model": (model := everywhere(load_denoiser, MODELS, device))}
     if params.denoiser.model:
         denoisers["untouched"] = everywhere(_untouched, model, params.denoiser.model, device)

@@ -1,0 +1,104 @@
+"""What a cascade and a latent model do alike, from requests to pictures."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vlrepro.config.params import validate
+from vlrepro.config.schema import SettingError
+from vlrepro.data.text_encoder import TextEncoder
+from vlrepro.engine.weights import read_config
+from vlrepro.errors import UserError, say
+from vlrepro.families.text_to_image.editing import Canvas, Edit, Framing
+from vlrepro.families.text_to_image.requests import Request
+from vlrepro.io.files import hash_value
+
+
+@dataclass(frozen=True)
+class Sample:
+    levels: list[Image.Image]  # smallest first
+    recipe: dict[str, Any]  # a row for `predict` that draws it again
+
+    @property
+    def image(self) -> Image.Image:
+        return self.levels[-1]
+
+
+class PromptPipeline(ABC):
+    """Samples requests one at a time: kernels round differently for each size of batch."""
+
+    encoder: TextEncoder
+    sampling: Any
+
+    def __init__(self, folder: Path) -> None:
+        self.config = read_config(folder)
+        self.label: str = self.config.get("checkpoints") or hash_value(self.config)[:12]
+        self.framing = validate(
+            Framing, self.config.get("framing", {}), str(folder / "config.json")
+        )
+
+    def sample(self, requests: Sequence[Request], **changes: Any) -> Iterator[Sample]:
+        """All is checked before anything is sampled."""
+        shared = self._changed(self.sampling, changes, "sampling")
+        each = [(one, self._changed(shared, one.changes, one.place)) for one in requests]
+        self.encoder.check_prompts(
+            (text, one.place)
+            for one in requests
+            for text in (one.prompt, one.negative or one.prompt)
+        )
+        canvas = lru_cache(maxsize=1)(self._canvas)  # all at once may not fit in memory
+        for one, sampling in each:
+            canvas(one.edit, sampling)
+        idle = (one for one, how in each if one.negative and np.all(np.equal(how.guidance, 1)))
+        if one := next(idle, None):  # type: ignore[assignment]
+            say(
+                f"Warning: {one.place}: the negative prompt does nothing at a guidance of 1. "
+                "Give a higher one, such as 3."
+            )
+        return (self._sample(one, how, canvas(one.edit, how)) for one, how in each)
+
+    def _changed(self, sampling: Any, changes: Mapping[str, Any], place: str) -> Any:
+        given = {key: value for key, value in changes.items() if value is not None}
+        try:
+            return self._with(sampling, given, place) if given else sampling
+        except SettingError as error:
+            raise UserError(f"{place}: {error}") from None
+
+    def _canvas(self, edit: Edit | None, sampling: Any) -> Canvas | None:
+        if edit is None:
+            return None
+        picture = edit.open(self.framing, max(self._shape(sampling)))
+        return edit.fitted(picture, self.framing, self._shape(sampling, picture))
+
+    def _sample(self, one: Request, sampling: Any, canvas: Canvas | None) -> Sample:
+        *smaller, pixels = self._draw(one, sampling, canvas)
+        recipe = {"prompt": one.prompt, "seed": one.seed, "model": self.label}
+        recipe |= {"sampler": sampling.sampler, **self._settings(sampling)}
+        recipe |= {"width": pixels.shape[1], "height": pixels.shape[0], "negative": one.negative}
+        if canvas:
+            pixels = canvas.restored(pixels)
+            recipe |= {"init_image": Image.fromarray(canvas.pixels), "strength": canvas.strength}
+            recipe["mask"] = None if canvas.mask is None else Image.fromarray(canvas.mask)
+        given = {key: value for key, value in recipe.items() if value is not None}
+        return Sample([*map(Image.fromarray, (*smaller, pixels))], given)
+
+    def _settings(self, sampling: Any) -> dict[str, Any]:
+        return {"steps": sampling.steps, "guidance": sampling.guidance}
+
+    @abstractmethod
+    def _with(self, sampling: Any, changes: dict[str, Any], place: str) -> Any:
+        """The changed settings, if they suit the model."""
+
+    @abstractmethod
+    def _shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:
+        """The height and width to draw at, from any `picture`."""
+
+    @abstractmethod
+    def _draw(self, one: Request, sampling: Any, canvas: Canvas | None) -> list[np.ndarray]:
+        """The pixels at every level."""

@@ -1,0 +1,30 @@
+"""The picture that a U-Net starts from (SDEdit, Meng et al. 2022), and what of it must stay."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vlrepro.data.resize import resize, to_unit
+
+
+@dataclass(frozen=True)
+class Start:
+    images: Tensor  # (B, 3, H, W) in [-1, 1]
+    strength: float
+    is_kept: Tensor  # (B, 1, H, W)
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, strength: float, mask: np.ndarray | None) -> Self:
+        is_kept = np.zeros(pixels.shape[:2], bool) if mask is None else ~mask
+        return cls(to_unit(torch.tensor(pixels))[None], strength, torch.tensor(is_kept)[None, None])
+
+    def at(self, side: int) -> Self:
+        """A small pixel is kept if all of it is, and holds nothing of what lay under the mask."""
+        is_kept = F.adaptive_max_pool2d((~self.is_kept).float(), side) == 0
+        weights = self.is_kept / 2  # halved, since resizing overshoots and then clamps at 1
+        outside = (resize(weights * self.images, side) / resize(weights, side)).clamp(-1, 1)
+        return type(self)(outside.where(is_kept, resize(self.images, side)), self.strength, is_kept)
