@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from vlrepro.cli.dispatch import TrustCode
-from vlrepro.cli.models import Checkpoint, Model, stored_model
+from vlrepro.cli.models import Checkpoint, Model, opened, stored_model
 from vlrepro.errors import UserError, say
 from vlrepro.families.registry import DEFAULT_FAMILY, family_of
 from vlrepro.io.files import require_empty
@@ -39,7 +39,7 @@ def convert(
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as place:
         try:
-            facts = family.load(family.convert)(stored.predictor(), Path(place))
+            facts = family.load(family.convert)(opened(stored), Path(place))
         except SafetensorError as error:
             raise UserError(f"{out} cannot be written ({error}). Free some disk space.") from None
         write_card(Path(place), family.card, stored, facts)

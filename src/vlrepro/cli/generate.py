@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vlrepro.cli.dispatch import TrustCode
-from vlrepro.cli.models import Checkpoint, Model, stored_model
+from vlrepro.cli.models import Checkpoint, Model, opened, stored_model
 from vlrepro.errors import UserError
 from vlrepro.io.textfiles import read_lines
 
@@ -69,7 +69,7 @@ def generate(
     requests = repeated_requests(
         placed, seed, count, negative=negative, init_image=image, strength=strength, mask=mask
     )
-    predictor = stored.predictor()
+    predictor = opened(stored)
     assert isinstance(predictor, PromptPredictor)
     samples = predictor._pipeline.sample(
         requests, sampler=sampler, width=width, height=height, **changes

@@ -6,10 +6,12 @@ from typing import Annotated
 from typer import Option
 
 from vlrepro.cli.dispatch import rerun_in
+from vlrepro.engine.startup import after_imports, before_imports
 from vlrepro.errors import listed, say
 from vlrepro.families.loading import StoredModel
 from vlrepro.io.layout import MODELS
 from vlrepro.pipeline.assembly import project_of
+from vlrepro.pipeline.predicting import BasePredictor
 
 Model = Annotated[Path, Option(metavar="DIR", help="A trained model, or a checkpoint's file.")]
 Checkpoint = Annotated[
@@ -20,6 +22,7 @@ Checkpoint = Annotated[
 
 def stored_model(given: Path, checkpoints: list[str] | None, trust_code: bool) -> StoredModel:
     """If the model needs its own code, the command starts again in that."""
+    before_imports()
     from vlrepro.pipeline.changes import changes_in, changes_since_draft, package_changes
 
     model = StoredModel.find(given, checkpoints or [])
@@ -36,3 +39,9 @@ def stored_model(given: Path, checkpoints: list[str] | None, trust_code: bool) -
     if doubts:
         say(f"Warning: {' '.join(doubts)}")
     return model
+
+
+def opened(model: StoredModel) -> BasePredictor:
+    predictor = model.predictor()
+    after_imports()
+    return predictor

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vlrepro.cli.dispatch import TrustCode
-from vlrepro.cli.models import Checkpoint, Model, stored_model
+from vlrepro.cli.models import Checkpoint, Model, opened, stored_model
 from vlrepro.io.textfiles import read_json_lines
 
 
@@ -26,5 +26,5 @@ def predict(
     # First, since a pipe can be read only once.
     stored = stored_model(model, checkpoint, trust_code)
     rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
-    for result in stored.predictor()._results_of_file(rows, file.parent, out):
+    for result in opened(stored)._results_of_file(rows, file.parent, out):
         print(json.dumps(result), flush=True)

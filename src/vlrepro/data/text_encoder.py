@@ -1,4 +1,4 @@
-"""A frozen T5. Captions and prompts are tokenised and encoded here and nowhere else."""
+"""A frozen T5. Captions and prompts are cleaned, tokenised and encoded alike."""
 
 import threading
 import unicodedata
@@ -31,7 +31,7 @@ _TOKENIZING = threading.Lock()  # each call sets the tokenizer's padding, in any
 
 class TextEncoder:
     is_padded = False  # to a length that its model fixes
-    _copy_name = "t5"
+    copy_name = "t5"
     find = staticmethod(find_pretrained)
 
     def __init__(
@@ -44,7 +44,7 @@ class TextEncoder:
         self.source, self.max_pieces, self.device = source, max_pieces, device
         self.precision, self._arithmetic = precision, torch.float32
         self.tokenizer, model = self._read()
-        self.model = model.to(device)
+        self.model, self.unknown_id = model.to(device), self.tokenizer.unk_token_id
         speed_up(self.model)
 
     def _read(self) -> tuple[Any, Any]:
@@ -60,13 +60,13 @@ class TextEncoder:
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
-        source, config = stored_frozen(folder, cls._copy_name, cls.find)
+        source, config = stored_frozen(folder, cls.copy_name, cls.find)
         return cls(source, config["max_pieces"], device, config.get("precision", "float32"))
 
     def save(self, folder: Path, copy_weights: bool) -> None:
         parts, config = [self.tokenizer, self.model], {"max_pieces": self.max_pieces}
         save_frozen(
-            parts, self.source, folder, self._copy_name, copy_weights, config, self.precision
+            parts, self.source, folder, self.copy_name, copy_weights, config, self.precision
         )
 
     def in_mixed_precision(self) -> Self:
@@ -82,7 +82,7 @@ class TextEncoder:
         """How many captions the encoder does not read in full, by cause."""
         return Counter(
             too_long=sum(len(tokens) > self.max_pieces for tokens in ids),
-            unknown_characters=sum(self.tokenizer.unk_token_id in tokens for tokens in ids),
+            unknown_characters=sum(self.unknown_id in tokens for tokens in ids),
         )
 
     def check_prompts(self, prompts: Iterable[tuple[str, str]]) -> None:

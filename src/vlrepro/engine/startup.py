@@ -1,4 +1,4 @@
-"""Keeps the garbage collector off a stage's imports, which saves seconds at its start and end."""
+"""Keeps the garbage collector off a program's imports, which saves seconds at its start and end."""
 
 import gc
 from collections.abc import Iterator

@@ -31,13 +31,15 @@ def read_config(folder: Path) -> dict[str, Any]:
     return read_manifest(folder / "config.json", _REMEDY)
 
 
-def load_weights(model: nn.Module, folder: Path, remedy: str = _REMEDY) -> None:
-    path = folder / WEIGHTS
+def read_weights(folder: Path) -> dict[str, Tensor]:
     try:
-        stored = load_file(path)
+        return load_file(path := folder / WEIGHTS)
     except (OSError, SafetensorError) as error:
         raise UserError(f"{path} cannot be read ({first_line(error)}). {_REMEDY}") from None
-    take_weights(model, stored, path, remedy)
+
+
+def load_weights(model: nn.Module, folder: Path, remedy: str = _REMEDY) -> None:
+    take_weights(model, read_weights(folder), folder / WEIGHTS, remedy)
 
 
 def take_weights(model: nn.Module, stored: Mapping[str, Tensor], path: Path, remedy: str) -> None:

@@ -29,16 +29,12 @@ class Cascade:
             place = folder / "unets" / name
             config = read_config(place)
             design = validate(Denoising, config.get("design"), str(place / "config.json"))
-            # On the meta device, loading neither draws random numbers nor wastes time. A user's
-            # network may hold tensors that are not among its weights.
-            custom = design.network.custom
-            with torch.device("cpu" if custom else "meta"):
-                unet = UNet(
-                    design.network, design.image_size, config["text_width"], bool(design.lowres)
-                )
-            unet = customised(unet, custom).to(device) if custom else unet.to_empty(device=device)
+            with torch.random.fork_rng(devices=[]):  # a caller's random numbers stay as they were
+                network = design.network
+                unet = UNet(network, design.image_size, config["text_width"], bool(design.lowres))
+                unet = customised(unet, network.custom) if network.custom else unet
             load_weights(unet, place)
-            designs[name], unets[name] = design, unet.eval().requires_grad_(False)
+            designs[name], unets[name] = design, unet.to(device).eval().requires_grad_(False)
         return cls(designs, unets)
 
     def sample(

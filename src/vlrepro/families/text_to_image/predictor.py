@@ -9,8 +9,8 @@ from PIL import Image
 
 from vlrepro.config.params import validate
 from vlrepro.config.schema import require
+from vlrepro.data.prompt_encoder import load_prompt_encoder
 from vlrepro.data.resize import to_pixels
-from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import choose_device
 from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.editing import Canvas
@@ -27,7 +27,7 @@ class TextToImagePipeline(PromptPipeline):
         super().__init__(folder)
         config, device = self.config, choose_device()
         self.cascade = Cascade.load(folder, config["unets"], device)
-        self.encoder = TextEncoder.load(folder / "text_encoder", device)
+        self.encoder = load_prompt_encoder(folder / "text_encoder", device)
         self.sampling = validate(SamplingSettings, config["sampling"], str(folder / "config.json"))
 
     def _with(self, sampling: Any, changes: dict[str, Any], place: str) -> SamplingSettings:

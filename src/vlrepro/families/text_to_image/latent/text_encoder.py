@@ -24,7 +24,7 @@ CLIP = "clip_text_model"
 class PipelineTextEncoder(TextEncoder):
     """A T5 for PixArt, or CLIP's for Stable Diffusion, whose U-Net reads the padding too."""
 
-    _copy_name = "encoder"
+    copy_name = "encoder"
     find = staticmethod(find_text_encoder)
 
     def _read(self) -> tuple[Any, Any]:
