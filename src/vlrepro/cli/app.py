@@ -8,6 +8,7 @@ import typer
 
 from vlrepro.cli.caption import caption
 from vlrepro.cli.convert import convert
+from vlrepro.cli.demo import demo
 from vlrepro.cli.dispatch import enclosing_project, hand_to_project
 from vlrepro.cli.doctor import doctor
 from vlrepro.cli.estimate import estimate
@@ -42,6 +43,7 @@ COMMANDS = (
     export,
     generate,
     predict,
+    demo,
     convert,
     score,
     sweep,

@@ -12,7 +12,7 @@ from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.hosting import HostedModel
 from vlrepro.families.registry import family_of
 from vlrepro.io.layout import LAST_MODEL, MODEL_CODE, MODELS
-from vlrepro.pipeline.assembly import Assembly, draft_of, find_checkpoints
+from vlrepro.pipeline.assembly import Assembly, draft_of, find_checkpoints, project_of
 from vlrepro.pipeline.code import Source, files_of
 from vlrepro.pipeline.parts import CONFIG, whole_config
 from vlrepro.pipeline.predicting import BasePredictor
@@ -54,6 +54,14 @@ class StoredModel:
         if "networks" in config and "params" in config:
             raise UserError(f"{path} lacks the weights. Give one of the checkpoints beside it.")
         return cls(path, config)
+
+    @property
+    def project(self) -> Path | None:
+        """The one that it lies in."""
+        folder = (self.stands_in_for or self.folder).absolute()
+        above = project_of(self.checkpoints[0]) if self.checkpoints else folder.parent
+        is_its_own = self.checkpoints or folder.name == MODELS.name
+        return above if is_its_own and (above / "dvc.yaml").is_file() else None
 
     def code_to_run(self, trust_code: bool) -> Path | None:
         """The folder of the code that it carries, or None if the running code is the one to use."""

@@ -60,7 +60,8 @@ def _limits(study: Study, comparison: Comparison) -> list[str]:
             study.unfinished
         ),
     }
-    return [*(limit for limit, holds in cases.items() if holds), *comparison.card.limits]
+    card = comparison.card
+    return [*(limit for limit, holds in cases.items() if holds), *card.limits, *card.caveats]
 
 
 def _facts(about: dict[str, Any]) -> dict[str, str]:

@@ -32,7 +32,7 @@ def _draft_config(checkpoint: Path) -> dict[str, Any]:
     return read_manifest(draft_of(checkpoint) / CONFIG, "Copy its run's folder again, whole.")
 
 
-def _latest_runs(project: Path) -> Iterator[tuple[str, dict[str, Path]]]:
+def latest_runs(project: Path) -> Iterator[tuple[str, dict[str, Path]]]:
     """Each network's name, with the checkpoints of its latest run by what a user calls them."""
     for stage in sorted(project.glob("work/*/")):
         records = (p for p in stage.glob(f"*/{RUN_RECORD}") if p.with_name(DRAFT).is_dir())
@@ -46,7 +46,7 @@ def _latest_runs(project: Path) -> Iterator[tuple[str, dict[str, Path]]]:
 
 def find_checkpoints(project: Path, wishes: Sequence[str]) -> list[Path]:
     """A wish is [NAME=]STEP. Without a name, it is for every network that has that step."""
-    runs, found = dict(_latest_runs(project)), dict[str, Path]()
+    runs, found = dict(latest_runs(project)), dict[str, Path]()
     if not runs:
         raise UserError(
             f"--checkpoint: {project / 'work'} holds none yet. Give the project's folder as "

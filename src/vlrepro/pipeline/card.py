@@ -49,8 +49,9 @@ class Card:
     measures: tuple[Measure, ...] = ()
     details: tuple[str, ...] = ()  # patterns of the family's other metrics, which get no column
     baselines: Mapping[str, str] = field(default_factory=dict)  # labels, by key in the metrics
-    limits: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()  # of the model
     scale: float = 1  # 100 if the scores are percentages
+    caveats: tuple[str, ...] = ()  # of its scores
 
     def cells(self, metrics: Mapping[str, Any], params: Mapping[str, Any]) -> list[Cell]:
         """Of one run: its measures, then every number that the card does not know."""

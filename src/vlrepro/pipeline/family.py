@@ -131,6 +131,7 @@ class Family:
     assemble: str | None = None  # takes an `Assembly` of checkpoints, and gives the model's config
     own_data: tuple[str, ...] = OWN_DATA  # the params that `vlrepro preset` keeps for a user's data
     convert: str | None = None  # writes a predictor as a diffusers pipeline
+    page: str = "vlrepro.demo.rows.build"  # lays out `vlrepro demo`'s page, given an `Exhibit`
     variants: tuple[str, ...] = ()
     package: str = ""  # the registry fills in this and the next
     variant: str = ""

@@ -41,6 +41,8 @@ _CARD = Card(
         "Its samples are far from real images, and its codes keep only what the training data "
         "varies in.",
         "An edit also changes whatever goes with the attribute in the training data.",
+    ),
+    caveats=(
         "Fréchet distances compare only between equal numbers of images and the same features.",
     ),
 )
@@ -78,4 +80,10 @@ _STAGES = (
         deps=["data/prepared"],
     ),
 )
-FAMILY = Family(card=_CARD, stages=_STAGES, reader=_READER, export="vlrepro.data.export.export")
+FAMILY = Family(
+    card=_CARD,
+    stages=_STAGES,
+    page=".page.build",
+    reader=_READER,
+    export="vlrepro.data.export.export",
+)

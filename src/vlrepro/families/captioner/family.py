@@ -26,6 +26,8 @@ _CARD = Card(
     limits=(
         "It scores captions and does not write them. Its scores depend on the parser, and "
         "favour short text.",
+    ),
+    caveats=(
         "Much of a benchmark can be solved without the image, so read each score beside the "
         "baselines.",
         "A benchmark's items without an image are not scored. runs.csv has each one's coverage.",
@@ -91,6 +93,7 @@ _STAGES = (
 FAMILY = Family(
     card=_CARD,
     stages=_STAGES,
+    page=".page.build",
     reader=_READER,
     export="vlrepro.data.export.export",
     own_data=(*OWN_DATA, "benchmarks"),

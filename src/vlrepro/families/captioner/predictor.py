@@ -72,6 +72,16 @@ class Predictor(BasePredictor):
                 result["figure"] = str(path)
             yield result
 
+    def _word_scores(self, row: Mapping[str, Any]) -> list[list[tuple[str, float]]]:
+        """Each caption's words, with their log-probabilities."""
+        query = self._query(row, Path(), "row 1")
+        trees = [reading.tree for reading in query.readings]
+        (found,) = log_probs(self._model.decoder, self._encode(query)[1], [trees])
+        return [
+            [*zip((word.text for word in reading.words), reading.per_word(per_token), strict=True)]
+            for reading, per_token in zip(query.readings, found, strict=True)
+        ]
+
     def _query(self, row: Mapping[str, Any], beside: Path, place: str) -> _Query:
         if not isinstance(row, Mapping):
             raise UserError(f"{place}: a row must be a mapping, such as {_EXAMPLE}.")

@@ -28,6 +28,11 @@ class Reading:
     def is_cut(self) -> bool:
         return sum(self.token_counts) > len(self.tree)
 
+    def per_word(self, per_token: np.ndarray) -> np.ndarray:
+        """Sums, for the words that were not cut off."""
+        starts = np.cumsum([0, *self.token_counts[:-1]])
+        return np.add.reduceat(per_token, starts[starts < len(per_token)])
+
 
 def caption_tokenizer(parser: Parser, captions: Iterable[str], most: int) -> Tokenizer:
     return train_bpe(([word.lower() for word in parser.split(text)] for text in captions), most)

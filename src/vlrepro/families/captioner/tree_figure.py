@@ -63,8 +63,7 @@ class Panel:
 
 def _line(name: str, reading: Reading, per_token: np.ndarray, order: Order) -> Line:
     """The arcs are those that the decoder follows, which are the parser's only in tree order."""
-    starts = np.cumsum([0, *reading.token_counts[:-1]])
-    sums = np.add.reduceat(per_token, starts[starts < len(per_token)])[:_MOST_WORDS]
+    sums = reading.per_word(per_token)[:_MOST_WORDS]
     words = reading.words[: len(sums)]
     heads = {
         "tree": [word.head if word.head < len(words) else ROOT for word in words],

@@ -18,9 +18,9 @@ _CARD = Card(
     limits=(
         "It chooses among given texts, and cannot say that none is right. Its reason need not "
         "be its cause.",
-        "A tie counts as wrong, so a baseline that ties can score below chance.",
         "Its guesses about people follow the stereotypes of its data.",
     ),
+    caveats=("A tie counts as wrong, so a baseline that ties can score below chance.",),
 )
 _SOURCE = "source", "image_folder", "limit", "split_seed", "valid_share"
 _STAGES = (
@@ -81,4 +81,10 @@ _STAGES = (
         deps=["data/prepared", "data/encoded"],
     ),
 )
-FAMILY = Family(card=_CARD, stages=_STAGES, export=".export.export", assemble=".assembly.assemble")
+FAMILY = Family(
+    card=_CARD,
+    stages=_STAGES,
+    page=".page.build",
+    export=".export.export",
+    assemble=".assembly.assemble",
+)

@@ -30,9 +30,11 @@ _CARD = Card(
     limits=(
         "It knows only the glosses of its training data, and needs keypoints from the same pose"
         " estimator.",
+        "Glosses leave out much of a sign language. It is no substitute for an interpreter.",
+    ),
+    caveats=(
         "Held-out clips that repeat training sentences or signers flatter it. runs.csv counts "
         "them.",
-        "Glosses leave out much of a sign language. It is no substitute for an interpreter.",
     ),
     scale=100,
 )
@@ -90,6 +92,7 @@ _STAGES = (
 FAMILY = Family(
     card=_CARD,
     stages=_STAGES,
+    page=".page.build",
     export=".export.export",
     assemble=".assembly.assemble",
     own_data=(

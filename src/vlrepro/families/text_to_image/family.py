@@ -64,8 +64,11 @@ _CARD = Card(
         "bicubic": "Bicubic",
     },
     limits=(
-        "It can reproduce training images. The memorisation figure shows the nearest ones.",
-        "It draws what its data shows, with that data's biases, and has no content filter.",
+        "It can reproduce training images.",
+        "It draws only what its data shows, with that data's biases, and has no content filter.",
+    ),
+    caveats=(
+        "The memorisation figure shows the training images that are nearest to its samples.",
         "Fréchet distances compare only between equal numbers of images and the same features.",
     ),
 )
@@ -115,6 +118,7 @@ _STAGES = (
 FAMILY = Family(
     card=_CARD,
     stages=_STAGES,
+    page=".page.build",
     reader=_READER,
     export="vlrepro.data.export.export",
     suit_data=".starting.suit_data",

@@ -79,7 +79,7 @@ class PromptPipeline(ABC):
     def _sample(self, one: Request, sampling: Any, canvas: Canvas | None) -> Sample:
         *smaller, pixels = self._draw(one, sampling, canvas)
         recipe = {"prompt": one.prompt, "seed": one.seed, "model": self.label}
-        recipe |= {"sampler": sampling.sampler, **self._settings(sampling)}
+        recipe |= {"sampler": sampling.sampler, **self.settings(sampling)}
         recipe |= {"width": pixels.shape[1], "height": pixels.shape[0], "negative": one.negative}
         if canvas:
             pixels = canvas.restored(pixels)
@@ -88,7 +88,8 @@ class PromptPipeline(ABC):
         given = {key: value for key, value in recipe.items() if value is not None}
         return Sample([*map(Image.fromarray, (*smaller, pixels))], given)
 
-    def _settings(self, sampling: Any) -> dict[str, Any]:
+    def settings(self, sampling: Any) -> dict[str, Any]:
+        """As a row gives them."""
         return {"steps": sampling.steps, "guidance": sampling.guidance}
 
     @abstractmethod

@@ -42,9 +42,9 @@ class TextToImagePipeline(PromptPipeline):
         changed.require_fit(self.cascade.designs)
         return changed
 
-    def _settings(self, sampling: SamplingSettings) -> dict[str, Any]:
+    def settings(self, sampling: SamplingSettings) -> dict[str, Any]:
         """Always lists, so that a column of them has one type."""
-        levels, given = range(len(self.cascade.unets)), super()._settings(sampling)
+        levels, given = range(len(self.cascade.unets)), super().settings(sampling)
         return {key: [for_unet(value, n) for n in levels] for key, value in given.items()}
 
     def _shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:

@@ -77,6 +77,7 @@ FAMILY = Family(
     reader=CASCADE.reader,
     export=CASCADE.export,
     suit_data=".starting.suit_data",
+    page=f"{_SHARED}.page.build",
     assemble=".assembly.assemble",
     convert=".conversion.write_pipeline",
 )

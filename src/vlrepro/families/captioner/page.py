@@ -1,0 +1,57 @@
+"""The page on which a visitor's captions are ranked."""
+
+from collections.abc import Iterator
+
+import gradio as gr
+
+from vlrepro.demo.exhibit import EXAMPLES, Exhibit
+from vlrepro.demo.widgets import content_of, examples, lines_of, on, picture_upload, render, saved
+from vlrepro.errors import UserError
+from vlrepro.families.captioner.scenes import make_scene
+from vlrepro.pipeline.predicting import Row
+
+_MOST_CAPTIONS = 20
+_RANKING = """{% for total, words in ranked %}<b>{{ loop.index }}. Score {{ "%.1f" % total }}</b>
+<div class="caption">{% for word, score in words %}
+<span style="background: rgb(213 94 0 / {{ [-score / 12, 0.7] | min }})">{{ word }}
+<small>{{ "%.1f" % score }}</small></span>{% endfor %}</div>{% endfor %}
+<p class="note">Scores are log-probabilities. The darker a word, the more it surprises.</p>"""
+
+
+def _generated(exhibit: Exhibit) -> Iterator[Row]:
+    for number in range(EXAMPLES):
+        scene, claims = make_scene(exhibit.default_params().scenes, 0, "test", number)
+        yield {"image": scene.draw(), "captions": [str(claims[0])]}
+
+
+def build(exhibit: Exhibit) -> None:
+    def rank(upload: str | None, text: str) -> str:
+        image, lines = content_of(upload), lines_of(text)
+        if not 0 < len(lines) <= _MOST_CAPTIONS:
+            raise UserError(f"Type from 1 to {_MOST_CAPTIONS} captions, one on each line.")
+        scored = exhibit.model._word_scores({"image": image, "captions": lines})
+        ranked = [(sum(score for _, score in words), words) for words in scored]
+        return render(_RANKING, ranked=sorted(ranked, reverse=True))
+
+    with gr.Row():
+        with gr.Column():
+            picture = picture_upload("Picture")
+            captions = gr.Textbox(label="Captions", info="One on each line.", lines=3)
+            button = gr.Button("Rank", variant="primary")
+        with gr.Column():
+            ranking = gr.HTML('<p class="note">Click an example, or give your own.</p>')
+    rows = (held_out := exhibit.held_out()) or list(_generated(exhibit))
+    texts = [" ".join(row["captions"][0].split()) for row in rows]
+    shown = [
+        [saved(row["image"], exhibit.new_folder()), "\n".join([*texts[n:], *texts[:n]][:3])]
+        for n, row in enumerate(rows)
+    ]
+    label = (
+        f"{'Held-out pictures' if held_out else 'Generated scenes'}, each with its caption first"
+    )
+    on(
+        [button.click, examples(shown, [picture, captions], label)],
+        rank,
+        [picture, captions],
+        [ranking],
+    )

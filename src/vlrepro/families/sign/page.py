@@ -1,0 +1,71 @@
+"""The page on which a visitor's clip moves beside its glosses."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+import numpy as np
+
+from vlrepro.demo.exhibit import EXAMPLES, Exhibit
+from vlrepro.demo.widgets import examples, on
+from vlrepro.errors import UserError
+from vlrepro.families.sign.clips import read_array
+from vlrepro.families.sign.grammar import sentences
+from vlrepro.families.sign.poses import Poses
+from vlrepro.families.sign.signer import Person, film
+from vlrepro.pipeline.predicting import Row
+
+_MOST_FRAMES, _NEW = 3000, "someone new"
+
+
+def _generated(poses: Poses) -> Iterator[Row]:
+    """The generated signer's if it has these joints, or else the mean pose, swaying."""
+    rng = np.random.default_rng(0)
+    for gloss, _ in islice(sentences(), 0, 100 * EXAMPLES, 100):
+        if (clip := film(gloss, Person.drawn(rng), rng)).shape[1] != poses.skeleton.joints:
+            mean, deviation = np.array(poses.habits[""])
+            clip = mean + deviation * np.sin(
+                np.arange(50)[:, None, None] / 4 + 7 * rng.random(mean.shape)
+            )
+        yield {"keypoints": clip}
+
+
+def build(exhibit: Exhibit) -> None:
+    def read(upload: str | None, signer: str) -> list[Any]:
+        if not upload:
+            raise UserError("Upload a clip first, or click an example.")
+        try:
+            clip = read_array(path := Path(upload), "clip")
+        except UserError as error:
+            raise UserError(str(error).replace(upload, path.name)) from None
+        if len(clip) > _MOST_FRAMES:
+            raise UserError(
+                f"The clip has {len(clip):,} frames. Cut it to {_MOST_FRAMES:,} or fewer."
+            )
+        row = {"keypoints": clip, "signer": None if signer == _NEW else signer}
+        (result,) = exhibit.model.predict([row], exhibit.new_folder())
+        text = gr.update(value=result.get("text"), visible="text" in result)
+        return [result["figure"], result["gloss"], text]
+
+    poses = exhibit.model._design.poses
+    signers = [name for name in poses.habits if name]
+    with gr.Row():
+        with gr.Column():
+            about = f"Keypoints: .npy or .npz, frames × {poses.skeleton.joints} joints × 2 or 3"
+            clip = gr.File(label=about, height=160)
+            signer = gr.Dropdown([_NEW, *signers], label="Signer", visible=bool(signers))
+            rows = (held_out := exhibit.held_out()) or list(_generated(poses))
+            files = [exhibit.new_folder() / f"clip-{n + 1}.npy" for n in range(len(rows))]
+            for file, row in zip(files, rows, strict=True):
+                np.save(file, row["keypoints"])
+            label = "Held-out clips" if held_out else "Generated clips"
+            clicked = examples([[str(file)] for file in files], [clip], label)
+            texts = [
+                gr.Textbox(label="Glosses", interactive=False),
+                gr.Textbox(label="Translation", interactive=False, visible=False),
+            ]
+        with gr.Column():
+            moving = gr.Image(label="The clip", interactive=False, buttons=["download"], height=400)
+    on([clip.upload, signer.change, clicked], read, [clip, signer], [moving, *texts])

@@ -1,0 +1,147 @@
+"""The page on which a visitor draws, edits and compares."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+import numpy as np
+from PIL import Image
+
+from vlrepro.demo.exhibit import Exhibit
+from vlrepro.demo.widgets import examples, on, refusing_others
+from vlrepro.errors import UserError
+from vlrepro.families.text_to_image.editing import STRENGTH
+from vlrepro.families.text_to_image.pictures import PictureFolder
+from vlrepro.families.text_to_image.pipeline import PromptPipeline, Sample
+from vlrepro.families.text_to_image.requests import repeated_requests
+
+THE_MODEL, NO_OTHER = "the model", "nothing"
+_MOST_SEEDS, _MOST_STEPS, _MOST_GUIDANCE = 8, 100, 15
+
+
+def _first(setting: Any) -> Any:
+    return setting[0] if isinstance(setting, tuple) else setting
+
+
+def _changes(pipeline: PromptPipeline, **given: float) -> dict[str, Any]:
+    """The sliders are the first U-Net's, which decides what is in the picture."""
+    usual = pipeline.settings(pipeline.sampling)
+    return {k: [v, *usual[k][1:]] if isinstance(usual[k], list) else v for k, v in given.items()}
+
+
+def _edit(painted: dict[str, Any] | None, strength: float | None) -> dict[str, Any]:
+    picture, layers = ((painted or {}).get(key) for key in ("background", "layers"))
+    strokes = [np.asarray(layer.getchannel("A")) > 0 for layer in layers or []]
+    mask = Image.fromarray(np.any(strokes, 0)) if np.any(strokes) else None
+    if picture is None or not picture.getbbox():  # a cleared canvas is a transparent picture
+        if mask or strength is not None:
+            raise UserError("A mask or a strength needs a picture. Upload one, or clear them.")
+        return {}
+    return {"init_image": picture, "mask": mask, "strength": strength}
+
+
+def _captioned(samples: list[Sample]) -> list[tuple[Image.Image, str]]:
+    """The finished pictures, then each smaller level's."""
+    seeds = [sample.recipe["seed"] for sample in samples]
+    levels = zip(*(sample.levels[::-1] for sample in samples), strict=True)
+    return [
+        (image, f"seed {seed}, {image.width} px")
+        for level in levels
+        for seed, image in zip(seeds, level, strict=True)
+    ]
+
+
+def _archive(samples: list[Sample], folder: Path) -> str:
+    pictures = PictureFolder(folder / "pictures")
+    for sample in samples:
+        pictures.add(sample.image, sample.recipe)
+    archive = shutil.make_archive(str(pictures.folder), "zip", pictures.folder)
+    shutil.rmtree(pictures.folder)
+    return archive
+
+
+def _gallery(label: str, **options: Any) -> Any:
+    options |= {"elem_classes": "pixels", "buttons": ["download"], "interactive": False}
+    return gr.Gallery(label=label, columns=4, format="png", object_fit="contain", **options)
+
+
+def build(exhibit: Exhibit) -> None:
+    def draw(prompt: str, negative: str, *others: Any) -> Iterator[list[Any]]:
+        seed, count, guidance, steps, painted, strength, *names = others
+        options = {"negative": negative, **_edit(painted, strength)}
+        requests = repeated_requests([(prompt or "", "prompt")], seed, count, **options)
+        streams = []
+        for name in (name for name in names if name != NO_OTHER):
+            pipeline = (
+                exhibit.model if name == THE_MODEL else exhibit.at_checkpoint(name)
+            )._pipeline
+            changes = _changes(pipeline, steps=steps, guidance=guidance)
+            streams.append(pipeline.sample(requests, **changes))
+        sides: list[list[Sample]] = [[], []]
+        for number, drawn in enumerate(zip(*streams, strict=True), start=1):
+            for side, sample in zip(sides, drawn, strict=False):
+                side.append(sample)
+            shown = [
+                gr.update(value=_captioned(side), label=f"From {name}", visible=bool(side))
+                for name, side in zip(names, sides, strict=True)
+            ]
+            archive = (
+                _archive(sides[0] + sides[1], exhibit.new_folder()) if number == count else None
+            )
+            label = (
+                "Download all, with their settings" if archive else f"Drawn {number} of {count}…"
+            )
+            yield [*shown, gr.update(value=archive, label=label, interactive=bool(archive))]
+
+    sampling, kept = exhibit.model._pipeline.sampling, exhibit.checkpoints()
+    with gr.Row(equal_height=True):
+        prompt = gr.Textbox(label="Prompt", scale=5, max_lines=1)
+        button = gr.Button("Draw", variant="primary")
+    prompts = [row["prompt"] for row in exhibit.held_out()]
+    label = "Held-out prompts" if prompts else "Examples"
+    prompts = prompts or exhibit.default_params().generate.prompts[:4]
+    clicked = examples([[text] for text in prompts], [prompt], label)
+    with gr.Row():
+        results = [
+            _gallery(f"From {THE_MODEL}", min_width=300),
+            _gallery("", visible=False, min_width=300),
+        ]
+    download = gr.DownloadButton("Download all, with their settings", interactive=False, size="md")
+    with gr.Row():
+        with gr.Column():
+            usual = _first(sampling.guidance), _first(sampling.steps)
+            guidance = gr.Slider(
+                0, max(_MOST_GUIDANCE, usual[0]), usual[0], step=0.1, label="Guidance"
+            )
+            steps = gr.Slider(1, max(_MOST_STEPS, usual[1]), usual[1], step=1, label="Steps")
+            negative = gr.Textbox(
+                label="Negative prompt", info="It needs a guidance above 1.", max_lines=1
+            )
+            with gr.Row():
+                seed = gr.Number(0, label="First seed", precision=0, min_width=100)
+                count = gr.Slider(1, _MOST_SEEDS, 4, step=1, label="Seeds", min_width=100)
+            with gr.Row(visible=bool(kept)):
+                names = [
+                    gr.Dropdown([THE_MODEL, *kept], label="Draw with", min_width=100),
+                    gr.Dropdown([NO_OTHER, THE_MODEL, *kept], label="Compare with", min_width=100),
+                ]
+        with gr.Column():
+            painted = refusing_others(
+                gr.ImageEditor(
+                    label="A picture to start from: paint over what to redraw",
+                    type="pil",
+                    format="png",
+                    sources=["upload", "clipboard"],
+                    brush=gr.Brush(colors=["#ff00ff"], color_mode="fixed"),
+                    layers=False,
+                    transforms=[],
+                    buttons=[],
+                    height=380,
+                )
+            )
+            hint = f"From 0 to 1. If empty, {STRENGTH}, or 1 with a mask."
+            strength = gr.Number(None, label="Strength", info=hint, step=0.05)
+    inputs = [prompt, negative, seed, count, guidance, steps, painted, strength, *names]
+    on([button.click, prompt.submit, negative.submit, clicked], draw, inputs, [*results, download])
