@@ -20,9 +20,7 @@ def _report(name: str, filled: np.ndarray, real: np.ndarray, mask: np.ndarray) -
     errors = ((filled[:, mask] / 255 - real[:, mask] / 255) ** 2).mean((1, 2))
     each = -10 * np.log10(errors.clip(min=1e-5))  # an exact copy counts as 50 dB
     pooled = -10 * np.log10(errors.mean())
-    print(
-        f"{name}: PSNR {each.mean():.1f} on average, {np.median(each):.1f} median, {pooled:.1f} pooled"
-    )
+    print(f"{name}: mean {each.mean():.1f}, median {np.median(each):.1f}, pooled {pooled:.1f}")
     return each
 
 
@@ -64,9 +62,8 @@ def main(split: str, count: int, seed: int, sheet: Path) -> None:
     }
     scores = {name: _report(name, fill, real, mask) for name, fill in fills.items()}
     gain = scores["inpainted"] - scores["nearest"]
-    print(
-        f"gain {gain.mean():.1f} ± {1.96 * gain.std() / len(gain) ** 0.5:.1f}, better in {(gain > 0).sum()}"
-    )
+    margin = 1.96 * gain.std() / len(gain) ** 0.5
+    print(f"Mean gain {gain.mean():.1f} ± {margin:.1f} dB, and better in {(gain > 0).sum()}.")
     shown = {
         name: np.where(mask[..., None], fills[name], real) for name in ("inpainted", "nearest")
     }

@@ -4,17 +4,18 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import chdir, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from vlrepro.config.params import read_params, read_yaml
+from vlrepro.config.params import read_params
 from vlrepro.errors import UserError
 from vlrepro.pipeline.assembly import latest_runs
 from vlrepro.pipeline.family import EVALUATE, Family
 from vlrepro.pipeline.predicting import Row
 
-EXAMPLES = 4
+EXAMPLES, _LOOKED_AT = 4, 100
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,22 @@ class Exhibit:
         runs = latest_runs(self.project) if self.project else []
         return [f"{name}={step}" for name, kept in runs for step in kept if step != "last"]
 
+    @cached_property
+    def params(self) -> Any:
+        """Its project's, or None."""
+        with suppress(UserError, OSError):
+            return self.project and read_params(
+                self.family.params_type, self.project / "params.yaml"
+            )
+        return None
+
     def held_out(self) -> list[Row]:
         """A few, if its project has them. A model itself never carries any data."""
-        if self.project:
+        if self.project and self.params:
             with suppress(UserError, OSError, StopIteration), chdir(self.project):
-                rows = next(stage for stage in self.family.stages if stage.name == EVALUATE).code[2]
-                params = read_params(self.family.params_type)
-                return list(islice(self.family.load(rows)(params), EXAMPLES))
+                stage = next(stage for stage in self.family.stages if stage.name == EVALUATE)
+                rows = list(islice(self.family.load(stage.code[2])(self.params), _LOOKED_AT))
+                return rows[:: max(len(rows) // EXAMPLES, 1)][:EXAMPLES]  # neighbours are alike
         return []
 
     def default_params(self) -> Any:
@@ -47,10 +57,8 @@ class Exhibit:
 
     def trained_on(self) -> str:
         """Without a folder's path, which a screenshot would give away."""
-        params = self.config.get("params", {})
-        with suppress(UserError, OSError):
-            params = params or (read_yaml(self.project / "params.yaml") if self.project else {})
-        source = Path(str(params.get("data", {}).get("source", ""))).name
-        credit = self.config.get("data_credit") or params.get("data", {}).get("credit")
+        data = getattr(self.params, "data", None)
+        source = Path(str(getattr(data, "source", ""))).name
+        credit = self.config.get("data_credit") or getattr(data, "credit", None)
         said = [source and f"The source “{source}”.", credit]
         return " ".join(filter(None, said)) or "The model does not say."

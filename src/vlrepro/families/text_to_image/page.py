@@ -18,7 +18,7 @@ from vlrepro.families.text_to_image.pipeline import PromptPipeline, Sample
 from vlrepro.families.text_to_image.requests import repeated_requests
 
 THE_MODEL, NO_OTHER = "the model", "nothing"
-_MOST_SEEDS, _MOST_STEPS, _MOST_GUIDANCE = 8, 100, 15
+_MOST_SEEDS, _MOST_STEPS, _MOST_GUIDANCE, _MOST_EXAMPLES = 8, 100, 15, 6
 
 
 def _first(setting: Any) -> Any:
@@ -31,13 +31,13 @@ def _changes(pipeline: PromptPipeline, **given: float) -> dict[str, Any]:
     return {k: [v, *usual[k][1:]] if isinstance(usual[k], list) else v for k, v in given.items()}
 
 
-def _edit(painted: dict[str, Any] | None, strength: float | None) -> dict[str, Any]:
+def _edit(painted: dict[str, Any] | None, strength: float) -> dict[str, Any]:
     picture, layers = ((painted or {}).get(key) for key in ("background", "layers"))
     strokes = [np.asarray(layer.getchannel("A")) > 0 for layer in layers or []]
     mask = Image.fromarray(np.any(strokes, 0)) if np.any(strokes) else None
     if picture is None or not picture.getbbox():  # a cleared canvas is a transparent picture
-        if mask or strength is not None:
-            raise UserError("A mask or a strength needs a picture. Upload one, or clear them.")
+        if mask:
+            raise UserError("A mask needs a picture under it. Upload one, or clear the canvas.")
         return {}
     return {"init_image": picture, "mask": mask, "strength": strength}
 
@@ -99,10 +99,8 @@ def build(exhibit: Exhibit) -> None:
     with gr.Row(equal_height=True):
         prompt = gr.Textbox(label="Prompt", scale=5, max_lines=1)
         button = gr.Button("Draw", variant="primary")
-    prompts = [row["prompt"] for row in exhibit.held_out()]
-    label = "Held-out prompts" if prompts else "Examples"
-    prompts = prompts or exhibit.default_params().generate.prompts[:4]
-    clicked = examples([[text] for text in prompts], [prompt], label)
+    prompts = (exhibit.params or exhibit.default_params()).generate.prompts[:_MOST_EXAMPLES]
+    clicked = examples([[text] for text in prompts], [prompt], "Examples")
     with gr.Row():
         results = [
             _gallery(f"From {THE_MODEL}", min_width=300),
@@ -128,9 +126,10 @@ def build(exhibit: Exhibit) -> None:
                     gr.Dropdown([NO_OTHER, THE_MODEL, *kept], label="Compare with", min_width=100),
                 ]
         with gr.Column():
+            gr.Markdown("To edit a picture, upload it. To redraw only a part, paint over that.")
             painted = refusing_others(
                 gr.ImageEditor(
-                    label="A picture to start from: paint over what to redraw",
+                    label="Start from",
                     type="pil",
                     format="png",
                     sources=["upload", "clipboard"],
@@ -141,7 +140,7 @@ def build(exhibit: Exhibit) -> None:
                     height=380,
                 )
             )
-            hint = f"From 0 to 1. If empty, {STRENGTH}, or 1 with a mask."
-            strength = gr.Number(None, label="Strength", info=hint, step=0.05)
+            hint = "0 changes nothing, and 1 draws anew, which suits a painted part."
+            strength = gr.Slider(0, 1, STRENGTH, step=0.05, label="Strength", info=hint)
     inputs = [prompt, negative, seed, count, guidance, steps, painted, strength, *names]
     on([button.click, prompt.submit, negative.submit, clicked], draw, inputs, [*results, download])

@@ -67,14 +67,15 @@ def sample(
     text, mask = conditioning.text.to(device), conditioning.mask.to(device)
     lowres: tuple[Tensor, ...] = ()
     if small is not None:
-        level = torch.full((len(text),), sampling.lowres_noise)
-        lowres = lowres_condition(small.to(device), level, noise("lowres"))
+        small, level = small.to(device), torch.full((len(text),), sampling.lowres_noise)
+        lowres = lowres_condition(small, level, noise("lowres"))
     steps, guidance = for_unet(sampling.steps, index), for_unet(sampling.guidance, index)
     internal = for_unet(sampling.internal_guidance, index)
+    start = start and start.to(device)
     strength, first = start.strength if start else 1, noise("start")
     levels = sampling_levels(steps, design.diffusion, sampling.last_log_snr, strength)
     if start and strength < 1:
-        first = add_noise(start.images.to(device), first, torch.tensor(levels[:1], device=device))
+        first = add_noise(start.images, first, torch.tensor(levels[:1], device=device))
     if (guidance, internal) != (1, 1) and not any(map(sampling.guides_at, levels)):
         _warn_once(
             f"Warning: none of the {steps} steps lies in the guidance_interval, so nothing is "
@@ -98,9 +99,10 @@ def sample(
             output = output + (internal - 1) * (plain - early)
         estimate = estimate_images(output, noisy, log_snr, design.diffusion.prediction)
         estimate = samplers.threshold(estimate, sampling.threshold_percentile)
-        if start:
-            estimate = start.images.to(device).where(start.is_kept.to(device), estimate)
-        return estimate
+        if start is None:
+            return estimate
+        # The last step is left free to clean up the smaller image's mottling.
+        return start.corrected(estimate, small if level < levels[-1] else None)
 
     if sampling.sampler == "ancestral":
         return samplers.ancestral(denoise, first, levels, noise)

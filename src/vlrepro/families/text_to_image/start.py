@@ -28,3 +28,13 @@ class Start:
         weights = self.is_kept / 2  # halved, since resizing overshoots and then clamps at 1
         outside = (resize(weights * self.images, side) / resize(weights, side)).clamp(-1, 1)
         return type(self)(outside.where(is_kept, resize(self.images, side)), self.strength, is_kept)
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(self.images.to(device), self.strength, self.is_kept.to(device))
+
+    def corrected(self, estimate: Tensor, small: Tensor | None) -> Tensor:
+        """Holds an estimate to what is kept and to any smaller image (DDNM, Wang et al. 2023)."""
+        if small is not None:
+            half_missing = (small - resize(estimate, small.shape[-1])) / 2
+            estimate = (estimate + 2 * resize(half_missing, estimate.shape[-1])).clamp(-1, 1)
+        return self.images.where(self.is_kept, estimate)
