@@ -26,7 +26,6 @@ from vlrepro.families.text_to_image import task
 from vlrepro.families.text_to_image.stages import train as stage
 from vlrepro.pipeline import training
 from vlrepro.pipeline.family import Call
-from vlrepro.tracking.background import BackgroundLogger
 
 _ROUNDS, _STEPS = 12, 6
 
@@ -109,26 +108,18 @@ def phases(project: Project, name: str) -> dict[str, float]:
     settings = replace(unet.train, steps=unet.train.checkpoint_every_steps)
     unets = {**project.params.unets, name: replace(unet, train=settings)}
 
-    def timed(function: Callable[..., Any], phase: str, clock: Callable[[], float]) -> Any:
+    def timed(function: Callable[..., Any], phase: str) -> Any:
         def call(*arguments: Any) -> Any:
-            started, result = clock(), function(*arguments)
-            seconds[phase] += clock() - started
+            started, result = time.time(), function(*arguments)
+            seconds[phase] += time.time() - started
             return result
 
         return call
 
     def watched_fit(*arguments: Any) -> Any:
-        send = BackgroundLogger.send
-        with (
-            # The engine books resizing as part of the passes, and does not see MLflow's thread.
-            mock.patch.object(task, "real_images", timed(task.real_images, "resizing", time.time)),
-            mock.patch.object(
-                BackgroundLogger,
-                "send",
-                lambda c, job: send(c, timed(job, "mlflow", time.thread_time)),
-            ),
-        ):
-            outcome = timed(fit, "all", time.time)(*arguments)
+        # The engine books resizing as part of the passes.
+        with mock.patch.object(task, "real_images", timed(task.real_images, "resizing")):
+            outcome = timed(fit, "all")(*arguments)
         seconds.update(outcome.seconds)
         return outcome
 
@@ -140,7 +131,6 @@ def phases(project: Project, name: str) -> dict[str, float]:
         training.run_training(Call(FAMILY, declared, params), stage.training)
     seconds["passes"] -= seconds["resizing"]
     seconds["loading"] += seconds.pop("resizing")
-    seconds["logging"] += seconds.pop("mlflow", 0)
     total = seconds.pop("all")
     shares = {phase: spent / total for phase, spent in seconds.items()}
     chores = shares["loading"] + shares["logging"] + shares["checkpoints"]

@@ -13,11 +13,11 @@ from urllib.request import urlopen
 import runs
 from servers import Handler, serving
 from support import dead_address, environment, tracked_runs, with_empty_store
-from vlrepro.tracking.runs import track
+from vlrepro.tracking.relay import track
 
 STAGE = """
 import dataclasses, pathlib, sys
-from vlrepro.tracking.runs import track
+from vlrepro.tracking.relay import track
 params = dataclasses.make_dataclass("Params", ["rate"])(1)
 with track("text-to-image", sys.argv[1], params, "rate") as run:
     run.log_metrics({"loss": 1.0})
@@ -70,7 +70,7 @@ def test_a_store_that_cannot_grow_costs_one_warning(tmp_path):
     command = [
         "python",
         "-c",
-        STAGE.replace("    run.log_metrics", f"    {limit}; run.log_metrics"),
+        STAGE.replace("params = ", f"{limit}; params = "),
     ]
     options = {"cwd": with_empty_store(tmp_path), "env": environment(), "stderr": subprocess.PIPE}
     messages = finish(subprocess.Popen([*command, "train@one"], text=True, **options))

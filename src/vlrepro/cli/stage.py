@@ -13,11 +13,12 @@ from vlrepro.io.provenance import SOURCE
 def run(family_name: str, stage_name: str) -> None:
     from vlrepro.config.params import read_params
     from vlrepro.families.registry import find_family
-    from vlrepro.pipeline.family import FINGERPRINT, Call
+    from vlrepro.pipeline.family import FINGERPRINT, LINK, Call
     from vlrepro.pipeline.fingerprinting import refresh_fingerprint, write_fingerprints
     from vlrepro.pipeline.linking import relink_weights
     from vlrepro.pipeline.parts import keep_if_whole
     from vlrepro.pipeline.preflight import check_ahead
+    from vlrepro.tracking.relay import start_tracker
 
     family = find_family(family_name)
     params = read_params(family.params_type)
@@ -29,6 +30,8 @@ def run(family_name: str, stage_name: str) -> None:
     stages = {stage.name: stage for stage in family.expanded(params)}
     if stage_name not in stages:
         raise UserError(f"{family.name} has no stage {stage_name}. {suggest(stage_name, stages)}")
+    if stage_name != LINK and "RANK" not in os.environ:
+        start_tracker()
     refresh_fingerprint(family, stages[stage_name], params)
     driver, *parts = map(family.load, stages[stage_name].code)
     if "RANK" not in os.environ:

@@ -129,8 +129,5 @@ def _evaluate(
         draw_losses(read_all_curves(REPORTS, call.networks), EVALUATION_FIGURES / "losses.png")
         run.log_metrics(metrics)
         publish(call, run)
-        if call.is_tracked:
-            from vlrepro.tracking.models import log_model
-
-            needs = distributions(code.packages)
-            log_model(run, MODELS, scores.inputs, scores.outputs, scores.settings, packages, needs)
+        needs = distributions(code.packages)
+        run.log_model(MODELS, scores.inputs, scores.outputs, scores.settings, packages, needs)

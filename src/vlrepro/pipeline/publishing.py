@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vlrepro.io.layout import MODELS, REPORTS, SAMPLE_FIGURES
 from vlrepro.pipeline.family import Call, P
@@ -10,14 +9,12 @@ from vlrepro.pipeline.parts import whole_config
 from vlrepro.pipeline.reports import read_metrics
 from vlrepro.pipeline.running import tracked
 from vlrepro.plotting.curves import read_all_curves
-
-if TYPE_CHECKING:
-    from vlrepro.tracking.runs import StageRun
+from vlrepro.tracking.relay import Run
 
 AFFECTS_RESULTS = False
 
 
-def publish(call: Call[P], run: "StageRun") -> None:
+def publish(call: Call[P], run: Run) -> None:
     """With the scores and curves, since a stage that reruns alone has a row of its own."""
     files = [path for path in map(Path, call.stage.outs) if path.is_relative_to(REPORTS)]
     run.summarise(read_metrics(REPORTS), read_all_curves(REPORTS, call.networks), files)

@@ -3,13 +3,10 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from itertools import dropwhile
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-from vlrepro.engine.startup import importing
 from vlrepro.pipeline.family import Call, P
-
-if TYPE_CHECKING:
-    from vlrepro.tracking.runs import StageRun
+from vlrepro.tracking.relay import Run, track
 
 AFFECTS_RESULTS = False
 
@@ -19,12 +16,9 @@ class _Untracked:
         return lambda *_, **__: None
 
 
-def tracked(call: Call[P], key: str | None = None) -> AbstractContextManager["StageRun"]:
+def tracked(call: Call[P], key: str | None = None) -> AbstractContextManager[Run]:
     if not call.is_tracked:
-        return nullcontext(cast("StageRun", _Untracked()))
-    with importing():
-        from vlrepro.tracking.runs import track
-
+        return nullcontext(cast(Run, _Untracked()))
     family, name = call.family, call.stage.name
     _, *after = dropwhile(lambda stage: stage.name != name.partition("@")[0], family.stages)
     later = [each.name for stage in after for each in stage.expanded(call.params)]

@@ -4,16 +4,13 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PIL import Image
 from torch import nn
 
 from vlrepro.engine.fit import Observer
 from vlrepro.io.progress import Progress
-
-if TYPE_CHECKING:
-    from vlrepro.tracking.runs import StageRun
+from vlrepro.tracking.relay import Run
 
 AFFECTS_RESULTS = False
 
@@ -26,7 +23,7 @@ class Preview:
 
 class Watcher(Observer):
     def __init__(
-        self, name: str, preview: Preview | None, run: "StageRun", folder: Path, stack: ExitStack
+        self, name: str, preview: Preview | None, run: Run, folder: Path, stack: ExitStack
     ) -> None:
         self.name, self.preview = name, preview
         self.run, self.folder, self.stack = run, folder, stack

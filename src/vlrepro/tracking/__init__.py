@@ -1,4 +1,4 @@
-"""The only package that imports MLflow."""
+"""The only package that imports MLflow. A stage imports only `relay`, which does not."""
 
 import os
 

@@ -4,10 +4,7 @@ import json
 import os
 import re
 import time
-import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -16,7 +13,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from vlrepro.config.schema import as_text, flatten
 from vlrepro.io.files import hash_file, hash_value
-from vlrepro.io.provenance import describe_machine, git_commit, hash_source, package_versions
+from vlrepro.io.provenance import git_commit, hash_source, package_versions
 from vlrepro.tracking.background import BackgroundLogger
 from vlrepro.tracking.store import open_store, probe_server, store_lock
 
@@ -42,12 +39,19 @@ def in_background(
 
 
 class StageRun:
-    def __init__(self, family: str, stage: str, params: Any, later: Collection[str]) -> None:
+    def __init__(
+        self,
+        family: str,
+        stage: str,
+        params: Mapping[str, Any],
+        later: Collection[str],
+        started: float,
+    ) -> None:
         self.family, self.stage, self._later = family, stage, later
         self.logger = BackgroundLogger(probe_server)
-        self._params = flatten(asdict(params))
+        self._params = params
         self._buffer: list[Metric] = []
-        self._flushed = self._started = time.monotonic()
+        self._flushed = self._started = started
         self._earlier_seconds = 0.0
         self._logged: set[tuple[str, int]] = set()  # before an interruption: name and step
 
@@ -126,15 +130,12 @@ class StageRun:
         spent = RunTag(SECONDS, f"{self._earlier_seconds + seconds:.1f}")
         self.client.log_batch(self.run_id, metrics=new, tags=[spent])
 
-    def log_machine(self) -> None:
-        self._add_to_tag(MACHINE, describe_machine())
-
     @in_background
-    def _add_to_tag(self, name: str, value: str) -> None:
-        """A resumed run keeps the values of its earlier parts."""
-        earlier = self.client.get_run(self.run_id).data.tags.get(name)
-        if not (earlier or "").endswith(value):
-            self.client.set_tag(self.run_id, name, f"{earlier}; then {value}" if earlier else value)
+    def add_machine(self, now: str) -> None:
+        """A resumed run keeps those of its earlier parts."""
+        earlier = self.client.get_run(self.run_id).data.tags.get(MACHINE)
+        if not (earlier or "").endswith(now):
+            self.client.set_tag(self.run_id, MACHINE, f"{earlier}; then {now}" if earlier else now)
 
     @in_background
     def log_departures(self, departures: Sequence[str]) -> None:
@@ -158,7 +159,6 @@ class StageRun:
 
     def finish(self, status: str) -> None:
         self._flush()
-        self.log_machine()
         self._end(status)
         self.logger.close()
 
@@ -199,35 +199,3 @@ def summary_points(metrics: Mapping[str, Any], curves: AllCurves) -> list[Metric
             for step, value in columns.get(column, {}).items():
                 points += _as_metrics({network: {column: value}}, step)
     return points
-
-
-@contextmanager
-def track(
-    family: str,
-    stage: str,
-    params: Any,
-    *sections: str,
-    later: Collection[str] = (),
-    key: str | None = None,
-) -> Iterator[StageRun]:
-    """Track a stage that uses the given `sections` of `params`, as dotted keys.
-
-    `later` are the stages that come after it. An earlier run with the same `key` is continued.
-    """
-    stage_params = {
-        name: value
-        for name, value in flatten(asdict(params)).items()
-        if any(f"{name}.".startswith(f"{section}.") for section in sections)
-    }
-    run = StageRun(family, stage, params, later)
-    run.start(stage_params, key or uuid.uuid4().hex)
-    run.logger.wait()  # so that its imports never race with the stage's
-    status = "KILLED"
-    try:
-        yield run
-        status = "FINISHED"
-    except Exception:
-        status = "FAILED"
-        raise
-    finally:
-        run.finish(status)
