@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import huggingface_hub as hub  # which imports each of its parts at the first use
 import torch
-from huggingface_hub import HfApi, constants, errors, snapshot_download, try_to_load_from_cache
+from huggingface_hub import constants
 from safetensors import SafetensorError
 
+from vlrepro.engine.startup import importing
 from vlrepro.errors import UserError, first_line, say
 from vlrepro.io.files import read_manifest, write_manifest
 
@@ -62,8 +64,10 @@ def hub_name(reference: str, key: str, example: str) -> tuple[str, str]:
 
 
 def _cached(name: str, revision: str) -> Path | None:
+    from huggingface_hub import errors
+
     try:
-        config = try_to_load_from_cache(name, "config.json", revision=revision or None)
+        config = hub.try_to_load_from_cache(name, "config.json", revision=revision or None)
     except errors.HFValidationError:
         return None
     if not isinstance(config, str):
@@ -79,7 +83,7 @@ def _cached(name: str, revision: str) -> Path | None:
 
 
 def _download(name: str, revision: str) -> Path:
-    info = HfApi().model_info(name, revision=revision or None, timeout=20)
+    info = hub.HfApi().model_info(name, revision=revision or None, timeout=20)
     files = [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
     weights = [file for file in files if file.endswith(".safetensors")] or [
         file for file in files if file.startswith("pytorch_model") and file.endswith(".bin")
@@ -87,11 +91,13 @@ def _download(name: str, revision: str) -> Path:
     say(f"Fetching {name} from the Hugging Face hub.")
     # The weights come last, so that their presence means that the download is complete.
     for wanted in ([file for file in files if file.endswith(_SMALL_FILES)], weights):
-        snapshot = snapshot_download(name, revision=revision or None, allow_patterns=wanted)
+        snapshot = hub.snapshot_download(name, revision=revision or None, allow_patterns=wanted)
     return Path(str(snapshot))
 
 
 def explain_failure(error: BaseException, reference: str, key: str) -> UserError:
+    from huggingface_hub import errors
+
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.RevisionNotFoundError):
         return UserError(f"{key} is {reference}, but the hub has no such revision. Correct it.")
@@ -123,11 +129,12 @@ def quiet(logging: Any) -> Iterator[None]:
 @contextmanager
 def loading(model: Pretrained, key: str) -> Iterator[None]:
     """Keeps transformers quiet inside, and gives its complaints about a folder as one message."""
-    from transformers.utils import logging
-
     try:
-        with quiet(logging):
-            yield
+        with importing():
+            from transformers.utils import logging
+
+            with quiet(logging):
+                yield
     except (OSError, ValueError, SafetensorError) as error:
         raise UserError(
             f"{key}: the model in {model.folder} cannot be loaded ({first_line(error)}). "

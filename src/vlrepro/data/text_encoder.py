@@ -48,10 +48,10 @@ class TextEncoder:
         speed_up(self.model)
 
     def _read(self) -> tuple[Any, Any]:
-        # It takes seconds, and a stage that reads stored vectors never needs it.
-        from transformers import AutoConfig, AutoModelForTextEncoding
-
         with loading(self.source, KEY):
+            # It takes seconds, and a stage that reads stored vectors never needs it.
+            from transformers import AutoConfig, AutoModelForTextEncoding
+
             config = AutoConfig.from_pretrained(self.source.folder, trust_remote_code=False)
             if "t5" not in config.model_type:
                 raise ValueError(f"it is a {config.model_type} model, not a T5")

@@ -1,5 +1,6 @@
 """How a stage is stopped: by Ctrl-C, by a scheduler's SIGTERM, or because its starter has died."""
 
+import gc
 import os
 import signal
 import sys
@@ -30,6 +31,7 @@ def run_stage(main: Callable[[], None]) -> None:
             main()
         finally:  # it is ending anyway, and an exception in an exit handler prints a traceback
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            gc.freeze()  # or the interpreter ends by searching every module's objects for cycles
 
 
 def _stop_when_orphaned() -> None:

@@ -122,6 +122,8 @@ def _evaluate(
     with tracked(call) as run:
         scores = score(call.params, partial(_complete_model, call, prints))
         extra = _extra_metrics(call, scores.metrics["data"], rows(call.params))
+        needs = distributions(code.packages)
+        run.log_model(MODELS, scores.inputs, scores.outputs, scores.settings, packages, needs)
         metrics = write_metrics(REPORTS, {**scores.metrics, **extra})
         print_metrics(
             {key: metrics[key] for key in metrics if key == "extra" or not scores.is_printed}
@@ -129,5 +131,3 @@ def _evaluate(
         draw_losses(read_all_curves(REPORTS, call.networks), EVALUATION_FIGURES / "losses.png")
         run.log_metrics(metrics)
         publish(call, run)
-        needs = distributions(code.packages)
-        run.log_model(MODELS, scores.inputs, scores.outputs, scores.settings, packages, needs)

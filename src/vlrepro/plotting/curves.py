@@ -3,11 +3,12 @@
 import csv
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING
 
 from vlrepro.plotting.figures import save_plot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Curves = dict[str, dict[int, float]]  # by column, then by step
 
@@ -30,7 +31,7 @@ def read_all_curves(reports: Path, networks: Iterable[str] | None = None) -> dic
     return {name: curves for name in names if (curves := read_curves(plots / name))}
 
 
-def finish_panel(axes: Axes, measure: str) -> None:
+def finish_panel(axes: "Axes", measure: str) -> None:
     bottom, top = axes.dataLim.intervaly
     axes.set(xlabel="step", ylabel=measure, yscale="log" if top > 10 * bottom > 0 else "linear")
     if axes.get_yscale() == "log":  # plain numbers, since reports turn mathematical text off
@@ -39,6 +40,8 @@ def finish_panel(axes: Axes, measure: str) -> None:
 
 
 def draw_losses(networks: Mapping[str, Curves], path: Path) -> None:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(4.5 * len(networks), 3.2), layout="constrained")
     panels = figure.subplots(1, len(networks), squeeze=False)[0]
     for axes, (name, curves) in zip(panels, networks.items(), strict=True):

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from vlrepro.io.files import atomic_write
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 DESCRIPTION = "Description"
 PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
@@ -123,7 +125,7 @@ def save_figure(image: Image.Image, path: Path) -> None:
         image.save(file, "PNG", pnginfo=notes)
 
 
-def save_plot(figure: Figure, path: Path, dpi: int, texts: Iterable[str] = ()) -> None:
+def save_plot(figure: "Figure", path: Path, dpi: int, texts: Iterable[str] = ()) -> None:
     """As PNG or PDF, without a date or a version, so that equal figures are equal files."""
     kind, words = path.suffix[1:], description(texts)
     metadata: dict[str, str | None] = {"Software": None, DESCRIPTION: words}
