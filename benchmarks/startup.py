@@ -1,6 +1,6 @@
 """Times `generate`, the smoke pipeline and the page, the first two in turn with an earlier commit.
 
-It needs a trained model that both can open, an idle machine and, for the page, Chromium.
+Both `generate` with the earlier commit's smoke model. It needs an idle machine, and Chromium.
 """
 
 import argparse
@@ -29,10 +29,11 @@ def _start(source: Path, folder: Path, *arguments: object) -> "subprocess.Popen[
 def _finish(process: "subprocess.Popen[str]") -> None:
     said, _ = process.communicate()
     if process.returncode:
-        sys.exit(said)
+        sys.exit(f"{process.args} failed. {said}")
 
 
-def first_picture(source: Path, scratch: Path, model: Path) -> float:
+def first_picture(source: Path, scratch: Path) -> float:
+    model = scratch / "projects/0/models"
     started, flags = time.perf_counter(), ("--model", model, "--out", "pictures")
     process = _start(source, scratch, "vlrepro", "generate", "red apple", *flags)
     any(line.endswith(".png\n") for line in process.stdout or [])
@@ -41,8 +42,8 @@ def first_picture(source: Path, scratch: Path, model: Path) -> float:
     return seconds
 
 
-def smoke_pipeline(source: Path, scratch: Path, _: Path) -> float:
-    project = Path(tempfile.mkdtemp(dir=scratch))
+def smoke_pipeline(source: Path, scratch: Path) -> float:
+    project = scratch / "projects" / str(len([*scratch.glob("projects/*")]))
     _finish(_start(source, scratch, "vlrepro", "init", project, "--preset", "smoke"))
     started = time.perf_counter()
     _finish(_start(project / "src", project, "dvc", "repro"))
@@ -81,10 +82,8 @@ def main(model: Path, commit: str, runs: int) -> None:
         subprocess.run(["git", "archive", "-o", scratch / "a.tar", commit], cwd=_ROOT, check=True)
         shutil.unpack_archive(scratch / "a.tar", scratch / "earlier")
         sources, model = (scratch / "earlier/src", _ROOT / "src"), model.resolve()
-        for source in sources:  # which compiles it, and fills the disk's cache
-            first_picture(source, scratch, model)
-        for measure in (first_picture, smoke_pipeline):
-            pairs = [[measure(source, scratch, model) for source in sources] for _ in range(runs)]
+        for measure in (smoke_pipeline, first_picture):
+            pairs = [[measure(source, scratch) for source in sources] for _ in range(runs)]
             then, now = map(list, zip(*pairs, strict=True))
             ratio = statistics.median(now) / statistics.median(then)
             print(f"{measure.__name__}: {_summary(now)}, {ratio:.2f} of {_summary(then)}")
@@ -93,7 +92,7 @@ def main(model: Path, commit: str, runs: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="a default model's folder")
+    parser.add_argument("model", type=Path, help="a default model's folder, for the page")
     parser.add_argument("--commit", default="404faca")
     parser.add_argument("--runs", type=int, default=3)
     main(**vars(parser.parse_args()))
