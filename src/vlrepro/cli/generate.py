@@ -37,7 +37,7 @@ def generate(
     ] = None,
     image: Annotated[Path | None, Option(metavar="FILE", help="A picture to start from.")] = None,
     strength: Annotated[
-        float | None, Option(help="From 0 to 1: by default 0.8, or 1 with a mask.")
+        float | None, Option(help="From 0 to 1: by default 0.5, or 1 with a mask.")
     ] = None,
     mask: Annotated[Path | None, Option(metavar="FILE", help="White is redrawn.")] = None,
     trust_code: TrustCode = False,

@@ -4,12 +4,14 @@ import logging
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.store.db import utils as database_utils
 from mlflow.store.db.db_types import DATABASE_ENGINES
 from mlflow.utils.uri import get_uri_scheme
+from sqlalchemy import Engine, event
 
 from vlrepro.io.provenance import lasting_folder, lasting_root
 from vlrepro.tracking.moves import follow_move
@@ -64,11 +66,21 @@ def file_uri(database: Path) -> str:
     return f"sqlite:///{database}"
 
 
+def _do_not_wait_for_the_disk(connection: Any, _: object) -> None:
+    connection.execute("PRAGMA synchronous = OFF")
+
+
 def _create_whole(database: Path) -> None:
     """MLflow takes seconds to build its tables, and can never open a half-built database."""
     if not database.exists():
         for leftover in database.parent.glob(f"{database.name}.partial*"):
             leftover.unlink()
         partial = database.with_name(f"{database.name}.partial{time.time_ns()}")
-        MlflowClient(file_uri(partial)).search_experiments()
+        event.listen(Engine, "connect", _do_not_wait_for_the_disk)
+        try:
+            MlflowClient(file_uri(partial)).search_experiments()
+        finally:
+            event.remove(Engine, "connect", _do_not_wait_for_the_disk)
+        with partial.open("rb") as file:
+            os.fsync(file)
         partial.rename(database)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from vlrepro.data import images
 from vlrepro.data.database import database
 from vlrepro.data.rows import Rejected
 from vlrepro.data.settings import DataSettings, DownloadSettings
-from vlrepro.data.urls.fetch import Fetcher
 from vlrepro.errors import say
 from vlrepro.io.files import FORMAT_VERSION, hash_file, hash_value
 from vlrepro.io.parallel import worker_count
@@ -47,9 +47,12 @@ class Downloader:
         self._loop.set_default_executor(ThreadPoolExecutor(settings.connections))
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._fetcher = asyncio.run_coroutine_threadsafe(self._new_fetcher(), self._loop).result()
 
-    async def _new_fetcher(self) -> Fetcher:
+    @cached_property
+    def _fetcher(self) -> Any:
+        """Made in the loop's thread at the first URL, which most sources never have."""
+        from vlrepro.data.urls.fetch import Fetcher
+
         return Fetcher(self._settings)
 
     def _execute(self, statement: str, *values: Any) -> Any:
@@ -94,7 +97,8 @@ class Downloader:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self._fetcher.close()
+        if "_fetcher" in vars(self):
+            await self._fetcher.close()
 
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()

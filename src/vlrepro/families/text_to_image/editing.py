@@ -15,7 +15,7 @@ from vlrepro.data.resize import to_shape
 from vlrepro.errors import UserError
 
 EDIT_KEYS = "init_image", "strength", "mask"
-STRENGTH = 0.8  # without a mask. With one it is 1, since what lies under it is to go.
+STRENGTH = 0.5  # without a mask. With one it is 1, since what lies under it is to go.
 _BLACK = 0, 0, 0
 
 

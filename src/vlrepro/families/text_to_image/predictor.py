@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from vlrepro.config.params import validate
@@ -23,6 +24,7 @@ from vlrepro.families.text_to_image.start import Start
 
 
 class TextToImagePipeline(PromptPipeline):
+    @torch.inference_mode(False)
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         config, device = self.config, choose_device()
@@ -51,6 +53,7 @@ class TextToImagePipeline(PromptPipeline):
         side = max(design.image_size for design in self.cascade.designs.values())
         return side, side
 
+    @torch.inference_mode(False)  # which a caller may have on, and inpainting needs gradients
     def _draw(self, one: Request, sampling: Any, canvas: Canvas | None) -> list[np.ndarray]:
         negative = self.encoder.encode([one.negative]) if one.negative else None
         conditioning = Conditioning(*self.encoder.encode([one.prompt]), [one.seed], negative)

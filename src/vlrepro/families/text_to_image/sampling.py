@@ -15,7 +15,7 @@ from vlrepro.families.text_to_image import samplers
 from vlrepro.families.text_to_image.diffusion import add_noise, estimate_images, sampling_levels
 from vlrepro.families.text_to_image.lowres import lowres_condition
 from vlrepro.families.text_to_image.settings import Denoising, SamplingSettings, for_unet
-from vlrepro.families.text_to_image.start import Start
+from vlrepro.families.text_to_image.start import Start, agreeing
 from vlrepro.families.text_to_image.unet import Outputs, as_outputs
 
 _warn_once = cache(say)
@@ -88,7 +88,7 @@ def sample(
         is_dropped = conditioning.negative is None
         no_caption = _conditioned(unet, other, other_mask, lowres, is_dropped=is_dropped)
 
-    def denoise(noisy: Tensor, level: float) -> Tensor:
+    def estimated(noisy: Tensor, level: float) -> Tensor:
         log_snr = torch.full((len(noisy),), level, device=device)
         plain, early, _ = with_caption(noisy, log_snr)
         output, is_guided = plain, sampling.guides_at(level)
@@ -98,11 +98,16 @@ def sample(
         if is_guided and early is not None and internal != 1:
             output = output + (internal - 1) * (plain - early)
         estimate = estimate_images(output, noisy, log_snr, design.diffusion.prediction)
-        estimate = samplers.threshold(estimate, sampling.threshold_percentile)
+        return samplers.threshold(estimate, sampling.threshold_percentile)
+
+    def denoise(noisy: Tensor, level: float) -> Tensor:
         if start is None:
-            return estimate
+            return estimated(noisy, level)
+        if small is None:
+            return start.kept_in(start.guided(lambda z: estimated(z, level), noisy))
+        estimate = estimated(noisy, level)
         # The last step is left free to clean up the smaller image's mottling.
-        return start.corrected(estimate, small if level < levels[-1] else None)
+        return start.kept_in(agreeing(estimate, small) if level < levels[-1] else estimate)
 
     if sampling.sampler == "ancestral":
         return samplers.ancestral(denoise, first, levels, noise)

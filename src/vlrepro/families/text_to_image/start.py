@@ -1,5 +1,6 @@
 """The picture that a U-Net starts from (SDEdit, Meng et al. 2022), and what of it must stay."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -32,9 +33,21 @@ class Start:
     def to(self, device: torch.device) -> Self:
         return type(self)(self.images.to(device), self.strength, self.is_kept.to(device))
 
-    def corrected(self, estimate: Tensor, small: Tensor | None) -> Tensor:
-        """Holds an estimate to what is kept and to any smaller image (DDNM, Wang et al. 2023)."""
-        if small is not None:
-            half_missing = (small - resize(estimate, small.shape[-1])) / 2
-            estimate = (estimate + 2 * resize(half_missing, estimate.shape[-1])).clamp(-1, 1)
+    def kept_in(self, estimate: Tensor) -> Tensor:
         return self.images.where(self.is_kept, estimate)
+
+    def guided(self, denoise: Callable[[Tensor], Tensor], noisy: Tensor) -> Tensor:
+        """Reconstruction guidance (Ho et al. 2022), without which a patch ignores its border."""
+        if not self.is_kept.any():
+            return denoise(noisy)
+        with torch.enable_grad():
+            estimate = denoise(noisy := noisy.detach().requires_grad_())
+            error = ((self.images - estimate) * self.is_kept).square().sum()
+            (slope,) = torch.autograd.grad(error, noisy)
+        return (estimate.detach() - slope).clamp(-1, 1)
+
+
+def agreeing(estimate: Tensor, small: Tensor) -> Tensor:
+    """Moved so that it shrinks to `small`, as in DDNM (Wang et al. 2023)."""
+    half_missing = (small - resize(estimate, small.shape[-1])) / 2
+    return (estimate + 2 * resize(half_missing, estimate.shape[-1])).clamp(-1, 1)
