@@ -89,3 +89,20 @@ def downloaded(page, image):
     """The file behind a picture on the page."""
     expect(image).to_be_visible()
     return page.request.get(image.get_attribute("src")).body()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def choose(page, label, option):
+    page.get_by_label(label, exact=True).click()
+    page.get_by_role("option", name=option, exact=True).click()
+
+
+def until(page, holds):
+    for _ in range(150):
+        if holds():
+            return
+        page.wait_for_timeout(200)
+    pytest.fail("The page never came to show it.")

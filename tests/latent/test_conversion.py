@@ -7,6 +7,7 @@ import diffusers
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import vlrepro
 from support import ROOT
@@ -63,6 +64,10 @@ def test_the_cards_examples_draw_what_we_draw(
 
     (ours,) = model.generate("A Blue block", seed=7, guidance=3, width=24, height=48)
     assert levels_apart(ours, drawn_by(theirs["pipe"])) <= 2
+    call["negative_prompt"] = negative = "a longer one"
+    (steered,) = model.generate("cat", seed=7, guidance=3, width=24, height=48, negative=negative)
+    assert levels_apart(steered, drawn_by(theirs["pipe"], "cat")) <= 2
+    del call["negative_prompt"]
     untouched = diffusers.DiffusionPipeline.from_pretrained(base)
     untouched.scheduler = theirs["pipe"].scheduler
     assert levels_apart(ours, drawn_by(untouched)) > 10
@@ -125,3 +130,29 @@ def test_a_cascade_draws_only_its_own_size():
     assert model.generate("red", width=image.width, height=image.height) == [image]
     with pytest.raises(vlrepro.UserError, match=f"row 1: width must be {image.width}: a cascade"):
         model.predict([{"prompt": "red", "width": 512}])
+
+
+def test_edits_are_those_of_diffusers_pipelines(pipeline_of, trained, tmp_path):
+    project = trained(pipeline_of(STABLE_DIFFUSION), {"vae.buckets.step": 8})
+    convert(out := tmp_path / "out", "diffusers", project)
+    model, parts = vlrepro.load(project), follow_card(out, 0)["pipe"].components
+    (picture,), middle = model.generate("blue"), np.pad(np.ones((16, 16), bool), 8)
+
+    def both(kind, strength, mask=None):
+        options = {"num_inference_steps": 8, "guidance_scale": 3, "negative_prompt": "a long dog"}
+        options |= {"mask_image": mask.convert("L"), "width": 32, "height": 32} if mask else {}
+        options |= {"strength": strength, "generator": torch.Generator().manual_seed(7)}
+        theirs = kind(**parts, requires_safety_checker=False)("red", image=picture, **options)
+        edit = {"negative": "a long dog", "init_image": picture, "strength": strength, "mask": mask}
+        return *model.generate("red", seed=7, steps=8, guidance=3, **edit), theirs.images[0]
+
+    assert levels_apart(*both(diffusers.StableDiffusionImg2ImgPipeline, 0.6)) <= 2
+    for strength in (0.6, 1):
+        mask = Image.fromarray(middle)
+        ours, theirs = both(diffusers.StableDiffusionInpaintPipeline, strength, mask)
+        assert levels_apart(ours, Image.composite(theirs, picture, mask)) <= 2
+        assert np.array_equal(np.asarray(ours)[~middle], np.asarray(picture)[~middle])
+
+    wide = picture.resize((300, 180))
+    assert model.generate("red", init_image=wide)[0].size == (40, 24)
+    assert model.generate("red", init_image=wide, width=16, height=48)[0].size == (16, 48)

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import vlrepro
+from browsing import click_example, expect, expect_message, page_of, press, upload
 from family_checks import status
 from long_run_checks import (
     check_checkpoints_are_models,
@@ -19,6 +20,7 @@ from long_run_checks import (
     logged_model,
 )
 from support import (
+    ROOT,
     commit,
     metrics_of,
     run,
@@ -184,3 +186,29 @@ def test_the_shared_commands_know_this_family(project, tmp_path):
     assert len(list(tmp_path.glob("pairs/test/*.png"))) == 16
     result = run(project, "vlrepro", "generate", "a cup", "--out", tmp_path / "no", check=False)
     assert "Use `vlrepro predict`" in the_error(result)
+
+
+def test_its_page_ranks_captions_away_from_the_project(project, tmp_path):
+    folder, captions = (
+        shutil.copytree(project / "models", tmp_path / "moved"),
+        ["a red square", "{{7*7}} ${7*7} <b>", "a blue square"],
+    )
+    row = {"image": ROOT / "tests/stored/version-1/red.png", "captions": captions}
+    scores = vlrepro.load(folder).predict([row])[0]["scores"]
+    (tmp_path / "text.png").write_text("no picture")
+    with page_of(tmp_path, "--model", folder) as page:
+        click_example(page)
+        expect(page.locator(".words")).to_have_count(3)
+        upload(page, "Picture", tmp_path / "text.png")
+        press(page, "Rank")
+        expect_message(page, "cannot be read as a picture")
+        upload(page, "Picture", row["image"])
+        page.get_by_label("Captions").fill("\n".join(captions))
+        press(page, "Rank")
+        for place, number in enumerate(np.argsort(scores)[::-1]):
+            expect(page.get_by_text(f"{place + 1}. Score: {scores[number]:.1f}")).to_be_visible()
+            words = page.locator(".words").nth(place).locator("span").all_inner_texts()
+            assert "".join(word.split()[0] for word in words) == captions[number].replace(" ", "")
+            assert sum(float(word.split()[1]) for word in words) == pytest.approx(
+                scores[number], abs=0.5
+            )

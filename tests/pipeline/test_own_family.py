@@ -1,6 +1,7 @@
 """A sixth family, from `examples/spirals`, in a project's `src/custom/`."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import vlrepro
+from browsing import click_example, expect, expect_message, page_of, press
 from long_run_checks import (
     check_checkpoints_are_models,
     check_long_run,
@@ -80,6 +82,15 @@ model = mlflow.pyfunc.load_model({logged.artifact_location!r})
 print(model.predict(pandas.DataFrame({ROWS})).to_json(orient="records"))"""
     output = subprocess.check_output([sys.executable, "-c", script], cwd=project.parent)
     assert json.loads(output) == expected
+
+
+def test_it_gets_a_page_for_rows(project):
+    with page_of(project) as page:
+        click_example(page)
+        expect(page.get_by_label("Result")).to_have_value(re.compile('"spiral": [01]'))
+        page.get_by_label("A row, as JSON").fill("x = 1")
+        press(page, "Predict")
+        expect_message(page, "JSON")
 
 
 def test_loading_runs_no_carried_code_unasked_and_none_that_was_changed(project, tmp_path):

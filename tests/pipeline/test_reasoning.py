@@ -11,6 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import vlrepro
+from browsing import MARKUP, block, click_example, expect, expect_message, page_of, press, upload
 from family_checks import check_hand_over, check_own_code
 from long_run_checks import (
     check_checkpoints_are_models,
@@ -19,7 +20,7 @@ from long_run_checks import (
     check_whole_and_stale,
     logged_model,
 )
-from support import new_project, run, run_stage, set_param, the_error, tracked_runs
+from support import ROOT, new_project, run, run_stage, set_param, the_error, tracked_runs
 from vcr_files import record, vcr, write_table
 from vlrepro.config.params import read_params
 from vlrepro.config.schema import flatten
@@ -178,3 +179,31 @@ def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):
 def test_own_code_then_sweep_report_and_verify(copy):
     Image.new("RGB", (64, 48), "red").save(image := copy.parent / "a.png")
     check_own_code(copy, {**ROW, "image": str(image)}, "Q→AR", "q_to_ar.model")
+
+
+def test_its_page_gives_the_probabilities(project):
+    red = ROOT / "tests/stored/version-1/red.png"
+    with page_of(project) as page:
+        click_example(page)
+        expect(block(page, "Reason, given that answer").locator("meter")).to_have_count(4)
+        answers = [MARKUP, "it is red", "it is red", "[0] is blue"]
+        page.get_by_label("Answers").fill("\n".join(answers[:3]))
+        press(page, "Ask")
+        expect_message(page, "Give 4 answers")
+        upload(page, "Picture", red)
+        for label, text in {
+            "Question": "Why?",
+            "Answers": "\n".join(answers),
+            "Reasons": "",
+            "Objects": "cup: 1 1 6 6",
+        }.items():
+            page.get_by_label(label).first.fill(text)
+        press(page, "Ask")
+        row = {"image": red, "question": "Why?", "answer_choices": answers}
+        (result,) = vlrepro.load(project).predict(
+            [row | {"objects": ["cup"], "boxes": [[1, 1, 6, 6]]}]
+        )
+        for letter, text, share in zip(
+            "ABCD", answers, result["answer_probabilities"], strict=True
+        ):
+            expect(page.locator("dl", has_text=f"{letter}. {text}")).to_contain_text(f"{share:.0%}")

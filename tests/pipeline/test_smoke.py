@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 import vlrepro
 from family_checks import status
-from support import append, metrics_of, run, set_param, stages_run, tracked_runs
+from support import append, image_bytes, metrics_of, run, set_param, stages_run, tracked_runs
 from vlrepro.config.schema import flatten
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.families.registry import find_family
@@ -107,7 +107,11 @@ def test_the_logged_model_draws_what_the_python_interface_draws(smoke, monkeypat
     assert [output.model_id for output in parent.outputs.model_outputs] == [logged.model_id]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     model, ours = mlflow.pyfunc.load_model(logged.model_uri), vlrepro.load(smoke / "models")
+    picture, mask = Image.linear_gradient("L").rotate(90), Image.linear_gradient("L")
+    sent = (base64.b64encode(image_bytes(image)).decode() for image in (picture, mask))
+    edit = {"negative": "cat", "strength": 0.7, "init_image": picture, "mask": mask}
     for rows, options in [
+        ([edit | dict(zip(["init_image", "mask"], sent, strict=True)), {}], edit),
         ([{}], {}),
         ([{"seed": 3}], {"seed": 3}),
         ([{"guidance": 5.5, "steps": 2}, {}], {"guidance": 5.5, "steps": 2}),

@@ -64,6 +64,15 @@ def test_a_store_that_cannot_be_opened_costs_one_warning(tmp_path):
     assert len(finish(start(tmp_path, "train@one")).splitlines()) == 1
 
 
+def test_a_tracker_that_dies_costs_one_warning(tmp_path):
+    killing = "    run._tracker.kill(); run._tracker.wait(); run.log_metrics"
+    command = ["python", "-c", STAGE.replace("    run.log_metrics", killing), "train@one"]
+    options = {"cwd": with_empty_store(tmp_path), "env": environment(), "stderr": subprocess.PIPE}
+    (line,) = finish(subprocess.Popen(command, text=True, **options)).splitlines()
+    assert line.startswith("Warning: the process that logs to MLflow has died")
+    assert (tmp_path / "result.txt").is_file()
+
+
 def test_a_store_that_cannot_grow_costs_one_warning(tmp_path):
     """As on a full disk."""
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
@@ -72,7 +81,8 @@ def test_a_store_that_cannot_grow_costs_one_warning(tmp_path):
         "-c",
         STAGE.replace("params = ", f"{limit}; params = "),
     ]
-    options = {"cwd": with_empty_store(tmp_path), "env": environment(), "stderr": subprocess.PIPE}
+    variables = environment(is_cold=True)  # or the tracker would not inherit the limit
+    options = {"cwd": with_empty_store(tmp_path), "env": variables, "stderr": subprocess.PIPE}
     messages = finish(subprocess.Popen([*command, "train@one"], text=True, **options))
     assert [line[:23] for line in messages.splitlines()] == ["Warning: MLflow refused"]
 
@@ -143,6 +153,8 @@ def test_a_server_that_is_busy_or_stops_mid_run_costs_nothing(tmp_path):
     with mlflow_server(tmp_path, port) as server:
         check_a_busy_server_loses_nothing(tmp_path, address)
         frozen, killed = paused("frozen"), paused("killed")
+        while sum(len(stages) for _, stages in tracked_runs(tmp_path)[1]) < 2:
+            time.sleep(0.1)
         os.killpg(server.pid, signal.SIGSTOP)  # it accepts connections, and never answers
         (tmp_path / "frozen/go").touch()
         assert runs.finish(frozen).count("Warning: MLflow failed") == 1

@@ -51,7 +51,8 @@ def demo(
         # gradio reads these on import, and some would open the page or the disk to others.
         for name in [name for name in os.environ if name.startswith("GRADIO_")]:
             del os.environ[name]
-        os.environ.update(GRADIO_TEMP_DIR=scratch, GRADIO_ANALYTICS_ENABLED="False")
+        (served := Path(scratch, "served")).mkdir()
+        os.environ.update(GRADIO_TEMP_DIR=str(served), GRADIO_ANALYTICS_ENABLED="False")
         from vlrepro.demo.exhibit import Exhibit
         from vlrepro.demo.server import serve
 

@@ -9,6 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from vlrepro.config.params import read_params
 from vlrepro.errors import UserError
 from vlrepro.pipeline.assembly import latest_runs
@@ -24,11 +27,18 @@ class Exhibit:
     config: Mapping[str, Any]
     model: Any  # its predictor
     project: Path | None
-    scratch: Path  # the only folder that the page serves
+    scratch: Path  # the page serves only its folder "served", and keeps files there for a while
     at_checkpoint: Callable[[str], Any]
 
     def new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.scratch))
+        return Path(tempfile.mkdtemp(dir=self.scratch / "served"))
+
+    def example_file(self, name: str) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch), name)
+
+    def example_picture(self, picture: Image.Image | np.ndarray) -> str:
+        Image.fromarray(np.asarray(picture)).save(path := self.example_file("picture.png"))
+        return str(path)
 
     def checkpoints(self) -> list[str]:
         runs = latest_runs(self.project) if self.project else []

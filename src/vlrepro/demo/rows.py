@@ -26,8 +26,9 @@ def build(exhibit: Exhibit) -> None:
             shown.append(
                 [json.dumps({k: given[k] for k in exhibit.model._row_keys or given if k in given})]
             )
+    top = gr.Column()
     row = gr.Textbox(label="A row, as JSON", lines=2)
     triggers = [gr.Button("Predict", variant="primary").click]
     result = gr.Textbox(label="Result", interactive=False)
-    triggers += [examples(shown, [row], "Held-out examples")] if shown else []
+    triggers += [examples(top, "Held-out examples", shown, [row])] if shown else []
     on(triggers, answer, [row], [result])

@@ -16,6 +16,7 @@ from PIL import Image
 from vlrepro.errors import UserError, say
 
 MOST_MEGABYTES = 20
+AT_ONCE: Any = {"queue": False, "api_visibility": "private", "show_progress": "hidden"}
 _TURN = threading.Lock()
 
 
@@ -49,7 +50,11 @@ def _in_turn() -> Iterator[None]:
 
 
 def on(
-    triggers: Sequence[Any], answer: Callable[..., Any], inputs: list[Any], outputs: list[Any]
+    triggers: Sequence[Any],
+    answer: Callable[..., Any],
+    inputs: list[Any],
+    outputs: list[Any],
+    scrolls: bool = True,
 ) -> None:
     """`answer` returns the outputs' values, or yields them as they grow."""
 
@@ -65,19 +70,26 @@ def on(
             yield step
 
     options = {"concurrency_id": "model", "api_visibility": "private", "show_progress": "minimal"}
-    for trigger in triggers:
-        trigger(guarded, inputs, outputs, **options)
+    for trigger in triggers:  # of a slider's many moves, the last must be answered
+        trigger(
+            guarded,
+            inputs,
+            outputs,
+            trigger_mode="always_last",
+            scroll_to_output=scrolls,
+            **options,
+        )
 
 
-def examples(rows: list[list[Any]], inputs: list[Any], label: str) -> Any:
-    """A trigger that fires when a click has filled them in."""
-    return gr.Examples(rows, inputs, label=label, api_visibility="private").load_input_event.then
-
-
-def saved(picture: Any, folder: Path) -> str:
-    image = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
-    image.save(path := folder / "picture.png")
-    return str(path)
+def examples(place: Any, label: str, rows: list[list[Any]], inputs: list[Any]) -> Any:
+    """Shows each row's first value in `place`. The trigger fires once a click has filled it in."""
+    with place:
+        firsts = [row[:1] for row in rows]
+        shown = gr.Dataset(label=label, components=inputs[:1], samples=firsts, type="index")
+    filled = shown.click(
+        lambda n: dict(zip(inputs, rows[n], strict=True)), shown, inputs, **AT_ONCE
+    )
+    return filled.then
 
 
 def refusing_others(upload: Any) -> Any:

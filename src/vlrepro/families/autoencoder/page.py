@@ -6,7 +6,7 @@ import gradio as gr
 import numpy as np
 
 from vlrepro.demo.exhibit import EXAMPLES, Exhibit
-from vlrepro.demo.widgets import content_of, examples, on, picture_result, picture_upload, saved
+from vlrepro.demo.widgets import content_of, examples, on, picture_result, picture_upload
 
 _STOPS, _MOST_ATTRIBUTES = 21, 200
 
@@ -28,24 +28,25 @@ def build(exhibit: Exhibit) -> None:
         return [text, model.decode(code)[0], between, name and model.edit(image, name, strength)]
 
     attributes = model.attributes[:_MOST_ATTRIBUTES] if is_fitted else []
+    top = gr.Column()
     with gr.Row():
         first, second = picture_upload("Picture", 180), picture_upload("Another, to slide to", 180)
         second.visible = is_fitted
     rows = exhibit.held_out()
     if pictures := [row["image"] for row in rows]:
-        label = "Held-out pictures"
+        label = "Try a held-out picture"
     elif is_fitted:
-        pictures, label = model.sample(EXAMPLES), "The model's own samples"
+        pictures, label = model.sample(EXAMPLES), "Try one of the model's samples"
     else:
         bits = np.random.default_rng(0).integers(2, size=(EXAMPLES, model._settings.code_length))
-        pictures, label = model.decode(bits), "Pictures of random codes"
-    files = [saved(picture, exhibit.new_folder()) for picture in pictures]
+        pictures, label = model.decode(bits), "Try a random code's picture"
+    files = [exhibit.example_picture(picture) for picture in pictures]
     pairs = [[file, files[n - 1]] for n, file in enumerate(files)]
-    clicked = examples(pairs, [first, second], label)
+    clicked = examples(top, label, pairs, [first, second])
     with gr.Row():
         with gr.Column(min_width=220):
             rebuilt = picture_result("Reconstruction")
-            code = gr.Textbox(label="Code", interactive=False, max_lines=5, buttons=["copy"])
+            code = gr.Textbox(label="Code", interactive=False, max_lines=5)
         with gr.Column(min_width=220, visible=is_fitted):
             between = picture_result("Between the two")
             share = gr.Slider(0, 1, 0.5, step=1 / (_STOPS - 1), label="Share of the other")
@@ -54,4 +55,10 @@ def build(exhibit: Exhibit) -> None:
             name = gr.Dropdown(attributes, label="Attribute")
             strength = gr.Slider(0, 1, 1, step=0.05, label="Strength")
     triggers = [clicked, first.upload, second.upload, share.change, name.change, strength.change]
-    on(triggers, show, [first, second, share, name, strength], [code, rebuilt, between, edited])
+    on(
+        triggers,
+        show,
+        [first, second, share, name, strength],
+        [code, rebuilt, between, edited],
+        scrolls=False,
+    )

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 import gradio as gr
 
 from vlrepro.demo.exhibit import EXAMPLES, Exhibit
-from vlrepro.demo.widgets import content_of, examples, lines_of, on, picture_upload, render, saved
+from vlrepro.demo.widgets import content_of, examples, lines_of, on, picture_upload, render
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.scenes import make_scene
 from vlrepro.pipeline.predicting import Row
 
 _MOST_CAPTIONS = 20
-_RANKING = """{% for total, words in ranked %}<b>{{ loop.index }}. Score {{ "%.1f" % total }}</b>
-<div class="caption">{% for word, score in words %}
+_RANKING = """{% for total, words in ranked %}
+<b>{{ loop.index }}. Score: {{ total | round(1) + 0 }}</b>
+<div class="words">{% for word, score in words %}
 <span style="background: rgb(213 94 0 / {{ [-score / 12, 0.7] | min }})">{{ word }}
-<small>{{ "%.1f" % score }}</small></span>{% endfor %}</div>{% endfor %}
+<small>{{ score | round(1) + 0 }}</small></span>{% endfor %}</div>{% endfor %}
 <p class="note">Scores are log-probabilities. The darker a word, the more it surprises.</p>"""
 
 
@@ -33,6 +34,7 @@ def build(exhibit: Exhibit) -> None:
         ranked = [(sum(score for _, score in words), words) for words in scored]
         return render(_RANKING, ranked=sorted(ranked, reverse=True))
 
+    top = gr.Column()
     with gr.Row():
         with gr.Column():
             picture = picture_upload("Picture")
@@ -43,14 +45,12 @@ def build(exhibit: Exhibit) -> None:
     rows = (held_out := exhibit.held_out()) or list(_generated(exhibit))
     texts = [" ".join(row["captions"][0].split()) for row in rows]
     shown = [
-        [saved(row["image"], exhibit.new_folder()), "\n".join([*texts[n:], *texts[:n]][:3])]
+        [exhibit.example_picture(row["image"]), "\n".join([*texts[n:], *texts[:n]][:3])]
         for n, row in enumerate(rows)
     ]
-    label = (
-        f"{'Held-out pictures' if held_out else 'Generated scenes'}, each with its caption first"
-    )
+    label = "Try a held-out picture" if held_out else "Try a generated scene"
     on(
-        [button.click, examples(shown, [picture, captions], label)],
+        [button.click, examples(top, label, shown, [picture, captions])],
         rank,
         [picture, captions],
         [ranking],

@@ -78,7 +78,13 @@ class Predictor(BasePredictor):
         trees = [reading.tree for reading in query.readings]
         (found,) = log_probs(self._model.decoder, self._encode(query)[1], [trees])
         return [
-            [*zip((word.text for word in reading.words), reading.per_word(per_token), strict=True)]
+            [
+                *zip(
+                    (word.text for word in reading.words),
+                    reading.per_word(per_token).tolist(),
+                    strict=True,
+                )
+            ]
             for reading, per_token in zip(query.readings, found, strict=True)
         ]
 

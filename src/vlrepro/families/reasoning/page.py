@@ -16,7 +16,6 @@ from vlrepro.demo.widgets import (
     on,
     picture_result,
     picture_upload,
-    saved,
 )
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.questions import CHOICES, Sentence
@@ -43,7 +42,7 @@ def _typed(*sentences: Sentence) -> str:
 def _example(row: Row, exhibit: Exhibit) -> list[str]:
     objects = zip(row["objects"], row["boxes"], strict=False)
     return [
-        saved(row["image"], exhibit.new_folder()),
+        exhibit.example_picture(row["image"]),
         _typed(row["question"]),
         _typed(*row["answer_choices"]),
         _typed(*row["rationale_choices"]),
@@ -107,6 +106,7 @@ def build(exhibit: Exhibit) -> None:
         boxes = row.get("boxes", [])
         return [*shown, gr.update(value=_with_tags(row["image"], boxes), visible=bool(boxes))]
 
+    top = gr.Column()
     with gr.Row():
         with gr.Column():
             inputs = [
@@ -129,6 +129,6 @@ def build(exhibit: Exhibit) -> None:
                 picture_result("Objects", 300, visible=False),
             ]
     rows = (held_out := exhibit.held_out()) or list(_generated(exhibit))
-    label = "Held-out questions" if held_out else "Generated scenes"
-    clicked = examples([_example(row, exhibit) for row in rows], inputs, label)
+    label = "Try a held-out question" if held_out else "Try a generated scene"
+    clicked = examples(top, label, [_example(row, exhibit) for row in rows], inputs)
     on([button.click, inputs[1].submit, clicked], ask, inputs, outputs)

@@ -51,21 +51,22 @@ def build(exhibit: Exhibit) -> None:
 
     poses = exhibit.model._design.poses
     signers = [name for name in poses.habits if name]
+    top = gr.Column()
     with gr.Row():
         with gr.Column():
             about = f"Keypoints: .npy or .npz, frames × {poses.skeleton.joints} joints × 2 or 3"
             clip = gr.File(label=about, height=160)
             signer = gr.Dropdown([_NEW, *signers], label="Signer", visible=bool(signers))
-            rows = (held_out := exhibit.held_out()) or list(_generated(poses))
-            files = [exhibit.new_folder() / f"clip-{n + 1}.npy" for n in range(len(rows))]
-            for file, row in zip(files, rows, strict=True):
-                np.save(file, row["keypoints"])
-            label = "Held-out clips" if held_out else "Generated clips"
-            clicked = examples([[str(file)] for file in files], [clip], label)
             texts = [
                 gr.Textbox(label="Glosses", interactive=False),
                 gr.Textbox(label="Translation", interactive=False, visible=False),
             ]
         with gr.Column():
             moving = gr.Image(label="The clip", interactive=False, buttons=["download"], height=400)
+    rows = (held_out := exhibit.held_out()) or list(_generated(poses))
+    files = [exhibit.example_file(f"clip-{n + 1}.npy") for n in range(len(rows))]
+    for file, row in zip(files, rows, strict=True):
+        np.save(file, row["keypoints"])
+    label = "Try a held-out clip" if held_out else "Try a generated clip"
+    clicked = examples(top, label, [[str(file)] for file in files], [clip])
     on([clip.upload, signer.change, clicked], read, [clip, signer], [moving, *texts])

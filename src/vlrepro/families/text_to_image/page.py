@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from vlrepro.demo.exhibit import Exhibit
-from vlrepro.demo.widgets import examples, on, refusing_others
+from vlrepro.demo.widgets import AT_ONCE, examples, on, refusing_others
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import STRENGTH
 from vlrepro.families.text_to_image.pictures import PictureFolder
@@ -93,14 +93,21 @@ def build(exhibit: Exhibit) -> None:
             label = (
                 "Download all, with their settings" if archive else f"Drawn {number} of {count}…"
             )
-            yield [*shown, gr.update(value=archive, label=label, interactive=bool(archive))]
+            yield [
+                *shown,
+                gr.update(value=archive, label=label, interactive=bool(archive)),
+                sides[0][0].image,
+            ]
 
     sampling, kept = exhibit.model._pipeline.sampling, exhibit.checkpoints()
     with gr.Row(equal_height=True):
         prompt = gr.Textbox(label="Prompt", scale=5, max_lines=1)
         button = gr.Button("Draw", variant="primary")
-    prompts = (exhibit.params or exhibit.default_params()).generate.prompts[:_MOST_EXAMPLES]
-    clicked = examples([[text] for text in prompts], [prompt], "Examples")
+    prompts = (exhibit.params or exhibit.default_params()).generate.prompts
+    encoder = exhibit.model._pipeline.encoder
+    fitting = (text for text in prompts if len(*encoder.token_ids([text])) <= encoder.max_pieces)
+    prompts = [*fitting][:_MOST_EXAMPLES] or ["red"]
+    clicked = examples(gr.Column(), "Try one", [[text] for text in prompts], [prompt])
     with gr.Row():
         results = [
             _gallery(f"From {THE_MODEL}", min_width=300),
@@ -127,6 +134,7 @@ def build(exhibit: Exhibit) -> None:
                 ]
         with gr.Column():
             gr.Markdown("To edit a picture, upload it. To redraw only a part, paint over that.")
+            taking, first = gr.Button("Take the first picture above", size="sm"), gr.State()
             painted = refusing_others(
                 gr.ImageEditor(
                     label="Start from",
@@ -142,5 +150,12 @@ def build(exhibit: Exhibit) -> None:
             )
             hint = "0 changes nothing, and 1 draws anew, which suits a painted part."
             strength = gr.Slider(0, 1, STRENGTH, step=0.05, label="Strength", info=hint)
+    again = gr.Button("Draw with these settings", variant="primary")
+    taking.click(lambda image: image, first, painted, **AT_ONCE)
     inputs = [prompt, negative, seed, count, guidance, steps, painted, strength, *names]
-    on([button.click, prompt.submit, negative.submit, clicked], draw, inputs, [*results, download])
+    on(
+        [button.click, again.click, prompt.submit, negative.submit, clicked],
+        draw,
+        inputs,
+        [*results, download, first],
+    )

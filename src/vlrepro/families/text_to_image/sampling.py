@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -100,15 +100,14 @@ def sample(
         estimate = estimate_images(output, noisy, log_snr, design.diffusion.prediction)
         return samplers.threshold(estimate, sampling.threshold_percentile)
 
-    def denoise(noisy: Tensor, level: float) -> Tensor:
-        if start is None:
-            return estimated(noisy, level)
+    def inpainted(start: Start, noisy: Tensor, level: float) -> Tensor:
         if small is None:
-            return start.kept_in(start.guided(lambda z: estimated(z, level), noisy))
+            return start.kept_in(start.guided(partial(estimated, level=level), noisy))
         estimate = estimated(noisy, level)
         # The last step is left free to clean up the smaller image's mottling.
         return start.kept_in(agreeing(estimate, small) if level < levels[-1] else estimate)
 
+    denoise: Any = partial(inpainted, start) if start and start.is_kept.any() else estimated
     if sampling.sampler == "ancestral":
         return samplers.ancestral(denoise, first, levels, noise)
     solve = samplers.ddim if sampling.sampler == "ddim" else samplers.dpmpp

@@ -38,8 +38,6 @@ class Start:
 
     def guided(self, denoise: Callable[[Tensor], Tensor], noisy: Tensor) -> Tensor:
         """Reconstruction guidance (Ho et al. 2022), without which a patch ignores its border."""
-        if not self.is_kept.any():
-            return denoise(noisy)
         with torch.enable_grad():
             estimate = denoise(noisy := noisy.detach().requires_grad_())
             error = ((self.images - estimate) * self.is_kept).square().sum()
