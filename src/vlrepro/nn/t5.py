@@ -21,7 +21,7 @@ def _gelu(x: Tensor) -> Tensor:
     return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh())
 
 
-_ACTIVATIONS = {"relu": F.relu, "gelu_new": _gelu}
+_ACTIVATIONS: dict[str, Any] = {"relu": F.relu, "gelu_new": _gelu}
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class Edit:
         if self.mask is None:
             return Canvas(pixels, self.strength, None)
         mask = open_given(self.mask, _BLACK, max(shape), f"{self.place}, mask")
-        name = f"{self.place}: the mask{f' {self.mask}' * isinstance(self.mask, Path)}"
+        name = f"{self.place}: the mask" + (f" {self.mask}" if isinstance(self.mask, Path) else "")
         # Either may have been shrunk on opening, and is then a pixel off.
         skew = abs(mask.width * picture.height - mask.height * picture.width)
         if mask.size[::-1] != shape and skew > max(*mask.size, *picture.size):

@@ -57,7 +57,7 @@ class TextToImagePipeline(PromptPipeline):
     def _draw(self, one: Request, sampling: Any, canvas: Canvas | None) -> list[np.ndarray]:
         negative = self.encoder.encode([one.negative]) if one.negative else None
         conditioning = Conditioning(*self.encoder.encode([one.prompt]), [one.seed], negative)
-        start = canvas and Start.of(canvas.pixels, canvas.strength, canvas.mask)
+        start = Start.of(canvas.pixels, canvas.strength, canvas.mask) if canvas else None
         return [to_pixels(level[0]) for level in self.cascade.sample(conditioning, sampling, start)]
 
 
