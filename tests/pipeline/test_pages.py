@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import urllib.error
 import urllib.request
@@ -84,6 +85,9 @@ def test_text_to_image(smoke, tmp_path):
         choose(page, "Compare with", "nothing")
         Image.new("RGB", (200, 200), "blue").save(tmp_path / "blue.png")
         upload(page, "Start from", tmp_path / "blue.png")
+        expect(
+            block(page, "Start from").get_by_text(re.compile(r"\d{4}%"))
+        ).to_be_visible()  # 16 px
         page.get_by_label("Brush", exact=True).click()
         (canvas := block(page, "Start from").locator("canvas").first).scroll_into_view_if_needed()
         box = canvas.bounding_box()

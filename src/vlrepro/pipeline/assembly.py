@@ -113,6 +113,7 @@ class Assembly:
         for part in [] if family.assemble else self._draft["networks"]:
             self.borrow(part)
         config = family.load(family.assemble)(self) if family.assemble else {}
-        config |= {"is_draft": True, "checkpoints": " and ".join(self.used)}
+        names = ("/".join(Path(path).parts[-3:]) for path in self.used)  # they may be published
+        config |= {"is_draft": True, "checkpoints": " and ".join(names)}
         write_manifest(self.folder / CONFIG, {**family.identity, **config})
-        say(f"Using {config['checkpoints']}.")
+        say(f"Using {' and '.join(self.used)}.")

@@ -12,7 +12,7 @@ from PIL import Image
 from vlrepro.demo.exhibit import Exhibit
 from vlrepro.demo.widgets import AT_ONCE, examples, on, refusing_others
 from vlrepro.errors import UserError
-from vlrepro.families.text_to_image.editing import STRENGTH
+from vlrepro.families.text_to_image.editing import STRENGTH, Edit
 from vlrepro.families.text_to_image.pictures import PictureFolder
 from vlrepro.families.text_to_image.pipeline import PromptPipeline, Sample
 from vlrepro.families.text_to_image.requests import repeated_requests
@@ -99,7 +99,13 @@ def build(exhibit: Exhibit) -> None:
                 sides[0][0].image,
             ]
 
+    def fitted(painted: dict[str, Any]) -> Any:
+        """So that the visitor paints on what the model gets, with a brush that suits its size."""
+        edit = Edit(painted["background"], 0, None, "picture")
+        return exhibit.model._pipeline.canvas(edit, sampling).pixels
+
     sampling, kept = exhibit.model._pipeline.sampling, exhibit.checkpoints()
+    brush = max(*exhibit.model._pipeline.shape(sampling), 20) // 20
     with gr.Row(equal_height=True):
         prompt = gr.Textbox(label="Prompt", scale=5, max_lines=1)
         button = gr.Button("Draw", variant="primary")
@@ -141,7 +147,8 @@ def build(exhibit: Exhibit) -> None:
                     type="pil",
                     format="png",
                     sources=["upload", "clipboard"],
-                    brush=gr.Brush(colors=["#ff00ff"], color_mode="fixed"),
+                    brush=gr.Brush(brush, [("#ff00ff", 0.7)], color_mode="fixed"),
+                    eraser=gr.Eraser(brush),
                     layers=False,
                     transforms=[],
                     buttons=[],
@@ -151,6 +158,7 @@ def build(exhibit: Exhibit) -> None:
             hint = "0 changes nothing, and 1 draws anew, which suits a painted part."
             strength = gr.Slider(0, 1, STRENGTH, step=0.05, label="Strength", info=hint)
     again = gr.Button("Draw with these settings", variant="primary")
+    on([painted.upload], fitted, [painted], [painted], scrolls=False)
     taking.click(lambda image: image, first, painted, **AT_ONCE)
     inputs = [prompt, negative, seed, count, guidance, steps, painted, strength, *names]
     on(

@@ -52,7 +52,7 @@ class PromptPipeline(ABC):
             for one in requests
             for text in (one.prompt, one.negative or one.prompt)
         )
-        canvas = lru_cache(maxsize=1)(self._canvas)  # all at once may not fit in memory
+        canvas = lru_cache(maxsize=1)(self.canvas)  # all at once may not fit in memory
         for one, sampling in each:
             canvas(one.edit, sampling)
         idle = (one for one, how in each if one.negative and np.all(np.equal(how.guidance, 1)))
@@ -70,11 +70,11 @@ class PromptPipeline(ABC):
         except SettingError as error:
             raise UserError(f"{place}: {error}") from None
 
-    def _canvas(self, edit: Edit | None, sampling: Any) -> Canvas | None:
+    def canvas(self, edit: Edit | None, sampling: Any) -> Canvas | None:
         if edit is None:
             return None
-        picture = edit.open(self.framing, max(self._shape(sampling)))
-        return edit.fitted(picture, self.framing, self._shape(sampling, picture))
+        picture = edit.open(self.framing, max(self.shape(sampling)))
+        return edit.fitted(picture, self.framing, self.shape(sampling, picture))
 
     def _sample(self, one: Request, sampling: Any, canvas: Canvas | None) -> Sample:
         *smaller, pixels = self._draw(one, sampling, canvas)
@@ -97,7 +97,7 @@ class PromptPipeline(ABC):
         """The changed settings, if they suit the model."""
 
     @abstractmethod
-    def _shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:
+    def shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:
         """The height and width to draw at, from any `picture`."""
 
     @abstractmethod

@@ -33,7 +33,7 @@ class TextToImagePipeline(PromptPipeline):
         self.sampling = validate(SamplingSettings, config["sampling"], str(folder / "config.json"))
 
     def _with(self, sampling: Any, changes: dict[str, Any], place: str) -> SamplingSettings:
-        side, _ = self._shape(sampling)
+        side, _ = self.shape(sampling)
         for key in ("width", "height"):
             require(
                 changes.pop(key, side) == side,
@@ -49,7 +49,7 @@ class TextToImagePipeline(PromptPipeline):
         levels, given = range(len(self.cascade.unets)), super().settings(sampling)
         return {key: [for_unet(value, n) for n in levels] for key, value in given.items()}
 
-    def _shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:
+    def shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:
         side = max(design.image_size for design in self.cascade.designs.values())
         return side, side
 

@@ -42,7 +42,7 @@ class LatentPipeline(PromptPipeline):
         self.denoiser.design.require_fit(changed)
         return changed
 
-    def _shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:
+    def shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:
         if picture and not (sampling.height or sampling.width):
             return nearest_shape(picture.height, picture.width, self._shapes)
         side = self.denoiser.design.image_size
