@@ -33,6 +33,13 @@ class Exhibit:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch / "served"))
 
+    def saved(self, picture: Image.Image | None) -> str | None:
+        """Given equal pictures, gradio would rewrite one file while a browser reads it."""
+        if picture is None:
+            return None
+        picture.save(path := self.new_folder() / "picture.png")
+        return str(path)
+
     def example_file(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch), name)
 

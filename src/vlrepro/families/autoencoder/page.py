@@ -25,7 +25,8 @@ def build(exhibit: Exhibit) -> None:
             model.interpolate(image, content_of(second), _STOPS) if second and is_fitted else None
         )
         between = path and path[round(share * (_STOPS - 1))]
-        return [text, model.decode(code)[0], between, name and model.edit(image, name, strength)]
+        edited = model.edit(image, name, strength) if name else None
+        return [text, *map(exhibit.saved, (model.decode(code)[0], between, edited))]
 
     attributes = model.attributes[:_MOST_ATTRIBUTES] if is_fitted else []
     top = gr.Column()

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from vlrepro.families.text_to_image.pipeline import PromptPipeline, Sample
 from vlrepro.families.text_to_image.requests import repeated_requests
 
 THE_MODEL, NO_OTHER = "the model", "nothing"
+_DOWNLOAD = "Download all, with their settings"
 _MOST_SEEDS, _MOST_STEPS, _MOST_GUIDANCE, _MOST_EXAMPLES = 8, 100, 15, 6
 
 
@@ -42,14 +44,10 @@ def _edit(painted: dict[str, Any] | None, strength: float) -> dict[str, Any]:
     return {"init_image": picture, "mask": mask, "strength": strength}
 
 
-def _captioned(samples: list[Sample]) -> list[tuple[Image.Image, str]]:
-    """The finished pictures, then each smaller level's."""
-    seeds = [sample.recipe["seed"] for sample in samples]
-    levels = zip(*(sample.levels[::-1] for sample in samples), strict=True)
+def _captioned(sample: Sample, exhibit: Exhibit) -> list[tuple[str | None, str]]:
+    seed = sample.recipe["seed"]
     return [
-        (image, f"seed {seed}, {image.width} px")
-        for level in levels
-        for seed, image in zip(seeds, level, strict=True)
+        (exhibit.saved(level), f"seed {seed}, {level.width} px") for level in sample.levels[::-1]
     ]
 
 
@@ -79,30 +77,25 @@ def build(exhibit: Exhibit) -> None:
             )._pipeline
             changes = _changes(pipeline, steps=steps, guidance=guidance)
             streams.append(pipeline.sample(requests, **changes))
-        sides: list[list[Sample]] = [[], []]
+        samples, sides = list[Sample](), list[list[Any]]([[], []])
         for number, drawn in enumerate(zip(*streams, strict=True), start=1):
+            samples += drawn
             for side, sample in zip(sides, drawn, strict=False):
-                side.append(sample)
-            shown = [
-                gr.update(value=_captioned(side), label=f"From {name}", visible=bool(side))
-                for name, side in zip(names, sides, strict=True)
+                side.append(_captioned(sample, exhibit))
+            by_level = ([*chain(*zip(*side, strict=True))] for side in sides)
+            galleries = [
+                gr.update(value=pictures, label=f"From {name}", visible=bool(pictures))
+                for name, pictures in zip(names, by_level, strict=True)
             ]
-            archive = (
-                _archive(sides[0] + sides[1], exhibit.new_folder()) if number == count else None
-            )
-            label = (
-                "Download all, with their settings" if archive else f"Drawn {number} of {count}…"
-            )
-            yield [
-                *shown,
-                gr.update(value=archive, label=label, interactive=bool(archive)),
-                sides[0][0].image,
-            ]
+            archive = _archive(samples, exhibit.new_folder()) if number == count else None
+            label = _DOWNLOAD if archive else f"Drawn {number} of {count}…"
+            button = gr.update(value=archive, label=label, interactive=bool(archive))
+            yield [*galleries, button, samples[0].image]
 
     def fitted(painted: dict[str, Any]) -> Any:
         """So that the visitor paints on what the model gets, with a brush that suits its size."""
         edit = Edit(painted["background"], 0, None, "picture")
-        return exhibit.model._pipeline.canvas(edit, sampling).pixels
+        return exhibit.saved(Image.fromarray(exhibit.model._pipeline.canvas(edit, sampling).pixels))
 
     sampling, kept = exhibit.model._pipeline.sampling, exhibit.checkpoints()
     brush = max(*exhibit.model._pipeline.shape(sampling), 20) // 20
@@ -119,7 +112,7 @@ def build(exhibit: Exhibit) -> None:
             _gallery(f"From {THE_MODEL}", min_width=300),
             _gallery("", visible=False, min_width=300),
         ]
-    download = gr.DownloadButton("Download all, with their settings", interactive=False, size="md")
+    download = gr.DownloadButton(_DOWNLOAD, interactive=False, size="md")
     with gr.Row():
         with gr.Column():
             usual = _first(sampling.guidance), _first(sampling.steps)
@@ -159,7 +152,7 @@ def build(exhibit: Exhibit) -> None:
             strength = gr.Slider(0, 1, STRENGTH, step=0.05, label="Strength", info=hint)
     again = gr.Button("Draw with these settings", variant="primary")
     on([painted.upload], fitted, [painted], [painted], scrolls=False)
-    taking.click(lambda image: image, first, painted, **AT_ONCE)
+    taking.click(exhibit.saved, first, painted, **AT_ONCE)
     inputs = [prompt, negative, seed, count, guidance, steps, painted, strength, *names]
     on(
         [button.click, again.click, prompt.submit, negative.submit, clicked],
