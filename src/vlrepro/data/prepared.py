@@ -49,11 +49,12 @@ class PreparedSplit:
         manifest = read_manifest(folder / "manifest.json", "Run `dvc repro preprocess` first.")
         self.credit: str | None = manifest["credit"]
         self.pixels = stored_images(folder, split, manifest["storage"])
-        table = pq.read_table(folder / f"{split}.parquet", columns=["captions"])
+        # pyarrow's `read_table` and `to_numpy` would import pandas.
+        table = pq.ParquetFile(folder / f"{split}.parquet").read(["captions"])
         captions = table["captions"].combine_chunks()
         self._captions = captions.flatten()
         self.caption_total = len(self._captions)
-        self.caption_counts = captions.value_lengths().to_numpy().astype(np.int64)
+        self.caption_counts = np.array(captions.value_lengths().to_pylist(), np.int64)
         self.first_caption = np.cumsum(self.caption_counts) - self.caption_counts
 
     def __len__(self) -> int:

@@ -1,6 +1,8 @@
 """Optimisers and the learning-rate schedule."""
 
+import inspect
 import math
+from functools import cache
 from typing import Any
 
 import torch
@@ -73,6 +75,16 @@ class _Adafactor(torch.optim.Adafactor):
         return None
 
 
+@cache
+def _eager(kind: Any) -> Any:
+    """Without the wrappers that hide it from `torch.compile`, and take a second to import that."""
+    names = "add_param_group", "zero_grad", "state_dict", "load_state_dict"
+    methods = {name: inspect.unwrap(getattr(kind, name)) for name in names}
+    return type(
+        kind.__name__, (kind,), methods | {"step": torch.no_grad()(inspect.unwrap(kind.step))}
+    )
+
+
 def _laid_out_like(value: Tensor, weight: Tensor) -> Tensor:
     """Fused kernels need a weight's own layout, and sharding changes that."""
     if is_shard(weight) or not value.ndim or value.shape != weight.shape:
@@ -91,11 +103,11 @@ class Optimizers:
         self._parts: list[torch.optim.Optimizer] = []
         if kind == "muon":
             taken = set(narrow)
-            self._parts.append(Muon(_groups(model, narrow, decay), rate, decay))
+            self._parts.append(_eager(Muon)(_groups(model, narrow, decay), rate, decay))
             matrices = [weight for weight in matrices if weight not in taken]
         groups = _groups(model, rest, decay * (kind == "adam")) or [{"params": []}]
         groups += _groups(model, matrices, decay)
-        adam = torch.optim.Adam if kind == "adam" else torch.optim.AdamW
+        adam = _eager(torch.optim.Adam if kind == "adam" else torch.optim.AdamW)
         self._parts.append(
             # Its default scales steps by the size of the weights, and some layers start at zero.
             _Adafactor(groups, rate, eps=(None, 1.0))
