@@ -69,6 +69,10 @@ def test_the_models_own_framing_is_used(smoke, tmp_path):
         vlrepro.load(config.parent), init_image=Image.new("RGB", (80, 20), "red"), strength=0
     )
     assert result[[0, 8], 8].tolist() == [[0, 0, 255], [255, 0, 0]]
+    config.write_text(json.dumps(content | {"framing": {"fit": "frame", "background": "white"}}))
+    small, mask = Image.new("RGB", (4, 4)), Image.new("L", (100, 100), 255)
+    result = drawn(vlrepro.load(config.parent), init_image=small, mask=mask)
+    assert (result[np.pad(np.zeros((4, 4), bool), 6, constant_values=True)] == 255).all()
 
 
 def test_masks_as_people_save_them_mean_the_same(model):
@@ -114,6 +118,8 @@ def test_guidance_leads_away_from_the_negative_prompt(model, capsys):
         ({"init_image": NOISE, "mask": "gone.png"}, "the mask 'gone.png' is no file"),
         ({"init_image": NOISE, "mask": Image.new("L", (30, 10), 255)}, "other proportions"),
         ({"init_image": NOISE, "mask": Image.fromarray(MIDDLE.astype(np.uint8))}, "no white"),
+        ({"init_image": NOISE, "mask": NOISE}, "has colours"),
+        ({"init_image": NOISE, "mask": MIDDLE}, "the mask is an array"),
         ({"negative": ["a"]}, '"negative" must be text'),
         ({"negative": "cat " * 200}, "reads at most"),
     ],

@@ -83,8 +83,11 @@ def test_text_to_image(smoke, tmp_path):
         expect(page.get_by_alt_text("seed 0, 16 px")).to_have_count(2)
 
         choose(page, "Compare with", "nothing")
-        Image.new("RGB", (200, 200), "blue").save(tmp_path / "blue.png")
-        upload(page, "Start from", tmp_path / "blue.png")
+        Image.new("RGB", (400, 300), "blue").save(tmp_path / "blue.heic")
+        (tmp_path / "text.png").write_text("no picture")
+        page.locator("input[type=file]").first.set_input_files(tmp_path / "text.png")
+        expect_message(page, "The image cannot be used")
+        page.locator("input[type=file]").first.set_input_files(tmp_path / "blue.heic")
         expect(
             block(page, "Start from").get_by_text(re.compile(r"\d{4}%"))
         ).to_be_visible()  # 16 px
@@ -98,7 +101,10 @@ def test_text_to_image(smoke, tmp_path):
         page.mouse.move(x + 100, y + 60, steps=5)
         page.mouse.up()
         (row,), file = drawn(page, lambda: press(page, "Draw with these settings"))
-        mask, is_blue = file(row["mask"]), (file(row["file_name"]) == (0, 0, 255)).all(-1)
+        assert np.abs(file(row["init_image"]).astype(int) - (0, 0, 255)).max() < 9
+        is_blue = (file(row["file_name"]) == file(row["init_image"])).all(-1)
+        mask = file(row["mask"])
+        assert row["strength"] == 1
         assert 0 < mask.mean() < 0.5
         assert np.array_equal(is_blue, ~mask)
 

@@ -36,9 +36,7 @@ def generate(
         str | None, Option(metavar="TEXT", help="What guidance steers away from.")
     ] = None,
     image: Annotated[Path | None, Option(metavar="FILE", help="A picture to start from.")] = None,
-    strength: Annotated[
-        float | None, Option(help="From 0 to 1: by default 0.5, or 1 with a mask.")
-    ] = None,
+    strength: Annotated[float | None, Option(help="From 0, no change, to 1, drawn anew.")] = None,
     mask: Annotated[Path | None, Option(metavar="FILE", help="White is redrawn.")] = None,
     trust_code: TrustCode = False,
 ) -> None:

@@ -25,8 +25,9 @@ def given_image(value: Any, beside: Path, place: str, key: str = "image") -> Giv
     """From a path, a PIL image, or a file's content as bytes or in base64."""
     if isinstance(value, Image.Image | bytes):
         return value
+    noun = key.removeprefix("init_")
     if isinstance(value, np.ndarray):
-        raise UserError(f"{place}: the image is an array. Give PIL's Image.fromarray of it.")
+        raise UserError(f"{place}: the {noun} is an array. Give PIL's Image.fromarray of it.")
     if not isinstance(value, str | os.PathLike) or not (name := os.fsdecode(value).strip()):
         raise UserError(f'{place}: "{key}" must be the path of a file, such as "cup.png".')
     if path := find_file(name, beside):
@@ -36,9 +37,7 @@ def given_image(value: Any, beside: Path, place: str, key: str = "image") -> Giv
         Image.open(io.BytesIO(content))
     except (binascii.Error, ValueError, OSError, Image.DecompressionBombError):
         hint = f"Paths start from {beside.resolve()}."
-        raise about_a_file(
-            place, f"the {key.split('_')[-1]} {name[:200]!r} is no file. {hint}"
-        ) from None
+        raise about_a_file(place, f"the {noun} {name[:200]!r} is no file. {hint}") from None
     return content
 
 

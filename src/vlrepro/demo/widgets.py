@@ -92,7 +92,7 @@ def examples(place: Any, label: str, rows: list[list[Any]], inputs: list[Any]) -
     return filled.then
 
 
-def refusing_others(upload: Any) -> Any:
+def _refusing_others(upload: Any) -> Any:
     """gradio opens a picture before the page gets it, and says only "Error" if it cannot."""
     read = upload.preprocess
 
@@ -110,7 +110,7 @@ def refusing_others(upload: Any) -> Any:
 def picture_upload(label: str, height: int = 260) -> Any:
     """It gives the file as it came, which is then read as `predict` reads it."""
     options = {"sources": ["upload", "clipboard"], "elem_classes": "pixels", "buttons": []}
-    return refusing_others(
+    return _refusing_others(
         gr.Image(label=label, type="filepath", image_mode=None, height=height, **options)
     )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vlrepro.errors import UserError, listed, say, suggest
-from vlrepro.io.files import read_manifest, write_manifest
+from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest
 from vlrepro.io.layout import BEST_CHECKPOINT, DRAFT, LAST_MODEL, MODELS, RUN_RECORD, checkpoints_in
 from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.parts import CONFIG, FILES, MADE_WITH, read_network
@@ -114,6 +114,7 @@ class Assembly:
             self.borrow(part)
         config = family.load(family.assemble)(self) if family.assemble else {}
         names = ("/".join(Path(path).parts[-3:]) for path in self.used)  # they may be published
-        config |= {"is_draft": True, "checkpoints": " and ".join(names)}
+        digest = hash_value([*map(hash_file, self.chosen.values())])[:12]
+        config |= {"is_draft": True, "checkpoints": f"{digest}, from {' and '.join(names)}"}
         write_manifest(self.folder / CONFIG, {**family.identity, **config})
         say(f"Using {' and '.join(self.used)}.")

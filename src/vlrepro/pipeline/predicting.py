@@ -28,13 +28,13 @@ class BasePredictor(ABC):
 
     def _name_unused_keys(self, rows: PlacedRows) -> None:
         """Each once. It is no error, since rows often carry an id or a label."""
-        unused: dict[str, str] = {}
+        unused: dict[str, tuple[Row, str]] = {}
         for row, place in rows if self._row_keys else []:
             for key in row if isinstance(row, Mapping) else []:
                 if key not in self._row_keys:
-                    unused.setdefault(str(key), place)
-        for key, place in unused.items():
-            hint = suggest(key, self._row_keys)
+                    unused.setdefault(str(key), (row, place))
+        for key, (row, place) in unused.items():
+            hint = suggest(key, [k for k in self._row_keys if k not in row] or self._row_keys)
             say(f"Warning: {place}: the key {key[:80]!r} is not used. {hint}")
 
     def _results_of_file(

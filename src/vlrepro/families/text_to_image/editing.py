@@ -15,8 +15,8 @@ from vlrepro.data.resize import to_shape
 from vlrepro.errors import UserError
 
 EDIT_KEYS = "init_image", "strength", "mask"
-STRENGTH = 0.5  # without a mask. With one it is 1, since what lies under it is to go.
 _BLACK = 0, 0, 0
+_GREY = 48  # the most that its channels lie apart
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Canvas:
 @dataclass(frozen=True, eq=False)
 class Edit:
     picture: Given
-    strength: float
+    strength: float | None
     mask: Given | None
     place: str
 
@@ -53,26 +53,42 @@ class Edit:
         background = ImageColor.getrgb(framing.background)
         return open_given(self.picture, background, side, self.place)
 
-    def fitted(self, picture: Image.Image, framing: Framing, shape: tuple[int, int]) -> Canvas:
+    def fitted(
+        self, picture: Image.Image, framing: Framing, shape: tuple[int, int], usual: float
+    ) -> Canvas:
+        """`usual` is the strength without a mask. With one it is 1: what lies under it is to go."""
         pixels = to_shape(picture, shape, framing.fit, ImageColor.getrgb(framing.background))
-        if self.mask is None:
-            return Canvas(pixels, self.strength, None)
-        mask = open_given(self.mask, _BLACK, max(shape), f"{self.place}, mask")
-        name = f"{self.place}: the mask" + (f" {self.mask}" if isinstance(self.mask, Path) else "")
+        mask = None if self.mask is None else self._white_in(self.mask, picture, framing.fit, shape)
+        usual = usual if mask is None else 1.0
+        return Canvas(pixels, usual if self.strength is None else self.strength, mask)
+
+    def _white_in(
+        self, given: Given, picture: Image.Image, fit: str, shape: tuple[int, int]
+    ) -> np.ndarray:
+        mask = open_given(given, _BLACK, max(shape), f"{self.place}, mask")
+        name = f"{self.place}: the mask" + (f" {given}" if isinstance(given, Path) else "")
         # Either may have been shrunk on opening, and is then a pixel off.
         skew = abs(mask.width * picture.height - mask.height * picture.width)
-        if mask.size[::-1] != shape and skew > max(*mask.size, *picture.size):
+        if mask.size[::-1] != shape:
+            if skew > max(*mask.size, *picture.size):
+                raise UserError(
+                    f"{name} has other proportions than the picture. Paint it on the picture, or "
+                    f"at the result's size, {shape[1]} × {shape[0]}."
+                )
+            mask = mask.resize(picture.size) if fit == "frame" else mask
+        pixels = to_shape(mask, shape, fit, _BLACK)
+        if not (is_white := pixels.mean(-1) > 127).any():
             raise UserError(
-                f"{name} has other proportions than the picture. Paint it on the picture, or at "
-                f"the result's size, {shape[1]} × {shape[0]}."
+                f"{name} has no white when fitted to {shape[1]} × {shape[0]}: its lightest is "
+                f"{pixels.mean(-1).max():.0f} of 255. Make the part to redraw white, on black, "
+                "and not too thin."
             )
-        is_white = to_shape(mask, shape, framing.fit, _BLACK).mean(-1) > 127
-        if not is_white.any():
+        if np.ptp(pixels, axis=-1).max() > _GREY:
             raise UserError(
-                f"{name} has no white left when fitted to {shape[1]} × {shape[0]}, so nothing "
-                "would be redrawn. Paint that part white, on black, with a broad brush."
+                f"{name} has colours, as a picture with a part erased does. Make the part to "
+                "redraw white, and all else black."
             )
-        return Canvas(pixels, self.strength, is_white)
+        return is_white
 
 
 def read_edit(row: Mapping[str, Any], beside: Path, place: str) -> Edit | None:
@@ -84,12 +100,13 @@ def read_edit(row: Mapping[str, Any], beside: Path, place: str) -> Edit | None:
                 "--image on the command line."
             )
         return None
-    if strength is None:
-        strength = STRENGTH if mask is None else 1
-    if isinstance(strength, bool) or not (isinstance(strength, Real) and 0 <= float(strength) <= 1):
+    is_number = isinstance(strength, Real) and not isinstance(strength, bool)
+    if strength is not None and not (is_number and 0 <= strength <= 1):
         raise UserError(
             f"{place}: the strength is {strength!r}. Give a number from 0, which changes nothing, "
             "to 1, which draws anew."
         )
     mask = None if mask is None else given_image(mask, beside, place, "mask")
-    return Edit(given_image(picture, beside, place, "init_image"), float(strength), mask, place)
+    return Edit(
+        given_image(picture, beside, place, "init_image"), strength and float(strength), mask, place
+    )

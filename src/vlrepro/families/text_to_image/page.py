@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from vlrepro.demo.exhibit import Exhibit
-from vlrepro.demo.widgets import AT_ONCE, examples, on, refusing_others
+from vlrepro.demo.widgets import AT_ONCE, content_of, examples, on
 from vlrepro.errors import UserError
-from vlrepro.families.text_to_image.editing import STRENGTH, Edit
+from vlrepro.families.text_to_image.editing import Edit
 from vlrepro.families.text_to_image.pictures import PictureFolder
 from vlrepro.families.text_to_image.pipeline import PromptPipeline, Sample
 from vlrepro.families.text_to_image.requests import repeated_requests
@@ -33,7 +33,7 @@ def _changes(pipeline: PromptPipeline, **given: float) -> dict[str, Any]:
     return {k: [v, *usual[k][1:]] if isinstance(usual[k], list) else v for k, v in given.items()}
 
 
-def _edit(painted: dict[str, Any] | None, strength: float) -> dict[str, Any]:
+def _edit(painted: dict[str, Any] | None, strengths: list[float]) -> dict[str, Any]:
     picture, layers = ((painted or {}).get(key) for key in ("background", "layers"))
     strokes = [np.asarray(layer.getchannel("A")) > 0 for layer in layers or []]
     mask = Image.fromarray(np.any(strokes, 0)) if np.any(strokes) else None
@@ -41,7 +41,7 @@ def _edit(painted: dict[str, Any] | None, strength: float) -> dict[str, Any]:
         if mask:
             raise UserError("A mask needs a picture under it. Upload one, or clear the canvas.")
         return {}
-    return {"init_image": picture, "mask": mask, "strength": strength}
+    return {"init_image": picture, "mask": mask, "strength": strengths[mask is not None]}
 
 
 def _captioned(sample: Sample, exhibit: Exhibit) -> list[tuple[str | None, str]]:
@@ -67,8 +67,8 @@ def _gallery(label: str, **options: Any) -> Any:
 
 def build(exhibit: Exhibit) -> None:
     def draw(prompt: str, negative: str, *others: Any) -> Iterator[list[Any]]:
-        seed, count, guidance, steps, painted, strength, *names = others
-        options = {"negative": negative, **_edit(painted, strength)}
+        seed, count, guidance, steps, painted, whole, masked, *names = others
+        options = {"negative": negative, **_edit(painted, [whole, masked])}
         requests = repeated_requests([(prompt or "", "prompt")], seed, count, **options)
         streams = []
         for name in (name for name in names if name != NO_OTHER):
@@ -92,10 +92,12 @@ def build(exhibit: Exhibit) -> None:
             button = gr.update(value=archive, label=label, interactive=bool(archive))
             yield [*galleries, button, samples[0].image]
 
-    def fitted(painted: dict[str, Any]) -> Any:
-        """So that the visitor paints on what the model gets, with a brush that suits its size."""
-        edit = Edit(painted["background"], 0, None, "picture")
-        return exhibit.saved(Image.fromarray(exhibit.model._pipeline.canvas(edit, sampling).pixels))
+    def fitted(upload: str) -> str | None:
+        """The editor gets only this: it cannot read every kind, and stalls on a large picture."""
+        canvas = exhibit.model._pipeline.canvas(
+            Edit(content_of(upload), 0, None, "picture"), sampling
+        )
+        return exhibit.saved(Image.fromarray(canvas.pixels))
 
     sampling, kept = exhibit.model._pipeline.sampling, exhibit.checkpoints()
     brush = max(*exhibit.model._pipeline.shape(sampling), 20) // 20
@@ -115,11 +117,11 @@ def build(exhibit: Exhibit) -> None:
     download = gr.DownloadButton(_DOWNLOAD, interactive=False, size="md")
     with gr.Row():
         with gr.Column():
-            usual = _first(sampling.guidance), _first(sampling.steps)
+            scored = _first(sampling.guidance), _first(sampling.steps)
             guidance = gr.Slider(
-                0, max(_MOST_GUIDANCE, usual[0]), usual[0], step=0.1, label="Guidance"
+                0, max(_MOST_GUIDANCE, scored[0]), scored[0], step=0.1, label="Guidance"
             )
-            steps = gr.Slider(1, max(_MOST_STEPS, usual[1]), usual[1], step=1, label="Steps")
+            steps = gr.Slider(1, max(_MOST_STEPS, scored[1]), scored[1], step=1, label="Steps")
             negative = gr.Textbox(
                 label="Negative prompt", info="It needs a guidance above 1.", max_lines=1
             )
@@ -132,28 +134,35 @@ def build(exhibit: Exhibit) -> None:
                     gr.Dropdown([NO_OTHER, THE_MODEL, *kept], label="Compare with", min_width=100),
                 ]
         with gr.Column():
-            gr.Markdown("To edit a picture, upload it. To redraw only a part, paint over that.")
-            taking, first = gr.Button("Take the first picture above", size="sm"), gr.State()
-            painted = refusing_others(
-                gr.ImageEditor(
-                    label="Start from",
-                    type="pil",
-                    format="png",
-                    sources=["upload", "clipboard"],
-                    brush=gr.Brush(brush, [("#ff00ff", 0.7)], color_mode="fixed"),
-                    eraser=gr.Eraser(brush),
-                    layers=False,
-                    transforms=[],
-                    buttons=[],
-                    height=380,
-                )
+            with gr.Row():
+                upload = gr.UploadButton("Upload a picture to edit", size="sm")
+                taking, first = gr.Button("Edit the first picture above", size="sm"), gr.State()
+            painted = gr.ImageEditor(
+                label="Start from",
+                placeholder="Choose a picture above. To redraw only a part, paint over it.",
+                type="pil",
+                format="png",
+                sources=[],
+                interactive=True,
+                brush=gr.Brush(brush, [("#ff00ff", 0.7)], color_mode="fixed"),
+                eraser=gr.Eraser(brush),
+                layers=False,
+                transforms=[],
+                buttons=[],
+                height=380,
             )
-            hint = "0 changes nothing, and 1 draws anew, which suits a painted part."
-            strength = gr.Slider(0, 1, STRENGTH, step=0.05, label="Strength", info=hint)
+            with gr.Row():
+                strengths = [
+                    gr.Slider(0, 1, usual, step=0.05, label=f"Strength {how}", min_width=180)
+                    for how, usual in {
+                        "without paint": exhibit.model._pipeline.strength,
+                        "under paint": 1,
+                    }.items()
+                ]
     again = gr.Button("Draw with these settings", variant="primary")
-    on([painted.upload], fitted, [painted], [painted], scrolls=False)
+    on([upload.upload], fitted, [upload], [painted], scrolls=False)
     taking.click(exhibit.saved, first, painted, **AT_ONCE)
-    inputs = [prompt, negative, seed, count, guidance, steps, painted, strength, *names]
+    inputs = [prompt, negative, seed, count, guidance, steps, painted, *strengths, *names]
     on(
         [button.click, again.click, prompt.submit, negative.submit, clicked],
         draw,

@@ -35,6 +35,7 @@ class PromptPipeline(ABC):
 
     encoder: TextEncoder
     sampling: Any
+    strength = 0.6  # unless a request has one, or a mask
 
     def __init__(self, folder: Path) -> None:
         self.config = read_config(folder)
@@ -74,7 +75,7 @@ class PromptPipeline(ABC):
         if edit is None:
             return None
         picture = edit.open(self.framing, max(self.shape(sampling)))
-        return edit.fitted(picture, self.framing, self.shape(sampling, picture))
+        return edit.fitted(picture, self.framing, self.shape(sampling, picture), self.strength)
 
     def _sample(self, one: Request, sampling: Any, canvas: Canvas | None) -> Sample:
         *smaller, pixels = self._draw(one, sampling, canvas)

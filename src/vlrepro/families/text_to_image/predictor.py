@@ -31,6 +31,8 @@ class TextToImagePipeline(PromptPipeline):
         self.cascade = Cascade.load(folder, config["unets"], device)
         self.encoder = load_prompt_encoder(folder / "text_encoder", device)
         self.sampling = validate(SamplingSettings, config["sampling"], str(folder / "config.json"))
+        if any(design.network.sketch_width for design in self.cascade.designs.values()):
+            self.strength = 0.3  # with a sketch, it trusts the caption far more than the picture
 
     def _with(self, sampling: Any, changes: dict[str, Any], place: str) -> SamplingSettings:
         side, _ = self.shape(sampling)

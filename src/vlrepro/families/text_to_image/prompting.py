@@ -78,7 +78,7 @@ class PromptPredictor(BasePredictor):
         requests = [request_of_row(row, beside, place) for row, place in rows]
         samples, label = self._pipeline.sample(requests), self._pipeline.label
         if other := next((at for row, at in rows if row.get("model") not in (None, label)), None):
-            say(f"Warning: {other} names another model than this, {label}, so its picture differs.")
+            say(f"Warning: {other} names another model than {label}, so may come out otherwise.")
         folder = PictureFolder(out.resolve()) if out else None
         for one, sample in zip(requests, samples, strict=True):
             image = str(folder.add(sample.image, sample.recipe)) if folder else sample.image

@@ -77,10 +77,16 @@ def sample(
     if start and strength < 1:
         first = add_noise(start.images, first, torch.tensor(levels[:1], device=device))
     if (guidance, internal) != (1, 1) and not any(map(sampling.guides_at, levels)):
-        _warn_once(
-            f"Warning: none of the {steps} steps lies in the guidance_interval, so nothing is "
-            "guided. Take more steps, or widen it."
-        )
+        if strength < 1:
+            say(
+                f"Warning: at a strength of {strength:g} no step lies in the guidance_interval, "
+                "so guidance and any negative prompt do nothing. Raise the strength."
+            )
+        else:
+            _warn_once(
+                f"Warning: none of the {steps} steps lies in the guidance_interval, so nothing is "
+                "guided. Take more steps, or widen it."
+            )
     with_caption = _conditioned(unet, text, mask, lowres)
     no_caption = None
     if guidance != 1:
