@@ -10,7 +10,8 @@ from vlrepro.families.registry import DEFAULT_FAMILY, family_of_project, find_fa
 SOURCE_HELP = (
     "A folder of images with caption files or a table, or a zip or tar of one; a CSV, TSV, JSON, "
     "JSON Lines, Parquet, Arrow or WebDataset file, or a folder of them; hf:NAME; a folder with "
-    "MNIST, CIFAR-10 or CelebA, or torchvision:NAME; openmoji; or generated-scenes."
+    "MNIST, CIFAR-10 or CelebA, or torchvision:NAME; openmoji; or generated-scenes. For sign: a "
+    "folder of videos or keypoints."
 )
 
 
@@ -27,7 +28,7 @@ def inspect(
     ] = None,
     family: Annotated[str | None, Option(help="As this family reads SOURCE.")] = None,
 ) -> None:
-    """Say how captioned images will be read: format, counts and rejections. Fetches no URL."""
+    """Say how captioned images or clips will be read, and what is rejected. Fetches no URL."""
     from vlrepro.data.inspection import inspect_source
     from vlrepro.data.settings import SCENES
     from vlrepro.data.sources.recognise import local_path
@@ -40,10 +41,12 @@ def inspect(
         local_path(source, "The source")
         chosen = find_family(family or ("captioner" if source == SCENES else DEFAULT_FAMILY))
         file, changes = None, [*changes, ("data.source", source)]
+    if chosen.inspect:
+        return chosen.load(chosen.inspect)(changed_params(chosen, file, changes), rows)
     if chosen.reader is None:
         raise UserError(
             f"`vlrepro inspect` is for images with captions, which the {chosen.name} family does "
             "not read. `dvc repro preprocess` checks its data."
         )
     params, read = changed_params(chosen, file, changes), chosen.load(chosen.reader)
-    inspect_source(params.data, lambda data: read(replace(params, data=data)), rows)
+    return inspect_source(params.data, lambda data: read(replace(params, data=data)), rows)

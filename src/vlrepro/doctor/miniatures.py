@@ -181,6 +181,11 @@ def _sign(processes: int) -> Changes:
     }
 
 
+def _isolated(processes: int) -> Changes:
+    sizes = {"signer.train": 8, "signer.valid": 2, "signer.test": 2, "generate.count": 1}
+    return {**_training("train", processes), **sizes, "network.dropout": 0.0}
+
+
 # Without dropout, which draws differently on each kind of device.
 MINIATURES: dict[str, Callable[[int], Changes]] = {
     "text-to-image": _text_to_image,
@@ -189,6 +194,7 @@ MINIATURES: dict[str, Callable[[int], Changes]] = {
     "autoencoder": _autoencoder,
     "reasoning": _reasoning,
     "sign": _sign,
+    "sign/isolated": _isolated,
 }
 
 

@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from vlrepro.config.schema import as_text
+from vlrepro.config.schema import as_text, flatten
 from vlrepro.errors import UserError, listed, say
 from vlrepro.families.registry import family_of
 from vlrepro.io.files import hash_file, hash_files, hash_value, write_manifest, write_text
@@ -60,7 +60,8 @@ def _limits(study: Study, comparison: Comparison) -> list[str]:
             study.unfinished
         ),
     }
-    card = comparison.card
+    card, counts = comparison.card, [flatten(run.metrics) for run in comparison.runs]
+    cases |= {text: any(each.get(path) for each in counts) for path, text in card.flags.items()}
     return [*(limit for limit, holds in cases.items() if holds), *card.limits, *card.caveats]
 
 

@@ -52,6 +52,9 @@ class Card:
     limits: tuple[str, ...] = ()  # of the model
     scale: float = 1  # 100 if the scores are percentages
     caveats: tuple[str, ...] = ()  # of its scores
+    flags: Mapping[str, str] = field(
+        default_factory=dict
+    )  # caveats, by a count that calls for each
 
     def cells(self, metrics: Mapping[str, Any], params: Mapping[str, Any]) -> list[Cell]:
         """Of one run: its measures, then every number that the card does not know."""

@@ -125,6 +125,7 @@ class Family:
     params: str = ".settings.Params"
     predictor: str = ".predictor.Predictor"
     reader: str | None = None  # opens `data.source` as captioned images, for `vlrepro inspect`
+    inspect: str | None = None  # does that command's work for data of another kind
     export: str | None = None  # writes the prepared data as ordinary files
     suit_data: str | None = None  # gives `init` the params that follow from a source's first rows
     fine_tune: str | None = None  # and those that start from a trained model, for `init --from`

@@ -11,6 +11,7 @@ from PIL import Image, ImageColor, ImageDraw
 
 from vlrepro.families.sign.poses import Poses
 from vlrepro.families.sign.reader import Reading
+from vlrepro.families.sign.skeletons import COCO, MEDIAPIPE
 from vlrepro.io.files import atomic_write
 from vlrepro.plotting.figures import description, font_of, wrap
 
@@ -18,6 +19,7 @@ _WIDTH, _STAGE, _BELOW, _MARGIN, _COLUMNS = 300, 230, 150, 14, 4
 _SHARPNESS = 2  # drawn so much larger, then reduced: Pillow's lines have hard edges
 _INK, _FAINT, _NOW = "#1a1a1a", "#8a8a8a", "#0072b2"
 _HANDS = {"left": "#d55e00", "right": "#0072b2"}
+FRAMES_PER_SECOND = 25  # of a prediction's
 _MOST_FRAMES, _TRAIL = 200, 8
 
 
@@ -28,35 +30,51 @@ class Scene:
     label: str | None = None  # the true glosses
 
 
-class _Actor:
+class Actor:
     def __init__(self, scene: Scene, poses: Poses) -> None:
         self.scene, points = scene, scene.clip[..., :2]
+        self.has_face = poses.skeleton.name in (COCO, MEDIAPIPE)
+        if poses.has_depth and not self.has_face:
+            points = points * (1, -1)  # a depth camera's y points upwards
         streams, self.bones = poses.skeleton.streams, poses.skeleton.bones
         self.joints = sorted({joint for stream in streams.values() for joint in stream})
         self.colours = {j: colour for n, colour in _HANDS.items() for j in streams.get(n, [])[4:]}
-        self.colours |= {} if self.bones else dict(enumerate(_HANDS.values()))
+        self.colours |= (
+            {} if self.bones or len(self.joints) > 5 else dict(enumerate(_HANDS.values()))
+        )
         low, high = (limit(points[:, self.joints], axis=(0, 1)) for limit in (np.min, np.max))
         room = np.array([_WIDTH, _STAGE])
         scale = ((room - 2 * _MARGIN) / np.maximum(high - low, 1e-6)).min()
         self.points = ((points - (low + high) / 2) * scale + room / 2) * _SHARPNESS
 
-    def skeleton(self, frame: int) -> Image.Image:
-        """A point that was filled in is drawn pale."""
+    def skeleton(
+        self, frame: int, still: Image.Image | None = None, is_numbered: bool = False
+    ) -> Image.Image:
+        """A point that was filled in is drawn pale. A video's `still` goes behind it."""
         image = Image.new("RGB", (_WIDTH * _SHARPNESS, _STAGE * _SHARPNESS), "white")
-        pen, points = ImageDraw.Draw(image), self.points[frame]
-        shown, radius = set(self.joints), 3 if self.bones else 10
+        points = self.points[frame]
+        if still:
+            image = still.resize((still.width * 2 * _SHARPNESS, still.height * 2 * _SHARPNESS))
+            points = self.scene.clip[frame, :, :2] * image.height
+        pen = ImageDraw.Draw(image)
+        shown, radius = set(self.joints), 3 if self.has_face else 10 if len(self.joints) < 6 else 6
         for parent, child in self.bones:
-            if parent and {parent, child} <= shown:  # not the face's, which all start at the nose
+            if (parent or not self.has_face) and {
+                parent,
+                child,
+            } <= shown:  # a face's start at joint 0
                 colour = self.colours.get(child, _FAINT)
                 pen.line(points[[parent, child]].ravel().tolist(), colour, 3)
         for joint in self.joints:
             colour = (
-                self.colours.get(joint, _INK) if self.scene.clip[frame, joint, 2] else "#dddddd"
+                self.colours.get(joint, _INK) if self.scene.clip[frame, joint, -1] else "#dddddd"
             )
-            if not self.bones and frame:
+            if not self.bones and frame and len(self.joints) < 6:
                 trail = self.points[max(frame - _TRAIL, 0) : frame + 1, joint]
                 pen.line(trail.ravel().tolist(), colour, 2)
             pen.circle(points[joint].tolist(), radius, colour)
+            if is_numbered:
+                pen.text((points[joint] + (10, -10)).tolist(), str(joint), _NOW, font_of(20))
         return image.reduce(_SHARPNESS)
 
     def panel(self, frame: int) -> Image.Image:
@@ -100,7 +118,7 @@ def _palette() -> Image.Image:
 def animate(
     scenes: Sequence[Scene], poses: Poses, note: str, frames_per_second: float, path: Path
 ) -> None:
-    actors, count = [_Actor(scene, poses) for scene in scenes], max(len(s.clip) for s in scenes)
+    actors, count = [Actor(scene, poses) for scene in scenes], max(len(s.clip) for s in scenes)
     columns, step = min(len(actors), _COLUMNS), -(-count // _MOST_FRAMES)
     heading = wrap(note, font_of(12), columns * _WIDTH - 2 * _MARGIN)
     top, height = 16 * len(heading) + _MARGIN, _STAGE + _BELOW

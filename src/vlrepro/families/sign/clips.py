@@ -1,4 +1,4 @@
-"""A clip's array as people save it, made into (frames, joints, 3): x, y and confidence."""
+"""A clip as people save it, made into (frames, joints, 3 or 4): x, y, any depth, and confidence."""
 
 import zipfile
 import zlib
@@ -10,16 +10,17 @@ from typing import Any, Self
 import numpy as np
 
 from vlrepro.errors import UserError, first_line
-from vlrepro.families.sign.skeletons import Skeleton, find_skeleton
+from vlrepro.families.sign.skeletons import Skeleton, find_skeleton, shared_joints
 from vlrepro.io.serving import about_a_file, find_file
 
-_SAVE = "Save one array of frames × joints × 2 or 3 with numpy.save."
+_SAVE = "Save one array of frames × joints × 2, 3 or 4 with numpy.save."
 _GAP_MARKS = (0, -1)
 
 
-def find_array(name: Any, beside: Path, place: str) -> Path:
+def find_clip(name: Any, beside: Path, place: str, key: str = "keypoints") -> Path:
     if not isinstance(name, str | Path) or not str(name).strip():
-        raise UserError(f'{place}: "keypoints" must be the path of a file, such as "clip.npy".')
+        hint = '"clip.mp4".' if key == "video" else '"clip.npy". Or give "video" in its place.'
+        raise UserError(f'{place}: "{key}" must be the path of a file, such as {hint}')
     if path := find_file(str(name), beside):
         return path
     raise about_a_file(
@@ -57,10 +58,10 @@ def checked(values: Any, place: str) -> np.ndarray:
         raise UserError(f"{place} is not a regular array of numbers. {_SAVE}") from None
     if array.ndim == 4 and array.shape[1] == 1:  # estimators give an axis for the people
         array = array[:, 0]
-    if array.ndim != 3 or array.shape[2] not in (2, 3) or not array.size:
+    if array.ndim != 3 or array.shape[2] not in (2, 3, 4) or not array.size:
         raise UserError(
-            f"{place} has the shape {array.shape}, but it must be frames × joints × 2 or 3 (x, y "
-            "and confidence), with at least one frame. Reshape or transpose it."
+            f"{place} has the shape {array.shape}, but it must be frames × joints × 2, 3 or 4 (x, "
+            "y, depth and confidence), with at least one frame. Reshape or transpose it."
         )
     return array
 
@@ -70,15 +71,22 @@ def _is_nested(values: Any) -> bool:
 
 
 def looks_like_depth(*arrays: np.ndarray) -> bool:
-    """No confidence is negative, though a few of a heat map's peaks may be."""
-    values = np.nan_to_num(np.concatenate([array[..., 2:].ravel() for array in arrays]))
-    given = values[~np.isin(values, _GAP_MARKS)]
-    return bool(len(given)) and (given < 0).mean() > 0.1
+    """Of the third of three channels. Confidences come on scales of 1, 10 and 100."""
+    triples = np.concatenate([a.reshape(-1, 3) for a in arrays if a.shape[2] == 3] or [[[0] * 3]])
+    given = triples[np.isfinite(triples).all(1) & ~np.isin(triples[:, 2], _GAP_MARKS)]
+    if not len(given):
+        return False
+    typical, negative = np.median(given[:, 2]), (given < 0).mean(0) > 0.1
+    is_in_metres = typical < 10 and np.abs(given[:, :2]).max() < 5
+    # A few of a heat map's peaks are negative, and a depth camera's x and y often are.
+    return bool(
+        negative[2] or typical > 100 or (typical > 1.1 and (negative.any() or is_in_metres))
+    )
 
 
 def typical_confidence(arrays: Iterable[np.ndarray]) -> float:
-    """Of the points that have one; 0 if none has."""
-    values = np.concatenate([array[..., 2:].ravel() for array in arrays])
+    """Of the points that have one, in the last channel; 0 if none has."""
+    values = np.concatenate([array[..., 2:][..., -1:].ravel() for array in arrays])
     return (
         float(np.median(found)) if len(found := values[(values > 0) & (values < np.inf)]) else 0.0
     )
@@ -89,43 +97,69 @@ class ClipFormat:
     skeleton: Skeleton
     confidence: float  # its usual size in the training clips; 0 if they have none
     min_confidence: float
+    has_depth: bool = False
+    has_four_channels: bool = False  # then the third is no confidence, even if it is left out
+    is_from_video: bool = False
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
-        skeleton = find_skeleton(stored["skeleton"], stored["joints"])
-        return cls(skeleton, stored["confidence"], stored["min_confidence"])
+        rest = {key: value for key, value in stored.items() if key not in ("skeleton", "joints")}
+        return cls(find_skeleton(stored["skeleton"], stored["joints"]), **rest)
 
     def described(self) -> dict[str, Any]:
-        return {**vars(self), "skeleton": self.skeleton.name, "joints": self.skeleton.joints}
+        given = {key: value for key, value in vars(self).items() if value is not False}
+        return {**given, "skeleton": self.skeleton.name, "joints": self.skeleton.joints}
+
+    @property
+    def _third_is_confidence(self) -> bool:
+        return bool(self.confidence) and not self.has_four_channels
 
     def doubt(self, array: np.ndarray) -> str | None:
         """Why the network may misread a clip whose shape is right."""
-        typical = typical_confidence([array]) if array.shape[2] == 3 else 1
-        if self.confidence and looks_like_depth(array):
+        if self._third_is_confidence and looks_like_depth(array) and self.confidence < 1.1:
             return "has depth in its third channel, where the model wants confidence"
+        is_sure = array.shape[2] < 4 - self._third_is_confidence
+        typical = 1 if is_sure else typical_confidence([array])
         if self.confidence and typical and not 0.25 < typical / self.confidence < 4:
             return f"has confidences of about {typical:.2g}, and training had {self.confidence:.2g}"
         return None
 
     def whole(self, array: np.ndarray, place: str) -> np.ndarray:
         """Without gaps. A point that was missing has the confidence 0."""
+        array = array[:, shared_joints(array.shape[1], self.skeleton)]
         if array.shape[1] != self.skeleton.joints:
             raise UserError(
                 f"{place}: the array's shape is {array.shape}, with {array.shape[1]} joints, but "
-                f"the first training clip has {self.skeleton.joints}. Give frames × joints × 2 or "
-                "3 from the same pose estimator."
+                f"the first training clip has {self.skeleton.joints}. Give keypoints from the "
+                "same pose estimator."
             )
-        points = array[..., :2].copy()
-        if self.confidence and array.shape[2] == 3:
+        if self.has_depth and array.shape[2] == 2:
+            raise UserError(
+                f"{place}: the array has only x and y, but the training clips have depth too. Give "
+                "it as a third channel, or train with data.third_channel set to ignore."
+            )
+        points = array[..., : 2 + self.has_depth].copy()
+        confidence: Any = np.float32(1)
+        is_seen = np.all([(points != mark).any(2) for mark in _GAP_MARKS], 0)
+        if self.confidence and array.shape[2] == 4:
+            confidence = np.nan_to_num(array[..., 3], posinf=0, neginf=0)
+            confidence[:, ~confidence.any(0)] = self.confidence  # MediaPipe gives the hands none
+            is_seen &= confidence > self.min_confidence
+        elif self._third_is_confidence and array.shape[2] == 3:
             confidence = np.nan_to_num(array[..., 2], posinf=0, neginf=0)
             is_seen = confidence > self.min_confidence
-        else:
-            confidence = np.float32(1)
-            is_seen = np.all([(points != mark).any(2) for mark in _GAP_MARKS], 0)
         is_seen &= np.isfinite(points).all(2)
         if not is_seen.all():
             self._fill(points, is_seen)
         return np.dstack([points, confidence * is_seen]).astype(np.float32)
+
+    def with_gaps(self, whole: np.ndarray) -> np.ndarray:
+        """The clip as a user would give it: a gap shows also where confidences are ignored."""
+        clip = np.array(whole)
+        clip[clip[..., -1] == 0, :-1] = np.nan
+        if self.has_depth:
+            return clip if self.confidence else clip[..., :3]
+        return np.insert(clip, 2, 0, axis=2) if self.has_four_channels else clip
 
     def _fill(self, points: np.ndarray, is_seen: np.ndarray) -> None:
         """Between a joint's sightings, a straight line. One never seen sits on its parent."""
@@ -133,7 +167,7 @@ class ClipFormat:
         points[:, ~ever] = points[is_seen].mean(0) if ever.any() else 0
         for joint in np.flatnonzero(ever & ~is_seen.all(0)):
             seen = is_seen[:, joint]
-            for axis in range(2):
+            for axis in range(points.shape[2]):
                 points[:, joint, axis] = np.interp(frames, frames[seen], points[seen, joint, axis])
         for parent, child in self.skeleton.bones:
             if not ever[child]:

@@ -1,7 +1,7 @@
 """A recogniser's `config.json`, with the vocabulary that its weights learned."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
 from vlrepro.families.sign.clips import ClipFormat
 from vlrepro.families.sign.network import Recogniser, Sizes
-from vlrepro.families.sign.poses import Poses, measure_habits
+from vlrepro.families.sign.poses import Poses
 from vlrepro.families.sign.prepared import ClipSplit
 from vlrepro.families.sign.settings import KeypointSettings, NetworkSettings
 from vlrepro.families.sign.skeletons import heads_of
@@ -44,12 +44,8 @@ class Design:
     def fitted(
         cls, train: ClipSplit, keypoints: KeypointSettings, network: NetworkSettings
     ) -> Self:
-        form = ClipFormat.read(train.about["clip_format"])
-        poses = Poses(form.skeleton, keypoints, {})
-        if keypoints.normalise == "signer":
-            clips = ((train.clips[n], row.signer) for n, row in enumerate(train.rows))
-            poses = replace(poses, habits=measure_habits(clips, keypoints.anchor))
-        return cls(form, poses, Glosses(train.about["glosses"]), network)
+        poses = Poses.fitted(train, keypoints)
+        return cls(train.form, poses, Glosses(train.about["glosses"]), network)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -57,14 +53,15 @@ class Design:
         form, glosses = ClipFormat.read(config["clip_format"]), Glosses(config["glosses"])
         found = (len(glosses.names), glosses.digest)
         require_vocabulary(path, "glosses", found, config["gloss vocabulary"])
-        keypoints = validate(KeypointSettings, config["keypoints"], str(path))
         network = validate(NetworkSettings, config["network"], str(path))
-        return cls(form, Poses(form.skeleton, keypoints, config["habits"]), glosses, network)
+        return cls(form, Poses.read(config, str(path)), glosses, network)
 
     def described(self) -> dict[str, Any]:
+        keypoints = asdict(self.poses.settings)
         return {
             "network": asdict(self.network),
-            "keypoints": asdict(self.poses.settings),
+            # As a model from before that key has them, since `init_from` compares the two.
+            "keypoints": {k: v for k, v in keypoints.items() if v or k != "shoulders"},
             "clip_format": self.form.described(),
             "gloss vocabulary": {"count": len(self.glosses.names), "sha256": self.glosses.digest},
             "glosses": self.glosses.names,

@@ -110,10 +110,10 @@ def text_metrics(
 
 def overlaps(split: ClipSplit, train: ClipSplit) -> dict[str, int]:
     """What makes a held-out split easier or harder than it looks."""
-    sentences, signers = set(train.glosses), {row.signer for row in train.rows} - {None}
+    sentences = set(train.glosses)
     names = {name for gloss in sentences for name in gloss.split()}
     return {
         "sentences_in_training": sum(gloss in sentences for gloss in split.glosses),
-        "clips_by_training_signers": sum(row.signer in signers for row in split.rows),
+        **split.signer_overlap(train),
         "unknown_glosses": sum(n not in names for gloss in split.glosses for n in gloss.split()),
     }

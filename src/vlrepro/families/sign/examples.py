@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from vlrepro.engine.device import send_all
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch
+from vlrepro.families.sign.augmentation import moved, resampled
 from vlrepro.families.sign.ctc import steps_needed
 from vlrepro.families.sign.design import Design
-from vlrepro.families.sign.poses import moved, resampled
 from vlrepro.families.sign.prepared import ClipSplit
 from vlrepro.families.sign.settings import AugmentSettings
 

@@ -32,10 +32,13 @@ _CARD = Card(
         " estimator.",
         "Glosses leave out much of a sign language. It is no substitute for an interpreter.",
     ),
-    caveats=(
-        "Held-out clips that repeat training sentences or signers flatter it. runs.csv counts "
-        "them.",
-    ),
+    caveats=("Held-out clips that repeat training sentences flatter it. runs.csv counts them.",),
+    flags={
+        "data.clips_by_training_signers": "Some held-out clips are by signers who also trained "
+        "it, so new signers may score worse.",
+        "data.clips_by_unnamed_signers": "Some clips name no signer, so held-out ones may be by "
+        "signers who also trained it.",
+    },
     scale=100,
 )
 _READING = "source", "skeleton", "third_channel", "min_confidence", "upper_case"
@@ -76,7 +79,7 @@ _STAGES = (
     ),
     stages.evaluation_stage(
         ".stages.evaluate.evaluate",
-        ".stages.evaluate.held_out_rows",
+        ".prepared.held_out_rows",
         params=["scoring", "decode"],
         deps=["data/prepared", "models/recogniser", "models/translator"],
         outs=["reports/sentences", "reports/short_clips.jsonl"],
@@ -93,6 +96,8 @@ FAMILY = Family(
     card=_CARD,
     stages=_STAGES,
     page=".page.build",
+    inspect=".inspection.inspect",
+    variants=("isolated",),
     export=".export.export",
     assemble=".assembly.assemble",
     own_data=(
@@ -100,5 +105,6 @@ FAMILY = Family(
         "keypoints.streams",
         "keypoints.frame",
         "keypoints.anchor",
+        "keypoints.shoulders",
     ),
 )

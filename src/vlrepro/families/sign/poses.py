@@ -1,20 +1,26 @@
-"""From a whole clip to the network's input: normalised, perhaps augmented, with its features."""
+"""From a whole clip to the network's input: normalised, with its features."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 
-from vlrepro.families.sign.settings import AugmentSettings, KeypointSettings
+from vlrepro.config.params import validate
+from vlrepro.errors import UserError
+from vlrepro.families.sign.clips import ClipFormat
+from vlrepro.families.sign.prepared import ClipSplit
+from vlrepro.families.sign.settings import KeypointSettings
 from vlrepro.families.sign.skeletons import Skeleton, Streams, require_joint, streams_of
 
-# For each signer, and for "" that of all: each joint's mean and deviation, (2, joints, 2).
+# For each signer, and for "" that of all: each joint's mean and deviation, (2, joints, axes).
 Habits = Mapping[str, list]
 
 
 def _anchored(clip: np.ndarray, anchor: int | None) -> np.ndarray:
-    return clip[..., :2] if anchor is None else clip[..., :2] - clip[:, anchor, None, :2]
+    return clip[..., :-1] if anchor is None else clip[..., :-1] - clip[:, anchor, None, :-1]
 
 
 def measure_habits(clips: Iterable[tuple[np.ndarray, str | None]], anchor: int | None) -> Habits:
@@ -32,14 +38,49 @@ def measure_habits(clips: Iterable[tuple[np.ndarray, str | None]], anchor: int |
     return habits
 
 
+def _facing(across: np.ndarray) -> np.ndarray:
+    """The turn about the vertical that lays the line of the shoulders along x."""
+    cos, sin = across[[0, 2]] / (np.hypot(across[0], across[2]) or 1)
+    return np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]]) if cos or sin else np.eye(3)
+
+
 @dataclass(frozen=True)
 class Poses:
     skeleton: Skeleton
     settings: KeypointSettings
     habits: Habits
+    has_depth: bool = False
 
-    def __post_init__(self) -> None:
-        require_joint(self.settings.anchor or 0, self.skeleton, "keypoints.anchor")
+    @classmethod
+    def of(cls, form: ClipFormat, settings: KeypointSettings, habits: Habits) -> Self:
+        """With the shoulders and bones that `settings` name."""
+        skeleton = form.skeleton
+        bones = settings.bones if isinstance(settings.bones, tuple) else ()
+        named = {"anchor": [settings.anchor or 0], "shoulders": settings.shoulders or ()}
+        for key, joints in (named | {"bones": chain(*bones)}).items():
+            for joint in joints:
+                require_joint(joint, skeleton, f"keypoints.{key}")
+        if form.has_depth and settings.normalise == "frame":
+            raise UserError(
+                "params.yaml: keypoints.normalise is frame, but the clips have depth. Write body, "
+                "or set data.third_channel to ignore."
+            )
+        shoulders = settings.shoulders or skeleton.shoulders
+        skeleton = replace(skeleton, bones=bones or skeleton.bones, shoulders=shoulders)
+        return cls(skeleton, settings, habits, form.has_depth)
+
+    @classmethod
+    def fitted(cls, train: ClipSplit, settings: KeypointSettings) -> Self:
+        poses = cls.of(train.form, settings, {})
+        if settings.normalise != "signer":
+            return poses
+        clips = ((train.clips[n], row.signer) for n, row in enumerate(train.rows))
+        return replace(poses, habits=measure_habits(clips, settings.anchor))
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any], place: str) -> Self:
+        settings = validate(KeypointSettings, config["keypoints"], place)
+        return cls.of(ClipFormat.read(config["clip_format"]), settings, config["habits"])
 
     @cached_property
     def streams(self) -> Streams:
@@ -47,7 +88,7 @@ class Poses:
 
     @property
     def channels(self) -> int:
-        return 3 + 2 * self.settings.motion + 2 * self.settings.bones
+        return 1 + (2 + self.has_depth) * (1 + self.settings.motion + bool(self.settings.bones))
 
     @cached_property
     def _parents(self) -> np.ndarray:
@@ -59,28 +100,33 @@ class Poses:
         return parents
 
     def normalised(self, clip: np.ndarray, signer: str | None) -> np.ndarray:
-        """With y upwards."""
+        """With y reversed, which makes a picture's point upwards."""
         settings, points = self.settings, _anchored(clip, self.settings.anchor)
         if settings.normalise == "signer":
             centre, unit = np.array(self.habits.get(signer or "", self.habits[""]))
         elif settings.normalise == "frame":
             centre = unit = np.array(settings.frame) / 2
-        elif self.skeleton.shoulders and clip[:, self.skeleton.shoulders, 2].any(0).all():
-            left, right = (points[:, joint] for joint in self.skeleton.shoulders)
+        elif self.skeleton.shoulders and clip[:, self.skeleton.shoulders, -1].any(0).all():
+            first, second = self.skeleton.shoulders
+            if self.has_depth:
+                points = points @ _facing((points[:, second] - points[:, first]).mean(0))
+            left, right = points[:, first], points[:, second]
             centre = np.median(left + right, 0) / 2
             unit = np.median(np.linalg.norm(left - right, axis=1)) or 1
         else:
             centre = points.mean((0, 1))
             unit = np.sqrt(((points - centre) ** 2).sum(2).mean()) or 1
-        return np.dstack([(points - centre) / unit * (1, -1), clip[..., 2]]).astype(np.float32)
+        flip = (1, -1, 1)[: points.shape[2]]
+        return np.dstack([(points - centre) / unit * flip, clip[..., -1]]).astype(np.float32)
 
     def kept_frames(self, count: int) -> np.ndarray:
         """A long clip is thinned evenly. Cropping it would cut off signs."""
         return np.linspace(0, count - 1, min(count, self.settings.max_frames)).round().astype(int)
 
     def features(self, pose: np.ndarray) -> np.ndarray:
-        """(frames, joints, channels)."""
-        points, parts = pose[..., :2], [pose]
+        """(frames, joints, channels), of which the third is the confidence."""
+        points = pose[..., :-1]
+        parts = [points[..., :2], pose[..., -1:], points[..., 2:]]
         if self.settings.motion:
             parts.append(np.gradient(points, axis=0) if len(pose) > 1 else 0 * points)
         if self.settings.bones:
@@ -89,41 +135,3 @@ class Poses:
 
     def plain(self, clip: np.ndarray, signer: str | None) -> np.ndarray:
         return self.features(self.normalised(clip, signer)[self.kept_frames(len(clip))])
-
-
-def _random_frames(count: int, wanted: int, rng: np.random.Generator) -> np.ndarray:
-    """Frames dropped, or else some shown twice."""
-    if wanted <= count:
-        return np.sort(rng.choice(count, wanted, replace=False))
-    return np.sort([*range(count), *rng.integers(count, size=wanted - count)])
-
-
-def _smooth_times(count: int, wanted: int, warp: float, rng: np.random.Generator) -> np.ndarray:
-    """The pace drifts, with a new value about every ten frames."""
-    paces = rng.uniform(1 - warp, 1 + warp, count // 10 + 2)
-    steps = np.interp(np.linspace(0, len(paces) - 1, wanted), np.arange(len(paces)), paces)
-    times = np.cumsum(steps) - steps[0]
-    return times / (times[-1] or 1) * (count - 1)
-
-
-def resampled(
-    pose: np.ndarray, limits: tuple[int, int], settings: AugmentSettings, rng: np.random.Generator
-) -> np.ndarray:
-    """At another speed. Of the `limits` in frames, the lower one prevails."""
-    count, (fewest, most) = len(pose), limits
-    low, high = (max(min(int(share * count), most), fewest) for share in settings.length)
-    wanted = int(rng.integers(low, high + 1))
-    if settings.frames == "random":
-        return pose[_random_frames(count, wanted, rng)]
-    times = _smooth_times(count, wanted, settings.warp, rng)
-    before, share = times.astype(int), (times % 1).astype(np.float32)[:, None, None]
-    return pose[before] * (1 - share) + pose[np.minimum(before + 1, count - 1)] * share
-
-
-def moved(pose: np.ndarray, settings: AugmentSettings, rng: np.random.Generator) -> np.ndarray:
-    """Turned about the origin half of the time, then stretched and shifted along each axis."""
-    angle = np.radians(rng.uniform(-1, 1) * settings.rotation) * (rng.random() < 0.5)
-    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    matrix = np.float32(turn * rng.uniform(1 - settings.stretch, 1 + settings.stretch, 2))
-    points = pose[..., :2].reshape(-1, 2) @ matrix + np.float32(rng.normal(0, settings.shift, 2))
-    return np.dstack([points.reshape(len(pose), -1, 2), pose[..., 2]])

@@ -1,64 +1,68 @@
 """Checks every clip, fills its gaps, and streams it into `data/prepared`."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from vlrepro.data.rows import Rejected
 from vlrepro.data.settings import SPLITS
 from vlrepro.data.shards import RaggedWriter
-from vlrepro.engine.randomness import derive_seed
 from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.sign.clips import ClipFormat, looks_like_depth, typical_confidence
 from vlrepro.families.sign.prepared import Row
 from vlrepro.families.sign.settings import DataSettings
-from vlrepro.families.sign.skeletons import MEDIAPIPE, find_skeleton
+from vlrepro.families.sign.skeletons import MEDIAPIPE, Skeleton, find_skeleton, kinect_in
 from vlrepro.families.sign.sources import Entry, Source
+from vlrepro.families.sign.splits import splits_of
 from vlrepro.io.files import json_lines, seal, write_text
+from vlrepro.io.layout import PREPARED
 from vlrepro.io.progress import Progress
 
-_CLIPS_TO_LOOK_AT = 20
+_CLIPS_TO_LOOK_AT, _NAMED = 20, 10
+REJECTED = "rejected.jsonl"
+
+
+def _skeleton(array: np.ndarray, name: str, is_depth: bool) -> Skeleton:
+    if name == "auto" and is_depth and array.shape[1] in (20, 25):
+        name = kinect_in(array[..., :3])
+    return find_skeleton(name, array.shape[1])
 
 
 def _format(first: Sequence[Entry], data: DataSettings) -> ClipFormat:
-    arrays = [entry.load() for entry in first]
-    skeleton = find_skeleton(data.skeleton, arrays[0].shape[1])
-    is_depth = skeleton.name == MEDIAPIPE or looks_like_depth(*arrays)
-    is_used = data.third_channel == "confidence" or (data.third_channel == "auto" and not is_depth)
-    confidence = round(typical_confidence(arrays), 3) if is_used else 0.0
-    third = "only x and y are used"
-    if confidence:
-        third = f"the third channel is taken for confidence, of about {confidence}"
-        third += " (if it is depth, set data.third_channel to ignore)" * (confidence > 1.1)
-    say(f"The skeleton is {skeleton.name}, with {skeleton.joints} joints; {third}.")
-    return ClipFormat(skeleton, confidence, data.min_confidence)
-
-
-def _carved(train: Sequence[Entry], data: DataSettings) -> set[str]:
-    """The names that go to validation. A hash decides, so new clips never move old ones."""
-    draws = {e.row.name: derive_seed("valid", data.split_seed, e.row.name) / 2**63 for e in train}
-    names = {name for name, draw in draws.items() if draw < data.valid_share}
-    if data.valid_share and len(draws) > 1:  # a small set keeps a clip on either side
-        order = sorted(draws, key=draws.__getitem__)
-        names = (names | {order[0]}) - {order[-1]}
-    return names if len(draws) > 1 else set()
-
-
-def _splits(source: Source, data: DataSettings) -> Iterator[tuple[str, list[Entry]]]:
-    """In turn, since a pickle must be held whole."""
-    train = list(source.entries("train"))
-    if not train:
-        raise UserError(f"{source.files['train']} holds no clip. Write one on each line.")
-    valid = list(source.entries("valid"))
-    if not valid and (names := _carved(train, data)):
-        say(f"There is no validation split, so {len(names)} training clips are held out for it.")
-        valid = [entry for entry in train if entry.row.name in names]
-        train = [entry for entry in train if entry.row.name not in names]
-    yield "train", train[: data.limit]
-    del train
-    yield "valid", valid[: data.limit]
-    yield "test", list(islice(source.entries("test"), data.limit))
+    arrays, third = [entry.load() for entry in first], data.third_channel
+    channels = max(array.shape[2] for array in arrays)
+    is_depth = channels == 4 or looks_like_depth(*arrays)
+    skeleton = _skeleton(arrays[0], data.skeleton, is_depth)
+    if third == "auto" and channels > 2:
+        # MediaPipe guesses depth, from another origin for each part of the body.
+        third = "ignore" if skeleton.name == MEDIAPIPE else "depth" if is_depth else "confidence"
+    if (third, channels) in (("depth", 2), ("confidence", 4)):
+        raise UserError(
+            f"params.yaml: data.third_channel is {third}, but {first[0].place} has {channels} "
+            "channels. Four are x, y, depth and confidence. Write auto."
+        )
+    is_given = channels == 4 or third == "confidence"
+    confidence = (
+        round(typical_confidence(a for a in arrays if a.shape[2] == channels), 3)
+        if is_given
+        else 0.0
+    )
+    is_video = any(entry.is_video for entry in first)
+    form = ClipFormat(
+        skeleton, confidence, data.min_confidence, third == "depth", channels == 4, is_video
+    )
+    said = "the third channel is taken for depth" if form.has_depth else "only x and y are used"
+    if confidence and channels == 4:
+        said += f", and the fourth channel is confidence, of about {confidence}"
+    elif confidence:
+        said = f"the third channel is taken for confidence, of about {confidence}"
+        said += " (if it is depth, set data.third_channel to depth)" * (confidence > 1.1)
+    say(f"The skeleton is {skeleton.name}, with {skeleton.joints} joints; {said}.")
+    return form
 
 
 def _warn(names: Sequence[str], split: str, what: str) -> None:
@@ -76,9 +80,9 @@ def _write_split(
         for done, entry in enumerate(entries, start=1):
             writer.append(clip := form.whole(array := entry.load(), entry.place))
             unlike += [entry.row.name] * bool(form.doubt(array))
-            missing, points = missing + int((clip[..., 2] == 0).sum()), points + clip[..., 2].size
+            missing, points = missing + int((clip[..., -1] == 0).sum()), points + clip[..., -1].size
             digest = hashlib.sha256(clip.tobytes()).digest()
-            if not clip[..., 2].any():
+            if not clip[..., -1].any():
                 blank.append(entry.row.name)
             elif split == "train":
                 trained_on.add(digest)
@@ -108,7 +112,18 @@ def prepare(source: Source, folder: Path, data: DataSettings, credit: str | None
 
     counts: dict[str, Any] = dict.fromkeys(SPLITS)
     trained_on: set[bytes] = set()
-    for split, entries in _splits(source, data):
+    rejected: list[dict[str, str]] = []
+
+    def is_usable(entry: Entry) -> bool:
+        try:
+            return not entry.is_video or bool(len(entry.load()))
+        except Rejected as reason:
+            rejected.append({"name": entry.row.name, "reason": str(reason)})
+            if len(rejected) <= _NAMED:
+                say(f"Warning: {entry.place}: the video is rejected, since {reason}.")
+            return False
+
+    for split, entries in splits_of(source, data, is_usable):
         rows: list[Row] = [entry.row._replace(gloss=cased(entry.row.gloss)) for entry in entries]
         if rows and not any(row.gloss for row in rows):
             raise UserError(
@@ -120,6 +135,9 @@ def prepare(source: Source, folder: Path, data: DataSettings, credit: str | None
             seen = sorted({name for row in rows for name in row.gloss.split()})
         counts[split] = _write_split(folder, split, entries, form, trained_on)
         write_text(folder / f"{split}.jsonl", json_lines(row._asdict() for row in rows))
+    if rejected:
+        write_text(folder / REJECTED, json_lines(rejected))
+        say(f"Rejected videos: {len(rejected)}. {PREPARED / REJECTED} has each with its reason.")
     glosses = list(dict.fromkeys(chain(map(cased, source.published_glosses()), seen)))
     about = {"clip_format": form.described(), "credit": credit, "generated": bool(credit)}
     seal(folder, {**about, "splits": counts, "glosses": glosses})

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,7 +10,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from vlrepro.data.shards import RaggedArray
+from vlrepro.errors import say, some_of
+from vlrepro.families.sign.clips import ClipFormat
 from vlrepro.io.files import read_manifest
+from vlrepro.io.layout import PREPARED
 from vlrepro.metrics.gloss_cleanup import Protocol, clean
 
 
@@ -26,6 +29,7 @@ class ClipSplit:
         self.about: dict[str, Any] = read_manifest(
             folder / "manifest.json", "Run `dvc repro preprocess` first."
         )
+        self.form = ClipFormat.read(self.about["clip_format"])
         self.name, stored = split, RaggedArray(folder, f"{split}-clips")
         self.clips = [stored[row] for row in range(len(stored))]  # views of the files
         lines = (folder / f"{split}.jsonl").read_bytes().splitlines()
@@ -43,10 +47,21 @@ class ClipSplit:
         return [row.text for row in self.rows if row.text]
 
     def with_gaps(self, row: int) -> np.ndarray:
-        """The clip as a user would give it: a gap shows also where the third channel is ignored."""
-        clip = np.array(self.clips[row])
-        clip[clip[..., 2] == 0, :2] = np.nan
-        return clip
+        return self.form.with_gaps(self.clips[row])
+
+    def signer_overlap(self, train: Self) -> dict[str, int]:
+        """Also says so, since a score of known signers tells little about new ones."""
+        known, signers = {row.signer for row in train.rows}, [row.signer for row in self.rows]
+        shared = [signer for signer in signers if signer and signer in known]
+        if shared:
+            say(
+                f"{len(shared)} of the {len(self)} {self.name} clips are by signers who also "
+                f"trained it: {some_of(sorted({*shared}))}. New signers may score worse."
+            )
+        unknown = len(self) - len(shared) if None in known else signers.count(None)
+        return {"clips_by_training_signers": len(shared)} | (
+            {"clips_by_unnamed_signers": unknown} if unknown else {}
+        )
 
     def with_text(self) -> Self:
         part, kept = copy.copy(self), [row.text for row in self.rows]
@@ -65,3 +80,9 @@ def reported_split(folder: Path, wanted: str) -> ClipSplit:
     """The wanted one or, without a test split, the validation split."""
     split = ClipSplit(folder, wanted)
     return split if len(split) else ClipSplit(folder, "valid")
+
+
+def held_out_rows(params: Any) -> Iterator[dict[str, Any]]:
+    split = reported_split(PREPARED, params.evaluate.split)
+    for number, row in enumerate(split.rows):
+        yield {"keypoints": split.with_gaps(number), **row._asdict()}

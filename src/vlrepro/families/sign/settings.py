@@ -37,14 +37,22 @@ def _require_names(groups: dict[str, tuple] | None, key: str) -> None:
 @dataclass(frozen=True)
 class DataSettings(Settings):
     source: Name
-    skeleton: Literal["auto", "coco-wholebody", "mediapipe-holistic", "other"]
-    third_channel: Literal["auto", "confidence", "ignore"]
+    skeleton: Literal[
+        "auto", "coco-wholebody", "mediapipe-holistic", "kinect", "kinect-head-first", "other"
+    ]
+    third_channel: Literal["auto", "confidence", "depth", "ignore"]
     min_confidence: NonNegative
     upper_case: bool
     limit: Count | None
     split_seed: Whole
     valid_share: Rate
     credit: Name | None = None
+    test_share: Rate = 0.0
+    split_by: Literal["auto", "clip", "signer"] = "clip"
+
+    def __post_init__(self) -> None:
+        is_some_left = self.valid_share + self.test_share < 1
+        require(is_some_left, "test_share", "and valid_share leave nothing to train on. Lower one.")
 
 
 @dataclass(frozen=True)
@@ -62,10 +70,14 @@ class KeypointSettings(Settings):
     frame: tuple[Positive, Positive] | None
     anchor: Whole | None
     motion: bool
-    bones: bool
+    bones: bool | tuple[tuple[Whole, Whole], ...]
     max_frames: Annotated[int, Limits(ge=8)]
+    shoulders: tuple[Whole, Whole] | None = None
 
     def __post_init__(self) -> None:
+        require(
+            len(set(self.shoulders or (0, 1))) == 2, "shoulders", "must be two different joints."
+        )
         _require_names(self.streams, "streams")
         for members in (self.streams or {}).values():
             for text in (member for member in members if isinstance(member, str)):
@@ -87,6 +99,8 @@ class AugmentSettings(Settings):
     rotation: Annotated[float, Limits(ge=0, le=180)]
     stretch: Rate
     shift: NonNegative
+    shear: NonNegative = 0.0
+    joint_shift: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         require(self.length[0] <= self.length[1], "length", "must be [shortest, longest].")

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+
 from vlrepro.errors import UserError
 
 COCO, MEDIAPIPE, OTHER = "coco-wholebody", "mediapipe-holistic", "other"
+KINECT, KINECT_HEAD_FIRST = "kinect", "kinect-head-first"
 Streams = Mapping[str, Sequence[int]]
 
 
@@ -55,13 +58,45 @@ def _mediapipe(joints: int) -> Skeleton:
     return Skeleton(MEDIAPIPE, joints, streams, bones, (11, 12))
 
 
-_JOINTS = {COCO: (133,), MEDIAPIPE: (543, 553, 75)}
+def _kinect(name: str, joints: int) -> Skeleton:
+    """In the order of Microsoft's SDKs, or from the head down with left and right in turn."""
+    if name == KINECT_HEAD_FIRST:
+        arms, trunk = ([1, 2, 4, 6, 8], [1, 3, 5, 7, 9]), [[1, 0], [1, 10, 11]]
+        legs = [11, 12, 14, 16, 18], [11, 13, 15, 17, 19]
+    else:
+        top, legs = 2 if joints == 20 else 20, ([0, 12, 13, 14, 15], [0, 16, 17, 18, 19])
+        arms, trunk = ([top, 4, 5, 6, 7], [top, 8, 9, 10, 11]), [[top, 1, 0], [2, 3]]
+        trunk += [[20, 2], [7, 21], [6, 22], [11, 23], [10, 24]] * (joints == 25)
+    bones = [bone for chain in (*arms, *trunk, *legs) for bone in pairwise(chain)]
+    upper = [*range(12), *range(20, joints)]
+    return Skeleton(name, joints, {"body": upper}, bones, (arms[0][1], arms[1][1]))
+
+
+_JOINTS = {COCO: (133,), MEDIAPIPE: (543, 553, 75), KINECT: (20, 25), KINECT_HEAD_FIRST: (20,)}
+
+
+def kinect_in(points: np.ndarray) -> str:
+    """Others have as many joints, so its bones must be short, as they are in the right order."""
+    apart = np.nanmedian(np.linalg.norm(points[:, None] - points[:, :, None], axis=3), 0)
+    for name in (KINECT, KINECT_HEAD_FIRST):
+        if len(apart) in _JOINTS[name]:
+            longest = apart[tuple(np.transpose(_kinect(name, len(apart)).bones))].max()
+            if longest < 0.4 * apart.max():
+                return name
+    return OTHER
+
+
+def shared_joints(given: int, skeleton: Skeleton) -> Sequence[int]:
+    """Where a skeleton's joints are in an array of another of MediaPipe's that holds them all."""
+    if skeleton.name == MEDIAPIPE and given in _JOINTS[MEDIAPIPE] and given > skeleton.joints:
+        return [*range(skeleton.joints - 42), *range(given - 42, given)]
+    return range(given)
 
 
 def find_skeleton(name: str, joints: int) -> Skeleton:
     """`auto` goes by the number of joints."""
     if name == "auto":
-        name = next((known for known, counts in _JOINTS.items() if joints in counts), OTHER)
+        name = next((known for known in (COCO, MEDIAPIPE) if joints in _JOINTS[known]), OTHER)
     if name == OTHER:
         return Skeleton(OTHER, joints, {"body": range(joints)})
     if joints not in _JOINTS[name]:
@@ -69,6 +104,8 @@ def find_skeleton(name: str, joints: int) -> Skeleton:
             f"params.yaml: data.skeleton is {name}, which has {_JOINTS[name][0]} joints, but the "
             f"clips have {joints}. Write {OTHER}, and name any streams in keypoints.streams."
         )
+    if name in (KINECT, KINECT_HEAD_FIRST):
+        return _kinect(name, joints)
     return _coco() if name == COCO else _mediapipe(joints)
 
 

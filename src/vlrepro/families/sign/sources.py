@@ -1,5 +1,6 @@
-"""Finds and reads labelled clips: a folder of JSON Lines and arrays, or MSKA's pickles."""
+"""Finds and reads labelled clips: JSON Lines, a folder for each sign, or MSKA's pickles."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,17 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vlrepro.data.generated import GENERATED
 from vlrepro.data.shards import RaggedArray
 from vlrepro.errors import UserError, suggest
-from vlrepro.families.sign.clips import checked, find_array, read_array
+from vlrepro.families.sign.clips import checked, find_clip, read_array
 from vlrepro.families.sign.prepared import Row
 from vlrepro.families.sign.settings import GENERATED_SIGNER
+from vlrepro.families.sign.videos import is_video, stored_keypoints
 from vlrepro.io.pickles import read_pickle
 from vlrepro.io.textfiles import is_damaged, printable, read_json_lines, tidy
 
 _SPLIT_NAMES = {"train": "train", "valid": "valid|validation|val|dev", "test": "test"}
 # Such as train.jsonl; then Phoenix-2014T.train or csl_train.pkl.
 _TABLE, _PICKLE = r"({})\.jsonl(\.gz)?", r".+\.({0})(\.gz)?|(.*[._-])?({0})\.(pkl|pickle)(\.gz)?"
+_FOLDER = "{}"
 _EXAMPLE = '{"keypoints": "clip.npy", "gloss": "JOHN BUY CAR"}'
 
 
@@ -28,6 +32,16 @@ class Entry(NamedTuple):
     place: str
     load: Callable[[], np.ndarray]
     path: Path | None = None
+    is_video: bool = False
+
+    @classmethod
+    def of_file(cls, row: Row, place: str, path: Path, is_a_video: bool) -> "Entry":
+        read = (
+            partial(stored_keypoints, GENERATED, path)
+            if is_a_video
+            else partial(read_array, path, place)
+        )
+        return cls(row, place, read, path, is_a_video)
 
 
 def _text(record: Mapping[str, Any], key: str, place: str) -> str | None:
@@ -41,6 +55,15 @@ def _text(record: Mapping[str, Any], key: str, place: str) -> str | None:
     if is_damaged(str(value)):
         raise UserError(f'{place}: "{key}" holds half of a character. Write it again.')
     return tidy(str(value).removesuffix(".0") if isinstance(value, float) else str(value))
+
+
+def clip_key(record: Mapping[str, Any]) -> str:
+    """Keypoints come first, since a row that has them may also say which video they are from."""
+    return (
+        "video"
+        if record.get("keypoints") is None and record.get("video") is not None
+        else "keypoints"
+    )
 
 
 def signer_of(record: Mapping[str, Any], place: str) -> str | None:
@@ -57,9 +80,42 @@ def _row(record: Mapping[str, Any], name: str, place: str) -> Row:
 def _read_table(table: Path) -> Iterator[Entry]:
     for number, record in read_json_lines(table):
         place = f"{table}, line {number}"
-        path = find_array(record.get("keypoints"), table.parent, place)
-        row = _row(record, record["keypoints"], place)
-        yield Entry(row, place, partial(read_array, path, place), path)
+        key = clip_key(record)
+        path = find_clip(record.get(key), table.parent, place, key)
+        row = _row(record, record[key], place)
+        yield Entry.of_file(row, place, path, key == "video" or is_video(path))
+
+
+def _clips_under(folder: Path) -> list[Path]:
+    found = (
+        Path(root, name) for root, _, names in os.walk(folder, followlinks=True) for name in names
+    )
+    clips = (path for path in found if is_video(path) or path.suffix.lower() in (".npy", ".npz"))
+    return sorted(
+        p
+        for p in clips
+        if not any(part.startswith((".", "__MACOSX")) for part in p.relative_to(folder).parts)
+    )
+
+
+def _read_folder(folder: Path) -> Iterator[Entry]:
+    """SIGN/CLIP or SIGN/SIGNER/CLIP, or else files that are named like SIGN_001."""
+    for path in _clips_under(folder):
+        *above, _ = (name := path.relative_to(folder)).parts
+        if len(above) > 2:
+            raise UserError(
+                f"{path} lies too deep. Lay clips out as SIGN/CLIP or SIGN/SIGNER/CLIP, or list "
+                "them in train.jsonl."
+            )
+        gloss, signer = (*above, None, None)[:2]
+        if not (gloss := gloss or re.sub(r"[\W_]*\d+\W*$", "", path.stem)):
+            raise UserError(
+                f"{path} names no sign. Move it into a folder that has its sign's name."
+            )
+        record = {"gloss": printable(gloss), "signer": signer and printable(signer)}
+        yield Entry.of_file(
+            _row(record, name.as_posix(), str(path)), str(path), path, is_video(path)
+        )
 
 
 def _read_pickled(path: Path) -> Iterator[Entry]:
@@ -93,8 +149,20 @@ class Source:
     def is_pickled(self) -> bool:
         return self.reader is _read_pickled
 
+    @property
+    def is_by_sign(self) -> bool:
+        return self.reader is _read_folder
+
     def entries(self, split: str) -> Iterator[Entry]:
         return self.reader(self.files[split]) if split in self.files else iter([])
+
+    def videos(self) -> list[Path]:
+        entries = (
+            entry
+            for split in ([] if self.is_pickled else self.files)
+            for entry in self.entries(split)
+        )
+        return [entry.path for entry in entries if entry.is_video and entry.path]
 
     def published_glosses(self) -> list[str]:
         """The order of the original's classes, without its blank, if its file is there."""
@@ -106,7 +174,8 @@ class Source:
 
 
 def _by_split(folder: Path, pattern: str) -> dict[str, Path]:
-    files = sorted(path for path in folder.glob("[!.]*") if path.is_file())
+    is_wanted = Path.is_dir if pattern == _FOLDER else Path.is_file
+    files = sorted(filter(is_wanted, folder.glob("[!.]*")))
     found = {}
     for split, names in _SPLIT_NAMES.items():
         paths = [path for path in files if re.fullmatch(pattern.format(names), path.name.lower())]
@@ -129,7 +198,7 @@ def user_source(source: str) -> Source | None:
         return None
     given = Path(source).expanduser().resolve()
     folder = given.parent if given.is_file() else given
-    wanted = "a folder with train.jsonl, or with MSKA's NAME.train, NAME.dev and NAME.test"
+    wanted = "a folder with train.jsonl, with a folder of clips for each sign, or with MSKA's NAME.train, NAME.dev and NAME.test"
     if not folder.is_dir():
         hint = suggest(source, [GENERATED_SIGNER]) if source.startswith("gen") else ""
         raise UserError(
@@ -144,4 +213,16 @@ def user_source(source: str) -> Source | None:
                     f"{files['train'].name} beside it would be read. Name {wanted}."
                 )
             return Source(folder, files, reader)
+    if given == folder and (clips := _clips_under(folder)):
+        if "train" not in (files := _by_split(folder, _FOLDER)):
+            if tables := sorted(folder.glob("[!.]*.jsonl")) + sorted(folder.glob("[!.]*.csv")):
+                raise UserError(
+                    f"params.yaml: data.source is {source}, whose {tables[0].name} would not be "
+                    "read. Write the training clips' labels in train.jsonl or, if folders name "
+                    "the signs, move it away."
+                )
+            return Source(folder, {"train": folder}, _read_folder)
+        if stray := [path for path in clips if not set(files.values()) & set(path.parents)]:
+            raise UserError(f"{stray[0]} lies in no split's folder. Move it into one, or away.")
+        return Source(folder, files, _read_folder)
     raise UserError(f"params.yaml: data.source is {source}, which has no clips. Name {wanted}.")

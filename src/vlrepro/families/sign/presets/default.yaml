@@ -4,15 +4,17 @@
 seed: 0  # initial weights, data order, augmentation and dropout
 
 data:
-  source: generated-signer  # or a folder with train.jsonl, or with MSKA's pickles
+  source: generated-signer  # or a folder: with train.jsonl, a folder for each sign, or MSKA's pickles
   credit: null  # the authors and licence of your own data, for the model and its card
-  skeleton: auto  # by the number of joints; or coco-wholebody, mediapipe-holistic, other
-  third_channel: auto  # confidence, or ignore for depth
+  skeleton: auto  # by the number of joints; or coco-wholebody, mediapipe-holistic, kinect, kinect-head-first, other
+  third_channel: auto  # or confidence, depth, ignore
   min_confidence: 0.0  # a point at or below this is missing, and is filled in
   upper_case: false  # true merges glosses that differ in case
   limit: null  # use only the first so many clips of each split
   split_seed: 0  # apart from `seed`, so that a new seed keeps the same held-out clips
   valid_share: 0.1  # of the training clips; used only if there is no validation split
+  test_share: 0.0  # likewise, if there is no test split
+  split_by: clip  # what those shares are of: clip, signer, or auto for signer if three or more are named
 
 # For the source generated-signer. No person and no sentence is in two splits.
 signer:
@@ -29,8 +31,9 @@ keypoints:
   frame: null  # [width, height], for frame
   anchor: null  # a joint, such as the nose, whose place is first taken from all others
   motion: true  # each joint's velocity as a further input
-  bones: true  # and its offset from its parent
+  bones: true  # and its offset from its parent; or your skeleton's own, such as [[1, 2], [2, 4]]
   max_frames: 400  # longer clips are thinned evenly
+  shoulders: null  # two joints, such as [2, 3], for a skeleton that is not known
 
 augment:
   length: [0.7, 1.3]  # of a clip, as a share of its own; never too short for its glosses
@@ -39,6 +42,8 @@ augment:
   rotation: 15.0  # at most, in degrees, for half of the clips
   stretch: 0.1  # at most, along each axis
   shift: 0.03  # a deviation, in normalised units
+  shear: 0.0  # the deviation of a random linear map, which also turns the body in depth
+  joint_shift: 0.0  # the deviation of each joint's own shift, as for another build
 
 network:
   joint_weights: true  # a first layer for each joint; false shares one, as published

@@ -1,12 +1,17 @@
-"""Films the generated signer into `data/raw`. Your own files are read where they lie."""
+"""Fills `data/raw` with the generated signer, or videos' keypoints. Arrays stay where they lie."""
 
 from vlrepro.data.generated import generated_folder
 from vlrepro.families.sign.settings import GENERATED_SIGNER, Params
-from vlrepro.families.sign.signer import CREDIT, write_signer
+from vlrepro.families.sign.signer import CREDIT, Sentences, write_signer
+from vlrepro.families.sign.sources import user_source
+from vlrepro.families.sign.videos import extract_all
+from vlrepro.io.provenance import work_folder
 
 
-def download(params: Params) -> None:
+def download(params: Params, said: Sentences | None = None) -> None:
     credit = CREDIT if params.data.source == GENERATED_SIGNER else None
     with generated_folder(credit, "source", "arrays") as folder:
         if credit:
-            write_signer(folder, params.signer, params.data.split_seed)
+            write_signer(folder, params.signer, params.data.split_seed, said)
+        elif (source := user_source(params.data.source)) and (videos := source.videos()):
+            extract_all(videos, work_folder() / "keypoints", folder)

@@ -1,6 +1,6 @@
 """Chooses the decoding on validation data, and scores the model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -14,16 +14,14 @@ from vlrepro.families.sign.examples import short_clips
 from vlrepro.families.sign.model import Recognition
 from vlrepro.families.sign.prepared import ClipSplit, reported_split
 from vlrepro.families.sign.reader import Reader
+from vlrepro.families.sign.rows import COLUMNS
 from vlrepro.families.sign.settings import Params
 from vlrepro.families.sign.stages import SENTENCES
 from vlrepro.io.files import json_lines, write_text
 from vlrepro.io.layout import MODELS, PREPARED, REPORTS
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
-from vlrepro.pipeline.predicting import Row
 
 SHORT = REPORTS / "short_clips.jsonl"
-# Of any type, so that MLflow takes a path or the array itself, and rows without a signer.
-_INPUTS = {"keypoints": "any", "signer": "any?"}
 _OUTPUTS = {"gloss": "string", "frames": "long[]", "text": "string?"}
 
 
@@ -90,10 +88,4 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     chosen = {key: decoder.settings()[key] for key in ("head", "gloss_model")}
     metrics["decode"] = {key: value for key, value in chosen.items() if value}
     settings = {"network": asdict(model.design.network), "decode": decoder.settings()}
-    return Scores(metrics, _INPUTS, _OUTPUTS, settings)
-
-
-def held_out_rows(params: Params) -> Iterator[Row]:
-    split = reported_split(PREPARED, params.evaluate.split)
-    for number, row in enumerate(split.rows):
-        yield {"keypoints": split.with_gaps(number), **row._asdict()}
+    return Scores(metrics, COLUMNS, _OUTPUTS, settings)

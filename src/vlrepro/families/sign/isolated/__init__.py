@@ -1,0 +1,1 @@
+"""Isolated signs: each clip is one sign, so it is classified."""

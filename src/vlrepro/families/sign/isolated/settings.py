@@ -1,0 +1,53 @@
+"""The keys of `params.yaml`, which explains each."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from vlrepro.config.extensions import CustomNetwork
+from vlrepro.config.schema import Count, Limits, NonNegative, Rate, Seed, Settings, require
+from vlrepro.engine.settings import TrainSettings
+from vlrepro.families.sign.settings import (
+    DataSettings,
+    EvaluateSettings,
+    GenerateSettings,
+    KeypointSettings,
+    SignerSettings,
+)
+
+
+@dataclass(frozen=True)
+class AugmentSettings(Settings):
+    trim: Annotated[float, Limits(ge=0, lt=0.5)]
+    warp: Rate
+    rotation: Annotated[float, Limits(ge=0, le=180)]
+    stretch: Rate
+    shift: NonNegative
+    shear: NonNegative
+    joint_shift: NonNegative
+
+
+@dataclass(frozen=True)
+class NetworkSettings(Settings):
+    width: Count
+    strides: Annotated[tuple[Count, ...], Limits(min_length=1)]
+    kernel: Count
+    positions: Count
+    dropout: Rate
+    label_smoothing: Rate
+    custom: CustomNetwork | None = None
+
+    def __post_init__(self) -> None:
+        require(self.kernel % 2, "kernel", "must be odd.")
+
+
+@dataclass(frozen=True)
+class Params(Settings):
+    seed: Seed
+    data: DataSettings
+    signer: SignerSettings
+    keypoints: KeypointSettings
+    augment: AugmentSettings
+    network: NetworkSettings
+    train: TrainSettings
+    evaluate: EvaluateSettings
+    generate: GenerateSettings

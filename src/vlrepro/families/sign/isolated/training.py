@@ -1,0 +1,96 @@
+"""The classifier's examples and objective."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlrepro.engine.fit import Job
+from vlrepro.engine.processes import announce
+from vlrepro.engine.randomness import Randomness
+from vlrepro.engine.task import Batch, Loss
+from vlrepro.errors import UserError
+from vlrepro.families.sign.isolated.design import Design
+from vlrepro.families.sign.isolated.settings import AugmentSettings, Params
+from vlrepro.families.sign.poses import Poses
+from vlrepro.families.sign.prepared import ClipSplit
+from vlrepro.io.layout import PREPARED
+from vlrepro.pipeline.training import Training
+
+UNKNOWN = -100  # a sign that training lacks. It counts as wrong
+_KEPT_POINTS = 2**25
+
+
+class Clips:
+    def __init__(self, split: ClipSplit, design: Design, augment: AugmentSettings | None) -> None:
+        numbers = {sign: number for number, sign in enumerate(design.signs)}
+        self.labels = np.array([numbers.get(gloss, UNKNOWN) for gloss in split.glosses], np.int64)
+        self._design, self._augment = design, augment
+        largest = max((clip[..., 0].size for clip in split.clips), default=1)
+        self.pose = lru_cache(_KEPT_POINTS // largest)(
+            lambda row: design.poses.normalised(split.clips[row], split.rows[row].signer)
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def batch(self, rows: np.ndarray, rng: Randomness) -> dict[str, Tensor]:
+        design, augment = self._design, self._augment
+        frames = [
+            design.augmented(self.pose(row), augment, key)
+            if augment
+            else design.plain(self.pose(row))
+            for row, key in zip(rows.tolist(), rng.keys.tolist(), strict=True)
+        ]
+        return {
+            "frames": torch.from_numpy(np.stack(frames)),
+            "labels": torch.from_numpy(self.labels[rows]),
+        }
+
+
+@dataclass(frozen=True)
+class Classification:
+    label_smoothing: float
+
+    def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
+        logits = model(batch["frames"])
+        # By hand, since CUDA's own cross-entropy is not deterministic.
+        is_right = batch["labels"][:, None] == torch.arange(logits.shape[1], device=logits.device)
+        wanted = is_right * (1 - self.label_smoothing) + self.label_smoothing / logits.shape[1]
+        return Loss(
+            -(wanted * F.log_softmax(logits, 1)).sum(), len(logits), outputs={"logits": logits}
+        )
+
+    def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> list[float]:
+        loss = self.loss(model, batch, rng)
+        right = (loss.outputs["logits"].argmax(1) == batch["labels"]).sum()
+        return [loss.total.item(), right.item(), len(batch["labels"])]
+
+    def score(self, results: Sequence[list[float]]) -> dict[str, float]:
+        loss, right, count = np.sum(results, 0).tolist()
+        return {"loss": loss / count, "accuracy": right / count, "error": 1 - right / count}
+
+
+def training(params: Params, device: torch.device) -> Training:
+    train, valid = (ClipSplit(PREPARED, name) for name in ("train", "valid"))
+    if unlabelled := [row.name for row in train.rows if not row.gloss]:
+        raise UserError(
+            f"The training clip {unlabelled[0]!r} has no gloss. Name its sign, or remove it."
+        )
+    signs, poses = sorted({*train.glosses}), Poses.fitted(train, params.keypoints)
+    if sum(" " in sign for sign in signs) > len(signs) / 2:
+        announce(
+            "Warning: most clips have several glosses, and each such sentence is taken for one "
+            "sign. For sentences, run `vlrepro preset default`."
+        )
+    if params.keypoints.normalise == "body" and not poses.skeleton.shoulders:
+        announce("Warning: the skeleton's shoulders are unknown. Name them in keypoints.shoulders.")
+    design = Design(train.form, poses, signs, params.network)
+    datasets = Clips(train, design, params.augment), Clips(valid, design, None)
+    task = Classification(params.network.label_smoothing)
+    job = Job(design.build(), task, *datasets, params.train, params.seed)
+    return Training(job, design.described(), must_match=("signs",))
