@@ -144,7 +144,7 @@ def test_sign(tmp_path):
     np.save(clip := tmp_path / "clip.npy", np.random.default_rng(0).random((30, joints, 2)))
     np.save(tmp_path / "flat.npy", np.zeros((30, 2)))
     with page_of(tmp_path, "--model", folder) as page:
-        label = f"Keypoints: .npy or .npz, frames × {joints} joints × 2 or 3"
+        label = f"{joints} keypoints, as .npy or .npz"
         upload(page, label, tmp_path / "flat.npy")
         expect_message(page, "lat.npy has the shape (30, 2)")
         upload(page, label, clip)

@@ -15,11 +15,12 @@ from hypothesis import strategies as st
 
 from sign_files import SENTENCES, clip_of, params, prepared, write_pickles, write_rows, write_split
 from vlrepro import UserError
+from vlrepro.families.sign.augmentation import moved, resampled
 from vlrepro.families.sign.clips import ClipFormat, checked
 from vlrepro.families.sign.design import Design
 from vlrepro.families.sign.export import export
 from vlrepro.families.sign.grammar import GLOSSES, sentences
-from vlrepro.families.sign.poses import Poses, moved, resampled
+from vlrepro.families.sign.poses import Poses
 from vlrepro.families.sign.signer import lexicon, write_signer
 from vlrepro.families.sign.skeletons import find_skeleton, heads_of
 from vlrepro.families.sign.sources import generated_source, user_source

@@ -198,7 +198,10 @@ def user_source(source: str) -> Source | None:
         return None
     given = Path(source).expanduser().resolve()
     folder = given.parent if given.is_file() else given
-    wanted = "a folder with train.jsonl, with a folder of clips for each sign, or with MSKA's NAME.train, NAME.dev and NAME.test"
+    wanted = (
+        "a folder with train.jsonl, with a folder of clips for each sign, or with MSKA's "
+        "NAME.train, NAME.dev and NAME.test"
+    )
     if not folder.is_dir():
         hint = suggest(source, [GENERATED_SIGNER]) if source.startswith("gen") else ""
         raise UserError(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from vlrepro.families.sign.isolated.settings import AugmentSettings, NetworkSett
 from vlrepro.families.sign.poses import Poses
 
 CLASSIFIER = "classifier"
+_ALL_PAIRS_OF = 12
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,21 @@ class Design:
     def joints(self) -> list[int]:
         return sorted({joint for stream in self.poses.streams.values() for joint in stream})
 
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """By place among `joints`: the bones, and all pairs of up to twelve spread among them."""
+        places = {joint: place for place, joint in enumerate(self.joints)}
+        bones = [
+            (places[a], places[b]) for a, b in self.poses.skeleton.bones if {a, b} <= {*places}
+        ]
+        some = sorted(
+            {*np.linspace(0, len(places) - 1, _ALL_PAIRS_OF).round().astype(int).tolist()}
+        )
+        return sorted({(min(pair), max(pair)) for pair in (*bones, *combinations(some, 2))})
+
     def build(self) -> Classifier:
-        network = Classifier(self.network, len(self.joints) * self.poses.channels, len(self.signs))
+        shape, axes = (len(self.joints), self.poses.channels), 2 + self.poses.has_depth
+        network = Classifier(self.network, shape, axes, self.pairs, len(self.signs))
         return customised(network, self.network.custom)
 
     def plain(self, pose: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from vlrepro.engine.weights import load_weights
 from vlrepro.errors import UserError
 from vlrepro.families.sign.animation import FRAMES_PER_SECOND, Scene, animate
 from vlrepro.families.sign.isolated.design import CLASSIFIER, Design
+from vlrepro.families.sign.isolated.network import shares_of
 from vlrepro.families.sign.reader import Reading
 from vlrepro.families.sign.rows import ROW_KEYS, clips_of
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
@@ -40,7 +41,7 @@ class Predictor(BasePredictor):
     def _ranked(self, clip: np.ndarray, signer: str | None) -> dict[str, Any]:
         """One clip at a time, so that no other can change its result by a rounding."""
         frames = self._design.plain(self._design.poses.normalised(clip, signer))
-        shares = self._network(torch.from_numpy(frames)[None].to(self._device))[0].softmax(0).cpu()
+        shares = shares_of(self._network(torch.from_numpy(frames)[None].to(self._device)))[0].cpu()
         if not shares.isfinite().all():
             raise UserError("The network gives no finite score. Check the clip's coordinates.")
         best = shares.argsort(descending=True, stable=True)[:TOP]

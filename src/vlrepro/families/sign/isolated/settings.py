@@ -31,7 +31,7 @@ class NetworkSettings(Settings):
     width: Count
     strides: Annotated[tuple[Count, ...], Limits(min_length=1)]
     kernel: Count
-    positions: Count
+    members: Count
     dropout: Rate
     label_smoothing: Rate
     custom: CustomNetwork | None = None

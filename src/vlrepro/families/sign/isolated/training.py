@@ -15,6 +15,7 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss
 from vlrepro.errors import UserError
 from vlrepro.families.sign.isolated.design import Design
+from vlrepro.families.sign.isolated.network import shares_of
 from vlrepro.families.sign.isolated.settings import AugmentSettings, Params
 from vlrepro.families.sign.poses import Poses
 from vlrepro.families.sign.prepared import ClipSplit
@@ -57,17 +58,17 @@ class Classification:
     label_smoothing: float
 
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
+        """The mean of the members' cross-entropies. CUDA's own is not deterministic."""
         logits = model(batch["frames"])
-        # By hand, since CUDA's own cross-entropy is not deterministic.
-        is_right = batch["labels"][:, None] == torch.arange(logits.shape[1], device=logits.device)
-        wanted = is_right * (1 - self.label_smoothing) + self.label_smoothing / logits.shape[1]
-        return Loss(
-            -(wanted * F.log_softmax(logits, 1)).sum(), len(logits), outputs={"logits": logits}
-        )
+        classes = torch.arange(logits.shape[2], device=logits.device)
+        is_right = batch["labels"][:, None, None] == classes
+        wanted = is_right * (1 - self.label_smoothing) + self.label_smoothing / len(classes)
+        total = -(wanted * F.log_softmax(logits, 2)).mean(1).sum()
+        return Loss(total, len(logits), outputs={"logits": logits})
 
     def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> list[float]:
         loss = self.loss(model, batch, rng)
-        right = (loss.outputs["logits"].argmax(1) == batch["labels"]).sum()
+        right = (shares_of(loss.outputs["logits"]).argmax(1) == batch["labels"]).sum()
         return [loss.total.item(), right.item(), len(batch["labels"])]
 
     def score(self, results: Sequence[list[float]]) -> dict[str, float]:

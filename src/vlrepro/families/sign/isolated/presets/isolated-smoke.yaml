@@ -1,6 +1,6 @@
 # Every stage in about half a minute. It checks the machinery; it learns little.
 signer: {train: 72, valid: 12, test: 12}
-network: {width: 16}
+network: {width: 16, members: 2}
 train:
   steps: 60
   batch_size: 8

@@ -32,7 +32,7 @@ keypoints:
   anchor: null  # a joint, such as the nose, whose place is first taken from all others
   motion: true  # each joint's velocity as a further input
   bones: true  # and its offset from its parent; or your skeleton's own, such as [[1, 2], [2, 4]]
-  max_frames: 32  # every clip is resampled to so many
+  max_frames: 48  # every clip is resampled to so many
   shoulders: null  # two joints, such as [2, 3], for a skeleton that is not known
 
 augment:
@@ -46,15 +46,15 @@ augment:
 
 network:
   width: 96
-  strides: [1, 2, 2]  # of each convolution in time
-  kernel: 5
-  positions: 2  # parts of the clip that are pooled apart
+  strides: [2, 1, 2, 1, 2]  # of each convolution in time
+  kernel: 3
+  members: 3  # of the ensemble
   dropout: 0.2
   label_smoothing: 0.1
   custom: null  # your function that changes or replaces it, such as {function: custom.networks.mine}
 
 train:
-  steps: 3000  # optimiser updates
+  steps: 1500  # optimiser updates
   epochs: null  # passes over the clips; if set, this decides the number of steps instead
   batch_size: 48  # clips in one update, over all processes
   accumulation: 1  # parts of each process's share; saves memory
