@@ -73,7 +73,7 @@ class Hostile:
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.ones((9, 8)), r"has the shape \(9, 8\), but it must be frames × joints × 2 or 3"),
+        (np.ones((9, 8)), r"has the shape \(9, 8\), but it must be frames × joints × 2, 3 or 4"),
         (np.ones((2, 9, 4)), r"has the shape \(2, 9, 4\)"),
         (np.ones((0, 4, 2)), "at least one frame"),
         (np.ones((9, 5, 2)), "with 5 joints, but the first training clip has 4"),
@@ -189,7 +189,7 @@ def test_depth_is_not_taken_for_confidence(tmp_path, joints, name):
     np.save(source / "train-0.npy", np.dstack([points, -points[..., 0]]))
     train, *_ = prepared(source)
     assert train.about["clip_format"]["skeleton"] == name
-    assert np.argwhere(train.clips[0][..., 2] != 1).tolist() == [[3, joints - 1]]
+    assert np.argwhere(train.clips[0][..., -1] != 1).tolist() == [[3, joints - 1]]
 
 
 @pytest.mark.parametrize("joints", [133, 543, 553])

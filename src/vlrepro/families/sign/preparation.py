@@ -34,12 +34,14 @@ def _skeleton(array: np.ndarray, name: str, is_depth: bool) -> Skeleton:
 
 def _format(first: Sequence[Entry], data: DataSettings) -> ClipFormat:
     arrays, third = [entry.load() for entry in first], data.third_channel
-    channels = max(array.shape[2] for array in arrays)
+    counts = [array.shape[2] for array in arrays]
+    channels = 4 if counts[0] == 4 else min(max(counts), 3)
     is_depth = channels == 4 or looks_like_depth(*arrays)
     skeleton = _skeleton(arrays[0], data.skeleton, is_depth)
     if third == "auto" and channels > 2:
         # MediaPipe guesses depth, from another origin for each part of the body.
-        third = "ignore" if skeleton.name == MEDIAPIPE else "depth" if is_depth else "confidence"
+        is_poor = skeleton.name == MEDIAPIPE or (is_depth and 2 in counts)
+        third = "ignore" if is_poor else "depth" if is_depth else "confidence"
     if (third, channels) in (("depth", 2), ("confidence", 4)):
         raise UserError(
             f"params.yaml: data.third_channel is {third}, but {first[0].place} has {channels} "

@@ -1,0 +1,65 @@
+"""A folder for each sign, and holding out clips or signers."""
+
+import numpy as np
+import pytest
+
+from sign_files import clip_of, prepared, write_split
+from vlrepro.errors import UserError
+
+
+def lay_out(folder, *names):
+    for seed, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(folder / name, clip_of("A", seed=seed))
+    return folder
+
+
+def test_folders_and_file_names_give_signs_signers_and_splits(tmp_path):
+    names = "Train/thank you/ann/1.npy", "Train/猫/2.npy", "val/yes_007.npy", "test/no (2).npy"
+    splits = prepared(lay_out(tmp_path / "a", *names, "Train/.cache/x.npy"))
+    found = [[(row.gloss, row.signer) for row in split.rows] for split in splits]
+    assert found == [[("thank you", "ann"), ("猫", None)], [("yes", None)], [("no", None)]]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["001.npy"], "names no sign"),
+        (["a/b/c/1.npy"], "lies too deep"),
+        (["train/a/1.npy", "more/a/1.npy"], "lies in no split's folder"),
+        (["a/1.npy", "labels.csv"], "labels.csv would not be read"),
+    ],
+)
+def test_an_unclear_layout_is_refused(tmp_path, names, message):
+    source = lay_out(tmp_path / "a", *(name for name in names if name.endswith(".npy")))
+    for name in names:
+        (source / name).touch()
+    with pytest.raises(UserError, match=message):
+        prepared(source)
+
+
+@pytest.mark.parametrize("how", ["signer", "auto"])
+def test_no_signer_is_in_two_splits(tmp_path, capsys, how):
+    names = [f"{sign}/{signer}/{n}.npy" for sign in "AB" for signer in range(10) for n in range(2)]
+    splits = prepared(
+        lay_out(tmp_path / "a", *names), f"data.split_by={how}", "data.test_share=0.2"
+    )
+    signers = [{row.signer for row in split.rows} for split in splits]
+    assert [*map(len, signers), len(set.union(*signers))] == [7, 1, 2, 10]
+    assert splits[2].signer_overlap(splits[0]) == {"clips_by_training_signers": 0}
+    train, _, test = prepared(tmp_path / "a", "data.test_share=0.2")
+    assert test.signer_overlap(train) == {"clips_by_training_signers": len(test)}
+    assert "by signers who also trained it" in capsys.readouterr().err
+
+
+def test_a_split_by_signer_needs_them_all(tmp_path):
+    write_split(tmp_path / "a", "train")
+    with pytest.raises(UserError, match="line 1 names no signer"):
+        prepared(tmp_path / "a", "data.split_by=signer")
+
+
+def test_every_isolated_sign_keeps_a_training_clip(tmp_path):
+    source = lay_out(tmp_path / "a", *(f"{sign}/{n}.npy" for sign in "ABCDEFGH" for n in range(2)))
+    train, valid, test = prepared(source, "data.valid_share=0.4", "data.test_share=0.5")
+    assert {*train.glosses} == {*"ABCDEFGH"}
+    assert len(train) < len(train) + len(valid) + len(test) == 16
