@@ -15,11 +15,12 @@ from hypothesis import strategies as st
 
 from sign_files import SENTENCES, clip_of, params, prepared, write_pickles, write_rows, write_split
 from vlrepro import UserError
+from vlrepro.families.sign.augmentation import moved, resampled
 from vlrepro.families.sign.clips import ClipFormat, checked
 from vlrepro.families.sign.design import Design
 from vlrepro.families.sign.export import export
 from vlrepro.families.sign.grammar import GLOSSES, sentences
-from vlrepro.families.sign.poses import Poses, moved, resampled
+from vlrepro.families.sign.poses import Poses
 from vlrepro.families.sign.signer import lexicon, write_signer
 from vlrepro.families.sign.skeletons import find_skeleton, heads_of
 from vlrepro.families.sign.sources import generated_source, user_source
@@ -72,7 +73,7 @@ class Hostile:
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.ones((9, 8)), r"has the shape \(9, 8\), but it must be frames × joints × 2 or 3"),
+        (np.ones((9, 8)), r"has the shape \(9, 8\), but it must be frames × joints × 2, 3 or 4"),
         (np.ones((2, 9, 4)), r"has the shape \(2, 9, 4\)"),
         (np.ones((0, 4, 2)), "at least one frame"),
         (np.ones((9, 5, 2)), "with 5 joints, but the first training clip has 4"),
@@ -188,7 +189,7 @@ def test_depth_is_not_taken_for_confidence(tmp_path, joints, name):
     np.save(source / "train-0.npy", np.dstack([points, -points[..., 0]]))
     train, *_ = prepared(source)
     assert train.about["clip_format"]["skeleton"] == name
-    assert np.argwhere(train.clips[0][..., 2] != 1).tolist() == [[3, joints - 1]]
+    assert np.argwhere(train.clips[0][..., -1] != 1).tolist() == [[3, joints - 1]]
 
 
 @pytest.mark.parametrize("joints", [133, 543, 553])
