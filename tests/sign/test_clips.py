@@ -74,7 +74,7 @@ class Hostile:
     ("array", "message"),
     [
         (np.ones((9, 8)), r"has the shape \(9, 8\), but it must be frames × joints × 2, 3 or 4"),
-        (np.ones((2, 9, 4)), r"has the shape \(2, 9, 4\)"),
+        (np.ones((2, 9, 5)), r"has the shape \(2, 9, 5\)"),
         (np.ones((0, 4, 2)), "at least one frame"),
         (np.ones((9, 5, 2)), "with 5 joints, but the first training clip has 4"),
         (np.array([[["a", "b"]]]), "not a regular array of numbers"),

@@ -49,7 +49,7 @@ def _format(first: Sequence[Entry], data: DataSettings) -> ClipFormat:
         )
     is_given = channels == 4 or third == "confidence"
     confidence = (
-        round(typical_confidence(a for a in arrays if a.shape[2] == channels), 3)
+        round(typical_confidence(a for a in arrays if a.shape[2] <= channels), 3)
         if is_given
         else 0.0
     )
