@@ -21,7 +21,7 @@ def predict(
     Text-to-image takes "prompt", and optional "seed", "steps", "guidance", "sampler", "negative",
     "init_image", "strength" and "mask". The captioner takes "image" and "captions". The
     autoencoder takes "image". The reasoner takes "image", "question" and "answer_choices". A sign
-    model takes "keypoints" and optional "signer".
+    model takes "keypoints" or "video", and optional "signer".
     """
     # First, since a pipe can be read only once.
     stored = stored_model(model, checkpoint, trust_code)

@@ -59,6 +59,6 @@ def about_a_file(place: str, problem: str) -> UserError:
     if not is_serving():
         return UserError(f"{place}: {problem}")
     return UserError(
-        f"{place} names no file that this model can use. Send the content itself: an image in "
-        f"base64, or an array as nested lists. {VARIABLE} says which files it may read."
+        f"{place} names no file that this model can use. Send the content itself: an image or a "
+        f"video in base64, or an array as nested lists. {VARIABLE} says which files it may read."
     )

@@ -72,7 +72,9 @@ def _is_nested(values: Any) -> bool:
 
 def looks_like_depth(*arrays: np.ndarray) -> bool:
     """Of the third of three channels. Confidences come on scales of 1, 10 and 100."""
-    triples = np.concatenate([a.reshape(-1, 3) for a in arrays if a.shape[2] == 3] or [[[0] * 3]])
+    triples = np.concatenate(
+        [a.reshape(-1, 3) for a in arrays if a.shape[2] == 3] or [np.zeros((1, 3))]
+    )
     given = triples[np.isfinite(triples).all(1) & ~np.isin(triples[:, 2], _GAP_MARKS)]
     if not len(given):
         return False

@@ -63,7 +63,9 @@ def _install(python: str, folder: Path) -> None:
             [python, "-m", "venv", scratch],
             [pip, "install", *options, "--target", target, *PINS],
         ):
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            result = subprocess.run(
+                [*map(str, command)], capture_output=True, text=True, errors="replace"
+            )
             if result.returncode:
                 reason = (result.stderr or result.stdout).strip().splitlines()[-1][:200]
                 raise UserError(

@@ -69,7 +69,7 @@ def main(video: str, out: str) -> None:
     import av
     from mediapipe.python.solutions.holistic import Holistic
 
-    times, points, stills, shown = [], [], [], []
+    times, points, stills, shown = [], [], list[np.ndarray](), []
     try:
         with Holistic() as holistic:
             for time, pixels in _frames(video):

@@ -58,7 +58,7 @@ def _picture(clip: np.ndarray, poses: Poses, video: Extracted | None) -> Image.I
     chosen, panels = np.unique(np.linspace(0, count - 1, _STILLS).round().astype(int)), []
     for number in chosen:
         if video:
-            frame = round(video["times"][video["shown"][number]] * FRAMES_PER_SECOND)
+            frame = round(float(video["times"][video["shown"][number]]) * FRAMES_PER_SECOND)
             panels.append(actor.skeleton(frame, Image.fromarray(video["stills"][number])))
         else:
             panels.append(actor.skeleton(number, is_numbered=not actor.has_face))

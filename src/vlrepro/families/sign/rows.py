@@ -72,7 +72,7 @@ def clips_of(
     rows: PlacedRows, form: ClipFormat, poses: Poses, beside: Path
 ) -> Iterator[tuple[np.ndarray, str | None]]:
     """Each with its signer. Every row is checked first; only what took long to read is kept."""
-    of_videos = {}
+    of_videos: dict[int, Any] = {}
     for number, (row, place) in enumerate(rows):
         array, is_from_video = _array(row, form, beside, place)
         clip = form.whole(array, place)
@@ -83,6 +83,6 @@ def clips_of(
         if len(poses.habits) > 1 and (not signer or signer not in poses.habits):
             say(f"Warning: {place} names no training signer, so is normalised like them all.")
     for number, (row, place) in enumerate(rows):
-        if (clip := of_videos.pop(number, None)) is None:  # type: ignore[arg-type]
+        if (clip := of_videos.pop(number, None)) is None:
             clip = form.whole(_array(row, form, beside, place)[0], place)
         yield clip, signer_of(row, place)

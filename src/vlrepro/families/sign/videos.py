@@ -75,7 +75,7 @@ def keypoints_of(extracted: Extracted, has_square_pixels: bool = True) -> np.nda
     places = np.interp(wanted, times, np.arange(len(times)))
     between, nearest = at_times(points, places), points[places.round().astype(int)]
     aspect = extracted["aspect"] if has_square_pixels else 1
-    return np.where(np.isnan(between), nearest, between) * np.float32([aspect, 1, aspect, 1])
+    return np.where(np.isnan(between), nearest, between) * np.array([aspect, 1] * 2, np.float32)
 
 
 def extract_all(videos: Sequence[Path], cache: Path, out: Path) -> None:
