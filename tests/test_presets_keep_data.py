@@ -47,3 +47,10 @@ def test_another_kind_of_data_is_said_to_go(capsys):
     found = after("sign", "smoke", {"data.source": "clips"}, "smoke", "reasoning")
     assert found["data.source"] == "generated-scenes"
     assert "another kind of data than clips" in capsys.readouterr().err
+
+
+def test_a_users_own_choices_stay_and_a_presets_do_not():
+    own = {"data.source": "a", "keypoints.bones": [[0, 1]], "data.split_by": "signer"}
+    found = after("sign", "smoke", own, "isolated", "sign/isolated")
+    assert (own | {"data.test_share": 0.2}).items() <= found.items()
+    assert after("sign", "smoke", {"data.source": "a"}, "boston104")["keypoints.bones"] is False

@@ -78,6 +78,8 @@ def test_kinects_orders_are_known_by_their_bones(tmp_path):
     array = np.load(shared("small-faults/sign-kinect-depth-taken-for-confidence.npy"))
     skeleton = train_split(tmp_path, array).form.skeleton
     assert (skeleton.name, skeleton.shoulders) == ("kinect-head-first", (2, 3))
+    flat = train_split(tmp_path, array, "data.third_channel=ignore")
+    assert flat.form.skeleton.name == "other"  # as a release read it
     assert kinect_in(array[:, SDK]) == "kinect"
     assert kinect_in(array[:, [*SDK, 1, 8, 8, 9, 9]]) == "kinect"
     assert kinect_in(array[:, np.random.default_rng(0).permutation(20)]) == "other"
@@ -115,3 +117,14 @@ def test_named_bones_give_each_joints_offset():
     offsets = poses.features(DEEP.whole(POINTS, ""))[..., -3:]
     assert np.array_equal(offsets[:, 1], POINTS[:, 1] - POINTS[:, 4])
     assert not np.delete(offsets, 1, axis=1).any()
+
+
+def test_confidence_in_place_of_depth_is_doubted():
+    assert "seems to have confidence" in DEEP.doubt(np.abs(POINTS) * (300, 300, 0.5))
+    assert DEEP.doubt(POINTS) is DEEP.doubt(1000 * POINTS) is None
+
+
+def test_a_joint_whose_confidence_is_always_0_is_missing():
+    array = np.dstack([POINTS, np.tile(np.float32(np.arange(6) != 4), (9, 1))])
+    form = ClipFormat(DEEP.skeleton, 1, 0, has_depth=True, has_four_channels=True)
+    assert np.array_equal(form.whole(array, "")[..., 3], array[..., 3])

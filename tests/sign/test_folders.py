@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from sign_files import clip_of, prepared, write_split
+from sign_files import clip_of, prepared, write_rows, write_split
 from vlrepro.errors import UserError
+from vlrepro.families.sign.export import export
 
 
 def lay_out(folder, *names):
@@ -15,8 +16,13 @@ def lay_out(folder, *names):
 
 
 def test_folders_and_file_names_give_signs_signers_and_splits(tmp_path):
-    names = "Train/thank you/ann/1.npy", "Train/猫/2.npy", "val/yes_007.npy", "test/no (2).npy"
-    splits = prepared(lay_out(tmp_path / "a", *names, "Train/.cache/x.npy"))
+    names = (
+        "Training/thank you/ann/1.npy",
+        "Training/猫/2.npy",
+        "val/yes_007.npy",
+        "test/no (2).npy",
+    )
+    splits = prepared(lay_out(tmp_path / "a", *names, "Training/.cache/x.npy"))
     found = [[(row.gloss, row.signer) for row in split.rows] for split in splits]
     assert found == [[("thank you", "ann"), ("猫", None)], [("yes", None)], [("no", None)]]
 
@@ -27,7 +33,13 @@ def test_folders_and_file_names_give_signs_signers_and_splits(tmp_path):
         (["001.npy"], "names no sign"),
         (["a/b/c/1.npy"], "lies too deep"),
         (["train/a/1.npy", "more/a/1.npy"], "lies in no split's folder"),
+        (["train/1.npy", "walk/1.npy"], "If train is a sign"),
         (["a/1.npy", "labels.csv"], "labels.csv would not be read"),
+        (["videos/00335.npy", "WLASL.json"], "WLASL.json would not be read"),
+        (["train/a/1.npy", "train/b/1.npy", "test.jsonl"], "test.jsonl would not be read"),
+        (["videos/a/1.npy", "videos/b/1.npy", "README.txt"], "only one sign, 'videos'"),
+        (["signer0_sample1_color.npy"], "names no sign"),
+        (["001_002_003.npy"], "names no sign"),
     ],
 )
 def test_an_unclear_layout_is_refused(tmp_path, names, message):
@@ -63,3 +75,25 @@ def test_every_isolated_sign_keeps_a_training_clip(tmp_path):
     train, valid, test = prepared(source, "data.valid_share=0.4", "data.test_share=0.5")
     assert {*train.glosses} == {*"ABCDEFGH"}
     assert len(train) < len(train) + len(valid) + len(test) == 16
+
+
+def test_three_signers_leave_two_to_train(tmp_path):
+    names = [f"{sign}/{signer}/{n}.npy" for sign in "AB" for signer in range(3) for n in range(5)]
+    splits = prepared(lay_out(tmp_path / "a", *names), "data.split_by=auto", "data.test_share=0.2")
+    train, _, test = ({row.signer for row in split.rows} for split in splits)
+    assert (len(train), len(test - train)) == (2, 1)
+
+
+def test_a_limit_takes_of_every_sign(tmp_path):
+    source = lay_out(tmp_path / "a", *(f"{sign}/{n}.npy" for sign in "ABC" for n in range(9)))
+    assert prepared(source, "data.limit=4")[0].glosses == [*"ABCA"]
+
+
+def test_an_export_keeps_the_units_of_videos_and_they_mix_with_no_others(tmp_path):
+    rows = write_split(tmp_path / "a", "train", square_pixels=lambda _: True)
+    assert prepared(tmp_path / "a")[0].form.is_from_video
+    export(tmp_path / "prepared-1", tmp_path / "out")
+    assert prepared(tmp_path / "out")[0].form.is_from_video
+    write_rows(tmp_path / "a/test.jsonl", [rows[0] | {"square_pixels": False}])
+    with pytest.raises(UserError, match="line 1: the source has both videos and arrays"):
+        prepared(tmp_path / "a")

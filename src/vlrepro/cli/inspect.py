@@ -5,7 +5,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vlrepro.errors import UserError
-from vlrepro.families.registry import DEFAULT_FAMILY, family_of_project, find_family
+from vlrepro.families.registry import (
+    DEFAULT_FAMILY,
+    family_of_project,
+    family_with_preset,
+    find_family,
+)
 
 SOURCE_HELP = (
     "A folder of images with caption files or a table, or a zip or tar of one; a CSV, TSV, JSON, "
@@ -27,26 +32,31 @@ def inspect(
         Option("--set", metavar="KEY=VALUE", help="Such as data.caption_column=alt. Repeatable."),
     ] = None,
     family: Annotated[str | None, Option(help="As this family reads SOURCE.")] = None,
+    preset: Annotated[str | None, Option(help="And with this preset's params.")] = None,
 ) -> None:
     """Say how captioned images or clips will be read, and what is rejected. Fetches no URL."""
     from vlrepro.data.inspection import inspect_source
     from vlrepro.data.settings import SCENES
     from vlrepro.data.sources.recognise import local_path
-    from vlrepro.project.presets import changed_params, parse_change
+    from vlrepro.project.presets import changed_params, parse_change, preset_params
 
     changes = [parse_change(text) for text in set_ or []]
     if source is None:
-        chosen, file = family_of_project(), Path("params.yaml")
+        if family or preset:
+            raise UserError("--family and --preset are for a SOURCE. Name one, or leave them out.")
+        chosen = family_of_project()
+        params = changed_params(chosen, Path("params.yaml"), changes)
     else:
         local_path(source, "The source")
         chosen = find_family(family or ("captioner" if source == SCENES else DEFAULT_FAMILY))
-        file, changes = None, [*changes, ("data.source", source)]
+        chosen = family_with_preset(chosen.name, preset) if preset else chosen
+        params = preset_params(chosen, preset, [*changes, ("data.source", source)])
     if chosen.inspect:
-        return chosen.load(chosen.inspect)(changed_params(chosen, file, changes), rows)
+        return chosen.load(chosen.inspect)(params, rows)
     if chosen.reader is None:
         raise UserError(
             f"`vlrepro inspect` is for images with captions, which the {chosen.name} family does "
             "not read. `dvc repro preprocess` checks its data."
         )
-    params, read = changed_params(chosen, file, changes), chosen.load(chosen.reader)
+    read = chosen.load(chosen.reader)
     return inspect_source(params.data, lambda data: read(replace(params, data=data)), rows)

@@ -12,7 +12,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from vlrepro.config.params import parse_yaml, read_yaml
 from vlrepro.errors import UserError, say
 from vlrepro.io.layout import FINGERPRINTS, LINKS
-from vlrepro.pipeline.family import FINGERPRINT, NOT_IN_DVC_YAML, Family, Stage
+from vlrepro.pipeline.family import FINGERPRINT, Family, Stage
 from vlrepro.pipeline.fingerprints import fingerprint_file
 
 AFFECTS_RESULTS = False
@@ -52,11 +52,11 @@ def _entry(command: str, params: Iterable[Any], deps: Iterable[str], outs: Itera
     return CommentedMap(cmd=command, **{name: each for name, each in filled.items() if each})
 
 
-def _declared(stage: Stage, command: str) -> Any:
+def _declared(family: Family, stage: Stage, command: str) -> Any:
     key = "${key}" * (stage.foreach is not None)
     name = "@".join(filter(None, [stage.name, key]))
     deps = [str(fingerprint_file(name)), *stage.deps, *(str(LINKS / k) for k in stage.weights)]
-    params = [param for param in stage.params if param not in NOT_IN_DVC_YAML]
+    params = [param for param in stage.params if param not in family.new_keys]
     entry = _entry(f"{command} {stage.name} {key}".strip(), params, deps, stage.outs)
     if stage.foreach is None:
         return entry
@@ -74,7 +74,7 @@ def _stages(family: Family, root: str) -> dict[str, Any]:
     )
     return {
         FINGERPRINT: first,
-        **{stage.name: _declared(stage, command) for stage in family.stages},
+        **{stage.name: _declared(family, stage, command) for stage in family.stages},
     }
 
 
@@ -133,7 +133,7 @@ def require_declared(family: Family) -> None:
         if stage.name not in written:
             say(f"Warning: dvc.yaml lacks the stage {stage.name}. `make pipelines` adds it.")
             continue
-        wanted, found = _body(_declared(stage, "")), _body(written[stage.name])
+        wanted, found = _body(_declared(family, stage, "")), _body(written[stage.name])
         for key in ("deps", "outs"):
             if missing := _paths(wanted.get(key, [])) - _paths(found.get(key, [])):
                 raise UserError(

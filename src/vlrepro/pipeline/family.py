@@ -28,8 +28,7 @@ READING = (
     "caption_lines",
     "exclude",
 )
-# A released params.yaml lacks these, and DVC would refuse it. Fingerprints alone watch them.
-NOT_IN_DVC_YAML = ("data.captions", "data.caption_lines", "data.exclude")
+NEW_KEYS = ("data.captions", "data.caption_lines", "data.exclude")
 OWN_DATA = *(f"data.{key}" for key in (*READING, "split_seed")), CREDIT, "download"
 
 
@@ -131,8 +130,11 @@ class Family:
     fine_tune: str | None = None  # and those that start from a trained model, for `init --from`
     assemble: str | None = None  # takes an `Assembly` of checkpoints, and gives the model's config
     own_data: tuple[str, ...] = OWN_DATA  # the params that `vlrepro preset` keeps for a user's data
+    own_choices: tuple[str, ...] = ()  # and those that it keeps if no preset has their value
     convert: str | None = None  # writes a predictor as a diffusers pipeline
     page: str = "vlrepro.demo.rows.build"  # lays out `vlrepro demo`'s page, given an `Exhibit`
+    # A released params.yaml lacks these, and DVC would refuse it. Fingerprints alone watch them.
+    new_keys: tuple[str, ...] = NEW_KEYS
     variants: tuple[str, ...] = ()
     package: str = ""  # the registry fills in this and the next
     variant: str = ""

@@ -67,6 +67,9 @@ def own_data(present: Family, wanted: Family, preset: str) -> list[tuple[str, An
         return []
     known = flatten(read_yaml(wanted.presets[wanted.default_preset]))
     kept = [(k, v) for k, v in params.items() if any(within(k, own) for own in wanted.own_data)]
+    stock = [flatten(read_yaml(path)) for path in present.presets.values()]
+    for key in filter(params.__contains__, wanted.own_choices):
+        kept += [(key, params[key])] * all(params[key] != each.get(key) for each in stock)
     say(f"data.source stays {source}, read as before. The preset's own is {offered}.")
     return [(k, v) for k, v in kept if k in known or k.rpartition(".")[0] in known]
 
@@ -90,6 +93,11 @@ def _changed(
 def changed_params(family: Family, path: Path | None, changes: Sequence[tuple[str, Any]]) -> Any:
     """The settings of a params file, or else of the default preset, with `changes` made."""
     return _changed(family, path, changes)[1]
+
+
+def preset_params(family: Family, name: str | None, changes: Sequence[tuple[str, Any]]) -> Any:
+    text = render_preset(family, name or family.default_preset, changes)
+    return validate_params(family.params_type, parse_yaml(text, ""), "", lines=False)
 
 
 def changed_text(family: Family, changes: Sequence[tuple[str, Any]]) -> str:

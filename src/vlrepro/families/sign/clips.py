@@ -10,11 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from vlrepro.errors import UserError, first_line
-from vlrepro.families.sign.skeletons import Skeleton, find_skeleton, shared_joints
+from vlrepro.families.sign.skeletons import MEDIAPIPE, Skeleton, find_skeleton, shared_joints
 from vlrepro.io.serving import about_a_file, find_file
 
 _SAVE = "Save one array of frames × joints × 2, 3 or 4 with numpy.save."
 _GAP_MARKS = (0, -1)
+_POSE_POINTS = 33
 
 
 def find_clip(name: Any, beside: Path, place: str, key: str = "keypoints") -> Path:
@@ -120,6 +121,10 @@ class ClipFormat:
         """Why the network may misread a clip whose shape is right."""
         if self._third_is_confidence and looks_like_depth(array) and self.confidence < 1.1:
             return "has depth in its third channel, where the model wants confidence"
+        if self.has_depth and array.shape[2] == 3:
+            sizes = np.abs(np.nan_to_num(array)).max((0, 1))
+            if sizes[2] <= 1.1 < sizes[:2].max() / 10:
+                return "seems to have confidence in its third channel, where the model wants depth"
         is_sure = array.shape[2] < 4 - self._third_is_confidence
         typical = 1 if is_sure else typical_confidence([array])
         if self.confidence and typical and not 0.25 < typical / self.confidence < 4:
@@ -145,7 +150,9 @@ class ClipFormat:
         is_seen = np.all([(points != mark).any(2) for mark in _GAP_MARKS], 0)
         if self.confidence and array.shape[2] == 4:
             confidence = np.nan_to_num(array[..., 3], posinf=0, neginf=0)
-            confidence[:, ~confidence.any(0)] = self.confidence  # MediaPipe gives the hands none
+            if self.skeleton.name == MEDIAPIPE:  # it gives none but for the pose's points
+                unrated = ~confidence.any(0) & (np.arange(self.skeleton.joints) >= _POSE_POINTS)
+                confidence[:, unrated] = self.confidence
             is_seen &= confidence > self.min_confidence
         elif self._third_is_confidence and array.shape[2] == 3:
             confidence = np.nan_to_num(array[..., 2], posinf=0, neginf=0)

@@ -42,6 +42,7 @@ _CARD = Card(
     scale=100,
 )
 _READING = "source", "skeleton", "third_channel", "min_confidence", "upper_case"
+_NEW_KEYS = "data.test_share", "data.split_by"
 _STAGES = (
     stages.link_stage(".stages.link.source_links", params=["data.source"]),
     stages.plain_stage(
@@ -54,7 +55,10 @@ _STAGES = (
     stages.plain_stage(
         "preprocess",
         ".stages.preprocess.preprocess",
-        params=[f"data.{key}" for key in (*_READING, "limit", "split_seed", "valid_share")],
+        params=[
+            *(f"data.{key}" for key in (*_READING, "limit", "split_seed", "valid_share")),
+            *_NEW_KEYS,
+        ],
         deps=["data/raw"],
         outs=["data/prepared"],
     ),
@@ -107,4 +111,6 @@ FAMILY = Family(
         "keypoints.anchor",
         "keypoints.shoulders",
     ),
+    own_choices=("keypoints.bones", *_NEW_KEYS),
+    new_keys=_NEW_KEYS,
 )

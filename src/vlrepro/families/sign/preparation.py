@@ -16,7 +16,7 @@ from vlrepro.families.sign.clips import ClipFormat, looks_like_depth, typical_co
 from vlrepro.families.sign.prepared import Row
 from vlrepro.families.sign.settings import DataSettings
 from vlrepro.families.sign.skeletons import MEDIAPIPE, Skeleton, find_skeleton, kinect_in
-from vlrepro.families.sign.sources import Entry, Source
+from vlrepro.families.sign.sources import SQUARE, Entry, Source
 from vlrepro.families.sign.splits import splits_of
 from vlrepro.io.files import json_lines, seal, write_text
 from vlrepro.io.layout import PREPARED
@@ -37,7 +37,7 @@ def _format(first: Sequence[Entry], data: DataSettings) -> ClipFormat:
     counts = [array.shape[2] for array in arrays]
     channels = 4 if counts[0] == 4 else min(max(counts), 3)
     is_depth = channels == 4 or looks_like_depth(*arrays)
-    skeleton = _skeleton(arrays[0], data.skeleton, is_depth)
+    skeleton = _skeleton(arrays[0], data.skeleton, is_depth and third in ("auto", "depth"))
     if third == "auto" and channels > 2:
         # MediaPipe guesses depth, from another origin for each part of the body.
         is_poor = skeleton.name == MEDIAPIPE or (is_depth and 2 in counts)
@@ -53,7 +53,7 @@ def _format(first: Sequence[Entry], data: DataSettings) -> ClipFormat:
         if is_given
         else 0.0
     )
-    is_video = any(entry.is_video for entry in first)
+    is_video = first[0].has_square_pixels
     form = ClipFormat(
         skeleton, confidence, data.min_confidence, third == "depth", channels == 4, is_video
     )
@@ -80,6 +80,12 @@ def _write_split(
     blank, copies, unlike = [], [], []
     with Progress(f"Preparing {split} clips", len(entries)) as progress:
         for done, entry in enumerate(entries, start=1):
+            if entry.has_square_pixels != form.is_from_video:
+                raise UserError(
+                    f"{entry.place}: the source has both videos and arrays, whose units may "
+                    "differ. Give one kind. Or, if an array's x and y are both in the picture's "
+                    f'heights, write "{SQUARE}": true in its row.'
+                )
             writer.append(clip := form.whole(array := entry.load(), entry.place))
             unlike += [entry.row.name] * bool(form.doubt(array))
             missing, points = missing + int((clip[..., -1] == 0).sum()), points + clip[..., -1].size

@@ -1,6 +1,5 @@
 """Finds and reads labelled clips: JSON Lines, a folder for each sign, or MSKA's pickles."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,16 +13,22 @@ from vlrepro.data.generated import GENERATED
 from vlrepro.data.shards import RaggedArray
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.sign.clips import checked, find_clip, read_array
+from vlrepro.families.sign.folders import clips_under, labels_of, require_clear
 from vlrepro.families.sign.prepared import Row
 from vlrepro.families.sign.settings import GENERATED_SIGNER
 from vlrepro.families.sign.videos import is_video, stored_keypoints
 from vlrepro.io.pickles import read_pickle
 from vlrepro.io.textfiles import is_damaged, printable, read_json_lines, tidy
 
-_SPLIT_NAMES = {"train": "train", "valid": "valid|validation|val|dev", "test": "test"}
+_SPLIT_NAMES = {
+    "train": "train|training",
+    "valid": "valid|validation|val|dev",
+    "test": "test|testing",
+}
 # Such as train.jsonl; then Phoenix-2014T.train or csl_train.pkl.
 _TABLE, _PICKLE = r"({})\.jsonl(\.gz)?", r".+\.({0})(\.gz)?|(.*[._-])?({0})\.(pkl|pickle)(\.gz)?"
 _FOLDER = "{}"
+SQUARE = "square_pixels"
 _EXAMPLE = '{"keypoints": "clip.npy", "gloss": "JOHN BUY CAR"}'
 
 
@@ -33,6 +38,7 @@ class Entry(NamedTuple):
     load: Callable[[], np.ndarray]
     path: Path | None = None
     is_video: bool = False
+    has_square_pixels: bool = False  # x and y are both in the picture's heights
 
     @classmethod
     def of_file(cls, row: Row, place: str, path: Path, is_a_video: bool) -> "Entry":
@@ -41,7 +47,7 @@ class Entry(NamedTuple):
             if is_a_video
             else partial(read_array, path, place)
         )
-        return cls(row, place, read, path, is_a_video)
+        return cls(row, place, read, path, is_a_video, is_a_video)
 
 
 def _text(record: Mapping[str, Any], key: str, place: str) -> str | None:
@@ -83,39 +89,16 @@ def _read_table(table: Path) -> Iterator[Entry]:
         key = clip_key(record)
         path = find_clip(record.get(key), table.parent, place, key)
         row = _row(record, record[key], place)
-        yield Entry.of_file(row, place, path, key == "video" or is_video(path))
-
-
-def _clips_under(folder: Path) -> list[Path]:
-    found = (
-        Path(root, name) for root, _, names in os.walk(folder, followlinks=True) for name in names
-    )
-    clips = (path for path in found if is_video(path) or path.suffix.lower() in (".npy", ".npz"))
-    return sorted(
-        p
-        for p in clips
-        if not any(part.startswith((".", "__MACOSX")) for part in p.relative_to(folder).parts)
-    )
+        entry = Entry.of_file(row, place, path, key == "video" or is_video(path))
+        yield entry._replace(has_square_pixels=entry.is_video or record.get(SQUARE) is True)
 
 
 def _read_folder(folder: Path) -> Iterator[Entry]:
-    """SIGN/CLIP or SIGN/SIGNER/CLIP, or else files that are named like SIGN_001."""
-    for path in _clips_under(folder):
-        *above, _ = (name := path.relative_to(folder)).parts
-        if len(above) > 2:
-            raise UserError(
-                f"{path} lies too deep. Lay clips out as SIGN/CLIP or SIGN/SIGNER/CLIP, or list "
-                "them in train.jsonl."
-            )
-        gloss, signer = (*above, None, None)[:2]
-        if not (gloss := gloss or re.sub(r"[\W_]*\d+\W*$", "", path.stem)):
-            raise UserError(
-                f"{path} names no sign. Move it into a folder that has its sign's name."
-            )
+    for path in clips_under(folder):
+        gloss, signer = labels_of(path, folder)
         record = {"gloss": printable(gloss), "signer": signer and printable(signer)}
-        yield Entry.of_file(
-            _row(record, name.as_posix(), str(path)), str(path), path, is_video(path)
-        )
+        row = _row(record, path.relative_to(folder).as_posix(), str(path))
+        yield Entry.of_file(row, str(path), path, is_video(path))
 
 
 def _read_pickled(path: Path) -> Iterator[Entry]:
@@ -216,16 +199,9 @@ def user_source(source: str) -> Source | None:
                     f"{files['train'].name} beside it would be read. Name {wanted}."
                 )
             return Source(folder, files, reader)
-    if given == folder and (clips := _clips_under(folder)):
+    if given == folder and (clips := clips_under(folder)):
         if "train" not in (files := _by_split(folder, _FOLDER)):
-            if tables := sorted(folder.glob("[!.]*.jsonl")) + sorted(folder.glob("[!.]*.csv")):
-                raise UserError(
-                    f"params.yaml: data.source is {source}, whose {tables[0].name} would not be "
-                    "read. Write the training clips' labels in train.jsonl or, if folders name "
-                    "the signs, move it away."
-                )
-            return Source(folder, {"train": folder}, _read_folder)
-        if stray := [path for path in clips if not set(files.values()) & set(path.parents)]:
-            raise UserError(f"{stray[0]} lies in no split's folder. Move it into one, or away.")
+            files = {"train": folder}
+        require_clear(folder, files, clips)
         return Source(folder, files, _read_folder)
     raise UserError(f"params.yaml: data.source is {source}, which has no clips. Name {wanted}.")

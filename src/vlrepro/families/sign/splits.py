@@ -1,7 +1,8 @@
 """Holds out clips or signers, for a source that lacks a validation or a test split."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count, islice
 
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.errors import UserError, say, some_of
@@ -25,8 +26,16 @@ def _held_out(keys: set[str], split: str, share: float, seed: int, is_by_signer:
     """A hash decides, so new clips never move old ones. Signers are too few to leave to chance."""
     draws = {key: derive_seed(split, seed, key) / 2**63 for key in keys}
     order = sorted(keys, key=draws.__getitem__)
-    count = round(share * len(keys)) if is_by_signer else sum(d < share for d in draws.values())
-    return set(order[: min(max(count, 1), len(order) - 1)])  # a small set keeps one on either side
+    wanted = round(share * len(keys)) if is_by_signer else sum(d < share for d in draws.values())
+    return set(order[: min(max(wanted, 1), len(order) - 1)])  # a small set keeps one on either side
+
+
+def _first(entries: Iterable[Entry], limit: int | None, source: Source) -> list[Entry]:
+    """Folders list one sign after another, so there a limit takes of each sign in turn."""
+    if limit and source.is_by_sign:
+        turns: defaultdict[str, Iterator[int]] = defaultdict(count)
+        entries = sorted(entries, key=lambda entry: next(turns[entry.row.gloss]))
+    return list(islice(entries, limit))
 
 
 def splits_of(
@@ -36,12 +45,13 @@ def splits_of(
     train = list(filter(is_usable, source.entries("train")))
     if not train:
         raise UserError(f"{source.files['train']} holds no clip that can be used. Add some.")
-    is_by_signer = _is_by_signer(train, data)
-
-    def key(entry: Entry) -> str:
-        return str(entry.row.signer if is_by_signer else entry.row.name)
 
     def carved(split: str, name: str, share: float) -> list[Entry]:
+        is_by_signer = _is_by_signer(train, data)
+
+        def key(entry: Entry) -> str:
+            return str(entry.row.signer if is_by_signer else entry.row.name)
+
         keys = _held_out({*map(key, train)}, split, share, data.split_seed, is_by_signer)
         if not is_by_signer and all(
             len(entry.row.gloss.split()) == 1 or source.is_by_sign for entry in train
@@ -63,7 +73,7 @@ def splits_of(
     test = [] if has_test else carved("test", "test", data.test_share)
     valid = list(filter(is_usable, source.entries("valid")))
     valid = valid or (carved("valid", "validation", data.valid_share) if data.valid_share else [])
-    yield "train", train[: data.limit]
+    yield "train", _first(train, data.limit, source)
     train.clear()
-    yield "valid", valid[: data.limit]
-    yield "test", list(islice(test or filter(is_usable, source.entries("test")), data.limit))
+    yield "valid", _first(valid, data.limit, source)
+    yield "test", _first(test or filter(is_usable, source.entries("test")), data.limit, source)

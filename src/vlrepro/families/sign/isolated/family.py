@@ -38,6 +38,7 @@ _STAGES = (
         network="classifier",
         params=["keypoints", "augment", "network", "train"],
         deps=["data/prepared"],
+        workload=".workloads.train",
     ),
     stages.evaluation_stage(
         ".evaluation.evaluate",
