@@ -71,6 +71,16 @@ stages:
     deps: [.fingerprints/codes.json, data/raw/index.parquet, data/prepared, models/network]
     outs: [data/codes, models/latents]
 
+  train_prior:
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage autoencoder train_prior
+    params: [seed]
+    deps:
+      - .fingerprints/train_prior.json
+      - data/codes
+      - models/network
+      - data/links/prior.train.init_from
+    outs: [models/prior, reports/plots/prior]
+
   evaluate:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage autoencoder evaluate
     params: [seed, evaluate]
@@ -79,6 +89,7 @@ stages:
       - data/prepared
       - models/network
       - models/latents
+      - models/prior
       - reports/plots
       - data/links/evaluate.dinov2
       - data/links/evaluate.inception_weights

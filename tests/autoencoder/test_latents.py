@@ -14,6 +14,7 @@ from vlrepro.errors import UserError
 from vlrepro.families.autoencoder.attributes import (
     common_attributes,
     known_attribute,
+    most_telling_first,
     without_fragments,
 )
 from vlrepro.families.autoencoder.clusters import Clusters
@@ -154,7 +155,7 @@ def test_attributes_are_whole_phrases_that_some_images_share():
     assert (found["dark skin tone"], found["man"], found["no beard"]) == ([0, 1], [0, 2], [1, 2])
     assert not {"beard", "emoji", "woman"} & found.keys()
     assert list(common_attributes(labels, replace(settings, most=1))) == ["skin tone"]
-    assert without_fragments(list(found), 3) == ["skin tone", "dark skin tone", "no beard"]
+    assert without_fragments(list(found), 3) == ["skin tone", "dark skin", "no beard"]
     assert list(common_attributes(labels, replace(settings, longest_phrase=0))) == ["no beard"]
     assert known_attribute(" No_beard", found, "here") == "no beard"
     with pytest.raises(UserError, match=r"here: 'dark skin tome' is not .*mean 'dark skin tone'"):
@@ -171,3 +172,11 @@ def test_classes_are_not_split_into_words():
         "hot dog": [1, 4],
         "1 5": [2, 5],
     }
+
+
+def test_words_that_tell_pictures_apart_come_before_commoner_ones():
+    rng = np.random.default_rng(0)
+    codes = rng.choice([-1, 1], (200, 30)).astype(np.int8)
+    codes[:20, :8] = 1
+    attributes = {"the": [*range(0, 200, 2)], "a": [*range(1, 200)], "snow": [*range(20)]}
+    assert next(iter(most_telling_first(attributes, codes))) == "snow"

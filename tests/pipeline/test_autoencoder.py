@@ -32,7 +32,7 @@ from support import (
 )
 from vlrepro.config.schema import flatten
 
-STAGES = ["download", "preprocess", "train", "codes", "evaluate", "generate"]
+STAGES = ["download", "preprocess", "train", "codes", "train_prior", "evaluate", "generate"]
 WEIGHTS = "models/network/model.safetensors"
 TEST_IMAGES = [Image.fromarray(image) for image in bars(40, 1)[0]]
 
@@ -42,7 +42,7 @@ def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("autoencoder")
     changes = ["data.limit=null", "data.fit=frame", "data.background=black", "evaluate.border=2"]
     changes += ["network.channels=1", "network.loss=cross-entropy", "train.steps=300"]
-    changes += ["train.learning_rate=0.02"]
+    changes += ["train.learning_rate=0.02", "prior.train.learning_rate=0.03"]
     options = [
         "--family",
         "autoencoder",
@@ -76,6 +76,9 @@ def test_it_beats_its_baselines_and_one_row_holds_the_run(project):
     assert metrics["denoising"]["input"]["psnr"] < 30
     for name in ("reconstructions", "correlated", "clustered", "interpolations", "real_floor"):
         assert {"frechet_distance", "kid", "precision", "recall", "f_8"} < sets[name].keys()
+    assert sets["learned"]["frechet_distance"] < sets["independent"]["frechet_distance"]
+    assert list(metrics["copies"]) == ["clustered", "learned", "held_out"]
+    assert list(metrics["copy_search"]) == ["images", "model", "phash", "long_phash"]
     assert sets["correlated"]["frechet_distance"] < sets["independent"]["frechet_distance"]
     _, [(parent, stages)] = tracked_runs(project, "autoencoder")
     assert [(name, each.info.status) for name, each in stages] == [(s, "FINISHED") for s in STAGES]
@@ -138,6 +141,10 @@ def test_one_param_gives_a_model_with_real_codes(copy, change):
     assert same(model.decode(row["code"]), model.interpolate(image, TEST_IMAGES[1])[:1])
     assert not same([model.edit(image, "1")], model.decode(row["code"]))
     assert not same(model.sample(seed=0), model.sample(seed=1))
+    with pytest.raises(vlrepro.UserError, match="no learned prior"):
+        model.sample(sampler="learned")
+    with pytest.raises(vlrepro.UserError, match="Only bits have a Hamming distance"):
+        model.search(image, [row["code"]])
 
 
 def test_the_python_interface(model):
@@ -148,6 +155,9 @@ def test_the_python_interface(model):
     assert same(model.sample(5, seed=3)[:2], model.sample(2, seed=3))
     assert not same(model.sample(9, seed=3), model.sample(9, seed=4))
     assert not same(model.sample(9), model.sample(9, sampler="independent"))
+    assert same(model.sample(5, sampler="learned")[:2], model.sample(2, sampler="learned"))
+    codes = model.encode(ends)
+    assert model.search(second, codes) == [(1, 0), (0, (codes[0] != codes[1]).sum())]
     assert sorted(model.attributes) == ["0", "1"]
     assert same([model.edit(first, 1, strength=0)], decoded[:1])
     edited = np.asarray(model.edit(first, 1), float)

@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
 
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.autoencoder.settings import AttributeSettings
@@ -47,11 +49,26 @@ def common_attributes(
     return images
 
 
+def most_telling_first(
+    attributes: Mapping[str, list[int]], codes: np.ndarray
+) -> dict[str, list[int]]:
+    """By the variance of the codes that each explains, which is next to none for "the"."""
+    mean = codes.mean(0)
+
+    def explained(images: list[int]) -> float:
+        return (
+            np.square(codes[images].mean(0) - mean).sum() * len(images) / (len(codes) - len(images))
+        )
+
+    return dict(sorted(attributes.items(), key=lambda item: -explained(item[1])))
+
+
 def without_fragments(names: Sequence[str], count: int) -> list[str]:
-    """The first that are not part of an earlier one, as "tone" is of "skin tone"."""
+    """The first that overlap no earlier one, as "tone" does "skin tone"."""
     kept: list[str] = []
     for name in names:
-        if len(kept) < count and not any(f" {name} " in f" {other} " for other in kept):
+        is_new = not any(f" {name} " in f" {old} " or f" {old} " in f" {name} " for old in kept)
+        if len(kept) < count and is_new:
             kept.append(name)
     return kept
 

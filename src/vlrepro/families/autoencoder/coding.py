@@ -17,13 +17,14 @@ from vlrepro.errors import UserError
 from vlrepro.families.autoencoder.clusters import Clusters
 from vlrepro.families.autoencoder.latents import Latents, new_latents
 from vlrepro.families.autoencoder.network import Autoencoder, build_autoencoder
+from vlrepro.families.autoencoder.prior import Prior
 from vlrepro.families.autoencoder.settings import Corruption, NetworkSettings
 from vlrepro.families.autoencoder.task import corrupt, from_images, to_images
 from vlrepro.io.files import hash_file
 
-NETWORK, LATENTS = "network", "latents"  # a model folder's parts
+NETWORK, LATENTS, PRIOR = "network", "latents", "prior"  # a model folder's parts
 CLUSTERS = Path(LATENTS, "clusters")
-Sampler = Literal["correlated", "clustered", "independent"]
+Sampler = Literal["correlated", "clustered", "independent", "learned"]
 SAMPLERS: tuple[Sampler, ...] = get_args(Sampler)
 _PIXELS_AT_ONCE = 2**17
 
@@ -65,6 +66,14 @@ class Coder:
         return from_images(corrupt(self.images(pixels), how, Randomness.of(rows, "held out")))
 
 
+def _require_fitted(folder: Path, part: str) -> None:
+    if read_config(folder / part)["network"] != hash_file(folder / NETWORK / WEIGHTS):
+        raise UserError(
+            f"{folder / part} was fitted to other weights than {folder / NETWORK} holds. "
+            "Copy the model folder again, whole, or run `dvc repro`."
+        )
+
+
 @dataclass(frozen=True)
 class Model:
     coder: Coder
@@ -72,23 +81,40 @@ class Model:
     clusters: Clusters
     attributes: list[str]
     threshold: float
+    prior: Prior | None = None
+    temperature: float = 1.0
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
         coder, config = Coder(load_network(folder / NETWORK, device)), read_config(folder / LATENTS)
-        if config["network"] != hash_file(folder / NETWORK / WEIGHTS):
-            raise UserError(
-                f"{folder / LATENTS} was fitted to other weights than {folder / NETWORK} holds. "
-                "Copy the model folder again, whole, or run `dvc repro`."
-            )
+        _require_fitted(folder, LATENTS)
+        prior = None
+        if (folder / PRIOR / WEIGHTS).is_file():
+            _require_fitted(folder, PRIOR)
+            load_weights(prior := Prior(**read_config(folder / PRIOR)["shape"]), folder / PRIOR)
+            prior.to(device).eval()
         names = [name for name, _ in config["attributes"]]
         latents = new_latents(coder.settings, len(names))
         load_weights(latents, folder / LATENTS)
         clusters = Clusters(coder.settings, read_config(folder / CLUSTERS)["count"])
         load_weights(clusters, folder / CLUSTERS)
-        return cls(coder, latents, clusters, names, config["threshold"])
+        return cls(
+            coder,
+            latents,
+            clusters,
+            names,
+            config["threshold"],
+            prior,
+            config.get("temperature", 1),
+        )
+
+    @property
+    def samplers(self) -> list[Sampler]:
+        return [name for name in SAMPLERS if self.prior or name != "learned"]
 
     def sample(self, sampler: Sampler, rng: Randomness) -> Tensor:
+        if sampler == "learned" and self.prior:
+            return self.prior.sample(rng, self.temperature)
         if sampler == "clustered":
             return self.clusters.sample(rng)
         return self.latents.sample(sampler == "correlated", rng)

@@ -1,7 +1,7 @@
 """Scores reconstructions and samples on held-out images. Every score comes with a baseline."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,16 @@ from torch import Tensor
 from vlrepro.data.prepared import Images
 from vlrepro.engine.randomness import Randomness, permutation
 from vlrepro.engine.sharing import shared_map
-from vlrepro.families.autoencoder.coding import SAMPLERS, Coder, Model
+from vlrepro.families.autoencoder.coding import Coder, Model
 from vlrepro.families.autoencoder.settings import Corruption
 from vlrepro.families.autoencoder.task import from_images, reconstruction_loss
 from vlrepro.io.progress import in_batches
 from vlrepro.metrics.clusters import f_scores
+from vlrepro.metrics.copies import neighbours
 from vlrepro.metrics.distribution import compare
 from vlrepro.metrics.pixels import psnr, ssim
 
-_IMAGES_FOR_THE_MEAN = 4096
+_IMAGES_FOR_THE_MEAN, _IMAGES_FOR_COPIES = 4096, 500
 
 
 def mean_image(coder: Coder, train: Images) -> Tensor:
@@ -92,11 +93,24 @@ def sets_to_compare(
     encoded, rng = model.coder.encode(real), Randomness.of(range(count), "samples", seed)
     codes: dict[str, Tensor] = {
         "reconstructions": encoded,
-        **{str(sampler): model.sample(sampler, rng) for sampler in SAMPLERS},
+        **{str(sampler): model.sample(sampler, rng) for sampler in model.samplers},
         "interpolations": model.latents.between(encoded, encoded.roll(1, 0), 0.5),
     }
     sets = {name: model.coder.decode(each) for name, each in codes.items()}
     return real, {**sets, "real_floor": train.take(permutation(len(train), "floor")[:count])}
+
+
+def score_copying(sets: Mapping[str, np.ndarray], train: Images) -> dict[str, dict[str, float]]:
+    """For each set, the median distance to the nearest training image, and the share of copies."""
+    pixels = np.concatenate([each[:_IMAGES_FOR_COPIES] for each in sets.values()])
+    found = neighbours(pixels, train.take, np.arange(len(train)))
+    distances, copies = (
+        each.reshape(len(sets), -1) for each in (found.distances, found.are_copies)
+    )
+    return {
+        "nearest_training_image": dict(zip(sets, np.median(distances, 1).tolist(), strict=True)),
+        "copies": dict(zip(sets, copies.mean(1).tolist(), strict=True)),
+    }
 
 
 def score_sets(

@@ -2,7 +2,7 @@
 
 from vlrepro.pipeline import stages
 from vlrepro.pipeline.card import FEATURE_DETAILS, Card, Measure
-from vlrepro.pipeline.family import Family
+from vlrepro.pipeline.family import NEW_KEYS, Family
 
 _CARD = Card(
     title="Image autoencoder",
@@ -20,10 +20,14 @@ _CARD = Card(
             model="correlated",
             items="*.images",
         ),
+        Measure("Copies found", "copy_search.{who}", "higher", 3, items="copy_search.images"),
     ),
     details=(
         *FEATURE_DETAILS,
         "code.*",
+        "copy_search.images",
+        "copies.*",
+        "nearest_training_image.*",
         *(
             f"{task}.*.{name}"
             for task in ("reconstruction", "denoising")
@@ -33,12 +37,15 @@ _CARD = Card(
     baselines={
         "mean_image": "Mean image",
         "input": "Corrupted input",
+        "learned": "Learned prior",
         "clustered": "Clustered sampler",
         "independent": "Independent codes (the prior)",
+        "phash": "A perceptual hash of 64 bits",
+        "long_phash": "A perceptual hash as long as the code",
         "real_floor": "Real images",
     },
     limits=(
-        "Its samples are far from real images, and its codes keep only what the training data "
+        "Its samples are smoother than real images, and its codes keep only what the training data "
         "varies in.",
         "An edit also changes whatever goes with the attribute in the training data.",
     ),
@@ -66,12 +73,22 @@ _STAGES = (
         deps=["data/raw/index.parquet", "data/prepared", "models/network"],
         outs=["data/codes", "models/latents"],
     ),
+    stages.training_stage(
+        "train_prior",
+        ".stages.train_prior.training",
+        unless=".stages.train_prior.reason_to_skip",
+        network="prior",
+        params=["prior"],
+        train_key="prior.train",
+        deps=["data/codes", "models/network"],
+        workload=".workloads.train_prior",
+    ),
     stages.evaluation_stage(
         ".stages.evaluate.evaluate",
         ".stages.evaluate.held_out_rows",
         params=["seed"],
         weights=["evaluate.dinov2", "evaluate.inception_weights"],
-        deps=["data/prepared", "models/network", "models/latents"],
+        deps=["data/prepared", "models/network", "models/latents", "models/prior"],
         is_shared=True,
     ),
     stages.generation_stage(
@@ -86,4 +103,5 @@ FAMILY = Family(
     page=".page.build",
     reader=_READER,
     export="vlrepro.data.export.export",
+    new_keys=(*NEW_KEYS, "prior"),
 )

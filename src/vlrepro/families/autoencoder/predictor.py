@@ -28,6 +28,7 @@ from vlrepro.families.autoencoder.coding import (
     Sampler,
     load_network,
 )
+from vlrepro.families.autoencoder.search import hamming_distances
 from vlrepro.families.autoencoder.task import has_colour
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 from vlrepro.plotting.figures import save_figure
@@ -70,7 +71,7 @@ class Predictor(BasePredictor):
 
     @property
     def attributes(self) -> list[str]:
-        """What `edit` takes, commonest first."""
+        """What `edit` takes, the most telling first."""
         return list(self._model.attributes)
 
     def encode(self, images: Any) -> np.ndarray:
@@ -82,6 +83,12 @@ class Predictor(BasePredictor):
 
     def decode(self, codes: Any) -> list[Image.Image]:
         """From one or more codes, as `encode` or `predict` gives them."""
+        values = self._values(codes)
+        return self._pictures(
+            torch.from_numpy(2 * values - 1 if self._settings.is_binary else values)
+        )
+
+    def _values(self, codes: Any) -> np.ndarray:
         try:
             rows = [codes] if isinstance(codes, str) else list(codes)
             rows = [re.findall(r"\S", row) if isinstance(row, str) else row for row in rows]
@@ -93,13 +100,29 @@ class Predictor(BasePredictor):
         if values.shape[1:] != (length,) or not is_valid.all():
             kind = "bits, each 0 or 1" if is_binary else "finite numbers"
             raise UserError(f"Each code must be {length} {kind}, as `encode` gives them.")
-        return self._pictures(torch.from_numpy(2 * values - 1 if is_binary else values))
+        return values
+
+    def search(self, image: Any, codes: Any, count: int = 5) -> list[tuple[int, int]]:
+        """The rows of `codes` that are nearest to the image's, each with its Hamming distance."""
+        if not self._settings.is_binary:
+            raise UserError(
+                "Only bits have a Hamming distance, and this model's codes are numbers."
+            )
+        code = self._shown(self._code(self._pixels(image, Path(), "image")))
+        (distances,) = hamming_distances(code, self._values(codes))
+        rows = np.argsort(distances, kind="stable")[: _whole(count, "count", 1, math.inf)]
+        return list(zip(rows.tolist(), distances[rows].tolist(), strict=True))
 
     def sample(
         self, count: int = 1, seed: int = 0, sampler: Sampler = "correlated"
     ) -> list[Image.Image]:
         if sampler not in SAMPLERS:
             raise UserError(f"There is no sampler {sampler!r}. {suggest(str(sampler), SAMPLERS)}")
+        if sampler not in self._model.samplers:
+            raise UserError(
+                "This model has no learned prior. Train one with bits and with prior.enabled "
+                "true, or take the sampler 'clustered'."
+            )
         rng = Randomness.of(
             range(_whole(count, "count", 1)), "samples", _whole(seed, "seed", 0, math.inf)
         )

@@ -1,6 +1,6 @@
 """The keys of `params.yaml`, which explains each, and the rules that tie them together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal
 
 from vlrepro.config.extensions import CustomNetwork, EvaluationSettings
@@ -9,6 +9,7 @@ from vlrepro.config.schema import (
     Limits,
     Name,
     NonNegative,
+    Positive,
     Rate,
     Seed,
     Settings,
@@ -62,6 +63,17 @@ class Corruption(Settings):
 @dataclass(frozen=True)
 class SamplerSettings(Settings):
     clusters: Count
+    temperature: Positive = 0.85
+
+
+@dataclass(frozen=True)
+class PriorSettings(Settings):
+    enabled: bool = False
+    width: Count = 256
+    blocks: Count = 3
+    train: TrainSettings = field(
+        default_factory=lambda: TrainSettings(steps=3000, batch_size=256, learning_rate=0.002)
+    )
 
 
 @dataclass(frozen=True)
@@ -104,6 +116,7 @@ class Params(Settings):
     attributes: AttributeSettings
     evaluate: EvaluateSettings
     generate: GenerateSettings
+    prior: PriorSettings = field(default_factory=PriorSettings)
 
     def __post_init__(self) -> None:
         side = self.data.image_size

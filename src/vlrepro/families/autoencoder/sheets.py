@@ -10,7 +10,7 @@ from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.randomness import Randomness, permutation
 from vlrepro.errors import say
 from vlrepro.families.autoencoder.attributes import attributes_of
-from vlrepro.families.autoencoder.coding import SAMPLERS, Model
+from vlrepro.families.autoencoder.coding import Model
 from vlrepro.families.autoencoder.settings import Corruption
 from vlrepro.plotting.figures import grid_sheet
 
@@ -45,7 +45,7 @@ class Sheets:
 
     def samples(self) -> Image.Image:
         rng, lines = Randomness.of(range(_SAMPLE_ROWS * self.count), "samples", self.seed), []
-        for sampler in SAMPLERS:
+        for sampler in self.model.samplers:
             rows = np.split(self.model.coder.decode(self.model.sample(sampler, rng)), _SAMPLE_ROWS)
             lines += [("" if number else sampler, row) for number, row in enumerate(rows)]
         return grid_sheet(lines, f"The first samples of seed {self.seed}.")

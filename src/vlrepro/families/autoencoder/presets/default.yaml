@@ -87,6 +87,43 @@ train:
 
 sampler:
   clusters: 40  # of the training codes, for the sampler `clustered`; each stores a matrix of bits × bits
+  temperature: 0.85  # of the sampler `learned`; lower is cleaner and less varied
+
+# A diffusion model of the training codes, for the sampler `learned`. It is skipped unless they are bits.
+prior:
+  enabled: true
+  width: 256
+  blocks: 3
+  train:  # as above
+    steps: 1000
+    epochs: null
+    batch_size: 256
+    accumulation: 1
+    optimizer: muon
+    learning_rate: 0.004
+    weight_decay: 0.02
+    adam_beta2: 0.99
+    adam_epsilon: 0.00000001
+    warmup_steps: 50
+    decay: linear
+    decay_share: 0.6
+    clip_norm: null
+    averaging_power: 16
+    mixed_precision: false
+    compile: false
+    deterministic: true
+    gradient_checkpointing: false
+    sharded: false
+    log_every_steps: 100
+    validate_every_steps: 250
+    validations_per_epoch: null
+    validation_examples: null
+    checkpoint_every_steps: 1000
+    keep_checkpoints: 2
+    log_checkpoints: true
+    final_weights: best
+    init_from: null
+    extra_losses: {}
 
 # What an image can be edited towards: its labels, and phrases from its captions.
 attributes:
@@ -115,5 +152,5 @@ generate:
   corruption:  # for the denoising sheet
     kind: noise
     amount: 0.2
-  edits: null  # attributes, such as [beard, red hair]; null for the commonest, or on OpenMoji dark skin tone
+  edits: null  # attributes, such as [beard, red hair]; null for the most telling, or on OpenMoji dark skin tone
   edit_images: null  # edit images that have this attribute; null for any, or on OpenMoji light skin tone

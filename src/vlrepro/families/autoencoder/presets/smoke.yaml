@@ -11,5 +11,9 @@ train:
   checkpoint_every_steps: 30
   keep_checkpoints: 3
 sampler: {clusters: 8}
+prior:
+  width: 32
+  blocks: 1
+  train: {steps: 40, batch_size: 16, warmup_steps: 5, log_every_steps: 10, validate_every_steps: 20, checkpoint_every_steps: 20}
 evaluate: {corruption: {kind: blank, amount: 0.25}, dinov2_image_size: 28}
 generate: {count: 4, steps: 4}

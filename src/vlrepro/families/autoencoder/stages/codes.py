@@ -5,7 +5,7 @@ from typing import Any
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.weights import WEIGHTS, save_network
-from vlrepro.families.autoencoder.attributes import common_attributes
+from vlrepro.families.autoencoder.attributes import common_attributes, most_telling_first
 from vlrepro.families.autoencoder.clusters import Clusters
 from vlrepro.families.autoencoder.codes import export_codes
 from vlrepro.families.autoencoder.coding import CLUSTERS, LATENTS, NETWORK, Coder, load_network
@@ -22,7 +22,7 @@ def fit_codes(params: Params) -> dict[str, Any]:
     coder = Coder(load_network(MODELS / NETWORK, claim_device()))
     codes = export_codes(coder, RAW, PREPARED, CODES)
     labels = PreparedSplit(PREPARED, "train").captions_by_image()
-    attributes = common_attributes(labels, params.attributes)
+    attributes = most_telling_first(common_attributes(labels, params.attributes), codes.numpy())
     latents = new_latents(coder.settings, len(attributes))
     figures = rounded(latents.fit(codes))
     if params.attributes.contrast:
@@ -35,6 +35,7 @@ def fit_codes(params: Params) -> dict[str, Any]:
         "network": hash_file(MODELS / NETWORK / WEIGHTS),
         "fit": figures,
         "threshold": params.attributes.threshold,
+        "temperature": params.sampler.temperature,
         "attributes": [[name, len(images)] for name, images in attributes.items()],
     }
     save_network(MODELS / LATENTS, latents, config)

@@ -14,10 +14,12 @@ from vlrepro.errors import say
 from vlrepro.families.autoencoder.coding import LATENTS, Model
 from vlrepro.families.autoencoder.evaluation import (
     mean_image,
+    score_copying,
     score_reconstructions,
     score_sets,
     sets_to_compare,
 )
+from vlrepro.families.autoencoder.search import score_search
 from vlrepro.families.autoencoder.settings import Corruption, Params
 from vlrepro.io.layout import MODELS, PREPARED
 from vlrepro.metrics.distribution import FEWEST_SAMPLES
@@ -36,15 +38,20 @@ def _score(
     mean, corruptions = mean_image(coder, train), {"reconstruction": Corruption("none", 0)}
     if settings.corruption.kind != "none":
         corruptions["denoising"] = settings.corruption
-    scores = {
+    scores: dict[str, Any] = {
         name: score_reconstructions(coder, held_out, mean, corruption, settings.border)
         for name, corruption in corruptions.items()
     }
     count = min(settings.images, len(held_out), len(train))
+    real, sets = sets_to_compare(model, train, held_out, count, params.seed)
+    drawn = {name: each for name, each in sets.items() if name in ("learned", "clustered")}
+    scores |= score_copying({**drawn, "held_out": real}, train)
+    if coder.settings.is_binary:
+        found = score_search(real, lambda pixels: coder.encode(pixels).numpy() > 0)
+        scores["copy_search"] = {"images": count, **found}
     if count < FEWEST_SAMPLES:
         say(f"No Fréchet distance or KID: they need {FEWEST_SAMPLES} images, not {count}.")
-    elif describers:
-        real, sets = sets_to_compare(model, train, held_out, count, params.seed)
+    else:
         for name, describe in describers.items():
             about = {"features": describe.label, "images": count}
             scores[name] = about | score_sets(real, sets, describe)
