@@ -54,3 +54,19 @@ def vcr(folder, counts=(("train", 6), ("val", 4), ("test", 3))):
                 del own["answer_label"], own["rationale_label"]
         write_table(folder / f"{split}.jsonl", records)
     return folder
+
+
+def colour_questions(folder):
+    """A plain table beside its pictures, with two or three choices and no rationales."""
+    (folder / "pictures").mkdir(parents=True)
+    lines, colours = ["image,question,choices,answer,split"], ["red", "green", "blue"]
+    for number in range(60):
+        noise = np.random.default_rng(number).integers(0, 40, (32, 32, 3), dtype=np.uint8)
+        noise[..., number % 3] += 200
+        Image.fromarray(noise).save(folder / (name := f"pictures/{number}.png"))
+        right, wrong = colours[number % 3], colours[(number + 1) % 3]
+        choices = "|".join(colours if number % 2 else sorted([right, wrong]))
+        split = "train" if number < 42 else "val" if number < 48 else "test"
+        lines.append(f"{name},Which colour?,{choices},{right},{split}")
+    (folder / "table.csv").write_text("\n".join(lines))
+    return folder / "table.csv"

@@ -80,6 +80,7 @@ stages:
       - models/network
       - models/text_only
       - reports/plots
+      - data/links/evaluate.sentence_encoder
     outs:
       - models/config.json
       - models/code

@@ -4,15 +4,15 @@
 seed: 0  # initial weights, data order and dropout
 
 data:
-  source: generated-scenes  # or a folder in VCR's layout, with train.jsonl
+  source: generated-scenes  # or a table, or a folder with train.jsonl or train.csv; `vlrepro inspect` shows how it is read
   credit: null  # the authors and licence of your own data, for the model and its card
-  image_folder: null  # where img_fn and metadata_fn start; null for vcr1images in that folder
+  image_folder: null  # where the images' paths start; null for beside the table, or vcr1images there
   limit: null  # use only the first so many questions of each split
   image_size: 48  # each region's side, in pixels
   fit: pad  # crop a region's middle square, or pad it with white
   storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
   split_seed: 0  # apart from `seed`, so that a new seed keeps the same held-out questions
-  valid_share: 0.05  # of the training images; used only if there is no val.jsonl
+  valid_share: 0.05  # of the training images; used only if there is no validation split
 
 # For the source generated-scenes.
 scenes:
@@ -44,13 +44,13 @@ network:
   boxes: sines  # of the centre and the size, or table: a learned vector for each hundredth
   head_layers: 1  # or 2
   head_width: 1024  # between two layers
-  loss: softmax  # over the four choices, or binary: each choice's cross-entropy alone
+  loss: softmax  # over the choices, or binary: each choice's cross-entropy alone
   custom: null  # your function that changes or replaces it, such as {function: custom.networks.mine}
 
 train:
   steps: 1500  # optimiser updates
   epochs: null  # passes over the questions; if set, this decides the number of steps instead
-  batch_size: 32  # questions in one update, over all processes; each has eight sequences
+  batch_size: 32  # questions in one update, over all processes; each choice is a sequence
   accumulation: 1  # parts of each process's share; saves memory
   optimizer: muon  # adam, adamw, muon or adafactor
   learning_rate: 0.012  # at its peak, whatever the batch size
@@ -85,6 +85,8 @@ text_only:
 evaluate:
   split: test  # valid while you choose settings, test to report or for the leaderboard
   batch_size: 32  # questions scored at once
+  # For the baseline, a regression from the image features to sentences: a folder, a hub name or null.
+  sentence_encoder: sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41
   extra_metrics: {}  # your own scores, such as {mine: {function: custom.metrics.mine, better: higher}}
 
 generate:

@@ -20,8 +20,17 @@ from long_run_checks import (
     check_whole_and_stale,
     logged_model,
 )
-from support import ROOT, new_project, run, run_stage, set_param, the_error, tracked_runs
-from vcr_files import record, vcr, write_table
+from support import (
+    ROOT,
+    new_project,
+    run,
+    run_stage,
+    set_param,
+    stages_run,
+    the_error,
+    tracked_runs,
+)
+from vcr_files import colour_questions, record, vcr, write_table
 from vlrepro.config.params import read_params
 from vlrepro.config.schema import flatten
 from vlrepro.data.hub import find_pretrained
@@ -52,7 +61,14 @@ def test_one_row_holds_the_three_tasks_with_their_baselines(project):
     metrics, types = report(project), report(project, "question_types")
     assert metrics["data"].items() >= {"split": "test", "questions": 24, "generated": True}.items()
     for task, chance in {"q_to_a": 0.25, "qa_to_r": 0.25, "q_to_ar": 0.0625}.items():
-        assert list(metrics[task]) == ["model", "text_only", "blanked", "chance"]
+        assert list(metrics[task]) == [
+            "model",
+            "text_only",
+            "blanked",
+            "word_overlap",
+            "regression",
+            "chance",
+        ]
         assert metrics[task]["chance"] == chance
         mean = np.mean([own[task]["model"] for own in types["types"].values()])
         assert mean == pytest.approx(metrics[task]["model"], abs=1e-4)
@@ -126,7 +142,7 @@ def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
     )
 
 
-def test_exported_questions_are_answered_alike_and_inspect_does_not_apply(project, tmp_path):
+def test_exported_questions_are_answered_alike_and_can_be_inspected(project, tmp_path):
     run(project, "vlrepro", "export", tmp_path / "out")
     own, exported = (
         pd.DataFrame(map(json.loads, run(project, "vlrepro", "predict", f).stdout.splitlines()))
@@ -135,7 +151,8 @@ def test_exported_questions_are_answered_alike_and_inspect_does_not_apply(projec
     assert list(exported["annot_id"]) == list(own["annot_id"])
     np.testing.assert_allclose(*([*t["answer_probabilities"]] for t in (own, exported)), atol=0.05)
     assert len(pd.read_json(tmp_path / "out/train.jsonl", lines=True)) == 96
-    assert "images with captions" in the_error(run(project, "vlrepro", "inspect", check=False))
+    said = run(tmp_path, "vlrepro", "inspect", "out", "--family", "reasoning").stdout
+    assert "train: 96 questions on 24 images, 96 with rationales" in said
 
 
 def test_vcrs_layout_with_a_tuned_encoder_gives_the_leaderboard_file(copy):
@@ -153,6 +170,20 @@ def test_vcrs_layout_with_a_tuned_encoder_gives_the_leaderboard_file(copy):
     write_table(source / "val.jsonl", [record("val", question=["Who", "is", [9]])])
     message = the_error(run(copy, "dvc", "repro", check=False))
     assert "val.jsonl, line 1, item 'val-0': question has the tag [9]" in message
+
+
+def test_a_table_without_rationales_trains_and_is_watched(copy):
+    table = colour_questions(copy.parent / "questions")
+    changes = {"data.source": str(table), "train.steps": 4, "evaluate.sentence_encoder": None}
+    for key, value in changes.items():
+        set_param(copy, key, value)
+    run(copy, "dvc", "repro")
+    assert "qa_to_r" not in report(copy)
+    assert list(pd.read_csv(copy / "reports/leaderboard.csv"))[1:] == [
+        f"answer_{n}" for n in range(3)
+    ]
+    table.write_text(table.read_text().replace("colour", "hue"))
+    assert "preprocess" in stages_run(run(copy, "dvc", "repro", "preprocess"))
 
 
 def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):
@@ -187,9 +218,9 @@ def test_its_page_gives_the_probabilities(project):
         click_example(page)
         expect(block(page, "Reason, given that answer").locator("meter")).to_have_count(4)
         answers = [MARKUP, "it is red", "it is red", "[0] is blue"]
-        page.get_by_label("Answers").fill("\n".join(answers[:3]))
+        page.get_by_label("Answers").fill("\n".join(answers[:1]))
         press(page, "Ask")
-        expect_message(page, "Give 4 answers")
+        expect_message(page, "Give from 2 to 26 answers")
         upload(page, "Picture", red)
         for label, text in {
             "Question": "Why?",

@@ -19,7 +19,13 @@ from vlrepro.data.tokenization import train_bpe
 from vlrepro.engine.fit import Job, fit
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.encoding import new_region_encoder
-from vlrepro.families.reasoning.examples import LabelledDataset, batch_of, labelled_prompts
+from vlrepro.families.reasoning.evaluation import Key
+from vlrepro.families.reasoning.examples import (
+    LabelledDataset,
+    batch_of,
+    labelled_prompts,
+    labels_of,
+)
 from vlrepro.families.reasoning.network import Reasoner, Sizes
 from vlrepro.families.reasoning.prepared import Example
 from vlrepro.families.reasoning.pretrained import start_from_bert
@@ -27,7 +33,7 @@ from vlrepro.families.reasoning.prompts import SEPARATOR, START, Prompter
 from vlrepro.families.reasoning.regions import read_boxes
 from vlrepro.families.reasoning.resnet import RegionEncoder
 from vlrepro.families.reasoning.settings import NetworkSettings, Params
-from vlrepro.families.reasoning.task import ChoiceTask, logits_of, outcomes
+from vlrepro.families.reasoning.task import ABSENT, ChoiceTask, logits_of, outcomes
 from vlrepro.families.reasoning.vcr import read_item
 from vlrepro.families.registry import find_family
 from vlrepro.project.presets import changed_params, render_preset
@@ -208,7 +214,8 @@ def test_the_losses_of_known_logits(kind):
         def __call__(self, appearances, prompts):
             return torch.tensor([[math.log(3), 0, 0, 0]])
 
-    loss = ChoiceTask(kind).loss(Constant(), {"labels": torch.tensor([[0, 1]])}, None)
+    given = {f"{step}.is_choice": torch.ones(1, 4, dtype=bool) for step in ("answer", "rationale")}
+    loss = ChoiceTask(kind).loss(Constant(), given | {"labels": torch.tensor([[0, 1]])}, None)
     expected = {
         "softmax": [math.log(2), math.log(6)],
         "binary": [math.log(4 / 3 * 8) / 4, math.log(4 * 8) / 4],
@@ -270,3 +277,33 @@ def test_every_preset_is_valid_and_the_compact_one_has_its_published_shape():
     assert list(presets) == ["default", "smoke", "vcr-base", "vcr-compact"]
     compact = NetworkSettings(64, 12, 4, 4, 384, 0.1, "table", 2, 1024, "binary")
     assert presets["vcr-compact"].network == compact
+
+
+@pytest.mark.parametrize("kind", ["softmax", "binary"])
+def test_questions_of_any_shape_share_a_batch_and_learn_what_they_would_alone(kind):
+    bare = {"rationale_choices": None, "rationale_label": None}
+    shapes = [{}, {"answer_choices": [*"ab"]}, {"answer_choices": [*"abcde"], **bare}]
+    model, examples = network(), [example(**shape) for shape in shapes]
+
+    def learnt(group):
+        given = batch(model, group) | {"labels": torch.from_numpy(labels_of(group))}
+        total = ChoiceTask(kind).loss(model, given, None).total
+        return torch.cat(
+            [total[None], torch.autograd.grad(total, model.pieces.weight)[0].flatten()]
+        )
+
+    torch.testing.assert_close(
+        learnt(examples), sum(learnt([one]) for one in examples), atol=1e-5, rtol=1e-4
+    )
+
+
+def test_chance_follows_the_choices_and_only_questions_with_rationales_count_for_them():
+    key = Key(np.array([[0, 1], [1, -1]]), np.array(["a", "b"]), np.array([[2, 3], [4, 0]]))
+    found = np.array([[[1, 0, ABSENT, ABSENT], [0, 0, 1, ABSENT]], [[0, 1, 0, 0], [ABSENT] * 4]])
+    assert key.accuracies({"model": found}) == {
+        "q_to_a": {"model": 1, "chance": 3 / 8},
+        "qa_to_r": {"model": 0, "chance": 1 / 3},
+        "q_to_ar": {"model": 0, "chance": 1 / 6},
+        "ties": {"model": 0},
+    }
+    assert list(key.by_type({"model": found})["b"]) == ["questions", "q_to_a", "ties"]

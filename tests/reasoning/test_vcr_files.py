@@ -83,7 +83,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(source, form):
         ({"question": "Why [-1]?"}, r"question has the tag \[-1\]"),
         ({"question": ["Why", 1]}, "question holds 1, neither a word nor a tag"),
         ({"question": [" "]}, "question is empty"),
-        ({"answer_choices": [*"abc"]}, "answer_choices has 3 choices. Give exactly 4"),
+        ({"answer_choices": ["a"]}, "answer_choices is a list of 1. Give from 2 to 26"),
         ({"rationale_choices": None}, "rationale_choices is missing"),
         ({"answer_label": 4}, "answer_label is 4"),
         ({"answer_label": True}, "answer_label is true"),

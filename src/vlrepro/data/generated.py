@@ -8,6 +8,7 @@ from pathlib import Path
 from vlrepro.errors import UserError
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest
 from vlrepro.io.layout import LINKS, RAW
+from vlrepro.io.links import NOTHING
 from vlrepro.io.parallel import ordered_map
 
 GENERATED, _MANIFEST = RAW / "generated", RAW / "manifest.json"
@@ -34,6 +35,8 @@ def generated_folder(credit: str | None, *links: str) -> Iterator[Path]:
 
 
 def _hashes(folder: Path) -> dict[str, str]:
+    if folder.is_file() and folder.resolve().name != NOTHING:
+        return {"": hash_file(folder)}
     files = sorted(p for p in folder.rglob("*") if p.is_file() and p.name != ".DS_Store")
     names = (file.relative_to(folder).as_posix() for file in files)
     return dict(zip(names, ordered_map(hash_file, files), strict=True))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.data.prepared import Images
@@ -14,6 +15,12 @@ from vlrepro.data.shards import ShardedArray, ShardWriter
 from vlrepro.engine.device import send_all
 from vlrepro.engine.sharing import shared_map
 from vlrepro.io.progress import in_batches
+
+
+def pooled(tokens: Tensor) -> Tensor:
+    """(B, 4 D): each block's first token, and the mean of its others."""
+    normed = F.layer_norm(tokens.float(), tokens.shape[-1:])
+    return torch.cat([normed[:, :, 0], normed[:, :, 1:].mean(2)], 1).flatten(1)
 
 
 class Features(ABC):

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer, normalizers
+from torch import Tensor
 
 from vlrepro.data.prepared import Images
 from vlrepro.data.resnet import load_timm_weights
@@ -54,13 +56,15 @@ def stored_encoder(folder: Path, device: torch.device) -> RegionEncoder:
     return RegionEncoder.load(folder).to(device)
 
 
-def _features(encoder: RegionEncoder, regions: Images, rows: Sequence[int]) -> np.ndarray:
+class Frozen(Protocol):
+    def frozen(self, pixels: Tensor) -> Tensor: ...
+
+
+def _features(encoder: Frozen, regions: Images, rows: Sequence[int]) -> np.ndarray:
     return encoder.frozen(torch.tensor(regions.take(np.array(rows)))).numpy()
 
 
-def write_features(
-    folder: Path, split: QuestionSplit, encoder: RegionEncoder, at_once: int
-) -> None:
+def write_features(folder: Path, split: QuestionSplit, encoder: Frozen, at_once: int) -> None:
     writer = ShardWriter(folder, f"{split.name}-features")
     batches = in_batches(range(len(split.regions)), at_once, f"Encoding {split.name} regions")
     for features in shared_map(partial(_features, encoder, split.regions), batches):

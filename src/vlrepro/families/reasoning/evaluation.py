@@ -15,19 +15,13 @@ from vlrepro.families.reasoning.examples import Regions, labelled_prompts, label
 from vlrepro.families.reasoning.model import Model, softmax
 from vlrepro.families.reasoning.prepared import Example, QuestionSplit
 from vlrepro.families.reasoning.prompts import Prompt, Prompter
-from vlrepro.families.reasoning.questions import CHOICES
 from vlrepro.families.reasoning.regions import BACKGROUND
-from vlrepro.families.reasoning.task import outcomes
+from vlrepro.families.reasoning.task import ABSENT, outcomes
 from vlrepro.io.files import write_text
 from vlrepro.io.progress import in_batches
 
 Prompting = Callable[[Prompter, Sequence[Example]], dict[str, list[Prompt]]]
-CHANCE = {"q_to_a": 1 / CHOICES, "qa_to_r": 1 / CHOICES, "q_to_ar": 1 / CHOICES**2}
-_HEADER = [
-    "annot_id",
-    *(f"answer_{n}" for n in range(CHOICES)),
-    *(f"rationale_conditioned_on_a{i}_{j}" for i in range(CHOICES) for j in range(CHOICES)),
-]
+_TASKS = "q_to_a", "qa_to_r", "q_to_ar"
 
 
 @dataclass(frozen=True)
@@ -39,27 +33,38 @@ class Scorer:
 
     def _logits(self, prompts_of: Prompting, rows: Sequence[int]) -> np.ndarray:
         prompts = prompts_of(self.model.prompter, [self.split[row] for row in rows])
-        return np.stack(self.model.logits(prompts, self.regions), 1)
+        logits = np.stack(self.model.logits(prompts, self.regions), 1)
+        lacking = self._most_choices - logits.shape[2]
+        return np.pad(logits, [(0, 0), (0, 0), (0, lacking)], constant_values=ABSENT)
+
+    @property
+    def _most_choices(self) -> int:
+        return int(self.split.choices.max())
 
     def _all_logits(self, prompts_of: Prompting, title: str) -> np.ndarray:
         batches = in_batches(range(len(self.split)), self.batch_size, title)
         return np.concatenate([*shared_map(partial(self._logits, prompts_of), batches)])
 
     def labelled(self, title: str) -> np.ndarray:
-        """(N, 2, 4): the answers' logits, and the rationales' given the right answer."""
+        """(N, 2, choices): the answers' logits, and the rationales' given the right answer."""
         return self._all_logits(labelled_prompts, title)
 
     def conditioned(self, title: str) -> np.ndarray:
-        """(N, 5, 4): the answers' logits, then the rationales' given each. No label is read."""
-        return self._all_logits(_conditioned_prompts, title)
+        """The answers' logits, then the rationales' given each answer. No label is read."""
+        return self._all_logits(partial(_conditioned_prompts, _givens(self.split)), title)
+
+
+def _givens(split: QuestionSplit) -> list[int | None]:
+    answers, rationales = split.choices.max(0)
+    return [None, *range(answers if rationales else 1)]
 
 
 def _conditioned_prompts(
-    prompter: Prompter, examples: Sequence[Example]
+    givens: Sequence[int | None], prompter: Prompter, examples: Sequence[Example]
 ) -> dict[str, list[Prompt]]:
     return {
         f"given {answer}": [prompter.prompt(example, answer) for example in examples]
-        for answer in (None, *range(CHOICES))
+        for answer in givens
     }
 
 
@@ -71,10 +76,10 @@ def blanked(model: Model, side: int) -> Regions:
 
 def losses_to_limits(split: QuestionSplit, model: Model) -> dict[str, float]:
     """The shares of the questions that the model could not see whole, given some answer."""
-    cut = dropped = 0
+    cut, dropped, givens = 0, 0, _givens(split)
     for row in range(len(split)):
         example = split[row]
-        prompts = [model.prompter.prompt(example, answer) for answer in (None, *range(CHOICES))]
+        prompts = [model.prompter.prompt(example, answer) for answer in givens]
         cut += any(prompt.is_cut for prompt in prompts)
         dropped += any(prompt.has_dropped_tags for prompt in prompts)
     return {"text_cut": cut / len(split), "tags_dropped": dropped / len(split)}
@@ -83,9 +88,13 @@ def losses_to_limits(split: QuestionSplit, model: Model) -> dict[str, float]:
 def write_leaderboard(path: Path, split: QuestionSplit, conditioned: np.ndarray) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_HEADER)
-    for row, shares in enumerate(softmax(conditioned)):
-        writer.writerow([split[row].question.id, *shares.ravel().tolist()])
+    answers, reasons = split.choices.max(0) if len(split) else conditioned.shape[2:] * 2
+    pairs = [(given, n) for given in range(answers) for n in range(reasons)]
+    names = [f"rationale_conditioned_on_a{given}_{n}" for given, n in pairs]
+    writer.writerow(["annot_id", *(f"answer_{n}" for n in range(answers)), *names])
+    for row, shares in enumerate((softmax(conditioned) * (conditioned > ABSENT)).tolist()):
+        of_reasons = (shares[1 + given][n] for given, n in pairs)
+        writer.writerow([split[row].question.id, *shares[0][:answers], *of_reasons])
     write_text(path, text.getvalue())
 
 
@@ -95,6 +104,7 @@ class Key:
 
     labels: np.ndarray
     kinds: np.ndarray
+    choices: np.ndarray
 
     @classmethod
     def of(cls, split: QuestionSplit) -> "Key":
@@ -103,19 +113,24 @@ class Key:
             example = split[row]
             labels.append(labels_of([example])[0])
             kinds.append(example.question.kind)
-        return cls(np.array(labels), np.array(kinds, dtype=object))
+        return cls(np.array(labels), np.array(kinds, dtype=object), split.choices)
 
     def of_right_answers(self, conditioned: np.ndarray) -> np.ndarray:
-        rationales = conditioned[np.arange(len(conditioned)), 1 + self.labels[:, 0]]
+        given = np.where(self.labels[:, 1] < 0, 0, self.labels[:, 0])
+        rationales = conditioned[np.arange(len(conditioned)), 1 + given]
         return np.stack([conditioned[:, 0], rationales], 1)
 
     def _table(self, logits: Mapping[str, np.ndarray], rows: Any) -> dict[str, dict[str, float]]:
         found = {name: outcomes(values[rows], self.labels[rows]) for name, values in logits.items()}
-        table = {
-            task: {name: float(hits[task].mean()) for name, hits in found.items()}
-            for task in (*CHANCE, "ties")
-        }
-        return table | {task: {**table[task], "chance": CHANCE[task]} for task in CHANCE}
+        answers, rationales = self.choices[rows].T
+        odds = answers, rationales.clip(min=1), answers * rationales.clip(min=1)
+        found["chance"] = {task: 1 / each for task, each in zip(_TASKS, odds, strict=True)}
+        table = {}
+        for task in (*_TASKS, "ties"):
+            if (counted := (rationales if task in _TASKS[1:] else answers) > 0).any():
+                scorers = (name for name, hits in found.items() if task in hits)
+                table[task] = {name: float(found[name][task][counted].mean()) for name in scorers}
+        return table
 
     def accuracies(self, logits: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]]:
         """By task, then by scorer."""

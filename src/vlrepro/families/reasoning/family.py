@@ -6,15 +6,20 @@ from vlrepro.pipeline.family import Family
 
 _CARD = Card(
     title="Visual commonsense reasoner",
-    summary="A transformer over text and image regions that picks one of four answers, and then"
-    " a reason.",
+    summary="A transformer over text and image regions that picks an answer, and then a reason.",
     measures=(
         Measure("Q→A", "q_to_a.{who}", "higher", digits=3, items="data.questions"),
         Measure("QA→R", "qa_to_r.{who}", "higher", digits=3, items="data.questions"),
         Measure("Q→AR", "q_to_ar.{who}", "higher", digits=3, items="data.questions"),
     ),
     details=("leaderboard.*", "ties.*"),
-    baselines={"blanked": "Blank pictures", "text_only": "Text only", "chance": "Chance"},
+    baselines={
+        "regression": "A regression between frozen features",
+        "word_overlap": "Word overlap",
+        "blanked": "Blank pictures",
+        "text_only": "Text only",
+        "chance": "Chance",
+    },
     limits=(
         "It chooses among given texts, and cannot say that none is right. Its reason need not "
         "be its cause.",
@@ -72,6 +77,7 @@ _STAGES = (
             *(f"models/{part}" for part in ("image_encoder", "pieces", "network", "text_only")),
         ],
         outs=["reports/leaderboard.csv", "reports/question_types.json"],
+        weights=["evaluate.sentence_encoder"],
         is_shared=True,
         workload=".workloads.evaluate",
     ),
@@ -85,6 +91,8 @@ FAMILY = Family(
     card=_CARD,
     stages=_STAGES,
     page=".page.build",
+    inspect=".inspection.inspect",
+    variants=("photos",),
     export=".export.export",
     assemble=".assembly.assemble",
 )

@@ -65,7 +65,8 @@ def _draw_choices(
 
 def draw_panels(panels: Sequence[Panel], note: str, path: Path) -> None:
     with matplotlib.rc_context(PLAIN_TEXT):
-        figure = Figure(figsize=(11, 2.2 * len(panels) + 0.3), layout="constrained")
+        most = max(len(c) for p in panels for c in (p.question.answers, p.question.rationales))
+        figure = Figure(figsize=(11, 0.55 * max(most, 4) * len(panels) + 0.3), layout="constrained")
         rows = figure.subplots(len(panels), 3, squeeze=False, width_ratios=(3, 4, 4))
         for (picture, answers, rationales), panel in zip(rows, panels, strict=True):
             question = panel.question

@@ -33,6 +33,8 @@ class Model:
     folder: Path
     device: torch.device
     part: str = NETWORK
+    text_limit = "network.max_pieces"  # this and the next complete warnings
+    tag_limit = "without a box or beyond network.max_objects"
 
     def __post_init__(self) -> None:
         path = self.folder / self.part
@@ -62,6 +64,11 @@ class Model:
             )
         return encoder.to(self.device)
 
+    def load_encoders(self) -> None:
+        """Now, since a later run may replace the folder."""
+        if self.network.image_encoder is None:
+            _ = self.frozen
+
     def from_pixels(self, squares: np.ndarray) -> np.ndarray:
         """What the network takes for regions: these pixels, or else their frozen features."""
         is_tuned = self.network.image_encoder is not None
@@ -69,8 +76,9 @@ class Model:
 
     @inference()
     def logits(self, groups: Mapping[str, Sequence[Prompt]], regions: Regions) -> list[np.ndarray]:
-        """For each group, (prompts, 4) in float64."""
-        batch = {name: tensor.to(self.device) for name, tensor in batch_of(groups, regions).items()}
+        """For each group, (prompts, choices) in float64."""
+        packed = batch_of(groups, regions, self.prompter.pack)
+        batch = {name: tensor.to(self.device) for name, tensor in packed.items()}
         found = logits_of(self.network, batch, list(groups))
         if not all(logits.isfinite().all() for logits in found):
             raise UserError(f"{self.folder / self.part} gives no finite score. Train it again.")

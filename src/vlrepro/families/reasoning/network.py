@@ -123,7 +123,7 @@ class Reasoner(nn.Module):
         return self.image_encoder(F.pad(given, (0,) * 7 + (-len(given) % 16,)))[: len(given)]
 
     def summaries(self, appearances: Tensor | None, prompts: Mapping[str, Tensor]) -> Tensor:
-        """(B, 4, width): the output at each sequence's first token."""
+        """(B, choices, width): the output at each sequence's first token."""
         tokens, is_key = prompts["piece"], prompts["is_piece"]
         places = torch.arange(tokens.shape[-1], device=tokens.device)
         inputs = self.pieces(tokens) + self.segments(prompts["segment"])
@@ -144,7 +144,7 @@ class Reasoner(nn.Module):
         return inputs.view(*tokens.shape[:2], -1)
 
     def forward(self, appearances: Tensor | None, prompts: Mapping[str, Tensor]) -> Tensor:
-        """(B, 4) in float32, since a tie is wrong. `prompts.pack` makes the second argument."""
+        """(B, choices) in float32, since a tie is wrong. `pack` makes the second argument."""
         summaries = self.summaries(appearances, prompts).float()
         with without_autocast(summaries):
             return self.head(summaries)[..., 0]

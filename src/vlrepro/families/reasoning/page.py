@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from string import ascii_uppercase
 from typing import Any
 
 import gradio as gr
@@ -18,7 +19,7 @@ from vlrepro.demo.widgets import (
     picture_upload,
 )
 from vlrepro.errors import UserError
-from vlrepro.families.reasoning.questions import CHOICES, Sentence
+from vlrepro.families.reasoning.questions import MOST_CHOICES, Sentence
 from vlrepro.families.reasoning.regions import BACKGROUND
 from vlrepro.families.reasoning.scenes import make_scene
 from vlrepro.pipeline.predicting import Row
@@ -62,8 +63,10 @@ def _objects(text: str) -> dict[str, Any]:
 
 
 def _choices(text: str, name: str) -> list[str]:
-    if len(lines := lines_of(text)) != CHOICES:
-        raise UserError(f"Give {CHOICES} {name}, one on each line. There are {len(lines)}.")
+    if not 2 <= len(lines := lines_of(text)) <= MOST_CHOICES:
+        raise UserError(
+            f"Give from 2 to {MOST_CHOICES} {name}, one on each line. There are {len(lines)}."
+        )
     return lines
 
 
@@ -96,7 +99,7 @@ def build(exhibit: Exhibit) -> None:
         (result,), shown = exhibit.model.predict([row]), []
         for kind in ("answer", "rationale"):
             shares = zip(
-                "ABCD",
+                ascii_uppercase,
                 row[f"{kind}_choices"] or [],
                 result.get(f"{kind}_probabilities", []),
                 strict=False,
@@ -112,8 +115,8 @@ def build(exhibit: Exhibit) -> None:
             inputs = [
                 picture_upload("Picture", 200),
                 gr.Textbox(label="Question", max_lines=1),
-                gr.Textbox(label="Answers", info="Four, one on each line.", lines=4),
-                gr.Textbox(label="Reasons", info="Four, or none.", lines=4),
+                gr.Textbox(label="Answers", info="Two or more, one on each line.", lines=4),
+                gr.Textbox(label="Reasons", info="Likewise, or none.", lines=4),
                 gr.Textbox(
                     label="Objects",
                     info="Optional: a name, then left, top, right and bottom in pixels, "

@@ -31,7 +31,7 @@ def _read(row: Mapping[str, Any], beside: Path, place: str) -> tuple[Question, _
     if not isinstance(row, Mapping):
         raise UserError(f"{place}: a row must be a mapping, such as {_EXAMPLE}.")
     if "img_fn" in row and "image" not in row and not is_serving():
-        item = vcr.read_item(row, place, "", needs_rationales=False)
+        item = vcr.read_item(row, place, "")
         return item.question, lambda: vcr.open_picture(item, vcr.images_beside(beside))
     given, boxes = given_image(row.get("image"), beside, place), plain(row.get("boxes"))
     names = vcr.object_names(row, boxes, place)
@@ -40,7 +40,7 @@ def _read(row: Mapping[str, Any], beside: Path, place: str) -> tuple[Question, _
         image = open_given(given, BACKGROUND, None, place)
         return image, vcr.regions_of(boxes, image.size, len(names), place)
 
-    return read_question(row, "", names, place, needs_rationales=False), opened
+    return read_question(row, "", names, place), opened
 
 
 def _without_notes(row: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -49,23 +49,24 @@ def _without_notes(row: Mapping[str, Any]) -> Mapping[str, Any]:
     return dict.fromkeys(near) if "img_fn" in row else row
 
 
-def _warn_of_limits(prompts: Sequence[Prompt], place: str) -> None:
+def _warn_of_limits(model: Model, prompts: Sequence[Prompt], place: str) -> None:
     if any(prompt.is_cut for prompt in prompts):
-        say(f"Warning: {place} is longer than network.max_pieces, and was cut to fit.")
+        say(f"Warning: {place} is longer than {model.text_limit}, and was cut to fit.")
     if any(prompt.has_dropped_tags for prompt in prompts):
-        say(f"Warning: {place} has tags without a box or beyond network.max_objects.")
+        say(f"Warning: {place} has tags {model.tag_limit}.")
 
 
 class Predictor(BasePredictor):
     """What `vlrepro.load` returns for a reasoner.
 
     For each row, `predict` gives the likeliest `answer` by its number, and the
-    `answer_probabilities`. A row has `image`, `question` and four `answer_choices`, and may have
+    `answer_probabilities`. A row has `image`, `question` and `answer_choices`, and may have
     `boxes` and `objects`, to which tags such as [0] refer; or it is one of VCR's records. With
     `rationale_choices` there are also `rationale` and its probabilities, given that answer. If
     `out` names a folder, `figure` is the path of a PNG in it.
     """
 
+    _kind = Model
     _row_keys = (
         "image",
         "question",
@@ -79,9 +80,8 @@ class Predictor(BasePredictor):
     )
 
     def __init__(self, folder: Path) -> None:
-        self._model = Model(folder, choose_device())
-        if self._model.network.image_encoder is None:
-            _ = self._model.frozen  # now, since a later run may replace the folder
+        self._model = self._kind(folder, choose_device())
+        self._model.load_encoders()
 
     def _name_unused_keys(self, rows: PlacedRows) -> None:
         """VCR's records have twenty more, such as the film's name."""
@@ -104,7 +104,9 @@ class Predictor(BasePredictor):
                 if shares is not None:
                     result |= {name: int(shares.argmax()), f"{name}_probabilities": shares.tolist()}
             givens = [None] if rationales is None else [None, result["answer"]]
-            _warn_of_limits([model.prompter.prompt(example, given) for given in givens], place)
+            _warn_of_limits(
+                model, [model.prompter.prompt(example, given) for given in givens], place
+            )
             if path := next(names, None):
                 draw_panels([Panel(image, boxes, question, answers, rationales)], "", path)
                 result["figure"] = str(path)

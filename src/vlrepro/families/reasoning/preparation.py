@@ -18,7 +18,7 @@ from vlrepro.errors import UserError, say
 from vlrepro.families.reasoning.questions import wrong
 from vlrepro.families.reasoning.regions import BACKGROUND, crops
 from vlrepro.families.reasoning.settings import DataSettings
-from vlrepro.families.reasoning.vcr import Item, Layout, open_picture, read_items
+from vlrepro.families.reasoning.vcr import Item, Layout, open_picture
 from vlrepro.io.files import seal
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
@@ -38,25 +38,25 @@ def _as_row(content: bytes) -> np.ndarray:
 
 def _items(layout: Layout, split: str, data: DataSettings) -> Iterator[Item]:
     """Without a validation file, some training images are held out with all their questions."""
-    if split == "test" or "valid" in layout.tables:
-        return read_items(layout.tables[split], split) if split in layout.tables else iter([])
+    if split == "test" or "valid" in layout.splits:
+        return layout.items(split)
 
     def is_held_out(item: Item) -> bool:
         return derive_seed("valid", data.split_seed, item.image) / 2**63 < data.valid_share
 
-    items = read_items(layout.tables["train"], "train")
-    return (item for item in items if is_held_out(item) == (split == "valid"))
+    return (item for item in layout.items("train") if is_held_out(item) == (split == "valid"))
 
 
-def _checked(items: Iterator[Item], split: str) -> Iterator[Item]:
+def checked_items(layout: Layout, split: str, data: DataSettings) -> Iterator[Item]:
     """Only a whole test split may lack its labels."""
     ids, is_labelled = set[int](), None if split == "test" else True
-    for item in items:
+    for item in islice(_items(layout, split, data), data.limit):
         question = item.question
         has_any = question.answer_label is not None or question.rationale_label is not None
         is_labelled = has_any if is_labelled is None else is_labelled
         if is_labelled and not question.is_labelled:
-            raise wrong(item.place, "answer_label or rationale_label is missing")
+            lacking = "the answer" if question.answer_label is None else "rationale_label"
+            raise wrong(item.place, f"{lacking} is missing")
         if has_any and not is_labelled:
             raise wrong(item.place, "it has a label, unlike the first item", "Label all, or none.")
         for path in map(PurePosixPath, filter(None, [item.image, item.metadata])):
@@ -76,7 +76,7 @@ def _write_split(
     numbers: dict[int, int] = {}  # of the images, by a hash, to keep a large set's small
 
     def numbered() -> Iterator[tuple[Item, int, bool]]:
-        for item in _checked(islice(_items(layout, split, data), data.limit), split):
+        for item in checked_items(layout, split, data):
             is_new = (key := derive_seed(repr(item.picture))) not in numbers
             names.add(derive_seed(item.image))
             yield item, numbers.setdefault(key, len(numbers)), is_new
@@ -114,6 +114,8 @@ def prepare(
 ) -> dict[str, dict[str, Any]]:
     """Returns each split's counts. Only generated data has a `credit`."""
     folder.mkdir(parents=True, exist_ok=True)
+    if layout.columns:
+        say(str(layout.columns))
     names: dict[str, set[int]] = {split: set() for split in SPLITS}
     counts = {split: _write_split(folder, split, layout, data, names[split]) for split in SPLITS}
     if not counts["train"]["questions"]:

@@ -1,4 +1,4 @@
-"""From a question to the transformer's input: four sequences that share their regions.
+"""From a question to the transformer's input: a sequence for each candidate, and regions.
 
 A sequence is `[CLS] question [SEP] candidate [SEP]`; for a rationale, `answer [SEP]` comes between.
 """
@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from vlrepro.families.reasoning.prepared import Example
-from vlrepro.families.reasoning.questions import CHOICES, Sentence, spelt, tagged
+from vlrepro.families.reasoning.questions import Sentence, spelt, tagged
 
 START, SEPARATOR = "[CLS]", "[SEP]"
 _Token = tuple[int, int | None]  # its number, and the object that it names
@@ -61,9 +61,7 @@ class Prompter:
     def prompt(self, example: Example, answer: int | None = None) -> Prompt:
         """For the answers or, given one of them, for the rationales."""
         question, boxes, first = example
-        query, candidates = [question.question], question.answers
-        if answer is not None:
-            query, candidates = [*query, question.answers[answer]], question.rationales
+        query, candidates = example.asked(answer)
         objects = self._objects(boxes, query, candidates)
         slots: dict[int | None, int] = {number: at for at, number in enumerate(objects, start=1)}
 
@@ -88,16 +86,23 @@ class Prompter:
         regions = [first + row for row in rows]
         return Prompt(sequences, regions, boxes[rows, :4], is_cut, bool(dropped))
 
+    def pack(self, prompts: Sequence[Prompt], regions: np.ndarray) -> dict[str, Tensor]:
+        return pack(prompts, regions)
+
 
 def pack(prompts: Sequence[Prompt], regions: np.ndarray) -> dict[str, Tensor]:
     """Padded at the end. `regions` is sorted, and `region` gives places in it."""
+    counts = np.array([len(prompt.sequences) for prompt in prompts])
+    choices = max(counts.max(), 1)
+    # An absent choice has one token, since attention needs a key.
+    rows = [[*p.sequences, *[[(0, 0, 0)]] * (choices - len(p.sequences))] for p in prompts]
+    lengths = np.array([list(map(len, row)) for row in rows])
     # CPU kernels are compiled and kept for each shape, so there must be few shapes.
-    length = -(-max(len(seq) for prompt in prompts for seq in prompt.sequences) // 4) * 4
+    length = -(-lengths.max() // 4) * 4
     slots = max(len(prompt.regions) for prompt in prompts)
-    text = np.zeros((len(prompts), CHOICES, length, 3), dtype=np.int64)
-    lengths = np.array([list(map(len, prompt.sequences)) for prompt in prompts])
+    text = np.zeros((len(prompts), choices, length, 3), dtype=np.int64)
     is_token = np.arange(length) < lengths[..., None]
-    text[is_token] = [token for prompt in prompts for seq in prompt.sequences for token in seq]
+    text[is_token] = [token for row in rows for sequence in row for token in sequence]
     is_region = np.arange(slots) < np.array([len(prompt.regions) for prompt in prompts])[:, None]
     region, box = np.zeros(is_region.shape, np.int64), np.zeros((*is_region.shape, 4), np.float32)
     region[is_region] = regions.searchsorted([n for prompt in prompts for n in prompt.regions])
@@ -105,6 +110,7 @@ def pack(prompts: Sequence[Prompt], regions: np.ndarray) -> dict[str, Tensor]:
     arrays = {
         **dict(zip(("piece", "segment", "grounding"), np.moveaxis(text, -1, 0), strict=True)),
         "is_piece": is_token,
+        "is_choice": np.arange(choices) < counts[:, None],
         "region": region,
         "box": box,
         "is_region": is_region,

@@ -13,7 +13,7 @@ import numpy as np
 from vlrepro.errors import UserError
 from vlrepro.io.textfiles import is_damaged, tidy
 
-CHOICES = 4
+CHOICES, MOST_CHOICES = 4, 26  # as in VCR; and as there are letters
 Word = str | list[int]  # a list is a tag: the objects that it refers to, counted from 0
 Sentence = list[Word]
 
@@ -33,13 +33,15 @@ class Question:
     names: list[str]  # what each object is called in the text
     question: Sentence
     answers: list[Sentence]
-    rationales: list[Sentence]  # none, if a user asks only for the answer
+    rationales: list[Sentence]  # it may have none
     answer_label: int | None
     rationale_label: int | None
 
     @property
     def is_labelled(self) -> bool:
-        return self.answer_label is not None and self.rationale_label is not None
+        return self.answer_label is not None and (
+            self.rationale_label is not None or not self.rationales
+        )
 
 
 def wrong(place: str, problem: str, fix: str = "Correct the item.") -> UserError:
@@ -109,16 +111,18 @@ def _sentence(value: Any, what: str, objects: int, place: str) -> Sentence:
 
 def _choices(value: Any, key: str, objects: int, place: str) -> list[Sentence]:
     if not isinstance(value, list):
-        raise wrong(place, f"{key} is {shown(value)}, not a list of {CHOICES} choices")
-    if len(value) != CHOICES:
-        raise wrong(place, f"{key} has {len(value)} choices", f"Give exactly {CHOICES}.")
+        raise wrong(place, f"{key} is {shown(value)}, not a list of choices")
+    if not 2 <= len(value) <= MOST_CHOICES:
+        raise wrong(
+            place, f"{key} is a list of {len(value)}", f"Give from 2 to {MOST_CHOICES} choices."
+        )
     return [_sentence(choice, f"{key}[{n}]", objects, place) for n, choice in enumerate(value)]
 
 
-def _label(value: Any, key: str, place: str) -> int | None:
+def _label(value: Any, key: str, count: int, place: str) -> int | None:
     """Tables that have passed through pandas write 1.0 for 1."""
-    if value is not None and (isinstance(value, bool) or value not in range(CHOICES)):
-        raise wrong(place, f"{key} is {shown(value)}", f"Give a number from 0 to {CHOICES - 1}.")
+    if value is not None and (isinstance(value, bool) or value not in range(count)):
+        raise wrong(place, f"{key} is {shown(value)}", f"Give a number from 0 to {count - 1}.")
     return None if value is None else int(value)
 
 
@@ -141,9 +145,7 @@ def _kind(given: Any, question: Sentence, place: str) -> str:
     return next((word for word in words if word in _ASKING), "other")
 
 
-def read_question(
-    record: Mapping[str, Any], id: str, names: list[str], place: str, needs_rationales: bool = True
-) -> Question:
+def read_question(record: Mapping[str, Any], id: str, names: list[str], place: str) -> Question:
     def field(key: str) -> Any:
         if (value := plain(record.get(key))) is None:
             raise wrong(place, f"{key} is missing")
@@ -153,16 +155,22 @@ def read_question(
         return _choices(field(key), key, len(names), place)
 
     question = _sentence(field("question"), "question", len(names), place)
-    has_rationales = needs_rationales or plain(record.get("rationale_choices")) is not None
+    labels = {key: plain(record.get(key)) for key in ("answer_label", "rationale_label")}
+    has_rationales = (
+        plain(record.get("rationale_choices")) not in (None, [])
+        or labels["rationale_label"] is not None
+    )
+    answers = choices("answer_choices")
+    rationales = choices("rationale_choices") if has_rationales else []
     return Question(
         id,
         _kind(record.get("question_type"), question, place),
         names,
         question,
-        choices("answer_choices"),
-        choices("rationale_choices") if has_rationales else [],
-        _label(plain(record.get("answer_label")), "answer_label", place),
-        _label(plain(record.get("rationale_label")), "rationale_label", place),
+        answers,
+        rationales,
+        _label(labels["answer_label"], "answer_label", len(answers), place),
+        _label(labels["rationale_label"], "rationale_label", len(rationales), place),
     )
 
 
@@ -180,3 +188,7 @@ def spelt(sentence: Sentence, names: Sequence[str]) -> list[tuple[str, int | Non
         for at, number in enumerate(word):
             words += [("and", None)] * bool(at) + [(part, number) for part in names[number].split()]
     return words
+
+
+def as_text(sentence: Sentence, names: Sequence[str]) -> str:
+    return " ".join(word for word, _ in spelt(sentence, names))

@@ -98,6 +98,7 @@ class TextOnlySettings(Settings):
 @dataclass(frozen=True)
 class EvaluateSettings(EvaluationSettings):
     batch_size: Count
+    sentence_encoder: Name | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss, totals
 
 STEPS = ("answer", "rationale")  # a batch has the prompts of each under its name
+ABSENT = -1e30  # the logit of a choice that a question lacks
 
 
 def logits_of(model: Any, batch: Batch, groups: Sequence[str] = STEPS) -> list[Tensor]:
@@ -26,7 +27,9 @@ def logits_of(model: Any, batch: Batch, groups: Sequence[str] = STEPS) -> list[T
         }
         for g in groups
     )
-    return [model(appearances, prompt) for prompt in prompts]
+    found = [model(appearances, each).masked_fill(~each["is_choice"], ABSENT) for each in prompts]
+    most = max(logits.shape[1] for logits in found)
+    return [F.pad(logits, (0, most - logits.shape[1]), value=ABSENT) for logits in found]
 
 
 def leads(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -36,8 +39,8 @@ def leads(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def outcomes(logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """For each question, from (N, 2, 4) and (N, 2): its answer's, then its rationale's."""
-    lead = leads(logits, labels)
+    """For each question, from (N, 2, choices) and (N, 2). An absent rationale counts as right."""
+    lead = np.where(labels < 0, 1, leads(logits, labels))
     is_right = lead > 0
     return {
         "q_to_a": is_right[:, 0],
@@ -57,7 +60,7 @@ class ChoiceTask:
         if self.kind == "softmax":
             return -(logits.log_softmax(-1) * is_true).sum((0, 2))
         each = F.binary_cross_entropy_with_logits(logits, is_true.float(), reduction="none")
-        return each.mean(2).sum(0)
+        return (each.sum(2) / (logits > ABSENT).sum(2).clamp(min=1)).sum(0)
 
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
         logits = torch.stack(logits_of(model, batch), 1)
@@ -69,10 +72,13 @@ class ChoiceTask:
         logits, labels = torch.stack(logits_of(model, batch), 1), batch["labels"]
         found = outcomes(logits.cpu().numpy(), labels.cpu().numpy())
         sums = {name: int(hits.sum()) for name, hits in found.items()}
+        without = int((labels[:, 1] < 0).sum())
+        sums |= {"qa_to_r": sums["qa_to_r"] - without, "reasoned": len(labels) - without}
         return {"loss": self._losses(logits, labels).mean().item(), **sums, "count": len(labels)}
 
     def score(self, results: Sequence[dict[str, float]]) -> dict[str, float]:
         sums = totals(results)
-        count = sums.pop("count")
+        count, reasoned, reasons = map(sums.pop, ("count", "reasoned", "qa_to_r"))
         scores = {name: total / count for name, total in sums.items()}
+        scores |= {"qa_to_r": reasons / reasoned} if reasoned else {}
         return {**scores, "error": 1 - scores["q_to_ar"]}

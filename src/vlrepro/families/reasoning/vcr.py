@@ -1,9 +1,10 @@
-"""VCR's layout: a JSON Lines file for each split, and `vcr1images/` with a JSON file per image."""
+"""A source as VCR lays it out: a table for each split, and `vcr1images/` with their boxes."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +25,11 @@ from vlrepro.families.reasoning.questions import (
 )
 from vlrepro.families.reasoning.regions import BACKGROUND, read_boxes
 from vlrepro.families.reasoning.settings import DataSettings
-from vlrepro.io.textfiles import is_damaged, parse_json_line, read_text, stream_lines
+from vlrepro.families.reasoning.tables import SUFFIXES, Columns, read_records
+from vlrepro.io.textfiles import is_damaged, read_text
 
 IMAGES = "vcr1images"
 STEMS = {"train": ("train",), "valid": ("val", "valid", "validation", "dev"), "test": ("test",)}
-
-
-@dataclass(frozen=True)
-class Layout:
-    tables: dict[str, Path]  # by split
-    images: Path
 
 
 @dataclass(frozen=True)
@@ -50,26 +46,69 @@ class Item:
         return self.image, self.metadata, json.dumps(self.boxes), len(self.question.names)
 
 
-def source_folder(data: DataSettings) -> Path | None:
+@dataclass(frozen=True)
+class Layout:
+    tables: dict[str, Path]  # by split
+    images: Path
+
+    @cached_property
+    def columns(self) -> Columns | None:
+        return Columns.of(self.tables["train"])
+
+    @cached_property
+    def splits(self) -> set[str]:
+        """Those that have a table, or that the training table's rows name."""
+        records = read_records(self.tables["train"]) if self._has_split_column else []
+        return {*self.tables, *(self._split_of(record, place) for place, record in records)}
+
+    @property
+    def _has_split_column(self) -> bool:
+        return len(self.tables) == 1 and bool(self.columns and self.columns.names["split"])
+
+    def _split_of(self, record: Mapping[str, Any], place: str) -> str:
+        name = (self.columns and self.columns.split_of(record)) or "train"
+        if not (found := [split for split, stems in STEMS.items() if name in stems]):
+            raise wrong(place, f"the split is {shown(name)}", "Write train, val or test.")
+        return found[0]
+
+    def items(self, split: str) -> Iterator[Item]:
+        path = self.tables.get("train" if self._has_split_column else split)
+        for place, record in read_records(path) if path else []:
+            if not self._has_split_column or self._split_of(record, place) == split:
+                record = self.columns.in_vcr_form(record, place) if self.columns else record
+                yield read_item(record, place, f"{split}-{place.rpartition(' ')[2]}")
+
+
+def source_path(data: DataSettings) -> Path | None:
     """None for generated scenes."""
     if data.source == SCENES:
         return None
-    if not (folder := Path(data.source).expanduser()).is_dir():
+    path = Path(data.source).expanduser()
+    if not (path.is_dir() or (path.is_file() and path.name.lower().endswith(SUFFIXES))):
         raise UserError(
-            f"params.yaml: data.source is {data.source}, which is no folder. Name the one that "
-            f"holds train.jsonl, or write {SCENES}."
+            f"params.yaml: data.source is {data.source}, which is no folder or table. Name a CSV, "
+            f"TSV, JSON Lines or Parquet file, the folder that holds train.jsonl, or {SCENES}."
         )
-    return folder.resolve()
+    return path.resolve()
 
 
-def find_layout(folder: Path, image_folder: str | None = None) -> Layout:
+def _tables_in(folder: Path) -> dict[str, Path]:
     files, tables = {path.name.lower(): path for path in folder.iterdir()}, {}
     for split, stems in STEMS.items():
-        names = [f"{stem}.jsonl{end}" for stem in stems for end in ("", ".gz")]
+        names = [stem + suffix for suffix in SUFFIXES for stem in stems]
         if name := next(filter(files.__contains__, names), None):
             tables[split] = files[name]
     if "train" not in tables:
-        raise UserError(f"{folder} holds no train.jsonl. Name the folder that does in data.source.")
+        raise UserError(
+            f"{folder} holds no train.jsonl, .csv, .tsv or .parquet. Name the folder that does in "
+            "data.source, or a table itself."
+        )
+    return tables
+
+
+def find_layout(source: Path, image_folder: str | None = None) -> Layout:
+    folder = source.parent if source.is_file() else source
+    tables = {"train": source} if source.is_file() else _tables_in(folder)
     if image_folder is None:
         return Layout(tables, images_beside(folder))
     if not (images := Path(image_folder).expanduser()).is_dir():
@@ -93,9 +132,7 @@ def _name(record: Mapping[str, Any], key: str, place: str) -> str | None:
     return value.strip().replace("\\", "/") if value else None
 
 
-def read_item(
-    record: Mapping[str, Any], place: str, id: str, needs_rationales: bool = True
-) -> Item:
+def read_item(record: Mapping[str, Any], place: str, id: str) -> Item:
     """`id` serves if the record has none."""
     if (given := plain(record.get("annot_id"))) is not None:
         id = str(given)
@@ -106,7 +143,7 @@ def read_item(
         raise wrong(place, "img_fn is missing")
     metadata, boxes = _name(record, "metadata_fn", place), plain(record.get("boxes"))
     names = object_names(record, boxes, place)
-    question = read_question(record, id, names, place, needs_rationales)
+    question = read_question(record, id, names, place)
     return Item(question, image, metadata, boxes, place)
 
 
@@ -114,16 +151,6 @@ def object_names(record: Mapping[str, Any], boxes: Any, place: str) -> list[str]
     objects = plain(record.get("objects"))
     unnamed = ["object"] * (len(boxes) if isinstance(boxes, list) else 0)
     return names_of(unnamed if objects is None else objects, place)
-
-
-def read_items(path: Path, split: str) -> Iterator[Item]:
-    decoder = json.JSONDecoder(strict=False)
-    for number, line in enumerate(stream_lines(path), start=1):
-        if line.strip():
-            place = f"{path}, line {number}"
-            yield read_item(
-                parse_json_line(line.strip(), place, decoder), place, f"{split}-{number}"
-            )
 
 
 def _metadata(path: Path, place: str) -> Mapping[str, Any]:
@@ -163,7 +190,7 @@ def open_picture(item: Item, folder: Path) -> tuple[Image.Image, np.ndarray]:
     try:
         image = decode(read_image_file(folder / item.image), BACKGROUND)
     except (Rejected, ValueError) as reason:
-        fix = "Correct img_fn, or name the images' folder in data.image_folder."
+        fix = "Correct its path, or name the images' folder in data.image_folder."
         raise wrong(item.place, f"{folder / item.image} cannot be used: {reason}", fix) from None
     boxes, size = item.boxes, image.size
     if boxes in (None, []) and item.metadata:

@@ -1,6 +1,7 @@
 """Draws held-out questions with the model's choices."""
 
 from itertools import chain, islice, zip_longest
+from typing import Any
 
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import permutation
@@ -10,7 +11,6 @@ from vlrepro.families.reasoning.examples import stored_regions
 from vlrepro.families.reasoning.figure import Panel, draw_panels
 from vlrepro.families.reasoning.model import Model
 from vlrepro.families.reasoning.prepared import QuestionSplit, reported_split
-from vlrepro.families.reasoning.settings import Params
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED, SAMPLE_FIGURES
 
 
@@ -23,11 +23,8 @@ def _picked(split: QuestionSplit, count: int, seed: int) -> list[int]:
     return list(islice((row for row in rows if row is not None), count))
 
 
-def generate(params: Params) -> None:
-    model, split = (
-        Model(MODELS, claim_device()),
-        reported_split(PREPARED, params.evaluate.split),
-    )
+def generate(params: Any, kind: type[Model] = Model) -> None:
+    model, split = kind(MODELS, claim_device()), reported_split(PREPARED, params.evaluate.split)
     if not len(split):
         say("No held-out question has labels, so none is drawn.")
         return
@@ -39,7 +36,7 @@ def generate(params: Params) -> None:
     origin = "Generated scenes" if split.about["generated"] else "Questions"
     note = (
         f"{origin} of the {split.name} split, picked by seed {params.seed}. ✓ marks the label; "
-        "the rationales are scored given the model's own answer."
+        "any rationales are scored given the model's own answer."
     )
     draw_panels(panels, note, SAMPLE_FIGURES / "samples.png")
     say(f"Wrote {SAMPLE_FIGURES / 'samples.png'}.")

@@ -3,15 +3,19 @@
 from pathlib import Path
 
 from vlrepro.families.reasoning.settings import Params
-from vlrepro.families.reasoning.vcr import find_layout, source_folder
-from vlrepro.io.links import require_apart
+from vlrepro.families.reasoning.vcr import find_layout, source_path
+from vlrepro.io.links import folder_outside, require_apart, watchable
 
 
 def source_links(params: Params) -> dict[str, Path | None]:
     data, images = params.data, None
-    if source := source_folder(data):
+    if source := source_path(data):
         require_apart(source, f"params.yaml: data.source is {data.source}")
-        folder = find_layout(source, data.image_folder).images.resolve()
+        folder = (layout := find_layout(source, data.image_folder)).images.resolve()
+        if source.is_file() and not data.image_folder:  # its own folder may hold much else
+            items = (item for split in layout.splits for item in layout.items(split))
+            used = folder_outside(source, {(folder / item.image).parent for item in items})
+            return {"source": source, "images": watchable(used, data.source)}
         require_apart(folder, f"The images are in {folder}")
         images = None if folder.is_relative_to(source) else folder
     return {"source": source, "images": images}

@@ -9,14 +9,14 @@ from vlrepro.engine.allocator import keep_freed_memory
 from vlrepro.errors import say
 from vlrepro.families.reasoning.preparation import prepare
 from vlrepro.families.reasoning.settings import Params
-from vlrepro.families.reasoning.vcr import find_layout, source_folder
+from vlrepro.families.reasoning.vcr import find_layout, source_path
 from vlrepro.io.layout import PREPARED
 
 
 def preprocess(params: Params) -> dict[str, Any]:
     keep_freed_memory()
     torch.set_num_threads(1)  # each image has a thread of its own
-    source = source_folder(params.data)
+    source = source_path(params.data)
     layout = find_layout(source, params.data.image_folder) if source else find_layout(GENERATED)
     counts = prepare(layout, PREPARED, params.data, generated_credit())
     say("Questions: " + ", ".join(f"{count['questions']} {s}" for s, count in counts.items()) + ".")

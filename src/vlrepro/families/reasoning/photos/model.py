@@ -1,0 +1,56 @@
+"""A trained matcher's folder, which answers as the reasoner's does."""
+
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from vlrepro.config.params import validate
+from vlrepro.data.image_encoder import ImageEncoder
+from vlrepro.data.image_features import pooled
+from vlrepro.data.sentence_encoder import SentenceEncoder
+from vlrepro.engine.weights import load_weights, read_config
+from vlrepro.families.reasoning import model, predictor
+from vlrepro.families.reasoning.layout import IMAGE_ENCODER
+from vlrepro.families.reasoning.photos.network import Matcher, Sizes, as_customised
+from vlrepro.families.reasoning.photos.prompts import TEXT_ENCODER, Prompter, Vectors
+from vlrepro.families.reasoning.photos.settings import NetworkSettings
+
+
+class PictureEncoder(ImageEncoder):
+    def frozen(self, pixels: np.ndarray | Tensor) -> Tensor:
+        """In float16 on the CPU, as stored."""
+        return pooled(self.encode(pixels)).half().cpu()
+
+
+class Model(model.Model):
+    text_limit, tag_limit = "the text encoder reads", "whose boxes this model does not see"
+    network: Any
+    prompter: Any
+
+    def __post_init__(self) -> None:
+        self.config = read_config(path := self.folder / self.part)
+        settings = validate(NetworkSettings, self.config["settings"], str(path / "config.json"))
+        self.network = as_customised(Matcher(settings, Sizes(**self.config["sizes"])))
+        load_weights(self.network, path)
+        self.network.to(self.device).eval()
+        self._sentences = SentenceEncoder.load(self.folder / TEXT_ENCODER, self.device)
+        self.prompter = Prompter(self.folder, self._vectors(), cache(self._sentences.is_cut))
+
+    def _vectors(self) -> Vectors:
+        return lambda texts: self._sentences.encode(texts).half().numpy()
+
+    @cached_property
+    def frozen(self) -> Any:
+        return PictureEncoder.load(self.folder / IMAGE_ENCODER, self.device)
+
+    def load_encoders(self) -> None:
+        _ = self.frozen
+
+    def from_pixels(self, squares: np.ndarray) -> np.ndarray:
+        return self.frozen.frozen(squares[:1]).numpy()  # only the whole image is ever asked for
+
+
+class Predictor(predictor.Predictor):
+    _kind = Model

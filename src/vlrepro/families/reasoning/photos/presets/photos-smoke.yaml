@@ -1,0 +1,13 @@
+# Every stage in about a minute. It checks the machinery; its scores are near chance.
+data: {image_size: 28}
+scenes: {train: 24, valid: 4, test: 6, questions: 4, side: 96}
+network: {width: 32, head_width: 16}
+train:
+  steps: 80
+  batch_size: 8
+  warmup_steps: 5
+  log_every_steps: 5
+  validate_every_steps: 20
+  checkpoint_every_steps: 20
+  keep_checkpoints: 3
+generate: {count: 2}

@@ -1,0 +1,74 @@
+"""BLEU-4 and CIDEr-D against several references, in lower case and without punctuation."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import zip_longest
+from statistics import fmean
+
+from sacrebleu import BLEU
+
+References = Sequence[Sequence[str]]  # for each picture
+_Weights = list[dict[tuple[str, ...], float]]  # of n-grams, for each n
+_ORDERS, _LENGTH_DEVIATION = range(1, 5), 6
+
+
+def words_of(caption: str) -> list[str]:
+    return re.findall(r"'?\w+(?:-\w+)*", caption.lower())
+
+
+def ngrams(words: Sequence[str], order: int) -> Counter[tuple[str, ...]]:
+    return Counter(tuple(words[at : at + order]) for at in range(len(words) - order + 1))
+
+
+def bleu4(references: References, captions: Sequence[str]) -> float:
+    def spaced(texts: Sequence[str]) -> list[str]:
+        return [" ".join(words_of(text)) for text in texts]
+
+    streams = list(zip_longest(*map(spaced, references)))
+    metric = BLEU(tokenize="none", smooth_method="none")
+    return min(metric.corpus_score(spaced(captions), streams).score, 100.0)
+
+
+class Cider:
+    """Vedantam et al. 2015. The `references` give each n-gram's rarity."""
+
+    def __init__(self, references: References) -> None:
+        self._most = math.log(len(references))
+        self._pictures = Counter(
+            gram
+            for texts in references
+            for gram in {g for text in texts for n in _ORDERS for g in ngrams(words_of(text), n)}
+        )
+        self._known: dict[str, tuple[int, _Weights, list[float]]] = {}
+
+    def _weighted(self, text: str) -> tuple[int, _Weights, list[float]]:
+        if text not in self._known:
+            weights = [
+                {
+                    gram: count * (self._most - math.log(self._pictures[gram] or 1))
+                    for gram, count in ngrams(words_of(text), order).items()
+                }
+                for order in _ORDERS
+            ]
+            norms = [math.hypot(*each.values()) or 1 for each in weights]
+            self._known[text] = len(words_of(text)), weights, norms
+        return self._known[text]
+
+    def _similarity(self, caption: str, reference: str) -> float:
+        length, ours, our_norms = self._weighted(caption)
+        wanted, theirs, their_norms = self._weighted(reference)
+        total = sum(
+            math.fsum(min(a[gram], b[gram]) * b[gram] for gram in a.keys() & b.keys()) / (m * n)
+            for a, m, b, n in zip(ours, our_norms, theirs, their_norms, strict=True)
+        )
+        return total * math.exp(-(((length - wanted) / _LENGTH_DEVIATION) ** 2) / 2) / len(_ORDERS)
+
+    def __call__(self, caption: str, references: Sequence[str]) -> float:
+        """From 0 to 1,000, as papers print it."""
+        return 1000 * fmean(self._similarity(caption, text) for text in references)
+
+
+def cider(references: References, captions: Sequence[str]) -> float:
+    return fmean(map(Cider(references), captions, references))

@@ -1,0 +1,97 @@
+"""Plain tables of questions, with any number of choices."""
+
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlrepro.errors import UserError
+from vlrepro.families.reasoning.vcr import find_layout
+
+ROWS = [
+    {"image": "a.png", "question": "Café?", "choices": ["no, thanks", "yes"], "answer": "yes"},
+    {"image": "b.png", "question": "How many?", "choices": ["2", "1", "0"], "answer": "2"},
+]
+READ = [("a.png", [["no", ",", "thanks"], ["yes"]], 1), ("b.png", [["2"], ["1"], ["0"]], 0)]
+QUOTED = 'a.png,Café?,"no, thanks",yes,,{}\nb.png,How many?,2,1,0,{}\n'
+
+
+def read(path, split="train"):
+    items = find_layout(path).items(split)
+    return [(item.image, item.question.answers, item.question.answer_label) for item in items]
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("q.csv", lambda t, p: t.to_csv(p)),
+        ("q.csv", lambda t, p: t.to_csv(p, sep=";", encoding="utf-8-sig", lineterminator="\r\n")),
+        ("q.tsv", lambda t, p: t.to_csv(p, sep="\t", encoding="utf-16", index=False)),
+        ("q.csv", lambda t, p: t.assign(choices=t["choices"].map("|".join)).to_csv(p)),
+        ("q.csv", lambda t, p: t.assign(choices=t["choices"].map(json.dumps)).to_csv(p)),
+        (
+            "q.jsonl",
+            lambda t, p: t.assign(answer=[1.0, 0.0]).to_json(p, orient="records", lines=True),
+        ),
+        ("q.parquet", lambda t, p: t.rename(columns=str.title).to_parquet(p)),
+        (
+            "q.csv",
+            lambda t, p: p.write_text("image,question,A,B,C,answer\n" + QUOTED.format(*"BA")),
+        ),
+        (
+            "q.csv",
+            lambda t, p: p.write_text(
+                "sep=,\nimage,question,choice 1,choice 2,choice 3,label\n" + QUOTED.format(2, 1)
+            ),
+        ),
+    ],
+)
+def test_a_table_reads_alike_however_it_was_saved(tmp_path, name, write):
+    write(pd.DataFrame(ROWS), tmp_path / name)
+    assert read(tmp_path / name) == READ
+
+
+def test_without_choices_the_answers_are_classes_and_a_column_gives_the_split(tmp_path):
+    rows = "a.png,x,neutral,train", "b.png,y,entailment,Dev", "c.png,z,Neutral,test"
+    (table := tmp_path / "q.csv").write_text("\n".join(["file_name,hypothesis,label,split", *rows]))
+    found = [read(table, split) for split in ("train", "valid", "test")]
+    assert [(image, answers[label][0].lower()) for ((image, answers, label),) in found] == [
+        ("a.png", "neutral"),
+        ("b.png", "entailment"),
+        ("c.png", "neutral"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("image,choices,answer\na.png,x|y,x", "has no column 'question'"),
+        (
+            "image,question,choices,answer\na.png,Q,x|y,x\na.png,Q,x|y,z",
+            'line 3: the answer "z" names none',
+        ),
+        ("image,question,choices,answer\na.png,Q, or,x|y,x", "line 2: there are more fields"),
+        ("image,question,choices,answer\na.png,Q,['x' 'y'],x", "line 2: .* is not a list"),
+        ("image,question,choices,answer\na.png,Q,x,x", "line 2: answer_choices is a list of 1"),
+        ('image,question,choices,answer\na.png,"Q,x|y,x', "line 2: .* Check its quotes"),
+        ("image,question,answer\na.png,Q,x", "no column 'choices', and 1 different"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(tmp_path, text, message):
+    (tmp_path / "train.csv").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read(tmp_path)
+
+
+@given(st.text("ab1,;|\"[]'\n\t", max_size=30))
+def test_any_text_is_read_or_explained(tmp_path_factory, text):
+    (table := tmp_path_factory.getbasetemp() / "any.csv").write_text(
+        f"image,question,choices,answer\n{text}"
+    )
+    try:
+        found = read(table)
+    except UserError as error:
+        found = [error]
+    assert all(isinstance(each, tuple) or str(table) in str(each) for each in found)
