@@ -16,7 +16,16 @@ from vlrepro.families.text_to_image import blocks
 from vlrepro.project.presets import changed_params
 
 slow = pytest.mark.slow
-FAMILIES = ["text-to-image", "latent", "captioner", "autoencoder", "reasoning", "sign"]
+FAMILIES = [
+    "text-to-image",
+    "latent",
+    "captioner",
+    "autoencoder",
+    "reasoning",
+    "photos",
+    "sign",
+    "isolated",
+]
 
 
 def watched(folder, *changes, more=(), **variables):
@@ -50,7 +59,7 @@ def compared_in(report):
 def test_a_t4_trains_in_float16_and_no_step_waits(tmp_path):
     report, seen = pretend(tmp_path, "t4", "text-to-image:text_encoder.precompute=true")
     assert (report["device"], compared_in(report)) == ("cuda", ("float32", "float16"))
-    assert [seen[f"waits of {name}"] for name in FAMILIES] == [[]] * 6
+    assert [seen[f"waits of {name}"] for name in FAMILIES] == [[]] * len(FAMILIES)
     assert "torch.float16" in seen["training"]
     assert "tf32" not in seen["inference"]
 
@@ -77,8 +86,10 @@ def test_two_processes_share_encode_and_evaluate_and_give_the_bytes_of_one(tmp_p
         tmp_path, changes, VLREPRO_DEVICE="cpu", VLREPRO_PROCESSES="2", OMP_NUM_THREADS="1"
     )
     assert (report["device"], report["machine"]["processes"]) == ("cpu", 2)
-    stages = [f"{name} evaluate" for name in FAMILIES]
-    stages += [f"{name} encode" for name in ("text-to-image", "latent", "captioner", "reasoning")]
+    stages = [f"{name} evaluate" for name in FAMILIES if name not in ("photos", "isolated")]
+    stages += [
+        f"{name} encode" for name in ("text-to-image", "latent", "captioner", "reasoning", "photos")
+    ]
     assert seen["same alone"] == seen["shared"] == sorted(stages)
     assert seen["looks for unused weights"] == [False]
 

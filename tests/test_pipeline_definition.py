@@ -83,7 +83,8 @@ def test_every_param_that_may_name_a_local_model_is_watched(family):
     named = {
         k
         for k, v in values
-        if k.endswith((*ends, ".tokenizer", ".teacher")) and isinstance(v, str | None)
+        if k.endswith((*ends, ".tokenizer", ".teacher", ".sentence_encoder"))
+        and isinstance(v, str | None)
     }
     watched = {key for stage in family.expanded(params) for key in stage.weights}
     assert watched == {key for key in named if not key.endswith("final_weights")}

@@ -97,6 +97,19 @@ stages:
       - data/links/text.tokenizer
     outs: [data/encoded, models/image_encoder, models/text]
 
+  comparisons:
+    cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner comparisons
+    params: [evaluate.split]
+    deps:
+      - .fingerprints/comparisons.json
+      - data/prepared
+      - data/encoded
+      - data/benchmarks
+      - models/image_encoder
+      - models/text
+      - data/links/comparisons.sentence_encoder
+    outs: [data/comparisons]
+
   train:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner train
     params: [seed, decoder, train]
@@ -118,17 +131,29 @@ stages:
       - data/prepared
       - data/encoded
       - data/benchmarks
+      - data/comparisons
       - models/image_encoder
       - models/text
       - models/decoder
       - reports/plots
-    outs: [models/config.json, models/code, reports/figures/evaluate, reports/groups.json]
+    outs:
+      - models/config.json
+      - models/code
+      - reports/figures/evaluate
+      - reports/groups.json
+      - reports/captions.jsonl
     metrics: [reports/metrics.json]
 
   generate:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner generate
     params: [seed, evaluate.split, generate]
-    deps: [.fingerprints/generate.json, data/prepared, data/benchmarks, models]
+    deps:
+      - .fingerprints/generate.json
+      - data/prepared
+      - data/benchmarks
+      - data/comparisons
+      - reports/captions.jsonl
+      - models
     outs: [reports/figures/generate]
 
 plots:

@@ -48,6 +48,7 @@ download:
 # Each `path` is a benchmark's folder, or one of its files. Their images are kept out of training.
 benchmarks:
   skip_missing_images: false  # true scores the other items, and reports the coverage
+  fg_ovd_negatives: 5  # for each item, and at most 2 in its attribute files, as published; null for all
   validation:  # hard negatives that choose the checkpoint: NegCLIP's file, or a table like `own`
     path: null
     images: null  # their folder, if they are not beside or under `path`
@@ -93,6 +94,7 @@ text:
 
 decoder:
   order: tree  # tree, sequential, parallel or mixed
+  learns_ends: true  # in sequential and mixed order, learn where a caption ends, so as to write one
   labels: true  # in tree order, a word is predicted from its label; false uses one generic mask
   encoder_layers: 2  # reads the image encoder's last two, or with 1 only the last
   layers: 2
@@ -134,9 +136,18 @@ train:
   init_from: null  # a trained model folder with the same tokens, to start from
   extra_losses: {}  # your own terms, such as {smooth: {function: custom.losses.smooth, weight: 0.1}}
 
+# What `evaluate` sets beside the model.
+comparisons:
+  swaps: 10000  # at most so many false captions, made of held-out ones by swapping two words
+  # For a regression from the image features to sentences: a folder, a hub name, name@revision or null.
+  sentence_encoder: sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41
+  models: []  # CLIP-like or image-text-to-text ones from transformers, to score the benchmarks and swaps
+
 evaluate:
   split: test  # valid while you choose settings; test to report, which adds the benchmarks
   batch_size: 32  # images scored at once
+  beams: 3  # of the search that writes a caption; the model keeps this and the next
+  length_penalty: 0.0  # a caption's log-probability is divided by its length to this power
   extra_metrics: {}  # your own scores, such as {mine: {function: custom.metrics.mine, better: higher}}
 
 generate:

@@ -16,7 +16,7 @@ from support import image_bytes, shared
 from vlrepro.data.lookalikes import has_lookalike, thumbnail
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.benchmarks import storing
-from vlrepro.families.captioner.benchmarks.gathering import locator, read_set
+from vlrepro.families.captioner.benchmarks.gathering import locator, read_set, with_fixed_negatives
 from vlrepro.families.captioner.benchmarks.negatives import read_negatives
 from vlrepro.families.captioner.benchmarks.stored import StoredSet, thumbnails
 from vlrepro.families.captioner.settings import BenchmarkFiles
@@ -236,3 +236,20 @@ def test_a_shrunken_copy_of_a_photo_is_found_and_no_other_photo_is():
 def test_a_title_above_a_table_of_negatives_does_no_harm(tmp_path, title):
     (path := tmp_path / "own.csv").write_text(f"{title}\nimage;caption;negatives\na.png;yes;no\n")
     assert [item.captions for item in read_negatives(path, "all")] == [("yes", "no")]
+
+
+def test_negclips_names_are_found_in_coco_2017(tmp_path):
+    (tmp_path / "coco/train2017").mkdir(parents=True)
+    Image.fromarray(speckled("red", 0)).save(tmp_path / "coco/train2017/000000184613.jpg")
+    row = "0\tA cup.\tcoco/val2014/COCO_val2014_000000184613.jpg\t['A mug .']\t[1]\n"
+    (tmp_path / "valid.tsv").write_text("\ttitle\tfilepath\tneg_caption\tneg_image\n" + row)
+    stored = store("validation", tmp_path / "valid.tsv", tmp_path, images=tmp_path / "coco")
+    assert stored.captions() == ["A cup.", "A mug ."]
+
+
+def test_fg_ovd_has_a_fixed_number_of_negatives(tmp_path):
+    contents = read_set("fg_ovd", BenchmarkFiles(str(WRITERS["fg_ovd"](tmp_path)), None, ()))
+    for count, items, captions in [(1, 10, 2), (2, 5, 3), (5, 1, 3)]:
+        kept = with_fixed_negatives(contents, count).items
+        assert [item.captions for item in kept][-1] == contents.items[-1].captions[:captions]
+        assert [len(item.captions) for item in kept] == [captions] * items

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 import vlrepro
 from benchmark_files import BLUE, RED, WRITERS, speckled
+from browsing import expect, page_of, press, upload
 from family_checks import check_hand_over, check_own_code
 from support import (
     metrics_of,
@@ -44,6 +45,7 @@ def project(tmp_path_factory, tiny_vit, parser_folder):
             (pictures / f"{colour}{seed}.txt").write_text("\n".join(captions))
     changes = {f"benchmarks.{name}.path": write(root / name) for name, write in WRITERS.items()}
     changes |= {"image_encoder.model": tiny_vit, "text.parser": parser_folder}
+    changes |= {"benchmarks.fg_ovd_negatives": "null", "comparisons.sentence_encoder": "null"}
     changes |= {"data.image_size": 16, "data.valid_share": 0, "data.test_share": 0.15}
     changes |= {"decoder.dropout": 0, "decoder.blind_share": 0.2, "train.epochs": 60}
     changes |= {"train.batch_size": 15, "train.mixed_precision": "false"}
@@ -110,6 +112,25 @@ def test_a_missing_image_stops_dvc_or_lowers_the_coverage_and_retrains_nothing(c
     assert "train" not in stages_run(result)
     assert "sugarcrepe: 7 of 14 items scored" in result.stdout
     assert metrics_of(copy)["sugarcrepe"]["parts"]["swap_obj"]["coverage"] == 0.5
+
+
+def test_in_sequential_order_it_writes_captions_wherever_it_is_asked(copy, tmp_path):
+    set_param(copy, "decoder.order", "sequential")
+    assert stages_run(run(copy, "dvc", "repro")) == ["train", "evaluate", "generate"]
+    assert list(metrics_of(copy)["cider"]) == ["model", "nearest", "consensus"]
+    assert metrics_of(copy)["cider"]["model"] > 100
+    assert (copy / "reports/figures/generate/captions.png").is_file()
+    (pictures := tmp_path / "new").mkdir()
+    for colour in ("red", "blue"):
+        Image.fromarray(speckled(colour, 77)).save(pictures / f"{colour}.png")
+    run(tmp_path, "vlrepro", "caption", "new", "--model", copy / "models", "--out", "new.jsonl")
+    blue, red = map(json.loads, (tmp_path / "new.jsonl").read_text().splitlines())
+    assert (blue["caption"], red["caption"]) == (BLUE, RED)
+    assert red["labelled_by"].startswith("vlrepro-captioner@")
+    with page_of(copy) as page:
+        upload(page, "Picture", pictures / "blue.png")
+        press(page, "Write a caption")
+        expect(page.get_by_label("Captions")).to_have_value(BLUE)
 
 
 def train(folder, **variables):

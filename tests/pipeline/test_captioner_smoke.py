@@ -36,7 +36,16 @@ from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.families.captioner.scenes import make_scene
 from vlrepro.families.captioner.settings import Params
 
-STAGES = ["download", "benchmarks", "preprocess", "encode", "train", "evaluate", "generate"]
+STAGES = [
+    "download",
+    "benchmarks",
+    "preprocess",
+    "encode",
+    "comparisons",
+    "train",
+    "evaluate",
+    "generate",
+]
 CAPTIONS = ["A red cup is above a blue box.", "A blue cup is above a red box."]
 
 
@@ -69,8 +78,18 @@ def test_every_figure_stands_beside_its_baselines_and_its_method(project):
     scenes = metrics["generated_scenes"]
     assert scenes["scored"] == scenes["items"] > 80
     for row in scenes["accuracy"].values():
-        assert list(row) == ["model", "per_piece", "blind", "fewer_words", "chance", "ties"]
+        assert list(row) == [
+            "model",
+            "per_piece",
+            "blind",
+            "regression",
+            "fewer_words",
+            "chance",
+            "ties",
+        ]
     assert scenes["accuracy"]["add_obj"]["fewer_words"] == 1
+    assert list(metrics["swaps"]["accuracy"]) == ["attributes", "nouns", "overall"]
+    assert metrics["own_image"]["regression"] > 0.5
     assert metrics["loss"]["model"] < 3  # a uniform guess costs more than 5.5
 
 
@@ -186,6 +205,9 @@ def test_the_shared_commands_know_this_family(project, tmp_path):
     assert len(list(tmp_path.glob("pairs/test/*.png"))) == 16
     result = run(project, "vlrepro", "generate", "a cup", "--out", tmp_path / "no", check=False)
     assert "Use `vlrepro predict`" in the_error(result)
+    flags = "--model", ".", "--out", tmp_path / "captions.jsonl"
+    result = run(project, "vlrepro", "caption", tmp_path / "pairs", *flags, check=False)
+    assert "only scores captions" in the_error(result)
 
 
 def test_its_page_ranks_captions_away_from_the_project(project, tmp_path):

@@ -16,7 +16,7 @@ SOURCE_HELP = (
     "A folder of images with caption files or a table, or a zip or tar of one; a CSV, TSV, JSON, "
     "JSON Lines, Parquet, Arrow or WebDataset file, or a folder of them; hf:NAME; a folder with "
     "MNIST, CIFAR-10 or CelebA, or torchvision:NAME; openmoji; or generated-scenes. For sign: a "
-    "folder of videos or keypoints."
+    "folder of videos or keypoints. For reasoning: a table of questions, or VCR's folder."
 )
 
 
@@ -34,7 +34,7 @@ def inspect(
     family: Annotated[str | None, Option(help="As this family reads SOURCE.")] = None,
     preset: Annotated[str | None, Option(help="And with this preset's params.")] = None,
 ) -> None:
-    """Say how captioned images or clips will be read, and what is rejected. Fetches no URL."""
+    """Say how captioned images, questions or clips will be read. Fetches no URL."""
     from vlrepro.data.inspection import inspect_source
     from vlrepro.data.settings import SCENES
     from vlrepro.data.sources.recognise import local_path
@@ -55,8 +55,7 @@ def inspect(
         return chosen.load(chosen.inspect)(params, rows)
     if chosen.reader is None:
         raise UserError(
-            f"`vlrepro inspect` is for images with captions, which the {chosen.name} family does "
-            "not read. `dvc repro preprocess` checks its data."
+            f"`vlrepro inspect` cannot read the {chosen.name} family's data. `dvc repro` checks it."
         )
     read = chosen.load(chosen.reader)
     return inspect_source(params.data, lambda data: read(replace(params, data=data)), rows)

@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
-from vlrepro.data.describer import Describer
+from PIL import Image
+
 from vlrepro.data.images import decode, read_image_file
 from vlrepro.data.rows import LABELLED_BY, WITHOUT_CAPTIONS, Rejected, Row
 from vlrepro.data.settings import DataSettings
@@ -20,6 +22,12 @@ from vlrepro.io.progress import in_batches
 from vlrepro.io.textfiles import read_json_lines
 
 _ENOUGH_SIDE = 1024
+
+
+class Describer(Protocol):
+    label: str
+
+    def __call__(self, image: Image.Image) -> str: ...
 
 
 def _finished(table: Path) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """One of transformers' image-text-to-text models, asked for a caption."""
 
 import re
+from itertools import takewhile
 
 import torch
 from PIL import Image
@@ -9,7 +10,6 @@ from vlrepro.data.hub import Pretrained, load_frozen, loading
 from vlrepro.engine.precision import inference
 from vlrepro.io.textfiles import tidy
 
-_KEY = "--model"
 _PROMPT = "Write a short caption for this image."
 _MOST_TOKENS = 48  # so that a caption fits the default text_encoder.max_pieces
 
@@ -20,12 +20,14 @@ def whole_sentences(text: str) -> str:
 
 
 class Describer:
-    def __init__(self, source: Pretrained, prompt: str | None, device: torch.device) -> None:
+    def __init__(
+        self, source: Pretrained, prompt: str | None, device: torch.device, key: str = "--model"
+    ) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
-        self.label, self._source = source.label, source
-        self._model = load_frozen(AutoModelForImageTextToText, source, _KEY).to(device)
-        with loading(source, _KEY):
+        self.label, self._source, self._key = source.label, source, key
+        self._model = load_frozen(AutoModelForImageTextToText, source, key).to(device)
+        with loading(source, key):
             self._processor = processor = AutoProcessor.from_pretrained(source.folder)
             if not hasattr(processor, "image_processor"):
                 raise ValueError("its image processor's files are missing")
@@ -41,7 +43,7 @@ class Describer:
     @inference()
     def __call__(self, image: Image.Image) -> str:
         """Greedily and alone, so that a picture's caption does not depend on the others."""
-        with loading(self._source, _KEY):
+        with loading(self._source, self._key):
             given = self._processor(images=[image], text=self._text, return_tensors="pt")
             options = {"do_sample": False, "num_beams": 1, "max_new_tokens": _MOST_TOKENS}
             (tokens,) = self._model.generate(**given.to(self._model.device), **options)
@@ -49,3 +51,19 @@ class Describer:
             tokens = tokens[given["input_ids"].shape[1] :]
         text = tidy(self._processor.decode(tokens, skip_special_tokens=True))
         return whole_sentences(text) if len(tokens) >= _MOST_TOKENS else text
+
+    @inference()
+    def log_likelihood(self, image: Image.Image, caption: str) -> float:
+        """Of the caption as its answer."""
+        prompt = self._text or ""
+        with loading(self._source, self._key):
+            start, whole = (
+                self._processor(images=[image], text=text, return_tensors="pt")
+                for text in (prompt, prompt + " " * (not prompt[-1:].isspace()) + caption)
+            )
+            pairs = zip(start["input_ids"][0], tokens := whole["input_ids"][0], strict=False)
+            given = len([*takewhile(lambda pair: pair[0] == pair[1], pairs)])
+            logits = self._model(**whole.to(self._model.device)).logits[
+                0, given - len(tokens) - 1 : -1
+            ]
+        return float(logits.log_softmax(1).cpu().gather(1, tokens[given:, None]).sum())

@@ -49,6 +49,19 @@ def _dinov2() -> str:
     return "dinov2"
 
 
+def _bert() -> str:
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    letters = [*string.ascii_lowercase, *(f"##{letter}" for letter in string.ascii_lowercase)]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters]
+    BertTokenizer(vocab={token: n for n, token in enumerate(tokens)}).save_pretrained("bert")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    BertModel(BertConfig(vocab_size=len(tokens), num_hidden_layers=1, **sizes)).save_pretrained(
+        "bert"
+    )
+    return "bert"
+
+
 def _parser() -> str:
     import spacy
 
@@ -137,13 +150,15 @@ def _captioner(processes: int) -> Changes:
         "image_encoder.batch_size": 4,
         "text.parser": _parser(),
         "decoder.dropout": 0.0,
+        "decoder.order": "mixed",
+        "comparisons.sentence_encoder": _bert(),
         "evaluate.batch_size": 4,
     }
 
 
 def _autoencoder(processes: int) -> Changes:
     """A VAE, since rounding can flip a bit of a binary code, and with it much of a gradient."""
-    training = _training("train", processes, sharded=True)
+    training = _training("train", processes, sharded=True) | _training("prior.train", processes)
     return {**_images(), **training, "network.kind": "vae", "sampler.clusters": 2}
 
 
@@ -158,7 +173,22 @@ def _reasoning(processes: int) -> Changes:
         "image_encoder.batch_size": 8,
         "network.dropout": 0.0,
         "evaluate.batch_size": 4,
+        "evaluate.sentence_encoder": _bert(),
         "generate.count": 1,
+    }
+
+
+def _photos(processes: int) -> Changes:
+    return {
+        **_training("train", processes),
+        "scenes.train": 4,
+        "scenes.valid": 1,
+        "scenes.test": 2,
+        "generate.count": 1,
+        "image_encoder.model": _dinov2(),
+        "text_encoder.model": _bert(),
+        "network.dropout": 0.0,
+        "network.feature_dropout": 0.0,
     }
 
 
@@ -193,6 +223,7 @@ MINIATURES: dict[str, Callable[[int], Changes]] = {
     "captioner": _captioner,
     "autoencoder": _autoencoder,
     "reasoning": _reasoning,
+    "reasoning/photos": _photos,
     "sign": _sign,
     "sign/isolated": _isolated,
 }

@@ -97,7 +97,7 @@ def _run_stages(name: str, report: dict[str, Any]) -> None:
             driver(call, *parts)
             torch.set_num_threads(threads)  # a data stage may lower it
         from_all(None)
-        if stage.network:
+        if stage.network and Path(stage.outs[0], WEIGHTS).exists():  # or it was skipped
             report["networks"][stage.network], faults = _check_network(call, device)
             report["problems"] += faults
         if stage.name == EVALUATE and is_leader():

@@ -15,6 +15,7 @@ OUTPUTS = (
     "data/prepared",
     "data/encoded",
     "data/benchmarks",
+    "data/comparisons",
     "data/codes",
     "data/links",
     "models",

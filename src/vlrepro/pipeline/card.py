@@ -10,6 +10,7 @@ from vlrepro.config.schema import flatten
 
 AFFECTS_RESULTS = False
 MODEL = "Model"
+_OUTSIDE = "outside_"  # starts the key of another party's model, whose name follows
 _OF_DISTRIBUTIONS = "frechet_distance", "kid", "kid_low", "kid_high", "precision", "recall", "f_*8"
 FEATURE_DETAILS = tuple(
     f"{features}.{rest}"
@@ -29,7 +30,7 @@ class Measure:
     items: str = ""  # the path of the number of items that it is measured on, with * likewise
 
     def match(self, path: str) -> re.Match[str] | None:
-        pattern = re.escape(self.path).replace(r"\{who\}", r"(?P<who>\w+)")
+        pattern = re.escape(self.path).replace(r"\{who\}", r"(?P<who>[\w-]+)")
         return re.fullmatch(pattern.replace(r"\*", "(?P<any>[^.]+)"), path)
 
 
@@ -65,7 +66,9 @@ class Card:
         for measure in self.measures:
             scorers = {**self.baselines, measure.model: MODEL}
             for path, value in numbers.items():
-                if (found := measure.match(path)) and found["who"] in scorers:
+                if (found := measure.match(path)) and found["who"].startswith(_OUTSIDE):
+                    scorers[found["who"]] = found["who"].removeprefix(_OUTSIDE)
+                if found and found["who"] in scorers:
                     known.add(path)
                     which = found.groupdict().get("any", "")
                     heading = measure.name.replace("*", which) + _ARROWS[measure.better]

@@ -11,13 +11,15 @@ import numpy as np
 from vlrepro.data.image_features import ComputedFeatures, Features
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.shards import RaggedArray
-from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.sharing import shared_map
 from vlrepro.families.captioner.benchmarks.measures import Scores, figures, groups
 from vlrepro.families.captioner.benchmarks.stored import StoredSet
+from vlrepro.families.captioner.comparisons import other_images
 from vlrepro.families.captioner.network import Decoder
 from vlrepro.families.captioner.scoring import Captioner, log_probs
+from vlrepro.families.captioner.writing import BeamSearch
 from vlrepro.io.progress import in_batches
+from vlrepro.metrics.captions import References, bleu4, cider
 
 BLIND = -1  # in place of an image's number
 Pair = tuple[int, int]  # an image and a caption
@@ -67,12 +69,7 @@ def score_split(
 ) -> dict[str, Any]:
     """The loss of true captions, and how often one fits its own image better than another."""
     true, captions = split.image_of_caption(), range(split.caption_total)
-    shifts = 1 + Randomness.of(captions, "other image").below("shift", max(len(split) - 1, 1))
-    images = {
-        "own": true,
-        "other": (true + shifts) % len(split),
-        "blind": np.full_like(true, BLIND),
-    }
+    images = {"own": true, "other": other_images(split), "blind": np.full_like(true, BLIND)}
     pairs = {name: list(zip(rows.tolist(), captions, strict=True)) for name, rows in images.items()}
     wanted = pairs["own"] + pairs["other"]
     found = pair_scores(decoder, features, trees, wanted, batch_size, "Scoring held-out captions")
@@ -87,12 +84,35 @@ def score_split(
     return metrics
 
 
+def _written(model: Captioner, features: Features, search: BeamSearch, rows: range) -> list[str]:
+    return model.write(features.take(np.array(rows)), search)
+
+
+def write_split(
+    model: Captioner, features: Features, count: int, search: BeamSearch, batch_size: int
+) -> list[str]:
+    batches = in_batches(range(count), batch_size, "Writing captions")
+    return [*chain(*shared_map(partial(_written, model, features, search), batches))]
+
+
+def score_captions(references: References, written: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    return {
+        name: {who: measure(references, captions) for who, captions in written.items()}
+        for name, measure in {"bleu4": bleu4, "cider": cider}.items()
+    }
+
+
 def _coverage(items: int, scored: int) -> dict[str, float]:
     return {"items": items, "scored": scored, "coverage": scored / items if items else 1.0}
 
 
 def score_set(
-    model: Captioner, stored: StoredSet, kind: str, batch_size: int
+    model: Captioner,
+    stored: StoredSet,
+    kind: str,
+    batch_size: int,
+    others: Mapping[str, Scores] | None = None,
+    features: Features | None = None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The figures of a benchmark of that `kind`, and its table of groups."""
     captions, trees, cut = stored.captions(), [], 0
@@ -103,7 +123,10 @@ def score_set(
     numbers = {caption: number for number, caption in enumerate(captions)}
     asked = [(item.images, [numbers[text] for text in item.captions]) for item in stored.items]
     pairs = [(image, caption) for images, ids in asked for image in images for caption in ids]
-    features, title = ComputedFeatures(stored.pixels, model.encoder), f"Scoring {stored.name}"
+    features, title = (
+        features or ComputedFeatures(stored.pixels, model.encoder),
+        f"Scoring {stored.name}",
+    )
     found = pair_scores(model.decoder, features, trees, pairs, batch_size, title)
 
     def table(images: Sequence[int], ids: Sequence[int]) -> np.ndarray:
@@ -113,6 +136,7 @@ def score_set(
         "model": [table(images, ids) for images, ids in asked],
         "per_piece": [table(images, ids) / [len(trees[n]) for n in ids] for images, ids in asked],
         "blind": [table([BLIND] * len(images), ids) for images, ids in asked],
+        **(others or {}),
     }
     scored = Counter(item.part for item in stored.items)
     metrics = {

@@ -65,6 +65,9 @@ class TrainingDataset:
             for span, order in zip(self._captions[rows], self._orders(rng), strict=True)
         ]
         batch = {**self._features.batch(self._images[rows]), **pack(groups)}
+        if settings.writes:
+            ends = batch["lengths"].cumsum(0)
+            batch["is_last"] = torch.isin(torch.arange(1, int(ends[-1]) + 1), ends)
         if settings.blind_share:
             batch["blind"] = rng.uniform("blind") < settings.blind_share
         return batch

@@ -2,7 +2,7 @@
 
 from vlrepro.pipeline import stages
 from vlrepro.pipeline.card import Card, Measure
-from vlrepro.pipeline.family import OWN_DATA, Family
+from vlrepro.pipeline.family import NEW_KEYS, OWN_DATA, Family
 
 _SETS = "validation", "own", "sugarcrepe", "aro", "vl_checklist", "colorswap", "fg_ovd"
 _CARD = Card(
@@ -12,6 +12,8 @@ _CARD = Card(
     measures=(
         Measure("Own image", "own_image.{who}", "higher", digits=3, items="data.captions"),
         Measure("Loss", "loss.{who}", "lower", digits=3, items="data.captions"),
+        Measure("BLEU-4", "bleu4.{who}", "higher", digits=1, items="data.images"),
+        Measure("CIDEr", "cider.{who}", "higher", digits=1, items="data.images"),
         Measure("*", "*.accuracy.overall.{who}", "higher", digits=3, items="*.scored"),
         Measure(
             "Five benchmarks", "overall.{who}", "higher", digits=3, items="data.benchmark_items"
@@ -20,17 +22,25 @@ _CARD = Card(
     details=(
         "own_image.ties",
         "overall.*",
-        *(f"{name}.*" for name in (*_SETS, "generated_scenes")),
+        *(f"{name}.*" for name in (*_SETS, "generated_scenes", "swaps")),
     ),
-    baselines={"blind": "Without the image", "fewer_words": "Shorter caption", "chance": "Chance"},
+    baselines={
+        "regression": "A regression between frozen features",
+        "consensus": "The nearest pictures' consensus",
+        "nearest": "The nearest picture's caption",
+        "blind": "Without the image",
+        "fewer_words": "Shorter caption",
+        "chance": "Chance",
+    },
     limits=(
-        "It scores captions and does not write them. Its scores depend on the parser, and "
-        "favour short text.",
+        "Its scores depend on the parser, and favour short text.",
+        "Only in sequential order does it write captions, and those may name what is not there.",
     ),
     caveats=(
         "Much of a benchmark can be solved without the image, so read each score beside the "
         "baselines.",
         "A benchmark's items without an image are not scored. runs.csv has each one's coverage.",
+        "The swaps are made by rule, and nobody has checked that each is false.",
     ),
 )
 _READER = ".source.open_data"
@@ -67,6 +77,14 @@ _STAGES = (
         is_shared=True,
         workload=".workloads.encode",
     ),
+    stages.plain_stage(
+        "comparisons",
+        ".stages.comparisons.compare",
+        params=["comparisons", "evaluate.split"],
+        weights=["comparisons.sentence_encoder"],
+        deps=["data/prepared", "data/encoded", "data/benchmarks", *_FROZEN],
+        outs=["data/comparisons"],
+    ),
     stages.training_stage(
         "train",
         ".stages.train.training",
@@ -79,15 +97,22 @@ _STAGES = (
         ".stages.evaluate.evaluate",
         ".stages.evaluate.held_out_rows",
         params=["data.source"],
-        deps=["data/prepared", "data/encoded", "data/benchmarks", *_FROZEN, "models/decoder"],
-        outs=["reports/groups.json"],
+        deps=[
+            "data/prepared",
+            "data/encoded",
+            "data/benchmarks",
+            "data/comparisons",
+            *_FROZEN,
+            "models/decoder",
+        ],
+        outs=["reports/groups.json", "reports/captions.jsonl"],
         is_shared=True,
         workload=".workloads.evaluate",
     ),
     stages.generation_stage(
         ".stages.generate.generate",
         params=["evaluate.split"],
-        deps=["data/prepared", "data/benchmarks"],
+        deps=["data/prepared", "data/benchmarks", "data/comparisons", "reports/captions.jsonl"],
     ),
 )
 FAMILY = Family(
@@ -97,4 +122,5 @@ FAMILY = Family(
     reader=_READER,
     export="vlrepro.data.export.export",
     own_data=(*OWN_DATA, "benchmarks"),
+    new_keys=(*NEW_KEYS, "comparisons"),
 )

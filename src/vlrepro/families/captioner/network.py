@@ -69,6 +69,11 @@ def _allowed(ancestors: Tensor, visible: Tensor) -> Tensor:
     return (allowed | torch.eye(allowed.shape[1], dtype=torch.bool, device=allowed.device))[:, None]
 
 
+def _in_few_shapes(layer: nn.Module, rows: Tensor) -> Tensor:
+    """CPU kernels are compiled and kept for each shape."""
+    return layer(F.pad(rows, (0, 0, 0, -len(rows) % 128)))[: len(rows)]
+
+
 class Decoder(nn.Module):
     blank: Tensor  # the features that stand for no image: the training images' mean
 
@@ -94,9 +99,11 @@ class Decoder(nn.Module):
                 nn.init.normal_(layer.weight, std=0.02)
             if isinstance(layer, nn.Linear) and layer.bias is not None:
                 nn.init.zeros_(layer.bias)
+        if settings.writes:
+            self.ending = nn.Sequential(Linear(2 * width, 64), nn.GELU(), Linear(64, 1))
 
-    def logits(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
-        """(N, vocabulary) for the N real tokens in order, given the encoder's (B, 2, P, D)."""
+    def states(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
+        """(N, width) for the N real tokens in order, given the encoder's (B, 2, P, D)."""
         image = self.mapping(features[:, -self.settings.encoder_layers :].flatten(1, 2).float())
         shown, shown_at = (text[name].gather(1, text["visible"]) for name in ("piece", "position"))
         masked = self.labels(text["label"]) + self.masked_positions(text["position"])
@@ -106,14 +113,31 @@ class Decoder(nn.Module):
         for block in self.blocks[:-1]:
             inputs = block(inputs, image, allowed)
         outputs = self.blocks[-1](inputs, image, allowed[:, :, : masked.shape[1]])
-        real = self.norm(outputs.flatten(0, 1)[text["real"]])
-        # CPU kernels are compiled and kept for each shape, so there must be few shapes.
-        return self.pieces(F.pad(real, (0, 0, 0, -len(real) % 128)))[: len(real)]
+        return self.norm(outputs.flatten(0, 1)[text["real"]])
+
+    def token_logits(self, states: Tensor) -> Tensor:
+        return _in_few_shapes(self.pieces, states)
+
+    def end_logits(self, states: Tensor, tokens: Tensor) -> Tensor:
+        """(N,): that a caption ends with that token. A token for the end would alter all scores."""
+        embedded = F.layer_norm(F.embedding(tokens, self.pieces.weight), states.shape[1:])
+        return _in_few_shapes(self.ending, torch.cat([states, embedded], 1))[:, 0].float()
+
+    def logits(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
+        return self.token_logits(self.states(features, text))
 
     def forward(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
-        """(N,) float32: each token's log-probability given its ancestors and the image."""
-        log_probs = self.logits(features, text).float().log_softmax(-1)
-        return log_probs.gather(1, text["piece"].flatten()[text["real"], None])[:, 0]
+        """(N,) float32: each token's log-probability given its ancestors and the image.
+
+        With `is_last` in the text, that of its ending the caption or not is added.
+        """
+        states, tokens = self.states(features, text), text["piece"].flatten()[text["real"]]
+        log_probs = self.token_logits(states).float().log_softmax(-1)
+        found = log_probs.gather(1, tokens[:, None])[:, 0]
+        if "is_last" not in text:
+            return found
+        ends = self.end_logits(states, tokens)
+        return found + F.logsigmoid(torch.where(text["is_last"], ends, -ends))
 
 
 def build_decoder(settings: DecoderSettings, sizes: Sizes) -> Decoder:

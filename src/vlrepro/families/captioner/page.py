@@ -1,4 +1,4 @@
-"""The page on which a visitor's captions are ranked."""
+"""The page on which a visitor's captions are ranked, and a writer's are written."""
 
 from collections.abc import Iterator
 
@@ -34,12 +34,17 @@ def build(exhibit: Exhibit) -> None:
         ranked = [(sum(score for _, score in words), words) for words in scored]
         return render(_RANKING, ranked=sorted(ranked, reverse=True))
 
+    def write(upload: str | None, text: str) -> list[str]:
+        lines = [exhibit.model.caption(content_of(upload)), *lines_of(text)][:_MOST_CAPTIONS]
+        return [text := "\n".join(dict.fromkeys(lines)), rank(upload, text)]
+
     top = gr.Column()
     with gr.Row():
         with gr.Column():
             picture = picture_upload("Picture")
             captions = gr.Textbox(label="Captions", info="One on each line.", lines=3)
             button = gr.Button("Rank", variant="primary")
+            writer = gr.Button("Write a caption", visible=exhibit.model._model.writes)
         with gr.Column():
             ranking = gr.HTML('<p class="note">Click an example, or give your own.</p>')
     rows = (held_out := exhibit.held_out()) or list(_generated(exhibit))
@@ -49,6 +54,7 @@ def build(exhibit: Exhibit) -> None:
         for n, row in enumerate(rows)
     ]
     label = "Try a held-out picture" if held_out else "Try a generated scene"
+    on([writer.click], write, [picture, captions], [captions, ranking])
     on(
         [button.click, examples(top, label, shown, [picture, captions])],
         rank,

@@ -12,11 +12,13 @@ from torch import Tensor
 
 from vlrepro.data.given import Given, given_image, open_given, unused_names
 from vlrepro.engine.device import choose_device
+from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.benchmarks.items import caption
 from vlrepro.families.captioner.reader import Reading
 from vlrepro.families.captioner.scoring import Captioner, log_probs
 from vlrepro.families.captioner.tree_figure import draw_panels, panel_of
+from vlrepro.families.captioner.writing import BeamSearch
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
 _EXAMPLE = '{"image": "cup.png", "captions": ["a red cup", "a blue cup"]}'
@@ -45,6 +47,20 @@ class Predictor(BasePredictor):
 
     def __init__(self, folder: Path) -> None:
         self._model = Captioner.load(folder, choose_device())
+        self._search = BeamSearch(**read_config(folder).get("search", {}))
+
+    def caption(self, image: Any) -> str:
+        """Writes one, if the decoder's order is sequential."""
+        self._require_writer()
+        query = _Query(given_image(image, Path(), "image"), [], "image")
+        return self._model.write(self._encode(query)[1], self._search)[0]
+
+    def _require_writer(self) -> None:
+        if not self._model.writes:
+            raise UserError(
+                "This captioner only scores captions. To write them, train one with decoder.order "
+                "sequential and decoder.learns_ends true, as the preset flickr8k-writer does."
+            )
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

@@ -23,6 +23,7 @@ from vlrepro.families.captioner.reader import CaptionReader, vocabulary_hash
 from vlrepro.families.captioner.settings import DecoderSettings
 from vlrepro.families.captioner.task import per_caption
 from vlrepro.families.captioner.trees import pack
+from vlrepro.families.captioner.writing import BeamSearch, spelt
 
 _ROW_TOKENS = 128  # attention within a row costs the square of its length
 Trees = Sequence[np.ndarray]
@@ -83,6 +84,13 @@ class Captioner:
         encoder = ImageEncoder.load(folder / IMAGE_ENCODER, device)
         background = tuple(framing["background"])
         return cls(decoder.to(device).eval(), reader, encoder, framing["fit"], background)
+
+    @property
+    def writes(self) -> bool:
+        return hasattr(self.decoder, "ending")
+
+    def write(self, features: Tensor, search: BeamSearch) -> list[str]:
+        return [spelt(self.reader.tokenizer, tokens) for tokens in search(self.decoder, features)]
 
     def square(self, image: Image.Image) -> np.ndarray:
         """As the training images were prepared."""

@@ -1,11 +1,12 @@
 """The keys of `params.yaml`, which explains each, and the rules that tie them together."""
 
-from dataclasses import dataclass, fields
+import re
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Literal
 
 from vlrepro.config.extensions import CustomNetwork, EvaluationSettings
-from vlrepro.config.schema import Count, Limits, Name, Rate, Seed, Settings, require
+from vlrepro.config.schema import Count, Limits, Name, Rate, Seed, Settings, Whole, require
 from vlrepro.data.settings import DataSettings, DownloadSettings, ImageEncoderSettings
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.errors import UserError
@@ -52,6 +53,7 @@ class BenchmarkSettings(Settings):
     vl_checklist: BenchmarkFiles
     colorswap: BenchmarkFiles
     fg_ovd: BenchmarkFiles
+    fg_ovd_negatives: Count | None = 5
 
     @property
     def sets(self) -> dict[str, BenchmarkFiles]:
@@ -78,6 +80,7 @@ class DecoderSettings(Settings):
     blind_share: Rate
     captions_per_example: Annotated[int, Limits(ge=1, le=64)]
     custom: CustomNetwork | None = None
+    learns_ends: bool = False
 
     def __post_init__(self) -> None:
         require(
@@ -90,10 +93,33 @@ class DecoderSettings(Settings):
     def scoring_order(self) -> Literal["tree", "sequential", "parallel"]:
         return "sequential" if self.order == "mixed" else self.order
 
+    @property
+    def writes(self) -> bool:
+        return self.learns_ends and self.scoring_order == "sequential"
+
+
+@dataclass(frozen=True)
+class ComparisonSettings(Settings):
+    swaps: Whole = 0
+    sentence_encoder: Name | None = None
+    models: tuple[Name, ...] = ()
+
+    def __post_init__(self) -> None:
+        is_distinct = len(self.models_by_row) == len(self.models)
+        require(is_distinct, "models", "has two whose names end alike. Rename or remove one.")
+
+    @property
+    def models_by_row(self) -> dict[str, str]:
+        names = (Path(reference.partition("@")[0]).name for reference in self.models)
+        rows = ("outside_" + re.sub(r"[^\w-]", "_", name, flags=re.ASCII) for name in names)
+        return dict(zip(rows, self.models, strict=True))
+
 
 @dataclass(frozen=True)
 class EvaluateSettings(EvaluationSettings):
     batch_size: Count
+    beams: Annotated[int, Limits(ge=1, le=64)] = 3
+    length_penalty: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -114,3 +140,4 @@ class Params(Settings):
     train: TrainSettings
     evaluate: EvaluateSettings
     generate: GenerateSettings
+    comparisons: ComparisonSettings = field(default_factory=ComparisonSettings)

@@ -45,6 +45,8 @@ def train(params: Params, processes: int) -> Workload:
 
     def batch(count: int) -> dict[str, Tensor]:
         captions = pack([[tree] * params.decoder.captions_per_example] * count)
+        if params.decoder.writes:
+            captions["is_last"] = captions["real"] < 0
         features = torch.empty(count, 2, *shape, dtype=torch.float16)
         return {"features": features, **{n: t.to(features.device) for n, t in captions.items()}}
 

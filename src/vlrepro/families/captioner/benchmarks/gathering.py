@@ -1,6 +1,7 @@
 """From params to each named set's items, and to the files that show their pictures."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,14 +11,20 @@ from random import Random
 from vlrepro.data.rows import Rejected
 from vlrepro.data.sources.finder import Finder
 from vlrepro.engine.randomness import derive_seed
-from vlrepro.errors import UserError, suggest
+from vlrepro.errors import UserError, say, suggest
 from vlrepro.families.captioner.benchmarks.items import Contents, Item, Picture
 from vlrepro.families.captioner.benchmarks.negatives import read_negatives
-from vlrepro.families.captioner.benchmarks.published import READERS, find_parts, vl_checklist_items
+from vlrepro.families.captioner.benchmarks.published import (
+    FG_OVD_DIFFICULTIES,
+    READERS,
+    find_parts,
+    vl_checklist_items,
+)
 from vlrepro.families.captioner.scenes import false_claims, make_scene, scene_file
 from vlrepro.families.captioner.settings import BenchmarkFiles, Params
 
 Locate = Callable[[Picture], Path | Rejected]
+_COCO_2014 = re.compile(r"COCO_(?:train|val)2014_(\d{12}\.jpg)$")  # 2017 has the same, by number
 
 
 def _scene_items(params: Params, split: str) -> Iterator[Item]:
@@ -65,6 +72,23 @@ def read_set(name: str, files: BenchmarkFiles) -> Contents:
     return Contents(items, parts, sorted(there.keys() - parts))
 
 
+def with_fixed_negatives(contents: Contents, count: int) -> Contents:
+    """As FG-OVD's own code: the first so many, and no item that has fewer."""
+    items = []
+    for item in contents.items:
+        wanted = count if item.part in FG_OVD_DIFFICULTIES.values() else min(count, 2)
+        if len(item.captions) > wanted:
+            items.append(replace(item, captions=item.captions[: wanted + 1]))
+    if not items:
+        raise UserError(
+            f"params.yaml: benchmarks.fg_ovd_negatives is {count}, but no item has so many. "
+            "Lower it, or write null."
+        )
+    if dropped := len(contents.items) - len(items):
+        say(f"fg_ovd: {dropped} items have too few false captions, and are left out.")
+    return replace(contents, items=items)
+
+
 def locator(name: str, files: BenchmarkFiles) -> Locate:
     """Searches `images`, or else where the benchmark's own files are."""
     top = files.local("images", name) or files.local("path", name) or Path()
@@ -73,7 +97,10 @@ def locator(name: str, files: BenchmarkFiles) -> Locate:
 
     def locate(picture: Picture) -> Path | Rejected:
         found = finder.find(f"{picture.folder}/{picture.name}", None) if picture.folder else None
-        return found if isinstance(found, Path) else finder.find(picture.name, None)
+        found = found if isinstance(found, Path) else finder.find(picture.name, None)
+        if not isinstance(found, Path) and (old := _COCO_2014.search(picture.name)):
+            return finder.find(old[1], None)
+        return found
 
     return locate
 

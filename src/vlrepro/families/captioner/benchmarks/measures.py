@@ -12,7 +12,7 @@ from vlrepro.families.captioner.benchmarks.published import (
     SUGARCREPE,
     VL_CHECKLIST_KINDS,
 )
-from vlrepro.families.captioner.benchmarks.stored import GENERATED, StoredItem
+from vlrepro.families.captioner.benchmarks.stored import GENERATED, SWAPS, StoredItem
 from vlrepro.families.captioner.task import margin
 
 # Those that ARO's own figure keeps. It drops symmetric relations, such as "near", and rare ones.
@@ -156,6 +156,7 @@ def figures(
     else:
         summarise = {
             GENERATED: _scenes,
+            SWAPS: lambda credits: _parts(credits) | _plain(credits),
             "sugarcrepe": _sugarcrepe,
             "aro": _aro,
             "vl_checklist": lambda credits: _vl_checklist(credits, unscored),

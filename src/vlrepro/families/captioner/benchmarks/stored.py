@@ -1,16 +1,18 @@
 """Reads a set of `data/benchmarks`."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vlrepro.data.prepared import stored_images
+from vlrepro.data.prepared import Images, stored_images
 from vlrepro.io.files import read_manifest
 
 VALIDATION, GENERATED = "validation", "generated_scenes"  # sets that are no published benchmark
+SWAPS = "swaps"  # made of the held-out split
 IMAGES, ITEMS, THUMBNAILS = "images", "items.jsonl", "thumbnails.npy"
 
 
@@ -37,6 +39,14 @@ class StoredSet:
     def captions(self) -> list[str]:
         """Each once."""
         return list(dict.fromkeys(text for item in self.items for text in item.captions))
+
+
+class SwapSet(StoredSet):
+    def __init__(self, items: list[StoredItem], pixels: Images) -> None:
+        self.name, self.items, self.pixels = SWAPS, items, pixels
+        counts = sorted(Counter(item.part for item in items).items())
+        self.parts = {part: {"items": count} for part, count in counts}
+        self.unscored, self.is_from_files = [], False
 
 
 def set_folders(folder: Path) -> list[Path]:

@@ -9,7 +9,12 @@ import torch
 from vlrepro.data.settings import SCENES
 from vlrepro.engine.allocator import keep_freed_memory
 from vlrepro.errors import say
-from vlrepro.families.captioner.benchmarks.gathering import locator, read_set, scene_contents
+from vlrepro.families.captioner.benchmarks.gathering import (
+    locator,
+    read_set,
+    scene_contents,
+    with_fixed_negatives,
+)
 from vlrepro.families.captioner.benchmarks.items import Contents
 from vlrepro.families.captioner.benchmarks.stored import GENERATED, VALIDATION, thumbnails
 from vlrepro.families.captioner.benchmarks.storing import NO_THUMBNAILS, store_set
@@ -22,6 +27,8 @@ def store_benchmarks(params: Params) -> dict[str, Any]:
     torch.set_num_threads(1)  # each image has a thread of its own
     named, skip = params.benchmarks.sets, params.benchmarks.skip_missing_images
     sets = {name: read_set(name, files) for name, files in named.items() if files.path}
+    if "fg_ovd" in sets and (count := params.benchmarks.fg_ovd_negatives):
+        sets["fg_ovd"] = with_fixed_negatives(sets["fg_ovd"], count)
     is_generated = params.data.source == SCENES
     if is_generated:
         sets[GENERATED] = scene_contents(params, "test")

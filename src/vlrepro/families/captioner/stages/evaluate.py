@@ -1,6 +1,6 @@
 """Scores the model on the held-out split and the benchmarks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,13 +10,20 @@ from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.sharing import everywhere
 from vlrepro.errors import say
 from vlrepro.families.captioner.benchmarks.measures import PUBLISHED, overall
-from vlrepro.families.captioner.benchmarks.stored import GENERATED, StoredSet, sets_of_split
+from vlrepro.families.captioner.benchmarks.stored import GENERATED, SWAPS, StoredSet
+from vlrepro.families.captioner.comparisons import Comparisons
 from vlrepro.families.captioner.encoded import Encodings
-from vlrepro.families.captioner.evaluation import score_set, score_split
+from vlrepro.families.captioner.evaluation import (
+    score_captions,
+    score_set,
+    score_split,
+    write_split,
+)
 from vlrepro.families.captioner.scoring import Captioner
 from vlrepro.families.captioner.settings import Params
-from vlrepro.families.captioner.stages import BENCHMARKS, IMAGE_ENCODER
-from vlrepro.io.files import write_json
+from vlrepro.families.captioner.stages import BENCHMARKS, CAPTIONS, COMPARISONS, IMAGE_ENCODER
+from vlrepro.families.captioner.writing import BeamSearch
+from vlrepro.io.files import json_lines, write_json, write_text
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED, REPORTS
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
 from vlrepro.pipeline.predicting import Row
@@ -26,10 +33,13 @@ GROUPS = REPORTS / "groups.json"
 
 
 def _print_table(title: str, rows: Mapping[str, Mapping[str, float]]) -> None:
-    width, columns = max(map(len, rows)) + 2, next(iter(rows.values()))
-    print(f"\n{title}\n{'':{width}}" + "".join(f"{column:>12}" for column in columns))
+    width, columns = max(map(len, rows)) + 2, [f" {name:>11}" for name in next(iter(rows.values()))]
+    print(f"\n{title}\n{'':{width}}" + "".join(columns))
     for name, row in rows.items():
-        print(f"{name:{width}}" + "".join(f"{value:12.3f}" for value in row.values()))
+        print(
+            f"{name:{width}}"
+            + "".join(f"{v:{len(c)}.3f}" for v, c in zip(row.values(), columns, strict=True))
+        )
 
 
 def _title(stored: StoredSet, scores: Mapping[str, Any]) -> str:
@@ -41,7 +51,10 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     device = claim_device()
     name, batch_size = params.evaluate.split, params.evaluate.batch_size
     model, split = everywhere(Captioner.load, MODELS, device), PreparedSplit(PREPARED, name)
-    save_config({"data_credit": split.credit})
+    search = BeamSearch(params.evaluate.beams, params.evaluate.length_penalty)
+    save_config(
+        {"data_credit": split.credit} | ({"search": asdict(search)} if model.writes else {})
+    )
     is_halved = model.encoder.precision == "bfloat16"
     metrics: dict[str, Any] = {
         "data": {
@@ -58,17 +71,30 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
             "feature_precision": "float16",
         },
     }
-    sets, scores, groups = sets_of_split(BENCHMARKS, name), {}, {}
+    others, written = Comparisons.read(COMPARISONS), dict[str, Sequence[str]]()
+    sets, scores, groups = others.sets(BENCHMARKS, split, name), {}, {}
     with memory_advice(f"Lower evaluate.batch_size (now {batch_size})."):
         if len(split):
             encodings = Encodings(ENCODED, IMAGE_ENCODER, device, model.encoder)
             features, trees = encodings.features(name, split.pixels), encodings.trees(name)
             metrics |= score_split(model.decoder, split, features, trees, batch_size)
+            metrics.get("own_image", {}).update(others.own_image)
+            if model.writes:
+                ours = write_split(model, features, len(split), search, batch_size)
+                written = {"model": ours, **others.captions}
+                metrics |= score_captions(split.captions_by_image(), written)
         else:
             say(f"The {name} split is empty, so it is not scored. Raise data.{name}_share.")
         for stored in sets:
-            kind = stored.name if stored.is_from_files else GENERATED
-            scores[stored.name], groups[stored.name] = score_set(model, stored, kind, batch_size)
+            kind = stored.name if stored.is_from_files or stored.name == SWAPS else GENERATED
+            scores[stored.name], groups[stored.name] = score_set(
+                model,
+                stored,
+                kind,
+                batch_size,
+                others.scores(stored),
+                features if kind == SWAPS else None,
+            )
     print_metrics(rounded(metrics))
     for stored in sets:
         _print_table(_title(stored, scores[stored.name]), scores[stored.name]["accuracy"])
@@ -76,6 +102,8 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
         _print_table("The five published benchmarks", {"overall": mean})
         metrics["data"]["benchmark_items"] = sum(scores[name]["scored"] for name in PUBLISHED)
     write_json(GROUPS, rounded({name: table for name, table in groups.items() if table}))
+    rows = zip(*written.values(), strict=True)
+    write_text(CAPTIONS, json_lines(dict(zip(written, row, strict=True)) for row in rows))
     metrics |= scores | ({"overall": mean} if mean else {})
     columns = {"image": "string", "captions": "string[]"}, {"scores": "double[]"}
     return Scores(metrics, *columns, {"decoder": asdict(model.decoder.settings)}, is_printed=True)

@@ -10,12 +10,15 @@ from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
-from vlrepro.families.captioner.benchmarks.stored import StoredSet, sets_of_split
+from vlrepro.families.captioner.benchmarks.stored import SWAPS, StoredSet
+from vlrepro.families.captioner.comparisons import Comparisons
 from vlrepro.families.captioner.scoring import Captioner, log_probs
 from vlrepro.families.captioner.settings import Params
-from vlrepro.families.captioner.stages import BENCHMARKS
+from vlrepro.families.captioner.stages import BENCHMARKS, CAPTIONS, COMPARISONS
 from vlrepro.families.captioner.tree_figure import draw_panels, panel_of
 from vlrepro.io.layout import MODELS, PREPARED, SAMPLE_FIGURES
+from vlrepro.io.textfiles import read_json_lines
+from vlrepro.plotting.figures import Card, contact_sheet, save_figure
 
 SHEET = SAMPLE_FIGURES / "samples.png"
 Sample = tuple[
@@ -31,7 +34,7 @@ def _from_sets(sets: list[StoredSet], seed: int) -> Iterator[Sample]:
             by_part[stored.items[number].part, stored.name].append((stored, stored.items[number]))
     turns = zip_longest(*(by_part[key] for key in sorted(by_part, reverse=True)))
     for stored, item in filter(None, chain.from_iterable(turns)):
-        origin = stored.name if stored.is_from_files else "generated scene"
+        origin = stored.name if stored.is_from_files or stored.name == SWAPS else "generated scene"
         title = ", ".join(filter(None, [origin, item.part, item.group]))
         yield title, stored.pixels.take(np.array(item.images[:1]))[0], item.captions
 
@@ -47,8 +50,9 @@ def _from_split(split: PreparedSplit, name: str, seed: int) -> Iterator[Sample]:
 def generate(params: Params) -> None:
     name, seed = params.evaluate.split, params.seed
     model = Captioner.load(MODELS, claim_device())
-    samples = _from_sets(sets_of_split(BENCHMARKS, name), seed)
-    shown = name if len(PreparedSplit(PREPARED, name)) else "train"
+    split = PreparedSplit(PREPARED, name)
+    samples = _from_sets(Comparisons.read(COMPARISONS).sets(BENCHMARKS, split, name), seed)
+    shown = name if len(split) else "train"
     samples = chain(samples, _from_split(PreparedSplit(PREPARED, shown), shown, seed))
     order, panels = model.decoder.settings.scoring_order, []
     for title, pixels, captions in islice(samples, params.generate.count):
@@ -58,3 +62,9 @@ def generate(params: Params) -> None:
         panels.append(panel_of(title, pixels, names, readings, found, order))
     draw_panels(panels, f"Picked by seed, and scored in {order} order.", SHEET)
     say(f"Wrote {SHEET}.")
+    if written := [row["model"] for _, row in read_json_lines(CAPTIONS)]:
+        rows = permutation(len(split), "samples", seed)[: 3 * params.generate.count]
+        pixels = split.pixels.take(rows)
+        cards = [Card(written[row], [("", each)]) for row, each in zip(rows, pixels, strict=True)]
+        title = f"The model's captions for {name} images, picked by seed {seed}."
+        save_figure(contact_sheet(cards, title, 760), SAMPLE_FIGURES / "captions.png")
