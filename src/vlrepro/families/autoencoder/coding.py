@@ -58,8 +58,8 @@ class Coder:
     def logits(self, codes: Tensor) -> Tensor:
         return self._in_parts(self.network.decoder, codes.float())
 
-    def decode(self, codes: Tensor) -> np.ndarray:
-        return from_images(self.logits(codes).sigmoid())
+    def decode(self, codes: Tensor, sharpness: float = 1.0) -> np.ndarray:
+        return from_images((sharpness * self.logits(codes)).sigmoid())
 
     def corrupted(self, pixels: np.ndarray, rows: np.ndarray, how: Corruption) -> np.ndarray:
         """An image's row in its split decides how, whatever the seed."""
@@ -83,6 +83,7 @@ class Model:
     threshold: float
     prior: Prior | None = None
     temperature: float = 1.0
+    sharpness: float = 1.0  # of samples
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
@@ -98,15 +99,8 @@ class Model:
         load_weights(latents, folder / LATENTS)
         clusters = Clusters(coder.settings, read_config(folder / CLUSTERS)["count"])
         load_weights(clusters, folder / CLUSTERS)
-        return cls(
-            coder,
-            latents,
-            clusters,
-            names,
-            config["threshold"],
-            prior,
-            config.get("temperature", 1),
-        )
+        given = {key: config[key] for key in ("temperature", "sharpness") if key in config}
+        return cls(coder, latents, clusters, names, config["threshold"], prior, **given)
 
     @property
     def samplers(self) -> list[Sampler]:
@@ -118,6 +112,9 @@ class Model:
         if sampler == "clustered":
             return self.clusters.sample(rng)
         return self.latents.sample(sampler == "correlated", rng)
+
+    def draw(self, sampler: Sampler, rng: Randomness) -> np.ndarray:
+        return self.coder.decode(self.sample(sampler, rng), self.sharpness)
 
     def path(self, first: Tensor, second: Tensor, steps: int) -> Tensor:
         """(N, steps, d), with both ends."""

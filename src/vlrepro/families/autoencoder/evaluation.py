@@ -91,12 +91,12 @@ def sets_to_compare(
     """`count` real images, and as many of each kind. Real training images are the floor."""
     real = held_out.take(permutation(len(held_out), "held out")[:count])
     encoded, rng = model.coder.encode(real), Randomness.of(range(count), "samples", seed)
-    codes: dict[str, Tensor] = {
-        "reconstructions": encoded,
-        **{str(sampler): model.sample(sampler, rng) for sampler in model.samplers},
-        "interpolations": model.latents.between(encoded, encoded.roll(1, 0), 0.5),
+    midpoints = model.latents.between(encoded, encoded.roll(1, 0), 0.5)
+    sets = {
+        "reconstructions": model.coder.decode(encoded),
+        **{str(sampler): model.draw(sampler, rng) for sampler in model.samplers},
+        "interpolations": model.coder.decode(midpoints),
     }
-    sets = {name: model.coder.decode(each) for name, each in codes.items()}
     return real, {**sets, "real_floor": train.take(permutation(len(train), "floor")[:count])}
 
 

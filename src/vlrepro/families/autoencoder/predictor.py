@@ -126,7 +126,7 @@ class Predictor(BasePredictor):
         rng = Randomness.of(
             range(_whole(count, "count", 1)), "samples", _whole(seed, "seed", 0, math.inf)
         )
-        return self._pictures(self._model.sample(sampler, rng))
+        return self._pictures(self._model.sample(sampler, rng), self._model.sharpness)
 
     def interpolate(self, first: Any, second: Any, steps: int = 10) -> list[Image.Image]:
         """`steps` images, of which the first and the last are the two reconstructions."""
@@ -179,6 +179,7 @@ class Predictor(BasePredictor):
     def _shown(self, codes: Tensor) -> np.ndarray:
         return (codes > 0).byte().numpy() if self._settings.is_binary else codes.numpy()
 
-    def _pictures(self, codes: Tensor) -> list[Image.Image]:
+    def _pictures(self, codes: Tensor, sharpness: float = 1.0) -> list[Image.Image]:
         mode = "L" if self._settings.channels == 1 else "RGB"
-        return [Image.fromarray(self._coder.decode(c[None])[0]).convert(mode) for c in codes]
+        pixels = (self._coder.decode(code[None], sharpness)[0] for code in codes)
+        return [Image.fromarray(each).convert(mode) for each in pixels]

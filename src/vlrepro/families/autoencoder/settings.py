@@ -63,7 +63,8 @@ class Corruption(Settings):
 @dataclass(frozen=True)
 class SamplerSettings(Settings):
     clusters: Count
-    temperature: Positive = 0.85
+    temperature: Positive = 0.9
+    sharpness: Positive = 1.0
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Sheets:
     def samples(self) -> Image.Image:
         rng, lines = Randomness.of(range(_SAMPLE_ROWS * self.count), "samples", self.seed), []
         for sampler in self.model.samplers:
-            rows = np.split(self.model.coder.decode(self.model.sample(sampler, rng)), _SAMPLE_ROWS)
+            rows = np.split(self.model.draw(sampler, rng), _SAMPLE_ROWS)
             lines += [("" if number else sampler, row) for number, row in enumerate(rows)]
         return grid_sheet(lines, f"The first samples of seed {self.seed}.")
 

@@ -87,7 +87,8 @@ train:
 
 sampler:
   clusters: 40  # of the training codes, for the sampler `clustered`; each stores a matrix of bits × bits
-  temperature: 0.85  # of the sampler `learned`; lower is cleaner and less varied
+  temperature: 0.9  # of the sampler `learned`; lower is cleaner and less varied
+  sharpness: 1.0  # multiplies the decoder's logits for every sampler; above 1 suits ink on a plain ground
 
 # A diffusion model of the training codes, for the sampler `learned`. It is skipped unless they are bits.
 prior:

@@ -36,6 +36,7 @@ def fit_codes(params: Params) -> dict[str, Any]:
         "fit": figures,
         "threshold": params.attributes.threshold,
         "temperature": params.sampler.temperature,
+        "sharpness": params.sampler.sharpness,
         "attributes": [[name, len(images)] for name, images in attributes.items()],
     }
     save_network(MODELS / LATENTS, latents, config)
