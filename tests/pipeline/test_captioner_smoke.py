@@ -82,6 +82,7 @@ def test_every_figure_stands_beside_its_baselines_and_its_method(project):
             "model",
             "per_piece",
             "blind",
+            "over_blind",
             "regression",
             "fewer_words",
             "chance",

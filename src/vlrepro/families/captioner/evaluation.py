@@ -132,10 +132,13 @@ def score_set(
     def table(images: Sequence[int], ids: Sequence[int]) -> np.ndarray:
         return np.array([[found[image, caption] for caption in ids] for image in images])
 
+    seeing = [table(images, ids) for images, ids in asked]
+    blind = [table([BLIND] * len(images), ids) for images, ids in asked]
     scores: Mapping[str, Scores] = {
-        "model": [table(images, ids) for images, ids in asked],
+        "model": seeing,
         "per_piece": [table(images, ids) / [len(trees[n]) for n in ids] for images, ids in asked],
-        "blind": [table([BLIND] * len(images), ids) for images, ids in asked],
+        "blind": blind,
+        "over_blind": [ours - theirs for ours, theirs in zip(seeing, blind, strict=True)],
         **(others or {}),
     }
     scored = Counter(item.part for item in stored.items)

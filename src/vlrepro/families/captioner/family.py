@@ -29,6 +29,7 @@ _CARD = Card(
         "consensus": "The nearest pictures' consensus",
         "nearest": "The nearest picture's caption",
         "blind": "Without the image",
+        "over_blind": "Only what the image adds",
         "fewer_words": "Shorter caption",
         "chance": "Chance",
     },
