@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 
 from vlrepro.data.prepared import PreparedSplit
+from vlrepro.data.resize import resized
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
@@ -20,6 +21,7 @@ from vlrepro.io.layout import MODELS, PREPARED, SAMPLE_FIGURES
 from vlrepro.io.textfiles import read_json_lines
 from vlrepro.plotting.figures import Card, contact_sheet, save_figure
 
+_SHOWN_SIDE = 160  # so that a caption fits above
 SHEET = SAMPLE_FIGURES / "samples.png"
 Sample = tuple[
     str, np.ndarray, list[str]
@@ -64,7 +66,7 @@ def generate(params: Params) -> None:
     say(f"Wrote {SHEET}.")
     if written := [row["model"] for _, row in read_json_lines(CAPTIONS)]:
         rows = permutation(len(split), "samples", seed)[: 3 * params.generate.count]
-        pixels = split.pixels.take(rows)
+        pixels = resized(split.pixels.take(rows), _SHOWN_SIDE)
         cards = [Card(written[row], [("", each)]) for row, each in zip(rows, pixels, strict=True)]
         title = f"The model's captions for {name} images, picked by seed {seed}."
-        save_figure(contact_sheet(cards, title, 760), SAMPLE_FIGURES / "captions.png")
+        save_figure(contact_sheet(cards, title, 900), SAMPLE_FIGURES / "captions.png")
