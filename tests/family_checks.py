@@ -94,7 +94,8 @@ def check_own_code(project, row, column, metric, network="network", train="train
     assert count["model"] == count["rows"] > 0
     client, [*_, (parent, stages)] = tracked_runs(project, family)
     assert parent.data.metrics["extra.count.model"] == count["model"]
-    assert stages[0][1].data.metrics["train_extra_small"] > 0
+    trained = next(each for name, each in stages if name.startswith("train"))
+    assert trained.data.metrics["train_extra_small"] > 0
 
     with pytest.raises(vlrepro.UserError, match=r"src/custom/networks\.py.*trust_code=True"):
         vlrepro.load(project)

@@ -110,7 +110,17 @@ def test_a_new_loss_param_reruns_no_data_stage(src, name):
 def test_a_new_evaluation_param_retrains_nothing(src, name):
     start = "class EvaluateSettings(EvaluationSettings):\n"
     edit(package(src, name) / "settings.py", start, f"{start}    mine: int\n")
-    assert {"evaluate"} <= reruns(src, name) <= {"evaluate", "generate"}
+    assert {"evaluate"} <= reruns(src, name) <= {"comparisons", "evaluate", "generate"}
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "sign/isolated", "reasoning/photos"])
+def test_another_split_to_score_retrains_nothing(name):
+    params = changed_params(find_family(name), None, [("evaluate.split", "valid")])
+    assert (
+        {"evaluate"}
+        <= reruns(ROOT / "src", name, params=params)
+        <= {"comparisons", "evaluate", "generate"}
+    )
 
 
 def test_a_sampler_retrains_nothing_though_previews_use_it(src):

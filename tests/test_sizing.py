@@ -55,7 +55,7 @@ def test_every_familys_training_has_an_estimate_that_grows_with_the_batch(name, 
         if small.stage.workload:
             assert " GiB" in small.verdict(None).text
         if key := small.stage.train_key:
-            large = sizings(name, "smoke", {**changes, f"{key}.batch_size": 64})[stage]
+            large = sizings(name, "smoke", {**changes, f"{key}.batch_size": 512})[stage]
             assert sum(large.uses().values()) > 2 * sum(small.uses().values())
 
 

@@ -57,9 +57,10 @@ def run_training(
 ) -> None:
     model_folder, curve_folder = map(Path, call.stage.outs)
     if reason := unless and unless(call.params):
-        say(f"{call.stage.name} is skipped, since {reason}.")
-        write_manifest(model_folder / "config.json", {"skipped": reason})
-        curve_folder.mkdir(parents=True, exist_ok=True)
+        if is_leader():
+            say(f"{call.stage.name} is skipped, since {reason}.")
+            write_manifest(model_folder / "config.json", {"skipped": reason})
+            curve_folder.mkdir(parents=True, exist_ok=True)
         return
 
     def work() -> None:

@@ -83,7 +83,7 @@ _STAGES = (
     ),
     stages.evaluation_stage(
         ".stages.evaluate.evaluate",
-        ".prepared.held_out_rows",
+        ".held_out.held_out_rows",
         params=["scoring", "decode"],
         deps=["data/prepared", "models/recogniser", "models/translator"],
         outs=["reports/sentences", "reports/short_clips.jsonl"],

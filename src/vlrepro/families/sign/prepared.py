@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,7 +13,6 @@ from vlrepro.data.shards import RaggedArray
 from vlrepro.errors import say, some_of
 from vlrepro.families.sign.clips import ClipFormat
 from vlrepro.io.files import read_manifest
-from vlrepro.io.layout import PREPARED
 from vlrepro.metrics.gloss_cleanup import Protocol, clean
 
 
@@ -80,9 +79,3 @@ def reported_split(folder: Path, wanted: str) -> ClipSplit:
     """The wanted one or, without a test split, the validation split."""
     split = ClipSplit(folder, wanted)
     return split if len(split) else ClipSplit(folder, "valid")
-
-
-def held_out_rows(params: Any) -> Iterator[dict[str, Any]]:
-    split = reported_split(PREPARED, params.evaluate.split)
-    for number, row in enumerate(split.rows):
-        yield {"keypoints": split.with_gaps(number), **row._asdict()}

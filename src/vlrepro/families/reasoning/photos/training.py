@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vlrepro.data.shards import ShardedArray
+from vlrepro.engine.device import send
 from vlrepro.engine.fit import Job
 from vlrepro.engine.randomness import Randomness, permutation
 from vlrepro.engine.task import Batch, Loss
@@ -40,7 +41,7 @@ class MatchingTask(ChoiceTask):
         if "regions" not in batch:
             return loss
         seen = F.embedding(batch["answer.region"], network.appearances(batch["regions"]))
-        others = SHARPNESS * (seen @ network.centred(self.rivals.to(seen.device)).T).float()
+        others = SHARPNESS * (seen @ network.centred(send(self.rivals, seen.device)).T).float()
         against, term = (
             others.logsumexp(1) + math.log(_RIVALS / len(self.rivals)),
             seen.new_zeros(()),

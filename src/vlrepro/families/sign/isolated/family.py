@@ -42,7 +42,7 @@ _STAGES = (
     ),
     stages.evaluation_stage(
         ".evaluation.evaluate",
-        f"{_SHARED}.prepared.held_out_rows",
+        f"{_SHARED}.held_out.held_out_rows",
         deps=["data/prepared", "models/classifier"],
         outs=["reports/predictions.jsonl"],
     ),
