@@ -77,7 +77,7 @@ def test_it_beats_its_baselines_and_one_row_holds_the_run(project):
     for name in ("reconstructions", "correlated", "clustered", "interpolations", "real_floor"):
         assert {"frechet_distance", "kid", "precision", "recall", "f_8"} < sets[name].keys()
     assert sets["learned"]["frechet_distance"] < sets["independent"]["frechet_distance"]
-    assert list(metrics["copies"]) == ["clustered", "learned", "held_out"]
+    assert list(metrics["copies"]) == ["correlated", "clustered", "learned", "held_out"]
     assert list(metrics["copy_search"]) == ["images", "model", "phash", "long_phash"]
     assert sets["correlated"]["frechet_distance"] < sets["independent"]["frechet_distance"]
     _, [(parent, stages)] = tracked_runs(project, "autoencoder")

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vcr_files import record, write_table
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.vcr import find_layout
 
@@ -53,10 +54,43 @@ def test_a_table_reads_alike_however_it_was_saved(tmp_path, name, write):
     assert read(tmp_path / name) == READ
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,w,h,question,B,A,answer\na.png,640,480,Q,y,x,B",
+        "image,question,a1,a0,label\na.png,Q,y,x,y",
+        "image,question,Choice-A,Choice-B,label\na.png,Q,x,y,2.0",
+    ],
+)
+def test_choices_are_in_the_order_of_their_columns_names(tmp_path, text):
+    (tmp_path / "train.csv").write_text(text)
+    assert read(tmp_path) == [("a.png", [["x"], ["y"]], 1)]
+
+
+def test_each_table_has_its_own_columns_and_no_held_out_row_trains(tmp_path):
+    (tmp_path / "train.csv").write_text(
+        "image,question,A,B,answer,split\n1,Q,x,y,A,\n2,Q,x,y,A,test"
+    )
+    (tmp_path / "test.csv").write_text("file_name,question,A,B,C,label\n3,Q,x,y,z,C")
+    assert [image for image, *_ in read(tmp_path)] == ["1"]
+    assert [(image, label) for image, _, label in read(tmp_path, "test")] == [("2", 0), ("3", 2)]
+
+
+def test_vcrs_records_stay_so_beside_other_keys_and_files(tmp_path):
+    write_table(tmp_path / "train.jsonl", [record(number=2, label=0)])
+    (tmp_path / "test.csv").write_text("annot_id,answer_0\n1,0.5")
+    assert (read(tmp_path)[0][2], read(tmp_path, "test")) == (2, [])
+
+
 def test_without_choices_the_answers_are_classes_and_a_column_gives_the_split(tmp_path):
-    rows = "a.png,x,neutral,train", "b.png,y,entailment,Dev", "c.png,z,Neutral,test"
+    rows = (
+        "a.png,x,neutral,train",
+        "d.png,x,entailment,",
+        "b.png,y,entailment,Dev",
+        "c.png,z,Neutral,test",
+    )
     (table := tmp_path / "q.csv").write_text("\n".join(["file_name,hypothesis,label,split", *rows]))
-    found = [read(table, split) for split in ("train", "valid", "test")]
+    found = [read(table, split)[:1] for split in ("train", "valid", "test")]
     assert [(image, answers[label][0].lower()) for ((image, answers, label),) in found] == [
         ("a.png", "neutral"),
         ("b.png", "entailment"),
@@ -76,7 +110,13 @@ def test_without_choices_the_answers_are_classes_and_a_column_gives_the_split(tm
         ("image,question,choices,answer\na.png,Q,['x' 'y'],x", "line 2: .* is not a list"),
         ("image,question,choices,answer\na.png,Q,x,x", "line 2: answer_choices is a list of 1"),
         ('image,question,choices,answer\na.png,"Q,x|y,x', "line 2: .* Check its quotes"),
-        ("image,question,answer\na.png,Q,x", "no column 'choices', and 1 different"),
+        ("image,question,answer\na.png,Q,x", "no column 'choices', and its answers are x"),
+        ("image,question,x,y,answer\na.png,Q,cat,dog,0\na.png,Q,cat,dog,1", "its answers are 0"),
+        (
+            "image,question,choices,answer\na.png,Q,2|0|1,0",
+            "its choice's text or its number from 0",
+        ),
+        ("image,question,choices,answer\na.png,Q,x|y|none,1", "from 0 or its number from 1"),
     ],
 )
 def test_a_fault_is_named_with_its_place(tmp_path, text, message):

@@ -41,6 +41,7 @@ _CARD = Card(
         "Much of a benchmark can be solved without the image, so read each score beside the "
         "baselines.",
         "A benchmark's items without an image are not scored. runs.csv has each one's coverage.",
+        "An outside model sees the pictures as this one does, at data.image_size.",
         "The swaps are made by rule, and nobody has checked that each is false.",
     ),
 )

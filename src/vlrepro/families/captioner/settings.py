@@ -53,7 +53,7 @@ class BenchmarkSettings(Settings):
     vl_checklist: BenchmarkFiles
     colorswap: BenchmarkFiles
     fg_ovd: BenchmarkFiles
-    fg_ovd_negatives: Count | None = 5
+    fg_ovd_negatives: Count | None = None
 
     @property
     def sets(self) -> dict[str, BenchmarkFiles]:

@@ -9,8 +9,8 @@ _CARD = Card(
     summary="A transformer over text and image regions that picks an answer, and then a reason.",
     measures=(
         Measure("Q→A", "q_to_a.{who}", "higher", digits=3, items="data.questions"),
-        Measure("QA→R", "qa_to_r.{who}", "higher", digits=3, items="data.questions"),
-        Measure("Q→AR", "q_to_ar.{who}", "higher", digits=3, items="data.questions"),
+        Measure("QA→R", "qa_to_r.{who}", "higher", digits=3, items="data.with_rationales"),
+        Measure("Q→AR", "q_to_ar.{who}", "higher", digits=3, items="data.with_rationales"),
     ),
     details=("leaderboard.*", "ties.*"),
     baselines={

@@ -30,6 +30,8 @@ _Opener = Callable[[], tuple[Image.Image, np.ndarray]]
 def _read(row: Mapping[str, Any], beside: Path, place: str) -> tuple[Question, _Opener]:
     if not isinstance(row, Mapping):
         raise UserError(f"{place}: a row must be a mapping, such as {_EXAMPLE}.")
+    if plain(row.get("rationale_choices")) in (None, []):  # then only the answer is asked for
+        row = {**row, "rationale_label": None}
     if "img_fn" in row and "image" not in row and not is_serving():
         item = vcr.read_item(row, place, "")
         return item.question, lambda: vcr.open_picture(item, vcr.images_beside(beside))

@@ -1,83 +1,71 @@
 """A plain table of image, question, choices and answer, as records in VCR's form."""
 
 import ast
-import csv
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any, Self
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from vlrepro.errors import UserError, first_line, listed
+from vlrepro.errors import UserError, listed
 from vlrepro.families.reasoning.questions import MOST_CHOICES, plain, shown, wrong
-from vlrepro.io.textfiles import parse_json_line, stream_lines, tidy
+from vlrepro.families.reasoning.records import Record, read_records
+from vlrepro.io.textfiles import tidy
 
-SUFFIXES = ".jsonl", ".jsonl.gz", ".csv", ".tsv", ".parquet"
-Record = Mapping[str, Any]
+SPLIT_NAMES = {
+    "train": ("train",),
+    "valid": ("val", "valid", "validation", "dev"),
+    "test": ("test",),
+}
 _NAMES = {
     "image": ("image", "img_fn", "file_name", "filename", "image_path"),
     "question": ("question", "hypothesis"),
-    "answer": ("answer", "label"),
+    "answer": ("answer", "label", "answer_label"),
     "choices": ("choices", "options", "answer_choices"),
-    "split": ("split",),
+    **{
+        name: (name,)
+        for name in ("split", "rationale_choices", "rationale_label", "question_type", "annot_id")
+    },
 }
-_KEPT = "rationale_choices", "rationale_label", "question_type", "annot_id"
-_ONE_CHOICE = re.compile(r"(choice|option)_?(\d+|[a-z])|[a-h]")
+_ONE_CHOICE = re.compile(r"((?:choice|option|answer)_?|a(?=\d)|(?=\D))(\d+|[a-z])")
+_NUMBERINGS = {
+    "letter": [*ascii_lowercase],
+    "number from 0": [str(number) for number in range(MOST_CHOICES)],
+    "number from 1": [str(number + 1) for number in range(MOST_CHOICES)],
+}
 
 
-def _delimited(path: Path) -> Iterator[tuple[str, Record]]:
-    lines = (line + "\n" for line in stream_lines(path))
-    start = [line for line in [next(lines, "")] if not re.fullmatch(r"sep=.\n", line)] or [
-        next(lines, "")
-    ]
-    rows = csv.reader(chain(start, lines), delimiter=max(",\t;", key=start[0].count), strict=True)
-    try:
-        filled = (row for row in rows if "".join(row).strip())
-        header = next(filled, [])
-        for row in filled:
-            place = f"{path}, line {rows.line_num}"
-            if "".join(row[len(header) :]).strip():
-                raise wrong(place, "there are more fields than columns", "Put its texts in quotes.")
-            yield place, {k: v.strip() or None for k, v in zip(header, row, strict=False)}
-    except csv.Error as error:
-        raise wrong(f"{path}, line {rows.line_num}", str(error), "Check its quotes.") from None
+def _choice_columns(names: Sequence[str]) -> list[str]:
+    """The longest unbroken run, such as A, B and C, or choice_1 and choice_2."""
+    schemes: dict[str, dict[str, str]] = defaultdict(dict)
+    for found in filter(None, map(_ONE_CHOICE.fullmatch, names)):
+        schemes[found[1]][found[2]] = found[0]
+    runs = (
+        [scheme[mark] for mark in takewhile(scheme.__contains__, marks)]
+        for scheme in schemes.values()
+        for marks in _NUMBERINGS.values()
+    )
+    return max((run for run in runs if len(run) > 1), key=len, default=[])
 
 
-def read_records(path: Path) -> Iterator[tuple[str, Record]]:
-    """Each with its place."""
-    if path.suffix.lower() in (".csv", ".tsv"):
-        yield from _delimited(path)
-    elif path.suffix.lower() == ".parquet":
-        try:
-            rows = chain.from_iterable(b.to_pylist() for b in pq.ParquetFile(path).iter_batches())
-            yield from ((f"{path}, row {n}", row) for n, row in enumerate(rows, start=1))
-        except pa.ArrowException as error:
-            raise UserError(
-                f"{path} cannot be read ({first_line(error)}). Copy it again."
-            ) from None
-    else:
-        decoder = json.JSONDecoder(strict=False)
-        for number, line in enumerate(stream_lines(path), start=1):
-            if line.strip():
-                yield (
-                    (place := f"{path}, line {number}"),
-                    parse_json_line(line.strip(), place, decoder),
-                )
-
-
-def _by_name(record: Record) -> dict[str, Any]:
-    return {re.sub(r"\s+", "_", key.strip().lower()): plain(value) for key, value in record.items()}
+@lru_cache(64)
+def _roles(keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """The key that has each role, and the keys of single choices."""
+    names = {re.sub(r"[\s-]+", "_", key.strip().lower()): key for key in keys}
+    roles = {role: names[n] for role, each in _NAMES.items() for n in each[::-1] if n in names}
+    return roles, [] if "choices" in roles else [names[n] for n in _choice_columns([*names])]
 
 
 def _text(value: Any) -> str:
-    return tidy(str(value).removesuffix(".0") if isinstance(value, float) else str(value))
+    """pandas writes 1.0 for 1 in a column that has gaps."""
+    return re.sub(r"^(\d+)\.0$", r"\1", tidy(str(value)))
 
 
 def _listed(cell: Any, place: str) -> Any:
@@ -86,6 +74,8 @@ def _listed(cell: Any, place: str) -> Any:
         return cell
     if not cell.startswith("["):
         return cell.split("|")
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
     try:
         if re.search(r"""['"]\s+['"]""", cell) and not re.search(r"""['"],\s*['"]""", cell):
             raise ValueError  # NumPy prints no commas, and Python would join the texts
@@ -95,95 +85,116 @@ def _listed(cell: Any, place: str) -> Any:
         raise wrong(place, f'{shown(cell)} is not a list such as ["one", "two"]') from None
 
 
-def _number(answer: str, choices: Sequence[str], style: str) -> int | None:
-    names = {
-        "text": [choice.casefold() for choice in choices],
-        "letter": [*ascii_lowercase[: len(choices)]],
-        "number from 0": [str(number) for number in range(len(choices))],
-        "number from 1": [str(number + 1) for number in range(len(choices))],
-    }[style]
-    return names.index(answer.casefold()) if answer.casefold() in names else None
+@dataclass(frozen=True)
+class _Row:
+    place: str
+    cells: dict[str, Any]  # by role
+    choices: list[str]
+    answer: str | None
+
+    @classmethod
+    def of(cls, record: Record, place: str) -> Self:
+        roles, single = _roles(tuple(record))
+        cells = {role: plain(record[key]) for role, key in roles.items()}
+        choices = _listed(cells.get("choices", [plain(record[key]) for key in single]), place)
+        if not isinstance(choices, list):
+            raise wrong(place, f"the choices are {shown(choices)}, not a list")
+        while choices and choices[-1] is None:
+            choices.pop()
+        answer = None if cells.get("answer") is None else _text(cells["answer"])
+        return cls(place, cells, ["" if each is None else _text(each) for each in choices], answer)
 
 
-@dataclass
+def _number(answer: str | None, choices: Sequence[str], style: str) -> int | None:
+    names = _NUMBERINGS.get(style, [choice.casefold() for choice in choices])[: len(choices)]
+    return names.index(answer.casefold()) if answer and answer.casefold() in names else None
+
+
+def split_of(record: Record, place: str) -> str:
+    key = _roles(tuple(record))[0].get("split")
+    name = _text((key and plain(record[key])) or "train").lower()
+    if not (found := [split for split, names in SPLIT_NAMES.items() if name in names]):
+        raise wrong(place, f"the split is {shown(name)}", "Write train, val or test.")
+    return found[0]
+
+
+def _labelled_training_rows(path: Path) -> Iterator[_Row]:
+    records = (pair for pair in read_records(path) if split_of(*pair[::-1]) == "train")
+    return (row for place, record in records if (row := _Row.of(record, place)).answer)
+
+
+def _classes(rows: Sequence[_Row], path: Path, unread: Sequence[str]) -> list[str]:
+    classes = sorted({str(row.answer).casefold(): str(row.answer) for row in rows}.values())
+    are_marks = all(re.fullmatch(r"-?\d+|[A-Za-z]", name) for name in classes)
+    if not 2 <= len(classes) <= MOST_CHOICES or (are_marks and unread):
+        raise UserError(
+            f"{path} has no column 'choices', and its answers are {listed(classes, 5) or 'none'}. "
+            f"Name the choices' columns A, B and so on, or give from 2 to {MOST_CHOICES} different "
+            "answers in words."
+        )
+    return classes
+
+
+def _style(rows: Sequence[_Row], path: Path) -> str:
+    """That which fits most rows, since in one row "2" may be a text or a number."""
+    labels = {s: [_number(r.answer, r.choices, s) for r in rows] for s in ("text", *_NUMBERINGS)}
+    best = min(labels, key=lambda style: labels[style].count(None))
+    for other, found in labels.items():
+        if None not in found and found != labels[best]:
+            raise UserError(
+                f"{path}: each answer could be its choice's {best} or its {other}. Give the "
+                "choice's letter instead, with A for the first."
+            )
+    return best
+
+
+@dataclass(frozen=True)
 class Columns:
     """How the training table is read, and so all the others."""
 
-    names: Mapping[str, str]  # by role
-    choices: Sequence[str]  # the columns, if each has its own
-    extras: Sequence[str]  # those of VCR's that it has
-    classes: Sequence[str] = ()  # the choices, if no column has any
-    style: str = "text"  # in which an answer names its choice
+    read: Sequence[str]
+    unread: Sequence[str]
+    classes: Sequence[str]  # the choices, if no column has any
+    style: str  # in which an answer names its choice
 
     @classmethod
     def of(cls, path: Path) -> Self | None:
         """None for VCR's own records."""
         _, first = next(read_records(path), ("", {"img_fn": None}))
-        if "img_fn" in first and not {*_NAMES["answer"]} & _by_name(first).keys():
+        roles, single = _roles(tuple(first))
+        is_vcrs = "answer" not in roles or {"answer_choices", "answer_label"} <= first.keys()
+        if "img_fn" in first and is_vcrs and ".jsonl" in path.name.lower():
             return None
-        header = [*_by_name(first)]
-        names = {role: next(filter(header.__contains__, each), "") for role, each in _NAMES.items()}
-        if lacking := [role for role in ("image", "question", "answer") if not names[role]]:
+        if lacking := [role for role in ("image", "question", "answer") if role not in roles]:
             raise UserError(
-                f"{path} has no column {lacking[0]!r}, only {listed(header, 10)}. Name its columns "
-                "image, question, choices and answer."
+                f"{path} has no column {lacking[0]!r}, only {listed([*first], 10)}. Name its "
+                "columns image, question, choices and answer."
             )
-        choices = [] if names["choices"] else [*filter(_ONE_CHOICE.fullmatch, header)]
-        columns = cls(names, choices, [name for name in _KEPT if name in header])
-        columns._learn_answers(path)
-        return columns
-
-    def _learn_answers(self, path: Path) -> None:
-        """The style that fits most rows, since in one row "2" may be a text or a number."""
-        rows = [(place, _by_name(record)) for place, record in read_records(path)]
-        given = [(place, row) for place, row in rows if row.get(self.names["answer"]) is not None]
-        answers = [_text(row[self.names["answer"]]) for _, row in given]
-        if not (self.names["choices"] or self.choices):
-            self.classes = sorted({answer.casefold(): answer for answer in answers}.values())
-            if not 2 <= len(self.classes) <= MOST_CHOICES:
-                raise UserError(
-                    f"{path} has no column 'choices', and {len(self.classes)} different answers. "
-                    f"Add that column, or give from 2 to {MOST_CHOICES}."
-                )
-        choices = [self._choices(row, place) for place, row in given]
-        self.style = max(
-            ("text", "letter", "number from 0", "number from 1"),
-            key=lambda style: sum(
-                _number(*pair, style) is not None for pair in zip(answers, choices, strict=True)
-            ),
-        )
-
-    def _choices(self, row: Record, place: str) -> list[str]:
-        if not self.names["choices"]:
-            cells = [row.get(name) for name in self.choices]
-            while cells and cells[-1] is None:
-                cells.pop()
-        elif not isinstance(cells := _listed(row.get(self.names["choices"]), place), list):
-            raise wrong(place, f"{self.names['choices']} is {shown(cells)}, not a list")
-        return [*self.classes] or ["" if cell is None else _text(cell) for cell in cells]
-
-    def split_of(self, record: Record) -> str | None:
-        return _text(value).lower() if (value := _by_name(record).get("split")) else None
+        read, rows = [*roles.values(), *single], [*_labelled_training_rows(path)]
+        unread = [key for key in first if key and key not in read]
+        if single or "choices" in roles:
+            return cls(read, unread, [], _style(rows, path))
+        return cls(read, unread, _classes(rows, path, unread), "text")
 
     def in_vcr_form(self, record: Record, place: str) -> dict[str, Any]:
-        row = _by_name(record)
-        choices, answer = self._choices(row, place), row.get(self.names["answer"])
-        label = None if answer is None else _number(_text(answer), choices, self.style)
-        if label is None and answer is not None:
-            problem = f"the answer {shown(answer)} names none of {shown(choices)}"
-            raise wrong(place, problem, f"Give the right choice's {self.style}.")
-        kept = {key: row.get(key) for key in _KEPT}
-        kept["rationale_choices"] = _listed(kept["rationale_choices"], place)
-        if re.fullmatch(r"\d{1,9}(\.0)?", str(kept["rationale_label"])):
-            kept["rationale_label"] = float(str(kept["rationale_label"]))
-        given = {
-            "img_fn": row.get(self.names["image"]),
-            "question": row.get(self.names["question"]),
-        }
-        return {**kept, **given, "answer_choices": choices, "answer_label": label}
+        row = _Row.of(record, place)
+        cells, choices = row.cells, row.choices or [*self.classes]
+        if (label := _number(row.answer, choices, self.style)) is None and row.answer:
+            problem = f"the answer {shown(row.answer)} names none of {shown(choices)}"
+            raise wrong(place, problem, f"Give the right choice's {self.style}, or nothing.")
+        rationales, reason = (
+            _listed(cells.get("rationale_choices"), place),
+            cells.get("rationale_label"),
+        )
+        if reason is not None and isinstance(rationales, list):
+            styles = "text", "letter", "number from " + "01"[self.style == "number from 1"]
+            found = (_number(_text(reason), [*map(_text, rationales)], s) for s in styles[::-1])
+            reason = next((number for number in found if number is not None), str(reason))
+        answers = {"img_fn": cells.get("image"), "answer_choices": choices, "answer_label": label}
+        return cells | answers | {"rationale_choices": rationales, "rationale_label": reason}
 
     def __str__(self) -> str:
-        used = [name for name in (*self.names.values(), *self.choices, *self.extras) if name]
+        unread = f", and not {listed(self.unread, 8)}" * bool(self.unread)
         classes = f" Every question has the choices {listed(self.classes, 8)}." * bool(self.classes)
         style = f"An answer is its choice's {self.style}."
-        return f"Of its columns, {', '.join(used)} are read. {style}{classes}"
+        return f"The columns {', '.join(self.read)} are read{unread}. {style}{classes}"

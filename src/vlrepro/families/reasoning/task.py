@@ -27,7 +27,9 @@ def logits_of(model: Any, batch: Batch, groups: Sequence[str] = STEPS) -> list[T
         }
         for g in groups
     )
-    found = [model(appearances, each).masked_fill(~each["is_choice"], ABSENT) for each in prompts]
+    found = [
+        model(appearances, each).float().masked_fill(~each["is_choice"], ABSENT) for each in prompts
+    ]
     most = max(logits.shape[1] for logits in found)
     return [F.pad(logits, (0, most - logits.shape[1]), value=ABSENT) for logits in found]
 
@@ -66,19 +68,30 @@ class ChoiceTask:
         logits = torch.stack(logits_of(model, batch), 1)
         losses = self._losses(logits, batch["labels"])
         parts = {f"{step}_loss": loss for step, loss in zip(STEPS, losses, strict=True)}
-        return Loss(losses.mean(), len(batch["labels"]), parts, {"logits": logits})
+        return Loss(
+            losses.mean(),
+            len(batch["labels"]),
+            parts,
+            {"logits": logits, "is_choice": logits > ABSENT},
+        )
 
     def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> dict[str, float]:
         logits, labels = torch.stack(logits_of(model, batch), 1), batch["labels"]
         found = outcomes(logits.cpu().numpy(), labels.cpu().numpy())
         sums = {name: int(hits.sum()) for name, hits in found.items()}
         without = int((labels[:, 1] < 0).sum())
-        sums |= {"qa_to_r": sums["qa_to_r"] - without, "reasoned": len(labels) - without}
+        both = int(found["q_to_ar"][labels[:, 1].cpu().numpy() >= 0].sum())
+        sums |= {
+            "qa_to_r": sums["qa_to_r"] - without,
+            "both": both,
+            "reasoned": len(labels) - without,
+        }
         return {"loss": self._losses(logits, labels).mean().item(), **sums, "count": len(labels)}
 
     def score(self, results: Sequence[dict[str, float]]) -> dict[str, float]:
         sums = totals(results)
-        count, reasoned, reasons = map(sums.pop, ("count", "reasoned", "qa_to_r"))
-        scores = {name: total / count for name, total in sums.items()}
-        scores |= {"qa_to_r": reasons / reasoned} if reasoned else {}
-        return {**scores, "error": 1 - scores["q_to_ar"]}
+        count, reasoned = sums["count"], sums["reasoned"]
+        scores = {name: sums[name] / count for name in ("loss", "q_to_a", "ties")}
+        if reasoned:
+            scores |= {"qa_to_r": sums["qa_to_r"] / reasoned, "q_to_ar": sums["both"] / reasoned}
+        return {**scores, "error": 1 - sums["q_to_ar"] / count}

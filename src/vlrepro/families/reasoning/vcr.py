@@ -23,13 +23,13 @@ from vlrepro.families.reasoning.questions import (
     shown,
     wrong,
 )
+from vlrepro.families.reasoning.records import SUFFIXES, Record, read_records
 from vlrepro.families.reasoning.regions import BACKGROUND, read_boxes
 from vlrepro.families.reasoning.settings import DataSettings
-from vlrepro.families.reasoning.tables import SUFFIXES, Columns, read_records
+from vlrepro.families.reasoning.tables import SPLIT_NAMES, Columns, split_of
 from vlrepro.io.textfiles import is_damaged, read_text
 
 IMAGES = "vcr1images"
-STEMS = {"train": ("train",), "valid": ("val", "valid", "validation", "dev"), "test": ("test",)}
 
 
 @dataclass(frozen=True)
@@ -58,24 +58,22 @@ class Layout:
     @cached_property
     def splits(self) -> set[str]:
         """Those that have a table, or that the training table's rows name."""
-        records = read_records(self.tables["train"]) if self._has_split_column else []
-        return {*self.tables, *(self._split_of(record, place) for place, record in records)}
+        records = read_records(self.tables["train"]) if self.columns else []
+        return {*self.tables, *(split_of(record, place) for place, record in records)}
 
-    @property
-    def _has_split_column(self) -> bool:
-        return len(self.tables) == 1 and bool(self.columns and self.columns.names["split"])
-
-    def _split_of(self, record: Mapping[str, Any], place: str) -> str:
-        name = (self.columns and self.columns.split_of(record)) or "train"
-        if not (found := [split for split, stems in STEMS.items() if name in stems]):
-            raise wrong(place, f"the split is {shown(name)}", "Write train, val or test.")
-        return found[0]
+    def _records(self, split: str) -> Iterator[tuple[str, Record]]:
+        if split == "train" or (self.columns and split in self.splits):
+            for place, record in read_records(self.tables["train"]):
+                if not self.columns or split_of(record, place) == split:
+                    yield place, record
+        if split != "train" and split in self.tables:
+            yield from read_records(self.tables[split])
 
     def items(self, split: str) -> Iterator[Item]:
-        path = self.tables.get("train" if self._has_split_column else split)
-        for place, record in read_records(path) if path else []:
-            if not self._has_split_column or self._split_of(record, place) == split:
-                record = self.columns.in_vcr_form(record, place) if self.columns else record
+        for number, (place, record) in enumerate(self._records(split), start=1):
+            if self.columns:
+                yield read_item(self.columns.in_vcr_form(record, place), place, f"{split}-{number}")
+            else:
                 yield read_item(record, place, f"{split}-{place.rpartition(' ')[2]}")
 
 
@@ -89,13 +87,15 @@ def source_path(data: DataSettings) -> Path | None:
             f"params.yaml: data.source is {data.source}, which is no folder or table. Name a CSV, "
             f"TSV, JSON Lines or Parquet file, the folder that holds train.jsonl, or {SCENES}."
         )
-    return path.resolve()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
 def _tables_in(folder: Path) -> dict[str, Path]:
     files, tables = {path.name.lower(): path for path in folder.iterdir()}, {}
-    for split, stems in STEMS.items():
-        names = [stem + suffix for suffix in SUFFIXES for stem in stems]
+    for split, stems in SPLIT_NAMES.items():
+        # Beside JSON Lines, as VCR has them, a CSV file may be anything.
+        is_json = "train" in tables and ".jsonl" in tables["train"].name.lower()
+        names = [stem + end for end in SUFFIXES for stem in stems if "json" in end or not is_json]
         if name := next(filter(files.__contains__, names), None):
             tables[split] = files[name]
     if "train" not in tables:

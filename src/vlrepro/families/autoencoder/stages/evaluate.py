@@ -44,7 +44,9 @@ def _score(
     }
     count = min(settings.images, len(held_out), len(train))
     real, sets = sets_to_compare(model, train, held_out, count, params.seed)
-    drawn = {name: each for name, each in sets.items() if name in ("learned", "clustered")}
+    drawn = {
+        name: each for name, each in sets.items() if name in ("learned", "clustered", "correlated")
+    }
     scores |= score_copying({**drawn, "held_out": real}, train)
     if coder.settings.is_binary:
         found = score_search(real, lambda pixels: coder.encode(pixels).numpy() > 0)

@@ -22,6 +22,8 @@ from vlrepro.families.captioner.stages import BENCHMARKS, COMPARISONS, IMAGE_ENC
 from vlrepro.io.layout import ENCODED, PREPARED
 from vlrepro.metrics.matching import MOST_PICTURES
 
+_USUAL_SIDE = 224
+
 
 def _add_simple_methods(found: Comparisons, params: Params, device: torch.device) -> None:
     name, at_once = params.evaluate.split, params.image_encoder.batch_size
@@ -58,6 +60,11 @@ def compare(params: Params) -> dict[str, int]:
     sets = found.sets(BENCHMARKS, split, name)
     if settings.models and not sets:
         say("Warning: comparisons.models have no benchmark and no swap to score.")
+    if settings.models and (side := params.data.image_size) < _USUAL_SIDE:
+        say(
+            f"Warning: comparisons.models see pictures of data.image_size, {side} px, and most "
+            f"expect {_USUAL_SIDE}."
+        )
     with memory_advice("Lower image_encoder.batch_size, or name smaller comparisons.models."):
         for row, reference in settings.models_by_row.items():
             score = outside_scorer(reference, device)

@@ -9,6 +9,7 @@ import torch
 from vlrepro.data.image_features import Features
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.fit import Job
+from vlrepro.engine.processes import announce
 from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.engine.weights import read_config
 from vlrepro.families.captioner.benchmarks.stored import VALIDATION, StoredSet
@@ -60,6 +61,11 @@ def training(params: Params, device: torch.device) -> Training:
     features, settings = encodings.features("train", split.pixels), params.decoder
     train = TrainingDataset(features, encodings.trees("train"), split.caption_counts, settings)
     model = _new_decoder(params, features, len(split))
+    if settings.writes and not hasattr(model, "ending"):
+        announce(
+            "Warning: decoder.custom gives a network that cannot write captions. For that, return "
+            "the Decoder, with a part of it replaced."
+        )
     config = {
         "settings": asdict(settings),
         "sizes": asdict(model.sizes),

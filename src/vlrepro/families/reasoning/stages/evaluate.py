@@ -101,6 +101,7 @@ def _score(
         train, pictures = QuestionSplit(PREPARED, "train"), partial(_pictures, model, at_once)
         logits["regression"] = regression(train, split, pictures, sentences)
     metrics["data"] = about | losses_to_limits(split, model)
+    metrics["data"]["with_rationales"] = int(np.count_nonzero(split.choices[:, 1]))
     return metrics | key.accuracies(logits), key.by_type(logits)
 
 

@@ -1,5 +1,6 @@
 """Finds a local `data.source` and its images, so that DVC sees when they change."""
 
+import os
 from pathlib import Path
 
 from vlrepro.families.reasoning.settings import Params
@@ -14,7 +15,9 @@ def source_links(params: Params) -> dict[str, Path | None]:
         folder = (layout := find_layout(source, data.image_folder)).images.resolve()
         if source.is_file() and not data.image_folder:  # its own folder may hold much else
             items = (item for split in layout.splits for item in layout.items(split))
-            used = folder_outside(source, {(folder / item.image).parent for item in items})
+            used = folder_outside(
+                source, filter(os.path.isdir, {(folder / item.image).parent for item in items})
+            )
             return {"source": source, "images": watchable(used, data.source)}
         require_apart(folder, f"The images are in {folder}")
         images = None if folder.is_relative_to(source) else folder
