@@ -176,9 +176,8 @@ def test_edits_to_source_params_and_pipeline_are_kept_through_two_upgrades(copy,
     assert messages.count("Warning") == 1
     assert "To keep a trained model" not in messages
     after = (copy / "params.yaml").read_text().splitlines()
-    assert (
-        [line for line in after if not re.search("custom|credit|sharded", line)] == before != after
-    )
+    new = "custom|credit|sharded|split_by|test_share|shoulders:|shear|joint_shift"
+    assert [line for line in after if not re.search(new, line)] == before != after
     stages = read(copy / "dvc.yaml")["stages"]
     assert stages["mine"]["deps"] == ["src/vlrepro/families/sign/mine.py"]
     assert stages["preprocess"]["deps"][-1] == "README.md"
