@@ -181,6 +181,7 @@ def _reasoning(processes: int) -> Changes:
 def _photos(processes: int) -> Changes:
     return {
         **_training("train", processes),
+        "image_encoder.batch_size": 8,
         "scenes.train": 4,
         "scenes.valid": 1,
         "scenes.test": 2,
