@@ -128,6 +128,24 @@ def test_a_sign_model_reads_its_data_as_it_did(stored):
     assert (valid.glosses, valid.texts[0]) == (["A B", "C B A"], "b and a")
 
 
+def test_a_writer_writes_and_a_prior_draws_what_they_did(stored):
+    red = Image.new("RGB", (16, 16), "red")
+    assert vlrepro.load(stored / "captioner-writer").caption(red) == "++ tre+��++� tru\x03ir"
+    images = vlrepro.load(stored / "autoencoder-prior").sample(4, sampler="learned")
+    expected = np.asarray(Image.open(stored / "autoencoder-prior/expected.png"), int)
+    assert np.abs(np.hstack(images) - expected).max() <= 2
+
+
+def test_a_matcher_and_a_classifier_of_signs_answer_as_they_did(stored):
+    row = {"image": Image.new("RGB", (16, 16), "red"), "question": "Why?"}
+    row |= {"answer_choices": ["a cup", "a box", "no"]}
+    (result,) = vlrepro.load(stored / "reasoning-photos").predict([row])
+    assert result["answer_probabilities"] == pytest.approx([0.095, 0.311, 0.594], abs=0.01)
+    clip = np.sin(np.arange(9 * 133 * 2)).reshape(9, 133, 2)
+    (result,) = vlrepro.load(stored / "sign-isolated").predict([{"keypoints": clip}])
+    assert (result["gloss"], result["probabilities"][0]) == ("WE", pytest.approx(0.1572, abs=1e-3))
+
+
 @pytest.mark.parametrize(
     "path",
     sorted(
@@ -139,7 +157,7 @@ def test_a_sign_model_reads_its_data_as_it_did(stored):
 )
 def test_a_newer_model_is_refused_with_advice_to_upgrade(stored, path):
     models = next(folder for folder in path.parents if folder.name == "models")
-    if "latent" in models.parts:
+    if "files" in json.loads((stored / models / "config.json").read_bytes()):
         without_hashes(stored / models)
     (stored / path).write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(vlrepro.UserError, match="Upgrade vlrepro"):

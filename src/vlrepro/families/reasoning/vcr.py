@@ -91,7 +91,7 @@ def source_path(data: DataSettings) -> Path | None:
 
 
 def _tables_in(folder: Path) -> dict[str, Path]:
-    files, tables = {path.name.lower(): path for path in folder.iterdir()}, {}
+    files, tables = {path.name.lower(): path for path in folder.iterdir()}, dict[str, Path]()
     for split, stems in SPLIT_NAMES.items():
         # Beside JSON Lines, as VCR has them, a CSV file may be anything.
         is_json = "train" in tables and ".jsonl" in tables["train"].name.lower()
