@@ -151,7 +151,7 @@ def test_a_matcher_and_a_classifier_of_signs_answer_as_they_did(stored):
     sorted(
         path.relative_to(STORED / "version-1")
         for path in (STORED / "version-1").glob("**/models/**/config.json")
-        if "format_version" in path.read_text()
+        if "format_version" in path.read_text() and path.parent.name != "text_only"  # a baseline
     ),
     ids=str,
 )
