@@ -155,6 +155,8 @@ def test_videos_go_from_a_folder_to_a_model_that_reads_them(tmp_path):
     Path(tmp_path, "rows.jsonl").write_text('{"keypoints": "videos/yo/empty.mp4"}')
     refused = run(project, "vlrepro", "predict", tmp_path / "rows.jsonl", check=False)
     assert "no person is seen in it" in the_error(refused)
+    refused = run(project, "vlrepro", "predict", videos["yo"], check=False)
+    assert '{"video": "a.mp4"}' in the_error(refused)
     with page_of(project) as page:
         upload(page, "A video, or 543 keypoints, as .npy or .npz", videos["yo"])
         expect(page.get_by_label("Glosses")).to_have_value("yo")

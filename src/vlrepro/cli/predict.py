@@ -1,4 +1,5 @@
 import json
+import mimetypes
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +7,7 @@ from typer import Argument, Option
 
 from vlrepro.cli.dispatch import TrustCode
 from vlrepro.cli.models import Checkpoint, Model, opened, stored_model
+from vlrepro.errors import UserError
 from vlrepro.io.textfiles import read_json_lines
 
 
@@ -25,6 +27,11 @@ def predict(
     """
     # First, since a pipe can be read only once.
     stored = stored_model(model, checkpoint, trust_code)
+    if (mimetypes.guess_type(file)[0] or "").startswith(("image", "video")):
+        raise UserError(
+            f"{file} is no table of rows. Name it in one, such as "
+            '{"image": "a.png"} or {"video": "a.mp4"}, and give that file.'
+        )
     rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
     for result in opened(stored)._results_of_file(rows, file.parent, out):
         print(json.dumps(result), flush=True)
