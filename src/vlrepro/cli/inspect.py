@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vlrepro.errors import UserError
+from vlrepro.errors import UserError, say
 from vlrepro.families.registry import (
     DEFAULT_FAMILY,
     family_of_project,
@@ -43,7 +43,7 @@ def inspect(
     changes = [parse_change(text) for text in set_ or []]
     if source is None:
         if family or preset:
-            raise UserError("--family and --preset are for a SOURCE. Name one, or leave them out.")
+            say("Warning: --family and --preset are for a SOURCE. This is the project's own data.")
         chosen = family_of_project()
         params = changed_params(chosen, Path("params.yaml"), changes)
     else:
