@@ -1,11 +1,19 @@
 """A simple method to match pictures with texts: a ridge regression between frozen features."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 MOST_PICTURES = 6000  # to fit it to
 _PENALTIES = [2.0**power for power in range(-6, 8)]
+
+
+def mean_vectors(texts: Sequence[Sequence[str]], encode: Callable[[list[str]], Tensor]) -> Tensor:
+    """Of each picture's texts."""
+    vectors = encode([text for each in texts for text in each])
+    return torch.stack([part.mean(0) for part in vectors.split([*map(len, texts)])])
 
 
 class Regression:

@@ -66,8 +66,8 @@ class Coder:
         return from_images(corrupt(self.images(pixels), how, Randomness.of(rows, "held out")))
 
 
-def _require_fitted(folder: Path, part: str) -> None:
-    if read_config(folder / part)["network"] != hash_file(folder / NETWORK / WEIGHTS):
+def _require_fitted(folder: Path, part: str, network_hash: str) -> None:
+    if read_config(folder / part)["network"] != network_hash:
         raise UserError(
             f"{folder / part} was fitted to other weights than {folder / NETWORK} holds. "
             "Copy the model folder again, whole, or run `dvc repro`."
@@ -88,10 +88,11 @@ class Model:
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
         coder, config = Coder(load_network(folder / NETWORK, device)), read_config(folder / LATENTS)
-        _require_fitted(folder, LATENTS)
+        network_hash = hash_file(folder / NETWORK / WEIGHTS)
+        _require_fitted(folder, LATENTS, network_hash)
         prior = None
         if (folder / PRIOR / WEIGHTS).is_file():
-            _require_fitted(folder, PRIOR)
+            _require_fitted(folder, PRIOR, network_hash)
             load_weights(prior := Prior(**read_config(folder / PRIOR)["shape"]), folder / PRIOR)
             prior.to(device).eval()
         names = [name for name, _ in config["attributes"]]

@@ -1,6 +1,7 @@
 """Simple methods on the frozen features: a regression to sentences, and neighbours' captions."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from vlrepro.data.image_features import Features, pooled
 from vlrepro.data.sentence_encoder import SentenceEncoder
 from vlrepro.io.progress import in_batches
 from vlrepro.metrics.captions import Cider, References
-from vlrepro.metrics.matching import Regression
+from vlrepro.metrics.matching import Regression, mean_vectors
 
 _NEIGHBOURS, _MOST_CAPTIONS = 10, 5  # of each picture
 
@@ -24,9 +25,8 @@ def summaries(features: Features, rows: Sequence[int], at_once: int, title: str)
 def fitted_regression(pictures: Tensor, texts: References, encoder: SentenceEncoder) -> Regression:
     """To the mean of each picture's captions."""
     kept = [each[:_MOST_CAPTIONS] for each in texts]
-    vectors = encoder.encode_all([t for each in kept for t in each], "Encoding training captions")
-    means = torch.stack([part.mean(0) for part in vectors.split([*map(len, kept)])])
-    return Regression(pictures, means)
+    encode = partial(encoder.encode_all, title="Encoding training captions")
+    return Regression(pictures, mean_vectors(kept, encode))
 
 
 def borrowed_captions(known: Tensor, texts: References, asked: Tensor) -> dict[str, list[str]]:

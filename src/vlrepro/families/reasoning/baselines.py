@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from vlrepro.engine.randomness import derive_seed, permutation
@@ -12,7 +11,7 @@ from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.families.reasoning.questions import as_text
 from vlrepro.families.reasoning.task import ABSENT
 from vlrepro.metrics.captions import words_of
-from vlrepro.metrics.matching import MOST_PICTURES, Regression
+from vlrepro.metrics.matching import MOST_PICTURES, Regression, mean_vectors
 
 Pictures = Callable[[QuestionSplit, Sequence[int]], Tensor]  # the features of these regions
 Sentences = Callable[[Sequence[str]], Tensor]
@@ -58,8 +57,7 @@ def regression(
             answers[region].append(
                 as_text(question.answers[question.answer_label or 0], question.names)
             )
-    vectors = sentences([text for texts in answers.values() for text in texts])
-    means = torch.stack([part.mean(0) for part in vectors.split([*map(len, answers.values())])])
+    means = mean_vectors([*answers.values()], sentences)
     fitted = Regression(pictures(train, [*answers]), means)
     regions, rows = np.unique(
         [split[row].first_region for row in range(len(split))], return_inverse=True

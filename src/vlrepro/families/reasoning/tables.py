@@ -87,7 +87,6 @@ def _listed(cell: Any, place: str) -> Any:
 
 @dataclass(frozen=True)
 class _Row:
-    place: str
     cells: dict[str, Any]  # by role
     choices: list[str]
     answer: str | None
@@ -102,7 +101,7 @@ class _Row:
         while choices and choices[-1] is None:
             choices.pop()
         answer = None if cells.get("answer") is None else _text(cells["answer"])
-        return cls(place, cells, ["" if each is None else _text(each) for each in choices], answer)
+        return cls(cells, ["" if each is None else _text(each) for each in choices], answer)
 
 
 def _number(answer: str | None, choices: Sequence[str], style: str) -> int | None:
