@@ -39,19 +39,18 @@ def picture(content):
 
 def drawn(page, start):
     """The rows and files of the download, once `start()` has led to a new one."""
+    pictures = page.locator(".pixels img")
 
-    def offered():
-        button = page.get_by_role("button", name="Download all")
-        if button.count() and button.is_enabled():
-            with page.expect_download() as download:
-                button.click()
-            return download.value
-        return None
+    def shown():
+        return {*pictures.evaluate_all("all => all.map(each => each.src)")}
 
-    before = getattr(offered(), "url", None)
+    before = shown()
     start()
-    until(page, lambda: getattr(offered(), "url", before) != before)
-    archive = zipfile.ZipFile(offered().path())
+    # The button has another name from a drawing's first picture to its last.
+    until(page, lambda: shown() - before)
+    with page.expect_download() as download:
+        press(page, "Download all, with their settings")
+    archive = zipfile.ZipFile(download.value.path())
     rows = [json.loads(line) for line in archive.read("metadata.jsonl").splitlines()]
     return rows, lambda name: picture(archive.read(name))
 
