@@ -10,6 +10,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import suppress
 
 _PRELOADED = """
 torch torch._dynamo torchvision mlflow mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store
@@ -32,6 +33,11 @@ def _set_up(variables):
     return {name: value for name, value in variables.items() if name.startswith(_READ_ON_IMPORT)}
 
 
+def _pass_on(child, number):
+    with suppress(ProcessLookupError):  # it has just ended
+        os.kill(child, number)
+
+
 def call(folder):
     arguments = [argument for argument in sys.argv[2:3] if argument != "-P"] + sys.argv[3:]
     with open(f"{folder}/set-up.json") as file:  # noqa: PTH123  (pathlib is slow to import)
@@ -47,7 +53,7 @@ def call(folder):
         answers = server.makefile()
         child = int(answers.readline())
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, _: os.kill(child, number))
+            signal.signal(number, lambda number, _: _pass_on(child, number))
         code = int(answers.readline())
     if code < 0:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -90,7 +96,6 @@ def _become(folder, files, arguments, variables, here):
 
 def _attend(connection, child):
     import threading
-    from contextlib import suppress
 
     def kill_with_caller():
         with suppress(OSError):
@@ -110,6 +115,7 @@ def serve(folder):
     import gc
     import importlib
     import select
+    import weakref
 
     gc.disable()
     for module in _PRELOADED.split():
@@ -117,6 +123,9 @@ def serve(folder):
     # MLflow leaves much of its set-up to its first use.
     client = sys.modules["mlflow"].MlflowClient(f"sqlite:///{folder}/store.db")
     client.search_runs([client.create_run("0").info.experiment_id])
+    sys.modules["mlflow.utils.requirements_utils"]._init_packages_to_modules_map()
+    for finalizer in weakref.finalize._registry:  # or each child unregisters torch's operators
+        finalizer.atexit = False
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

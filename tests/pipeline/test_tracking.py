@@ -178,7 +178,10 @@ def test_a_moved_project_keeps_its_artifacts(tmp_path):
 
 
 def test_new_params_or_an_earlier_stage_start_a_new_pipeline_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(with_empty_store(tmp_path))
+    variables = environment()  # so that its nine trackers start warm
+    monkeypatch.setattr(sys, "executable", shutil.which("python", path=variables["PATH"]))
+    monkeypatch.setenv("PYTHONPATH", variables["PYTHONPATH"])
     expected = [
         ("1", ["download", "train@b", "train@a", "evaluate"]),
         ("2", ["evaluate", "generate"]),
