@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -177,6 +178,7 @@ def test_the_smoke_preset_runs_the_real_vae_and_a_project_switches_to_it_and_bac
     run(project, "dvc", "repro")
     assert metrics_of(project)["vae"]["psnr"] > 15
     config = json.loads((project / "models/config.json").read_bytes())
+    assert config["packages"]["diffusers"] == version("diffusers")
     assert (config["family"], config["variant"]) == ("text-to-image", "latent")
     assert [p.parent.name for p in project.glob("models/**/*.safetensors")] == ["denoiser"]
     commit(project)

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Container
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -20,6 +21,7 @@ SOURCE = PACKAGE.parent  # in a project, its src/
 # Set by a sweep, whose runs log to the real project and keep their checkpoints apart from its own.
 ROOT_VARIABLE, WORK_VARIABLE = "VLREPRO_INTERNAL_ROOT", "VLREPRO_INTERNAL_WORK"
 DECIDE_RESULTS = ("torch", "torchvision", "numpy", "scipy", "pillow", "transformers", "tokenizers")
+_DECIDE_SOME = ("diffusers", "peft")  # only for the models whose code imports them
 
 
 def nearest_dvc_root(start: Path = Path()) -> Path:
@@ -74,10 +76,10 @@ def describe_machine() -> str:
     return ", ".join(parts)
 
 
-def deciding_versions() -> dict[str, str]:
+def deciding_versions(imported: Container[str] = ()) -> dict[str, str]:
     """Without a build's suffix. A model may be opened where only some are installed."""
     versions = {}
-    for name in DECIDE_RESULTS:
+    for name in (*DECIDE_RESULTS, *(name for name in _DECIDE_SOME if name in imported)):
         with suppress(PackageNotFoundError):
             versions[name] = version(name).partition("+")[0]
     return versions

@@ -57,7 +57,7 @@ def _pin_changes(record: Record) -> Iterator[str]:
 def package_changes(config: Mapping[str, Any]) -> list[str]:
     """Since the model with this `config` was made."""
     then = config.get("packages", {})
-    now = deciding_versions() if then else {}
+    now = deciding_versions(then) if then else {}
     return [f"{n} is {now.get(n)}, but the run had {v}" for n, v in then.items() if now.get(n) != v]
 
 

@@ -55,7 +55,7 @@ class Draft:
                 "network": network,
                 "networks": {parts_made_by([s])[0]: self.bonds(s) for s in self._networks},
                 "params": asdict(call.params),  # type: ignore[call-overload]
-                "packages": deciding_versions(),
+                "packages": deciding_versions(prints.predicting().packages),
                 FILES: self._files,
                 **carry_code(prints.source, prints.predicting().hashes, folder),
             }

@@ -99,7 +99,7 @@ def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, An
     about = {
         "data_credit": data_credit(call.params, config.get("data_credit")),
         STARTS: {part: network[STARTS] for part, network in networks.items() if STARTS in network},
-        "packages": deciding_versions(),
+        "packages": deciding_versions(prints.predicting().packages),
         FILES: files,
         **carry_code(prints.source, prints.predicting().hashes, MODELS, anyway=has_edits),
     }
