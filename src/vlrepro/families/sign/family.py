@@ -43,8 +43,9 @@ _CARD = Card(
 )
 _READING = "source", "skeleton", "third_channel", "min_confidence", "upper_case"
 _NEW_KEYS = "data.test_share", "data.split_by"
+_HERE = __package__  # in the names that the variant inherits
 _STAGES = (
-    stages.link_stage(".stages.link.source_links", params=["data.source"]),
+    stages.link_stage(f"{_HERE}.stages.link.source_links", params=["data.source"]),
     stages.plain_stage(
         "download",
         ".stages.download.download",
@@ -54,7 +55,7 @@ _STAGES = (
     ),
     stages.plain_stage(
         "preprocess",
-        ".stages.preprocess.preprocess",
+        f"{_HERE}.stages.preprocess.preprocess",
         params=[
             *(f"data.{key}" for key in (*_READING, "limit", "split_seed", "valid_share")),
             *_NEW_KEYS,
@@ -99,10 +100,10 @@ _STAGES = (
 FAMILY = Family(
     card=_CARD,
     stages=_STAGES,
-    page=".page.build",
-    inspect=".inspection.inspect",
+    page=f"{_HERE}.page.build",
+    inspect=f"{_HERE}.inspection.inspect",
     variants=("isolated",),
-    export=".export.export",
+    export=f"{_HERE}.export.export",
     assemble=".assembly.assemble",
     own_data=(
         *(f"data.{key}" for key in (*_READING, "split_seed", "credit")),

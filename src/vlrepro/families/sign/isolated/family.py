@@ -20,18 +20,11 @@ _CARD = replace(
     caveats=(),
     scale=1,
 )
-_SHARED = "vlrepro.families.sign"
-
-
-def _shared(stage: stages.Stage) -> stages.Stage:
-    return replace(stage, code=(stage.code[0], _SHARED + stage.code[1]))
-
-
 _LINK, _DOWNLOAD, _PREPROCESS = CONTINUOUS.stages[:3]
 _STAGES = (
-    _shared(_LINK),
+    _LINK,
     replace(_DOWNLOAD, code=(_DOWNLOAD.code[0], ".download.download")),
-    _shared(_PREPROCESS),
+    _PREPROCESS,
     stages.training_stage(
         "train",
         ".training.training",
@@ -42,7 +35,7 @@ _STAGES = (
     ),
     stages.evaluation_stage(
         ".evaluation.evaluate",
-        f"{_SHARED}.held_out.held_out_rows",
+        "vlrepro.families.sign.held_out.held_out_rows",
         deps=["data/prepared", "models/classifier"],
         outs=["reports/predictions.jsonl"],
     ),
@@ -50,13 +43,4 @@ _STAGES = (
         ".generation.generate", params=["evaluate.split"], deps=["data/prepared"]
     ),
 )
-FAMILY = replace(
-    CONTINUOUS,
-    card=_CARD,
-    stages=_STAGES,
-    page=_SHARED + CONTINUOUS.page,
-    inspect=f"{_SHARED}.inspection.inspect",
-    export=f"{_SHARED}.export.export",
-    assemble=None,
-    variants=(),
-)
+FAMILY = replace(CONTINUOUS, card=_CARD, stages=_STAGES, assemble=None, variants=())
