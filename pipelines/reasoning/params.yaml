@@ -13,6 +13,7 @@ data:
   storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
   split_seed: 0  # apart from `seed`, so that a new seed keeps the same held-out questions
   valid_share: 0.05  # of the training images; used only if there is no validation split
+  test_share: 0.0  # likewise, if there is no test split
 
 # For the source generated-scenes.
 scenes:

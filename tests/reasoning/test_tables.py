@@ -1,6 +1,7 @@
 """Plain tables of questions, with any number of choices."""
 
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -9,6 +10,8 @@ from hypothesis import strategies as st
 
 from vcr_files import record, write_table
 from vlrepro.errors import UserError
+from vlrepro.families.reasoning.preparation import checked_items
+from vlrepro.families.reasoning.settings import DataSettings
 from vlrepro.families.reasoning.vcr import find_layout
 
 ROWS = [
@@ -74,6 +77,24 @@ def test_each_table_has_its_own_columns_and_no_held_out_row_trains(tmp_path):
     (tmp_path / "test.csv").write_text("file_name,question,A,B,C,label\n3,Q,x,y,z,C")
     assert [image for image, *_ in read(tmp_path)] == ["1"]
     assert [(image, label) for image, _, label in read(tmp_path, "test")] == [("2", 0), ("3", 2)]
+
+
+def test_shares_hold_out_whole_images_for_the_splits_that_a_source_lacks(tmp_path):
+    rows = (f"{number // 2},Q,x,y,A" for number in range(400))
+    (tmp_path / "train.csv").write_text("\n".join(["image,question,A,B,answer", *rows]))
+    data = DataSettings("x", None, None, 16, "pad", "png", 0, 0.1, test_share=0.3)
+
+    def images(data):
+        splits = (checked_items(find_layout(tmp_path), s, data) for s in ("train", "valid", "test"))
+        return [{item.image for item in items} for items in splits]
+
+    train, valid, test = images(data)
+    assert len(train) + len(valid) + len(test) == len(train | valid | test) == 200
+    assert (len(valid), len(test)) == pytest.approx((20, 60), abs=12)
+    assert images(replace(data, test_share=0)) == [train | test, valid, set()]
+    assert images(replace(data, valid_share=0)) == [train | valid, set(), test]
+    (tmp_path / "test.csv").write_text("image,question,A,B,answer\nown,Q,x,y,A")
+    assert images(data) == [train | test, valid, {"own"}]
 
 
 def test_vcrs_records_stay_so_beside_other_keys_and_files(tmp_path):

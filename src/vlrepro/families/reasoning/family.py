@@ -28,19 +28,22 @@ _CARD = Card(
     caveats=("A tie counts as wrong, so a baseline that ties can score below chance.",),
 )
 _SOURCE = "source", "image_folder", "limit", "split_seed", "valid_share"
+_HERE = __package__  # in the names that the variant inherits
 _STAGES = (
-    stages.link_stage(".stages.link.source_links", params=["data.source", "data.image_folder"]),
+    stages.link_stage(
+        f"{_HERE}.stages.link.source_links", params=["data.source", "data.image_folder"]
+    ),
     stages.plain_stage(
         "download",
-        ".stages.download.download",
+        f"{_HERE}.stages.download.download",
         params=["data.source", "data.split_seed", "scenes"],
         deps=stages.links("source", "images"),
         outs=["data/raw"],
     ),
     stages.plain_stage(
         "preprocess",
-        ".stages.preprocess.preprocess",
-        params=[f"data.{key}" for key in (*_SOURCE, "image_size", "fit", "storage")],
+        f"{_HERE}.stages.preprocess.preprocess",
+        params=[f"data.{key}" for key in (*_SOURCE, "test_share", "image_size", "fit", "storage")],
         deps=["data/raw"],
         outs=["data/prepared"],
     ),
@@ -90,9 +93,10 @@ _STAGES = (
 FAMILY = Family(
     card=_CARD,
     stages=_STAGES,
-    page=".page.build",
-    inspect=".inspection.inspect",
+    page=f"{_HERE}.page.build",
+    inspect=f"{_HERE}.inspection.inspect",
     variants=("photos",),
-    export=".export.export",
-    assemble=".assembly.assemble",
+    export=f"{_HERE}.export.export",
+    assemble=f"{_HERE}.assembly.assemble",
+    new_keys=("data.test_share",),
 )

@@ -37,14 +37,18 @@ def _as_row(content: bytes) -> np.ndarray:
 
 
 def _items(layout: Layout, split: str, data: DataSettings) -> Iterator[Item]:
-    """Without a validation file, some training images are held out with all their questions."""
-    if split == "test" or "valid" in layout.splits:
+    """For a split that the source lacks, training images are held out with all their questions."""
+    shares = {"valid": data.valid_share, "test": data.test_share}
+    if split != "train" and (split in layout.splits or not shares[split]):
         return layout.items(split)
+    valid, test = (0 if name in layout.splits else share for name, share in shares.items())
 
-    def is_held_out(item: Item) -> bool:
-        return derive_seed("valid", data.split_seed, item.image) / 2**63 < data.valid_share
+    def split_of(item: Item) -> str:
+        # From opposite ends, so that a change to one share leaves the other split as it is.
+        place = derive_seed("valid", data.split_seed, item.image) / 2**63
+        return "valid" if place < valid else "test" if 1 - place < test else "train"
 
-    return (item for item in layout.items("train") if is_held_out(item) == (split == "valid"))
+    return (item for item in layout.items("train") if split_of(item) == split)
 
 
 def checked_items(layout: Layout, split: str, data: DataSettings) -> Iterator[Item]:
@@ -121,7 +125,7 @@ def prepare(
     if not counts["train"]["questions"]:
         raise UserError(
             f"{layout.tables['train']} leaves no question to train on. Add some, "
-            "or lower data.valid_share."
+            "or lower data.valid_share and data.test_share."
         )
     for split in ("valid", "test"):
         if shared := len(names[split] & names["train"]):

@@ -30,6 +30,11 @@ class DataSettings(Settings):
     split_seed: Whole
     valid_share: Rate
     credit: Name | None = None
+    test_share: Rate = 0.0
+
+    def __post_init__(self) -> None:
+        is_some_left = self.valid_share + self.test_share < 1
+        require(is_some_left, "test_share", "and valid_share leave nothing to train on. Lower one.")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from vlrepro.families.reasoning.family import FAMILY as TRANSFORMER
 from vlrepro.pipeline import stages
 
-_SHARED = "vlrepro.families.reasoning"
 _CARD = replace(
     TRANSFORMER.card,
     summary="A small network on frozen image and sentence encoders that picks an answer, and "
@@ -14,10 +13,7 @@ _CARD = replace(
 )
 _TEXT = "models/text_encoder", "models/words"
 _STAGES = (
-    *(
-        replace(each, code=(each.code[0], _SHARED + each.code[1]))
-        for each in TRANSFORMER.stages[:3]
-    ),
+    *TRANSFORMER.stages[:3],
     stages.plain_stage(
         "encode",
         ".encoding.encode",
@@ -39,7 +35,7 @@ _STAGES = (
     ),
     stages.evaluation_stage(
         ".reporting.evaluate",
-        f"{_SHARED}.stages.evaluate.held_out_rows",
+        "vlrepro.families.reasoning.stages.evaluate.held_out_rows",
         deps=[
             "data/prepared",
             "data/encoded",
@@ -52,14 +48,4 @@ _STAGES = (
         ".reporting.generate", params=["evaluate.split"], deps=["data/prepared", "data/encoded"]
     ),
 )
-FAMILY = replace(
-    TRANSFORMER,
-    card=_CARD,
-    stages=_STAGES,
-    predictor=".model.Predictor",
-    page=f"{_SHARED}.page.build",
-    inspect=f"{_SHARED}.inspection.inspect",
-    export=f"{_SHARED}.export.export",
-    assemble=f"{_SHARED}.assembly.assemble",
-    variants=(),
-)
+FAMILY = replace(TRANSFORMER, card=_CARD, stages=_STAGES, predictor=".model.Predictor", variants=())
