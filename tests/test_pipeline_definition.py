@@ -11,7 +11,10 @@ from vlrepro import UserError
 from vlrepro.config.params import parse_yaml
 from vlrepro.config.schema import flatten
 from vlrepro.families.registry import family_packages, find_family, with_variants
+from vlrepro.io.layout import LINKS
+from vlrepro.io.links import NOTHING
 from vlrepro.pipeline.definition import render_pipeline, require_declared
+from vlrepro.pipeline.linking import link_weights
 from vlrepro.project.presets import changed_params, render_preset
 
 FAMILIES = pytest.mark.parametrize(
@@ -86,5 +89,21 @@ def test_every_param_that_may_name_a_local_model_is_watched(family):
         if k.endswith((*ends, ".tokenizer", ".teacher", ".sentence_encoder"))
         and isinstance(v, str | None)
     }
+    named |= {k for k, _ in values if k.endswith(".models")}
     watched = {key for stage in family.expanded(params) for key in stage.weights}
     assert watched == {key for key in named if not key.endswith("final_weights")}
+
+
+def test_a_list_of_models_is_watched_through_the_folder_of_its_local_ones(tmp_path, monkeypatch):
+    family, others = find_family("captioner"), tmp_path.resolve() / "others"
+    for folder in (others / "one", others / "two", tmp_path / "project"):
+        folder.mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "project")
+    for models, watched in [
+        (["../others/one", "hub/model"], others / "one"),
+        (["../others/one", "../others/two"], others),
+        (["hub/model"], LINKS.resolve() / NOTHING),
+    ]:
+        params = changed_params(family, None, [("comparisons.models", models)])
+        link_weights(family.expanded(params), params)
+        assert (LINKS / "comparisons.models").resolve() == watched

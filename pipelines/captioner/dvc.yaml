@@ -108,6 +108,7 @@ stages:
       - models/image_encoder
       - models/text
       - data/links/comparisons.sentence_encoder
+      - data/links/comparisons.models
     outs: [data/comparisons]
 
   train:

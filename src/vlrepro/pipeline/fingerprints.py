@@ -57,9 +57,9 @@ def distributions(packages: Iterable[str]) -> set[str]:
 @cache
 def _providers(package: str) -> list[str]:
     try:  # first, since going through every installed file takes a second
-        return [distribution("pillow" if package == "PIL" else package).name]
+        return [distribution({"PIL": "pillow", "ruamel": "ruamel.yaml"}.get(package, package)).name]
     except PackageNotFoundError:
-        return packages_distributions().get(package, [])
+        return packages_distributions().get(package, []) if find_spec(package) else []
 
 
 def _canonical(name: str) -> str:
@@ -184,6 +184,8 @@ class Fingerprints:
 
 
 def is_local(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(is_local, value))
     return isinstance(value, str) and bool(value) and os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111  (pathlib's can raise)
 
 

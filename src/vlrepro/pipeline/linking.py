@@ -14,9 +14,15 @@ AFFECTS_RESULTS = False
 Targets = Mapping[str, Path | None]
 
 
+def _holding(value: str | tuple[str, ...]) -> Path:
+    """A param has one link, so that of a list leads to the folder above its local models."""
+    names = filter(is_local, [value] if isinstance(value, str) else value)
+    return Path(os.path.commonpath([Path(name).expanduser().resolve() for name in names]))
+
+
 def _local_weights(stage: Stage, params: Params) -> dict[str, Path | None]:
     values = {key: value_at(params, key) for key in stage.weights}
-    paths = {key: Path(v).expanduser().resolve() for key, v in values.items() if is_local(v)}
+    paths = {key: _holding(value) for key, value in values.items() if is_local(value)}
     # The project's own models/ would never be at rest. Training refuses it with advice.
     watchable = {k: path for k, path in paths.items() if not MODELS.resolve().is_relative_to(path)}
     return dict.fromkeys(values) | watchable

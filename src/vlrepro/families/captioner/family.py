@@ -83,7 +83,7 @@ _STAGES = (
         "comparisons",
         ".stages.comparisons.compare",
         params=["comparisons", "evaluate.split"],
-        weights=["comparisons.sentence_encoder"],
+        weights=["comparisons.sentence_encoder", "comparisons.models"],
         deps=["data/prepared", "data/encoded", "data/benchmarks", *_FROZEN],
         outs=["data/comparisons"],
     ),
