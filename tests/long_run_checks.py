@@ -119,8 +119,8 @@ def check_whole_and_stale(copy, row, train="train"):
 def logged_model(project, family, monkeypatch):
     import mlflow
 
-    client, [(parent, _), *_] = tracked_runs(project, family)
-    (logged,) = client.search_logged_models([parent.info.experiment_id])
+    client, [*_, (parent, _)] = tracked_runs(project, family)
+    logged = client.get_logged_model(parent.outputs.model_outputs[0].model_id)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     return mlflow.pyfunc.load_model(logged.model_uri)
 

@@ -63,7 +63,7 @@ def ancestors(tree, token):
 
 @torch.no_grad()
 def logits(model, tree):
-    return model.logits(FEATURES[:1], pack([[tree]]))
+    return model.token_logits(model.states(FEATURES[:1], pack([[tree]])))
 
 
 def scores(model, group, features=FEATURES[:1]):

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -14,6 +15,7 @@ import vlrepro
 from benchmark_files import BLUE, RED, WRITERS, speckled
 from browsing import expect, page_of, press, upload
 from family_checks import check_hand_over, check_own_code
+from long_run_checks import logged_model
 from support import (
     metrics_of,
     run,
@@ -98,7 +100,7 @@ def test_scoring_a_benchmark_encodes_each_image_once(project, monkeypatch):
     model = Captioner.load(project / "models", torch.device("cpu"))
     seen, encode = [], ImageEncoder.encode
     monkeypatch.setattr(ImageEncoder, "encode", lambda e, p: seen.append(len(p)) or encode(e, p))
-    metrics, _ = score_set(model, StoredSet(project / "data/benchmarks/aro"), "aro", 1)
+    metrics, _ = score_set(model, StoredSet(project / "data/benchmarks/aro"), 1)
     assert (metrics["scored"], seen) == (28, [1, 1])
 
 
@@ -114,7 +116,7 @@ def test_a_missing_image_stops_dvc_or_lowers_the_coverage_and_retrains_nothing(c
     assert metrics_of(copy)["sugarcrepe"]["parts"]["swap_obj"]["coverage"] == 0.5
 
 
-def test_in_sequential_order_it_writes_captions_wherever_it_is_asked(copy, tmp_path):
+def test_in_sequential_order_it_writes_captions_wherever_it_is_asked(copy, tmp_path, monkeypatch):
     set_param(copy, "decoder.order", "sequential")
     assert stages_run(run(copy, "dvc", "repro")) == ["train", "evaluate", "generate"]
     assert list(metrics_of(copy)["cider"]) == ["model", "nearest", "consensus"]
@@ -127,6 +129,14 @@ def test_in_sequential_order_it_writes_captions_wherever_it_is_asked(copy, tmp_p
     blue, red = map(json.loads, (tmp_path / "new.jsonl").read_text().splitlines())
     assert (blue["caption"], red["caption"]) == (BLUE, RED)
     assert red["labelled_by"].startswith("vlrepro-captioner@")
+    rows = [{"image": str(pictures / "red.png")}]
+    rows += [rows[0] | {"captions": [RED, BLUE]}]
+    written, scored = vlrepro.load(copy).predict(rows, tmp_path / "figures")
+    assert (written["caption"], "caption" in scored) == (RED, False)
+    assert written["scores"] == pytest.approx(scored["scores"][:1], abs=1e-4)
+    logged = logged_model(copy, "captioner", monkeypatch)
+    assert logged.predict(pd.DataFrame(rows[:1]))["caption"].tolist() == [RED]
+    assert logged.predict(pd.DataFrame(rows))["scores"][1] == scored["scores"]
     with page_of(copy) as page:
         upload(page, "Picture", pictures / "blue.png")
         press(page, "Write a caption")

@@ -109,12 +109,11 @@ def _coverage(items: int, scored: int) -> dict[str, float]:
 def score_set(
     model: Captioner,
     stored: StoredSet,
-    kind: str,
     batch_size: int,
     others: Mapping[str, Scores] | None = None,
     features: Features | None = None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The figures of a benchmark of that `kind`, and its table of groups."""
+    """The figures of a benchmark, and its table of groups."""
     captions, trees, cut = stored.captions(), [], 0
     for part in in_batches(captions, 1024, f"Parsing {stored.name} captions"):
         readings = model.reader.read(part)
@@ -145,7 +144,7 @@ def score_set(
     metrics = {
         **_coverage(sum(part["items"] for part in stored.parts.values()), len(stored.items)),
         "cut_captions": cut,
-        "accuracy": figures(kind, stored.items, scores, stored.unscored),
+        "accuracy": figures(stored.kind, stored.items, scores, stored.unscored),
         "parts": {
             name: part | _coverage(part["items"], scored[name])
             for name, part in stored.parts.items()

@@ -123,9 +123,6 @@ class Decoder(nn.Module):
         embedded = F.layer_norm(F.embedding(tokens, self.pieces.weight), states.shape[1:])
         return _in_few_shapes(self.ending, torch.cat([states, embedded], 1))[:, 0].float()
 
-    def logits(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
-        return self.token_logits(self.states(features, text))
-
     def forward(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
         """(N,) float32: each token's log-probability given its ancestors and the image.
 

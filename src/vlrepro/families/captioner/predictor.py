@@ -39,6 +39,7 @@ class Predictor(BasePredictor):
     """What `vlrepro.load` returns for a captioner.
 
     For each row with an `image` and `captions`, `predict` gives their log-likelihoods as `scores`.
+    A model that writes gives a row without `captions` its own, as `caption`, and scores that.
     An image is a path, a PIL image, or a file's content as bytes or in base64. If `out` names a
     folder, `figure` is the path of a PNG in it that shows each word's log-probability.
     """
@@ -75,16 +76,17 @@ class Predictor(BasePredictor):
                 encoded[key] = self._encode(query)
             uses_left[key] -= 1
             pixels, features = encoded[key] if uses_left[key] else encoded.pop(key)
-            trees = [reading.tree for reading in query.readings]
-            (found,) = log_probs(self._model.decoder, features, [trees])
-            result: dict[str, Any] = {"scores": [float(per_token.sum()) for per_token in found]}
+            result: dict[str, Any] = {}
+            if not (readings := query.readings):
+                (result["caption"],) = self._model.write(features, self._search)
+                readings = self._model.reader.read([result["caption"]], [query.place])
+            (found,) = log_probs(self._model.decoder, features, [[one.tree for one in readings]])
+            result["scores"] = [float(per_token.sum()) for per_token in found]
             if path := next(names, None):
                 title = query.image.name if isinstance(query.image, Path) else ""
                 labels = [f"caption {number + 1}" for number in range(len(found))]
                 order = self._model.decoder.settings.scoring_order
-                draw_panels(
-                    [panel_of(title, pixels, labels, query.readings, found, order)], "", path
-                )
+                draw_panels([panel_of(title, pixels, labels, readings, found, order)], "", path)
                 result["figure"] = str(path)
             yield result
 
@@ -108,6 +110,8 @@ class Predictor(BasePredictor):
         if not isinstance(row, Mapping):
             raise UserError(f"{place}: a row must be a mapping, such as {_EXAMPLE}.")
         image, given = given_image(row.get("image"), beside, place), row.get("captions")
+        if given is None and self._model.writes:
+            return _Query(image, [], place)
         given = given.tolist() if isinstance(given, np.ndarray) else given
         if not isinstance(given, list | tuple) or not given:
             raise UserError(f'{place}: "captions" must be a list of texts, as in {_EXAMPLE}.')

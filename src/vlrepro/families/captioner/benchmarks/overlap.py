@@ -8,6 +8,7 @@ from vlrepro.data.images import decode
 from vlrepro.data.lookalikes import has_lookalike, thumbnail
 from vlrepro.data.preparation import Barred, raw_images
 from vlrepro.families.captioner.benchmarks.stored import (
+    GENERATED,
     VALIDATION,
     StoredSet,
     set_folders,
@@ -18,7 +19,7 @@ from vlrepro.io.parallel import ordered_map
 
 def barred_images(raw: Path, benchmarks: Path, background: tuple[int, ...]) -> Barred:
     """Generated sets bar nothing, as they are the source's own held-out splits."""
-    folders = [folder for folder in set_folders(benchmarks) if StoredSet(folder).is_from_files]
+    folders = [folder for folder in set_folders(benchmarks) if StoredSet(folder).kind != GENERATED]
     if not folders:
         return {}
     # Decoded at full size, as the benchmarks' are, so that equal files have equal thumbnails.

@@ -31,7 +31,8 @@ class StoredSet:
         self.name = folder.name
         self.parts: dict[str, dict[str, Any]] = manifest["parts"]  # with the items skipped
         self.unscored: list[str] = manifest["unscored"]  # parts, not asked for or all skipped
-        self.is_from_files = any("sha256" in part for part in self.parts.values())
+        is_from_files = any("sha256" in part for part in self.parts.values())
+        self.kind = self.name if is_from_files else GENERATED
         self.pixels = stored_images(folder, IMAGES, manifest["storage"])
         with (folder / ITEMS).open("rb") as lines:
             self.items = [StoredItem(**json.loads(line)) for line in lines]
@@ -46,7 +47,7 @@ class SwapSet(StoredSet):
         self.name, self.items, self.pixels = SWAPS, items, pixels
         counts = sorted(Counter(item.part for item in items).items())
         self.parts = {part: {"items": count} for part, count in counts}
-        self.unscored, self.is_from_files = [], False
+        self.unscored, self.kind = [], SWAPS
 
 
 def set_folders(folder: Path) -> list[Path]:

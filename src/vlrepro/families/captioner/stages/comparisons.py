@@ -11,7 +11,6 @@ from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
 from vlrepro.families.captioner.baselines import borrowed_captions, fitted_regression, summaries
-from vlrepro.families.captioner.benchmarks.stored import SWAPS
 from vlrepro.families.captioner.benchmarks.swaps import swap_items
 from vlrepro.families.captioner.comparisons import Comparisons, other_images
 from vlrepro.families.captioner.encoded import Encodings
@@ -47,7 +46,8 @@ def _add_simple_methods(found: Comparisons, params: Params, device: torch.device
         found.own_image["regression"] = float(((gaps * captions).sum(1) > 0).double().mean())
     for stored in found.sets(BENCHMARKS, split, name):
         features, rows = ComputedFeatures(stored.pixels, encoder), [*range(len(stored.pixels))]
-        shown = asked if stored.name == SWAPS else summaries(features, rows, at_once, stored.name)
+        is_known = stored.pixels is split.pixels
+        shown = asked if is_known else summaries(features, rows, at_once, stored.name)
         vectors = sentences.encode_all(stored.captions(), f"Encoding {stored.name} text")
         scores = cosines(stored, regression.pictures(shown), regression.texts(vectors))
         found.add("regression", stored, scores)

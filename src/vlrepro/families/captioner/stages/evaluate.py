@@ -43,7 +43,7 @@ def _print_table(title: str, rows: Mapping[str, Mapping[str, float]]) -> None:
 
 
 def _title(stored: StoredSet, scores: Mapping[str, Any]) -> str:
-    origin = "" if stored.is_from_files else " (generated)"
+    origin = " (generated)" * (stored.kind in (GENERATED, SWAPS))
     return f"{stored.name}{origin}: {scores['scored']} of {scores['items']} items scored"
 
 
@@ -86,14 +86,9 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
         else:
             say(f"The {name} split is empty, so it is not scored. Raise data.{name}_share.")
         for stored in sets:
-            kind = stored.name if stored.is_from_files or stored.name == SWAPS else GENERATED
+            known = features if stored.pixels is split.pixels else None
             scores[stored.name], groups[stored.name] = score_set(
-                model,
-                stored,
-                kind,
-                batch_size,
-                others.scores(stored),
-                features if kind == SWAPS else None,
+                model, stored, batch_size, others.scores(stored), known
             )
     print_metrics(rounded(metrics))
     for stored in sets:
@@ -105,8 +100,11 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     rows = zip(*written.values(), strict=True)
     write_text(CAPTIONS, json_lines(dict(zip(written, row, strict=True)) for row in rows))
     metrics |= scores | ({"overall": mean} if mean else {})
-    columns = {"image": "string", "captions": "string[]"}, {"scores": "double[]"}
-    return Scores(metrics, *columns, {"decoder": asdict(model.decoder.settings)}, is_printed=True)
+    inputs, outputs = {"image": "string", "captions": "string[]"}, {"scores": "double[]"}
+    if model.writes:  # of any type, or MLflow would refuse rows that leave it out
+        inputs["captions"] = outputs["caption"] = "any?"
+    settings = {"decoder": asdict(model.decoder.settings)}
+    return Scores(metrics, inputs, outputs, settings, is_printed=True)
 
 
 def held_out_rows(params: Params) -> Iterator[Row]:

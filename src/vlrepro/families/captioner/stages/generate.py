@@ -11,7 +11,7 @@ from vlrepro.data.resize import resized
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
-from vlrepro.families.captioner.benchmarks.stored import SWAPS, StoredSet
+from vlrepro.families.captioner.benchmarks.stored import GENERATED, StoredSet
 from vlrepro.families.captioner.comparisons import Comparisons
 from vlrepro.families.captioner.scoring import Captioner, log_probs
 from vlrepro.families.captioner.settings import Params
@@ -36,7 +36,7 @@ def _from_sets(sets: list[StoredSet], seed: int) -> Iterator[Sample]:
             by_part[stored.items[number].part, stored.name].append((stored, stored.items[number]))
     turns = zip_longest(*(by_part[key] for key in sorted(by_part, reverse=True)))
     for stored, item in filter(None, chain.from_iterable(turns)):
-        origin = stored.name if stored.is_from_files or stored.name == SWAPS else "generated scene"
+        origin = "generated scene" if stored.kind == GENERATED else stored.name
         title = ", ".join(filter(None, [origin, item.part, item.group]))
         yield title, stored.pixels.take(np.array(item.images[:1]))[0], item.captions
 
