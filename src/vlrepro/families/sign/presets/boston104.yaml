@@ -13,4 +13,4 @@ network:
   dropout: 0.2
 # So few validation clips cannot choose a checkpoint or a weight, so these are fixed.
 train: {steps: 2000, weight_decay: 0.1, final_weights: last}
-decode: {beams: 20, gloss_model_order: 3, gloss_model_weights: [0.75], gloss_bonuses: [1.5]}
+decode: {beams: 20, gloss_model_order: 5, gloss_model_weights: [1.0], gloss_bonuses: [2.5]}
