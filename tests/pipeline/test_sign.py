@@ -54,8 +54,8 @@ def test_one_row_holds_the_scores_beside_their_baselines(project):
     metrics = metrics_of(project)
     expected = {"split": "test", "clips": 6, "generated": True, "sentences_in_training": 0}
     assert metrics["data"].items() >= {**expected, "clips_by_training_signers": 0}.items()
-    assert list(metrics["wer"]) == ["model", "without_gloss_model", "constant"]
-    assert list(metrics["bleu4"]) == ["model", "constant"]
+    assert list(metrics["wer"]) == ["model", "without_gloss_model", "nearest_neighbour", "constant"]
+    assert list(metrics["bleu4"]) == ["model", "nearest_neighbour", "constant"]
     _, [(parent, stages)] = tracked_runs(project, "sign")
     assert [(name, each.info.status) for name, each in stages] == [(s, "FINISHED") for s in STAGES]
     scores = {k: v for k, v in flatten(metrics).items() if isinstance(v, float)}

@@ -1,4 +1,4 @@
-"""Scores of a held-out split, each beside the best constant answer."""
+"""Scores of a held-out split, each beside the nearest training clip and a constant answer."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,6 +11,8 @@ from vlrepro.engine.randomness import permutation
 from vlrepro.engine.sharing import shared_map
 from vlrepro.families.sign.decoding import Decoder, Scores, candidate_fusions, candidate_heads
 from vlrepro.families.sign.model import Recognition
+from vlrepro.families.sign.neighbours import nearest_first
+from vlrepro.families.sign.poses import Poses
 from vlrepro.families.sign.prepared import ClipSplit
 from vlrepro.families.sign.settings import DecodeSettings
 from vlrepro.io.progress import in_batches
@@ -83,6 +85,8 @@ def gloss_metrics(found: Recognitions, decoder: Decoder, train: ClipSplit) -> di
     answers = {"model": found.hypotheses(decoder)}
     if decoder.fusion:
         answers["without_gloss_model"] = found.hypotheses(replace(decoder, fusion=None))
+    orders = nearest_first(found.split, train, found.model.design.poses)
+    answers["nearest_neighbour"] = [known[order[0]] for order in orders]
     constant = best_constant(known, lambda *pair: error_rates(*pair)["wer"])
     answers["constant"] = [constant] * len(references)
     metrics = _by_measure({who: error_rates(references, texts) for who, texts in answers.items()})
@@ -99,10 +103,16 @@ def gloss_metrics(found: Recognitions, decoder: Decoder, train: ClipSplit) -> di
 
 
 def text_metrics(
-    references: Sequence[str], hypotheses: Sequence[str], train: ClipSplit, level: Level
+    split: ClipSplit, hypotheses: Sequence[str], train: ClipSplit, poses: Poses, level: Level
 ) -> dict[str, Any]:
-    constant = best_constant(train.texts, lambda a, b: -rouge_l(a, b, level))
-    answers = {"model": hypotheses, "constant": [constant] * len(references)}
+    references, known = split.texts, train.texts
+    nearest = [known[order[0]] for order in nearest_first(split, train.with_text(), poses)]
+    constant = best_constant(known, lambda a, b: -rouge_l(a, b, level))
+    answers = {
+        "model": hypotheses,
+        "nearest_neighbour": nearest,
+        "constant": [constant] * len(references),
+    }
     return _by_measure(
         {who: text_scores(references, texts, level) for who, texts in answers.items()}
     )

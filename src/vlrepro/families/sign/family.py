@@ -25,6 +25,7 @@ _CARD = Card(
     details=("decode.*", "sub_rate.*", "jiwer_wer.*", "bleu[1-3].*"),
     baselines={
         "without_gloss_model": "Without the gloss model",
+        "nearest_neighbour": "Nearest neighbour",
         "constant": "One constant sentence",
     },
     limits=(

@@ -86,6 +86,11 @@ class Poses:
     def streams(self) -> Streams:
         return streams_of(self.skeleton, self.settings.streams)
 
+    @cached_property
+    def joints(self) -> list[int]:
+        """Those that any stream has."""
+        return sorted({joint for stream in self.streams.values() for joint in stream})
+
     @property
     def channels(self) -> int:
         return 1 + (2 + self.has_depth) * (1 + self.settings.motion + bool(self.settings.bones))

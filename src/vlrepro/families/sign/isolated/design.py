@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 from typing import Any, Self
@@ -47,14 +46,10 @@ class Design:
             "habits": self.poses.habits,
         }
 
-    @cached_property
-    def joints(self) -> list[int]:
-        return sorted({joint for stream in self.poses.streams.values() for joint in stream})
-
     @property
     def pairs(self) -> list[tuple[int, int]]:
-        """By place among `joints`: the bones, and all pairs of up to twelve spread among them."""
-        places = {joint: place for place, joint in enumerate(self.joints)}
+        """By place among the joints: the bones, and all pairs of up to twelve spread among them."""
+        places = {joint: place for place, joint in enumerate(self.poses.joints)}
         bones = [
             (places[a], places[b]) for a, b in self.poses.skeleton.bones if {a, b} <= {*places}
         ]
@@ -64,14 +59,14 @@ class Design:
         return sorted({(min(pair), max(pair)) for pair in (*bones, *combinations(some, 2))})
 
     def build(self) -> Classifier:
-        shape, axes = (len(self.joints), self.poses.channels), 2 + self.poses.has_depth
+        shape, axes = (len(self.poses.joints), self.poses.channels), 2 + self.poses.has_depth
         network = Classifier(self.network, shape, axes, self.pairs, len(self.signs))
         return customised(network, self.network.custom)
 
     def plain(self, pose: np.ndarray) -> np.ndarray:
         """(frames, joints, channels), of a normalised clip."""
         times = np.linspace(0, len(pose) - 1, self.poses.settings.max_frames)
-        return self.poses.features(at_times(pose, times))[:, self.joints]
+        return self.poses.features(at_times(pose, times))[:, self.poses.joints]
 
     def augmented(self, pose: np.ndarray, settings: AugmentSettings, key: int) -> np.ndarray:
         rng, count = np.random.default_rng(key), self.poses.settings.max_frames
@@ -80,4 +75,4 @@ class Design:
             count - 1
         )
         pose = moved(at_times(pose, shares * (len(pose) - 1)), settings, rng)
-        return self.poses.features(pose)[:, self.joints]
+        return self.poses.features(pose)[:, self.poses.joints]

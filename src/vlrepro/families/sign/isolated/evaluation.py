@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-import torch
-
 from vlrepro.engine.device import claim_device
 from vlrepro.errors import say
-from vlrepro.families.sign.augmentation import at_times
 from vlrepro.families.sign.evaluation import of_each_clip
 from vlrepro.families.sign.isolated.confusion import draw_confusion
-from vlrepro.families.sign.isolated.design import Design
 from vlrepro.families.sign.isolated.predictor import TOP, Predictor
 from vlrepro.families.sign.isolated.settings import Params
+from vlrepro.families.sign.neighbours import nearest_first
+from vlrepro.families.sign.poses import Poses
 from vlrepro.families.sign.prepared import ClipSplit, reported_split
 from vlrepro.families.sign.rows import COLUMNS
 from vlrepro.io.files import json_lines, write_text
@@ -23,29 +20,12 @@ from vlrepro.io.layout import EVALUATION_FIGURES, MODELS, PREPARED, REPORTS
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
 
 _OUTPUTS = {"gloss": "string", "glosses": "string[]", "probabilities": "double[]"}
-_FRAMES = 20
 Rankings = Sequence[Sequence[str]]  # for each clip, the likeliest signs first
 
 
-def _paths(split: ClipSplit, design: Design) -> torch.Tensor:
-    """(clips, numbers): the model's own joints and normalisation."""
-
-    def path(clip: np.ndarray, signer: str | None) -> np.ndarray:
-        pose = design.poses.normalised(clip, signer)[:, design.joints, :-1]
-        return at_times(pose, np.linspace(0, len(pose) - 1, _FRAMES)).ravel()
-
-    return torch.from_numpy(np.stack([*map(path, split.clips, (row.signer for row in split.rows))]))
-
-
-def nearest_neighbours(split: ClipSplit, train: ClipSplit, design: Design) -> Rankings:
-    known, labels = _paths(train, design), train.glosses
-    orders = (
-        torch.cdist(some, known).argsort(dim=1, stable=True)
-        for some in _paths(split, design).split(256)
-    )
-    return [
-        [*dict.fromkeys(labels[n] for n in row)][:TOP] for order in orders for row in order.tolist()
-    ]
+def nearest_neighbours(split: ClipSplit, train: ClipSplit, poses: Poses) -> Rankings:
+    labels, orders = train.glosses, nearest_first(split, train, poses)
+    return [[*dict.fromkeys(labels[row] for row in order)][:TOP] for order in orders]
 
 
 def accuracy(rankings: Rankings, labels: Sequence[str], top: int, rows: Sequence[int]) -> float:
@@ -68,7 +48,7 @@ def _score(model: Predictor, split: ClipSplit, train: ClipSplit) -> dict[str, An
     commonest = [sign for sign, _ in Counter(train.glosses).most_common(TOP)]
     scorers = {
         "model": [result["glosses"] for result in results],
-        "nearest_neighbour": nearest_neighbours(split, train, model._design),
+        "nearest_neighbour": nearest_neighbours(split, train, model._design.poses),
         "commonest": [commonest] * len(split),
     }
 

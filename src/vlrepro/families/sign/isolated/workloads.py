@@ -20,7 +20,7 @@ def train(params: Params, processes: int) -> Workload:
     design = Design(form, poses, [""] * 2000, params.network)
 
     def batch(count: int) -> Batch:
-        frames = torch.empty(count, params.keypoints.max_frames, len(design.joints), poses.channels)
+        frames = torch.empty(count, params.keypoints.max_frames, len(poses.joints), poses.channels)
         return {"frames": frames, "labels": torch.zeros(count, dtype=torch.long)}
 
     return Workload(model=design.build(), task=Classification(0.1), batch=batch)

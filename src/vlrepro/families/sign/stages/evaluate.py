@@ -35,7 +35,8 @@ def _translation_metrics(
     texts = [text or "" for text in evaluation.of_each_clip(reader.text, split, "Translating")]
     _write_lines("text-references", split.texts)
     _write_lines("text-hypotheses", texts)
-    return evaluation.text_metrics(split.texts, texts, train, params.scoring.level)
+    poses = reader.recognition.design.poses
+    return evaluation.text_metrics(split, texts, train, poses, params.scoring.level)
 
 
 def _score(params: Params, reader: Reader, train: ClipSplit, valid: Recognitions) -> dict[str, Any]:
