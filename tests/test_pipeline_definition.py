@@ -94,16 +94,28 @@ def test_every_param_that_may_name_a_local_model_is_watched(family):
     assert watched == {key for key in named if not key.endswith("final_weights")}
 
 
-def test_a_list_of_models_is_watched_through_the_folder_of_its_local_ones(tmp_path, monkeypatch):
+def test_a_list_of_models_is_watched_through_the_folder_of_its_local_ones(
+    tmp_path, monkeypatch, capsys
+):
     family, others = find_family("captioner"), tmp_path.resolve() / "others"
-    for folder in (others / "one", others / "two", tmp_path / "project"):
+    for folder in (
+        others / "one",
+        others / "two",
+        tmp_path / "project/data/a",
+        tmp_path / "project/data/b",
+    ):
         folder.mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "project")
     for models, watched in [
         (["../others/one", "hub/model"], others / "one"),
         (["../others/one", "../others/two"], others),
         (["hub/model"], LINKS.resolve() / NOTHING),
+        (["data/a", "data/b"], LINKS.resolve() / NOTHING),
+        (["data/a", "../others/one"], LINKS.resolve() / NOTHING),
     ]:
         params = changed_params(family, None, [("comparisons.models", models)])
         link_weights(family.expanded(params), params)
         assert (LINKS / "comparisons.models").resolve() == watched
+        assert ("will not see comparisons.models" in capsys.readouterr().err) == (
+            "data/a" in models
+        )

@@ -54,3 +54,5 @@ def test_a_users_own_choices_stay_and_a_presets_do_not():
     found = after("sign", "smoke", own, "isolated", "sign/isolated")
     assert (own | {"data.test_share": 0.2}).items() <= found.items()
     assert after("sign", "smoke", {"data.source": "a"}, "boston104")["keypoints.bones"] is False
+    own = {"data.source": "a", "data.test_share": 0.3}
+    assert own.items() <= after("reasoning", "smoke", own, "photos", "reasoning/photos").items()

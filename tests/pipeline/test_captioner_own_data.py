@@ -132,11 +132,12 @@ def test_in_sequential_order_it_writes_captions_wherever_it_is_asked(copy, tmp_p
     rows = [{"image": str(pictures / "red.png")}]
     rows += [rows[0] | {"captions": [RED, BLUE]}]
     written, scored = vlrepro.load(copy).predict(rows, tmp_path / "figures")
+    assert Image.open(written["figure"]).size != Image.open(scored.pop("figure")).size
     assert (written["caption"], "caption" in scored) == (RED, False)
     assert written["scores"] == pytest.approx(scored["scores"][:1], abs=1e-4)
     logged = logged_model(copy, "captioner", monkeypatch)
     assert logged.predict(pd.DataFrame(rows[:1]))["caption"].tolist() == [RED]
-    assert logged.predict(pd.DataFrame(rows))["scores"][1] == scored["scores"]
+    assert logged.predict(pd.DataFrame(rows)).to_dict("records")[1] == scored | {"caption": None}
     with page_of(copy) as page:
         upload(page, "Picture", pictures / "blue.png")
         press(page, "Write a caption")

@@ -26,7 +26,7 @@ def test_warping_follows_the_textbook_recursion(seed, rows, columns):
 
 
 def test_a_sentence_at_an_uneven_pace_finds_its_training_clip(tmp_path):
-    write_split(source := tmp_path / "clips", "train")
+    write_split(source := tmp_path / "clips", "train", [*SENTENCES, *["X Y", "Y", "Z X"] * 4])
     for number, gloss in enumerate(SENTENCES):
         clip = clip_of(gloss, seed=99)
         np.save(source / f"{number}.npy", np.concatenate([clip[[0] * len(clip)], clip]))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vlrepro.errors import say
 from vlrepro.io.layout import LINKS, MODELS
-from vlrepro.io.links import NOTHING, write_links
+from vlrepro.io.links import NOTHING, holds_outputs, write_links
 from vlrepro.pipeline.family import LINK, Call, P, Params, Stage, value_at
 from vlrepro.pipeline.fingerprints import is_local
 
@@ -14,18 +14,25 @@ AFFECTS_RESULTS = False
 Targets = Mapping[str, Path | None]
 
 
-def _holding(value: str | tuple[str, ...]) -> Path:
-    """A param has one link, so that of a list leads to the folder above its local models."""
-    names = filter(is_local, [value] if isinstance(value, str) else value)
-    return Path(os.path.commonpath([Path(name).expanduser().resolve() for name in names]))
+def _watched(key: str, value: str | tuple[str, ...]) -> Path | None:
+    if isinstance(value, str):
+        path = Path(value).expanduser().resolve()
+        # The project's own models/ would never be at rest. Training refuses it with advice.
+        return None if MODELS.resolve().is_relative_to(path) else path
+    # A param has one link, so that of a list leads to the folder above its local models.
+    paths = [Path(name).expanduser().resolve() for name in value if is_local(name)]
+    if holds_outputs(folder := Path(os.path.commonpath(paths))):
+        say(
+            f"Warning: DVC will not see {key} change, because their folder, {folder}, also holds "
+            "this project's outputs. Give them a folder of their own."
+        )
+        return None
+    return folder
 
 
 def _local_weights(stage: Stage, params: Params) -> dict[str, Path | None]:
     values = {key: value_at(params, key) for key in stage.weights}
-    paths = {key: _holding(value) for key, value in values.items() if is_local(value)}
-    # The project's own models/ would never be at rest. Training refuses it with advice.
-    watchable = {k: path for k, path in paths.items() if not MODELS.resolve().is_relative_to(path)}
-    return dict.fromkeys(values) | watchable
+    return {key: _watched(key, v) if is_local(v) else None for key, v in values.items()}
 
 
 def link_weights(stages: Iterable[Stage], params: Params) -> None:

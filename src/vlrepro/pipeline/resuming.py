@@ -38,7 +38,8 @@ def _hash_input(path: Path) -> str:
 def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
     code, values = prints.inputs(stage)
     named = {key: value_at(prints.params, key) for key in stage.weights}
-    read = {path: path for path in stage.deps} | {k: v for k, v in named.items() if is_local(v)}
+    read = {path: path for path in stage.deps}
+    read |= {k: v for k, v in named.items() if isinstance(v, str) and is_local(v)}
     selecting = stage.selecting if job.settings.final_weights == "last" else ()
     spared = stage.train_key, *stage.harmless, *selecting
     others = {

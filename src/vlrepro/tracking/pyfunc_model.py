@@ -27,6 +27,12 @@ def _for_json(value: Any) -> Any:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
+def _column(results: list[dict[str, Any]], name: str, index: pd.Index) -> pd.Series:
+    """A gap stays None. pandas would make it NaN, which is not JSON."""
+    cells = [_for_json(result.get(name)) for result in results]
+    return pd.Series(cells, index, object if any(cell is None for cell in cells) else None)
+
+
 def _is_given(value: Any) -> bool:
     """pandas fills in the cells that a row left out."""
     return not (value is None or (isinstance(value, float) and math.isnan(value)))
@@ -60,7 +66,8 @@ class LoggedModel(PythonModel):
         rows = [{key: value for key, value in row.items() if _is_given(value)} for row in records]
         with serving():
             results = self.predictor.predict(rows)
-        return pd.DataFrame(results, index=table.index).map(_for_json)
+        names = dict.fromkeys(name for result in results for name in result)
+        return pd.DataFrame({name: _column(results, name, table.index) for name in names})
 
 
 set_model(LoggedModel())

@@ -79,7 +79,10 @@ class Predictor(BasePredictor):
             result: dict[str, Any] = {}
             if not (readings := query.readings):
                 (result["caption"],) = self._model.write(features, self._search)
-                readings = self._model.reader.read([result["caption"]], [query.place])
+                readings = self._model.reader.read([*filter(None, [result["caption"]])])
+                if not readings or readings[0].is_cut:  # as from a barely trained model
+                    yield result | {"scores": []}
+                    continue
             (found,) = log_probs(self._model.decoder, features, [[one.tree for one in readings]])
             result["scores"] = [float(per_token.sum()) for per_token in found]
             if path := next(names, None):

@@ -98,5 +98,6 @@ FAMILY = Family(
     variants=("photos",),
     export=f"{_HERE}.export.export",
     assemble=f"{_HERE}.assembly.assemble",
+    own_choices=("data.test_share",),
     new_keys=("data.test_share",),
 )

@@ -8,17 +8,18 @@ import torch
 from vlrepro.families.sign.augmentation import at_times
 from vlrepro.families.sign.poses import Poses
 from vlrepro.families.sign.prepared import ClipSplit
+from vlrepro.io.progress import in_batches
 
 _FRAMES, _WARPED, _AT_ONCE = 32, 16, 256
 
 
 def _paths(split: ClipSplit, poses: Poses) -> torch.Tensor:
     """(clips, frames, numbers): the model's own joints and normalisation."""
-    paths = []
-    for clip, row in zip(split.clips, split.rows, strict=True):
-        pose = poses.normalised(clip, row.signer)[:, poses.joints, :-1]
-        paths.append(at_times(pose, np.linspace(0, len(pose) - 1, _FRAMES)))
-    return torch.from_numpy(np.stack(paths)).flatten(2)
+    paths = np.empty((len(split), _FRAMES, len(poses.joints), 2 + poses.has_depth), np.float32)
+    for (row,) in in_batches(range(len(split)), 1, f"Nearest neighbour's {split.name} clips"):
+        pose = poses.normalised(split.clips[row], split.rows[row].signer)[:, poses.joints, :-1]
+        paths[row] = at_times(pose, np.linspace(0, len(pose) - 1, _FRAMES))
+    return torch.from_numpy(paths).flatten(2)
 
 
 def warped_distances(costs: np.ndarray) -> np.ndarray:
