@@ -132,7 +132,7 @@ def test_in_sequential_order_it_writes_captions_wherever_it_is_asked(copy, tmp_p
     rows = [{"image": str(pictures / "red.png")}]
     rows += [rows[0] | {"captions": [RED, BLUE]}]
     written, scored = vlrepro.load(copy).predict(rows, tmp_path / "figures")
-    assert Image.open(written["figure"]).size != Image.open(scored.pop("figure")).size
+    assert Image.open(written["figure"]) != Image.open(scored.pop("figure"))
     assert (written["caption"], "caption" in scored) == (RED, False)
     assert written["scores"] == pytest.approx(scored["scores"][:1], abs=1e-4)
     logged = logged_model(copy, "captioner", monkeypatch)

@@ -133,7 +133,9 @@ def test_an_unedited_project_gives_the_same_results_and_can_keep_its_weights(pro
     kept = shutil.copytree(copy, copy.with_name("kept"), symlinks=True)
     assert "train" in stages_run(run(copy, "dvc", "repro"))
     differing = {path for path, md5 in recorded(project).items() if recorded(copy)[path] != md5}
-    assert differing == {"data/links", "models/recogniser", "models/config.json"}  # by new keys
+    by_new_keys = {"data/links", "models/recogniser", "models/config.json", "reports/metrics.json"}
+    assert differing == by_new_keys
+    assert flatten(metrics_of(project)).items() < flatten(metrics_of(copy)).items()
     weights = "models/recogniser/model.safetensors"
     assert (copy / weights).read_bytes() == (project / weights).read_bytes()
     assert len(tracked_runs(copy, "sign")[1]) == 2
@@ -143,7 +145,7 @@ def test_an_unedited_project_gives_the_same_results_and_can_keep_its_weights(pro
     run(kept, "dvc", "repro", "preprocess")
     run(kept, "dvc", "commit", "--force", "train", "train_translator")
     assert stages_run(run(kept, "dvc", "repro")) == ["evaluate", "generate"]
-    assert (metrics_of(kept), status(kept)) == (metrics_of(project), set())
+    assert (metrics_of(kept), status(kept)) == (metrics_of(copy), set())
 
 
 def test_edits_to_source_params_and_pipeline_are_kept_through_two_upgrades(copy, tmp_path):
