@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import string
@@ -16,6 +17,7 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DVC_NO_ANALYTICS="1")
 os.environ.update(OMP_WAIT_POLICY="passive", VLREPRO_PROCESSES="1")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(100_000)  # a full collection walks all of torch's and MLflow's objects
 LONG = {"test_fast_paths", "test_processes", "test_interruptions", "test_speed_benchmarks"}
 LONG |= {"test_doctor", "test_sharding"}
 

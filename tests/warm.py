@@ -78,6 +78,8 @@ def _become(folder, files, arguments, variables, here):
     sys.path[:1] = map(os.path.abspath, variables.get("PYTHONPATH", "").split(os.pathsep))
     sys.dont_write_bytecode = bool(variables.get("PYTHONDONTWRITEBYTECODE"))
     code = 0
+    if "FAKE_GPU" in variables and os.path.exists(start_up := f"{sys.path[0]}/sitecustomize.py"):  # noqa: PTH110
+        runpy.run_path(start_up)
     try:
         if arguments[0] == "-c":
             exec(arguments[1], {"__name__": "__main__"})
@@ -127,6 +129,7 @@ def serve(folder):
     for finalizer in weakref.finalize._registry:  # or each child unregisters torch's operators
         finalizer.atexit = False
     gc.freeze()
+    gc.set_threshold(100_000)
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(socket.AF_UNIX)

@@ -27,7 +27,8 @@ from support import (
     stages_run,
     the_error,
 )
-from vlrepro.families.registry import family_packages
+from vlrepro.families.registry import family_packages, find_family
+from vlrepro.pipeline.definition import render_pipeline
 from vlrepro.project.version import VERSION
 
 AWKWARD = ["red heart", '../"quoted" $(x) 猫 $\\frac$', "007"]
@@ -231,14 +232,17 @@ def test_ui_serves_this_projects_runs(smoke):
     assert experiment["artifact_location"].startswith(str(smoke))
 
 
-@pytest.mark.parametrize("family", family_packages())
-def test_stages_start_from_tcsh(tmp_path, family):
+def test_stages_start_from_tcsh(tmp_path):
     if not (shell := shutil.which("tcsh")):
         pytest.skip("needs tcsh")
-    project = new_project(tmp_path, family)
+    project = new_project(tmp_path, "sign")
     assert stages_run(run(project, "dvc", "repro", "link", SHELL=shell)) == ["link"]
-    commands = re.findall("cmd: (.*)", (project / "dvc.yaml").read_text())
-    assert len({command.partition(family)[0] for command in commands}) == 1
+    starts = {
+        command.partition(name)[0]
+        for name in family_packages()
+        for command in re.findall("cmd: (.*)", render_pipeline(find_family(name)))
+    }
+    assert len(starts) == 1
 
 
 def test_init_keeps_a_folders_own_readme_and_says_its_version(tmp_path):

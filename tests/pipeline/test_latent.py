@@ -159,7 +159,7 @@ def test_a_lora_trains_and_draws_on_the_pretend_gpu(project, copy):
     for key, value in changes.items():
         set_param(copy, f"train.{key}", value)
     set_param(copy, "sampling.steps", 2)
-    on_gpu = {"FAKE_GPU": "t4", "VLREPRO_DEVICE": "", "PYTHONPATH": "src", "is_cold": True}
+    on_gpu = {"FAKE_GPU": "t4", "VLREPRO_DEVICE": "", "PYTHONPATH": "src"}
     assert "on pretend t4" in run_stage(copy, "train", **on_gpu).stderr
     run_stage(copy, "evaluate", **on_gpu)
     run(copy, "vlrepro", "convert", "out", "--to", "diffusers", **on_gpu)
