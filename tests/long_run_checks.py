@@ -120,7 +120,8 @@ def logged_model(project, family, monkeypatch):
     import mlflow
 
     client, [*_, (parent, _)] = tracked_runs(project, family)
-    logged = client.get_logged_model(parent.outputs.model_outputs[0].model_id)
+    (output,) = parent.outputs.model_outputs
+    logged = client.get_logged_model(output.model_id)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     return mlflow.pyfunc.load_model(logged.model_uri)
 

@@ -47,6 +47,7 @@ class Draft:
     def write(self, place: Path, save_part: Callable[[Path], None]) -> None:
         call, prints = self._call, self._fingerprints
         (network,) = parts_made_by([call.stage])
+        code = prints.predicting()
         with replacing_folder(place) as folder:
             share_files(self._files, folder)
             save_part(folder / network)
@@ -55,8 +56,8 @@ class Draft:
                 "network": network,
                 "networks": {parts_made_by([s])[0]: self.bonds(s) for s in self._networks},
                 "params": asdict(call.params),  # type: ignore[call-overload]
-                "packages": deciding_versions(prints.predicting().packages),
+                "packages": deciding_versions(code.packages),
                 FILES: self._files,
-                **carry_code(prints.source, prints.predicting().hashes, folder),
+                **carry_code(prints.source, code.hashes, folder),
             }
             write_manifest(folder / CONFIG, config)

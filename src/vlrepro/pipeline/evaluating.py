@@ -96,12 +96,13 @@ def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, An
     trained = parts_made_by(stage for stage in prints.stages if stage.network)
     networks = {part: read_network(part) for part in trained}
     has_edits = any(EDITS in network for network in networks.values())
+    code = prints.predicting()
     about = {
         "data_credit": data_credit(call.params, config.get("data_credit")),
         STARTS: {part: network[STARTS] for part, network in networks.items() if STARTS in network},
-        "packages": deciding_versions(prints.predicting().packages),
+        "packages": deciding_versions(code.packages),
         FILES: files,
-        **carry_code(prints.source, prints.predicting().hashes, MODELS, anyway=has_edits),
+        **carry_code(prints.source, code.hashes, MODELS, anyway=has_edits),
     }
     write_manifest(MODELS / CONFIG, {**call.family.identity, **config, **about})
     keep_model()
