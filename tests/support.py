@@ -232,6 +232,8 @@ def set_param(folder, dotted, value):
 
 
 def new_project(parent, family, *changes, preset="smoke", data=None):
+    """One that reports, as the checkout does: it scores the test split, unless `changes` say no."""
+    changes = "evaluate.split=test", *changes
     options = [flag for change in changes for flag in ("--set", change)]
     options += ["--data", data] if data else []
     run(parent, "vlrepro", "init", "my project", "--family", family, "--preset", preset, *options)

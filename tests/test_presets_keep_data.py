@@ -4,8 +4,9 @@ import pytest
 
 from vlrepro.config.params import plain_yaml
 from vlrepro.config.schema import flatten
-from vlrepro.families.registry import family_packages, find_family
-from vlrepro.project.presets import own_data, render_preset
+from vlrepro.families.registry import family_packages, find_family, with_variants
+from vlrepro.project.presets import kept_params, render_preset
+from vlrepro.project.suiting import first_params
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +17,7 @@ def project(tmp_path, monkeypatch):
 def after(family, start, changes, preset, to=None):
     present, wanted = find_family(family), find_family(to or family)
     Path("params.yaml").write_text(render_preset(present, start, list(changes.items())))
-    return flatten(plain_yaml(render_preset(wanted, preset, own_data(present, wanted, preset))))
+    return flatten(plain_yaml(render_preset(wanted, preset, kept_params(present, wanted, preset))))
 
 
 @pytest.mark.parametrize("family", family_packages())
@@ -25,6 +26,27 @@ def test_own_data_stays_and_all_else_is_the_presets(family, capsys):
     stock = flatten(plain_yaml(render_preset(find_family(family), "default")))
     assert after(family, "smoke", {**own, "seed": 3}, "default") == stock | own
     assert "data.source stays data/mine" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", family_packages())
+def test_a_new_project_scores_validation_data_with_every_preset_unless_told_otherwise(name):
+    def split(family, preset, *changes):
+        return plain_yaml(first_params(family, preset, changes, None, None))["evaluate"]["split"]
+
+    for family in with_variants(name):
+        assert {split(family, preset) for preset in family.presets} == {"valid"}
+    assert split(family, family.default_preset, ("evaluate.split", "test")) == "test"
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_the_scored_split_stays(split):
+    chosen = {"evaluate.split": split}
+    assert after("sign", "smoke", chosen, "smoke", "reasoning")["evaluate.split"] == split
+
+
+def test_params_that_are_written_anew_score_validation_data():
+    sign = find_family("sign")
+    assert kept_params(sign, sign, "default") == [("evaluate.split", "valid")]
 
 
 def test_how_it_is_read_stays_too_and_the_presets_way_does_not_come():

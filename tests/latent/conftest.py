@@ -12,6 +12,7 @@ from vlrepro.pipeline.family import Call
 from vlrepro.project.suiting import choose_start, first_params
 
 _SHORT = {
+    "evaluate.split": "test",
     "train.steps": 3,
     "train.learning_rate": 0.02,
     "preview.every_steps": None,

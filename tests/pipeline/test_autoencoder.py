@@ -42,7 +42,7 @@ def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("autoencoder")
     changes = ["data.limit=null", "data.fit=frame", "data.background=black", "evaluate.border=2"]
     changes += ["network.channels=1", "network.loss=cross-entropy", "train.steps=300"]
-    changes += ["train.learning_rate=0.02", "prior.train.learning_rate=0.03"]
+    changes += ["train.learning_rate=0.02", "prior.train.learning_rate=0.03", "evaluate.split=test"]
     options = [
         "--family",
         "autoencoder",

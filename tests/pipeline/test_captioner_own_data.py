@@ -50,7 +50,7 @@ def project(tmp_path_factory, tiny_vit, parser_folder):
     changes |= {"benchmarks.fg_ovd_negatives": "null", "comparisons.sentence_encoder": "null"}
     changes |= {"data.image_size": 16, "data.valid_share": 0, "data.test_share": 0.15}
     changes |= {"decoder.dropout": 0, "decoder.blind_share": 0.2, "train.epochs": 60}
-    changes |= {"train.batch_size": 15, "train.mixed_precision": "false"}
+    changes |= {"train.batch_size": 15, "train.mixed_precision": "false", "evaluate.split": "test"}
     changes |= {"train.validations_per_epoch": 0.1, "train.optimizer": "adamw"}
     flags = [flag for key, value in changes.items() for flag in ("--set", f"{key}={value}")]
     options = ["--family", "captioner", "--preset", "smoke", "--data", "pictures", *flags]

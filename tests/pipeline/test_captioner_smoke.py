@@ -52,7 +52,8 @@ CAPTIONS = ["A red cup is above a blue box.", "A blue cup is above a red box."]
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, parser_folder):
     folder = tmp_path_factory.mktemp("captioner") / "my project"
-    run(folder.parent, "vlrepro", "init", folder, "--family", "captioner", "--preset", "smoke")
+    options = "--family", "captioner", "--preset", "smoke", "--set", "evaluate.split=test"
+    run(folder.parent, "vlrepro", "init", folder, *options)
     assert stages_run(run(with_empty_store(folder), "dvc", "repro")) == ["link", *STAGES]
     commit(folder)
     return folder

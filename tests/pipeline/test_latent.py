@@ -53,6 +53,7 @@ _SHORTER = {
     "preview.every_steps": 60,
     "data.test_share": 0.3,
     "data.valid_share": 0.15,
+    "evaluate.split": "test",
     "evaluate.dinov2_image_size": 28,
     "evaluate.images": 8,
     "evaluate.prompts": 8,

@@ -54,6 +54,7 @@ def project(tmp_path_factory, tiny_t5):
         "unets.base.train.steps=300",
         "unets.base.train.accumulation=2",
         "sampling.steps=10",
+        "evaluate.split=test",
     ]
     flags = [flag for change in changes for flag in ("--set", change)]
     run(root, "vlrepro", "init", "project", "--preset", "smoke", "--data", "pictures", *flags)

@@ -23,7 +23,7 @@ from support import (
 
 
 def new_project(folder, source, *changes):
-    flags = [flag for change in changes for flag in ("--set", change)]
+    flags = [flag for change in ("evaluate.split=test", *changes) for flag in ("--set", change)]
     run(folder.parent, "vlrepro", "init", folder, "--preset", "smoke", "--data", source, *flags)
     return with_empty_store(folder)
 

@@ -21,7 +21,7 @@ from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.replay import Replayed, vocabulary_prompts
 from vlrepro.families.text_to_image.sampling import Conditioning, sample, while_training
 from vlrepro.families.text_to_image.settings import Params, ReplaySettings
-from vlrepro.project.presets import own_data, render_preset
+from vlrepro.project.presets import kept_params, render_preset
 from vlrepro.project.suiting import StartingModel, first_params
 
 STORED, FAMILY = ROOT / "tests/stored/version-1", find_family("text-to-image")
@@ -43,6 +43,7 @@ def test_a_released_models_networks_replace_those_of_any_preset(preset):
     }
     assert params.text_encoder.model == str(STORED / "models/text_encoder/t5")
     assert (params.sampling.steps, params.sampling.guidance) == (4, 1.5)
+    assert params.evaluate.split == "valid"
 
 
 def test_the_recipe_grows_with_the_pictures_that_are_not_held_out(tmp_path):
@@ -88,7 +89,7 @@ def test_a_model_inside_the_project_is_named_from_there():
 def test_a_preset_says_that_it_ends_the_fine_tuning(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write(tmp_path, {"params.yaml": "unets: {base: {train: {init_from: start}}}"})
-    own_data(FAMILY, FAMILY, "default")
+    kept_params(FAMILY, FAMILY, "default")
     assert "from scratch, and no longer from start" in capsys.readouterr().err
 
 

@@ -14,16 +14,16 @@ def preset(
         str | None, Option(help="Change to this family, such as one in src/custom/.")
     ] = None,
 ) -> None:
-    """Rewrite this project's params.yaml to a preset, and show the difference. Your data stays."""
+    """Rewrite this project's params.yaml to a preset. Your data and the scored split stay."""
     from vlrepro.config.params import read_params
     from vlrepro.pipeline.definition import RUNNER, render_pipeline
     from vlrepro.pipeline.record import locked_stages
-    from vlrepro.project.presets import own_data, render_preset
+    from vlrepro.project.presets import kept_params, render_preset
     from vlrepro.project.rewriting import rewrite, set_aside
 
     present, pipeline = family_of_project(), Path("dvc.yaml")
     wanted = family_with_preset(family or present.name, name)
-    kept = own_data(present, wanted, name)
+    kept = kept_params(present, wanted, name)
     rewrite(Path("params.yaml"), render_preset(wanted, name, kept), name)
     if wanted.package != present.package:
         new = render_pipeline(wanted, old=read_text(pipeline), base=render_pipeline(present))

@@ -17,6 +17,9 @@ from vlrepro.io.textfiles import read_text
 from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.fingerprints import is_local, within
 
+# The presets score the test split, as the checkout reports it. A project is for choosing settings.
+SPLIT, TUNING_SPLIT = "evaluate.split", "valid"
+
 
 def render_preset(
     family: Family,
@@ -41,12 +44,20 @@ def render_preset(
     return _dump(params)
 
 
-def own_data(present: Family, wanted: Family, preset: str) -> list[tuple[str, Any]]:
-    """The project's params that say where and how its data is read, if they are the user's own."""
+def kept_params(present: Family, wanted: Family, preset: str) -> list[tuple[str, Any]]:
+    """Finds what a change of preset keeps: the split that is scored, and the user's own data."""
     try:
         params = flatten(read_yaml(Path("params.yaml")))
     except (UserError, OSError):  # a preset is also how such a file is mended
-        return []
+        params = {}
+    split = "test" if params.get(SPLIT) == "test" else TUNING_SPLIT
+    return [(SPLIT, split), *_own_data(params, present, wanted, preset)]
+
+
+def _own_data(
+    params: Mapping[str, Any], present: Family, wanted: Family, preset: str
+) -> list[tuple[str, Any]]:
+    """Picks the `params` that say where and how the data is read, if they are the user's own."""
     named = (v for k, v in params.items() if v and k.endswith((".init_from", "denoiser.model")))
     if start := next(named, None):
         say(
@@ -69,7 +80,8 @@ def own_data(present: Family, wanted: Family, preset: str) -> list[tuple[str, An
     kept = [(k, v) for k, v in params.items() if any(within(k, own) for own in wanted.own_data)]
     stock = [flatten(read_yaml(path)) for path in present.presets.values()]
     for key in filter(params.__contains__, wanted.own_choices):
-        kept += [(key, params[key])] * all(params[key] != each.get(key) for each in stock)
+        if all(params[key] != each.get(key) for each in stock):
+            kept.append((key, params[key]))
     say(f"data.source stays {source}, read as before. The preset's own is {offered}.")
     return [(k, v) for k, v in kept if k in known or k.rpartition(".")[0] in known]
 

@@ -15,7 +15,7 @@ from vlrepro.errors import UserError, say
 from vlrepro.families.loading import StoredModel
 from vlrepro.families.registry import family_of, family_with_preset
 from vlrepro.pipeline.family import Family
-from vlrepro.project.presets import render_preset
+from vlrepro.project.presets import SPLIT, TUNING_SPLIT, render_preset
 
 if TYPE_CHECKING:  # its module imports torch, which a plain `init` does without
     from vlrepro.families.text_to_image.latent.published import Published
@@ -135,7 +135,7 @@ def first_params(
     source: str | None,
     model: Start | None,
 ) -> str:
-    """The user's `changes` have the last word."""
+    """Writes a new project's params, which score validation data. `changes` have the last word."""
 
     def parsed(text: str) -> Any:
         return validate_params(family.params_type, parse_yaml(text, ""), "params.yaml")
@@ -144,7 +144,7 @@ def first_params(
         tuning = None
         if model:
             tuning = model.recipe(parsed(render_preset(family, preset)), pictures, dict(changes))
-        return render_preset(family, preset, [*suited, *changes], tuning)
+        return render_preset(family, preset, [(SPLIT, TUNING_SPLIT), *suited, *changes], tuning)
 
     params, suited, counted = parsed(rendered(_ROWS)), {}, None
     if source and family.reader and family.suit_data:
