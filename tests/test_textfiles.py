@@ -22,7 +22,7 @@ def test_lines_read_alike_however_they_were_saved(tmp_path_factory, lines, encod
     assert list(read_lines(path)) == list(enumerate(lines, start=1))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 def test_files_without_a_mark(tmp_path, encoding):
     (tmp_path / "file").write_bytes("piñata\r\n\r\n woman’s hat ".encode(encoding))
     assert list(read_lines(tmp_path / "file")) == [(1, "piñata"), (3, "woman’s hat")]
@@ -38,31 +38,38 @@ def test_what_is_not_text_is_refused(tmp_path, content):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
+        ("un café", "cp1252"),
+        ("żółte koło", "cp1250"),
+        ("sarı köpek ağacı", "cp1254"),
+        ("crème brûlée", "mac_roman"),
         ("рыжий кот", "cp1251"),
         ("一只黄色的猫", "gbk"),
         ("茶色の猫", "shift_jis"),
     ],
 )
-def test_another_legacy_encoding_is_never_guessed(tmp_path, text, encoding):
+def test_what_is_not_unicode_is_never_guessed(tmp_path, text, encoding):
     (tmp_path / "file").write_bytes(text.encode(encoding))
-    with pytest.raises(UserError, match="Save it as UTF-8"):
+    with pytest.raises(UserError, match=r"file, line 1 .* Save it as UTF-8\.$"):
         list(read_lines(tmp_path / "file"))
+    with pytest.raises(UserError, match=r"file, line 1 .* data\.encoding: probably cp1252"):
+        list(read_lines(tmp_path / "file", None))
     assert list(read_lines(tmp_path / "file", encoding)) == [(1, text)]
     (tmp_path / "file").write_bytes(text.encode())
     assert list(read_lines(tmp_path / "file", encoding)) == [(1, text)]
 
 
-@pytest.mark.parametrize(("encoding", "is_said"), [("utf-8", False), ("cp1252", True)])
-@pytest.mark.parametrize("start", ["", "plain\n" * 300_000], ids=["short", "long"])
-def test_what_is_not_unicode_is_said(tmp_path, capsys, encoding, is_said, start):
-    (tmp_path / "file").write_bytes(f"{start}un café".encode(encoding))
-    assert list(stream_lines(tmp_path / "file"))[-1] == "un café"
-    assert ("is read as Windows-1252" in capsys.readouterr().err) == is_said
+def test_the_whole_file_decides_whether_it_is_utf8(tmp_path):
+    (tmp_path / "file").write_bytes(("猫\n" + "plain\n" * 200_000 + "一只狗").encode("gbk"))
+    first, *_, last = stream_lines(tmp_path / "file", "gbk")
+    assert (first, last) == ("猫", "一只狗")  # the first line alone is UTF-8 for "è"
+    with pytest.raises(UserError, match="line 200002"):
+        list(stream_lines(tmp_path / "file", None))
 
 
-def test_a_damaged_byte_spoils_only_its_line(tmp_path):
-    (tmp_path / "file").write_bytes("é\n".encode() + b"\xe9\n" + "ü\n".encode())
-    assert [is_damaged(line) for line in stream_lines(tmp_path / "file")] == [False, True, False]
+@pytest.mark.parametrize(("mark", "encoding"), [("\ufeff", None), ("", "utf-8")])
+def test_in_declared_utf8_a_damaged_byte_spoils_only_its_line(tmp_path, mark, encoding):
+    (tmp_path / "file").write_bytes(f"{mark}é\n".encode() + b"\xe9\n" + "ü\n".encode())
+    assert list(map(is_damaged, stream_lines(tmp_path / "file", encoding))) == [False, True, False]
 
 
 def test_gzip_is_read_and_a_cut_one_is_named(tmp_path):

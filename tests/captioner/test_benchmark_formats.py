@@ -180,7 +180,7 @@ def test_no_value_anywhere_gives_a_traceback(tmp_path_factory, name, data, value
         ('image,caption,negatives\nred.png,"Red, café","[""Blue"", ""It\'s green""]"\n', "utf-8"),
         (
             "Image;Caption;Negatives\r\n\r\nred.png;Red, café;['Blue', \"It's green\"];\r\n",
-            "cp1252",
+            "utf-8-sig",
         ),
         ("image\tcaption\tnegatives\nred.png\tRed, café\t['Blue', 'It\\'s green']", "utf-16"),
         (

@@ -121,7 +121,6 @@ def test_every_file_and_column_is_accounted_for(tmp_path, capsys):
         ({"a.txt": b"one\ntwo"}, None, "caption_lines", "separate", ["one", "two"]),
         ({"a.txt": b"one\r\ntwo"}, None, "caption_lines", "joined", ["one\ntwo"]),
         ({"a.txt": b"Cat:\none"}, ["Cat:\none"], "caption_lines", "separate", ["Cat:", "one"]),
-        ({"a.txt": "koło".encode("cp1250")}, ["ko³o"], "encoding", "cp1250", ["koło"]),
         ({"a.txt": b"one", "a.caption": b"two"}, ["one", "two"], "caption_column", "txt", ["one"]),
         ({"a.txt": b"one", "a.json": b'{"alt": 2}'}, ["one"], "caption_column", "alt", ["2"]),
     ],

@@ -71,7 +71,7 @@ def score(folder, references, hypotheses, *options, encoding="utf-8"):
     return run(folder, "vlrepro", "score", "ref.txt", "hyp.txt", *options, check=False)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_score_reads_files_as_people_save_them(tmp_path, encoding):
     references, hypotheses = "SÜD A B C\r\nD E F G \r\nH I\r\n\r\n", "SU\u0308D A  B C\n\nH I"
     scores = json.loads(score(tmp_path, references, hypotheses, encoding=encoding).stdout)

@@ -155,7 +155,7 @@ def summary(counts: Mapping[str, Any]) -> list[str]:
 
 _FIXES = {
     "no caption": WITHOUT_CAPTIONS,
-    "caption file needs data.encoding": "Set that, such as to cp1251 or gbk.",
+    "name that is not UTF-8": "Rename the file or its folder, since that gives its caption.",
     "a JPEG XL file": "Convert it to PNG, as with `djxl IN.jxl OUT.png`.",
     "an SVG drawing": "Convert it to PNG, as with `rsvg-convert IN.svg -o OUT.png`.",
     "several images in one row": "Write one row for each image.",
@@ -163,7 +163,7 @@ _FIXES = {
     "missing image": "Check data.image_column, or name the images' folder in data.image_folder.",
     "several images have this name": "Name the right folder in data.image_folder.",
     "more fields than columns": "Put quotes around captions, or check data.separator.",
-    "caption with a damaged character": "Save the captions as UTF-8, or set data.encoding.",
+    "caption with a damaged character": "Save the captions as UTF-8, or check data.encoding.",
     "unknown split name": "Write train, valid or test in the split column, or rename the column.",
     "private address": "If these servers are yours, set download.allow_private_hosts to true.",
     "timed out": "Raise download.timeout_s, or lower download.connections.",

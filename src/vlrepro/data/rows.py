@@ -11,7 +11,6 @@ UNLISTED = "in no caption table"  # such as COCO's test images
 EXCLUDED = "left out by data.exclude"
 STRAY = "in a tar, beside no picture"
 UNWANTED = (UNLISTED, EXCLUDED, STRAY)  # such rows are listed, but count for no limit
-GUESSED_WESTERN = "Read as Windows-1252. If that garbles it, set data.encoding, such as to cp1250."
 WITHOUT_CAPTIONS = (
     "Put a .txt file beside each image, set data.captions to file_name or folder_name, "
     "or run `vlrepro caption`."

@@ -10,6 +10,7 @@ from vlrepro.config.schema import (
     Name,
     Positive,
     Rate,
+    SettingError,
     Settings,
     Share,
     Whole,
@@ -73,11 +74,7 @@ class DataSettings(Settings):
             "separator",
             'must be tab, or one character in quotes such as ";".',
         )
-        require(
-            self.encoding is None or _is_encoding(self.encoding),
-            "encoding",
-            f"is {self.encoding}, which Python does not know. Use a name such as cp1251 or gbk.",
-        )
+        require_encoding(self.encoding)
         require(
             self.captions == "auto" or self.caption_column is None,
             "caption_column",
@@ -90,12 +87,13 @@ class DataSettings(Settings):
         )
 
 
-def _is_encoding(name: str) -> bool:
+def require_encoding(name: str | None) -> None:
+    """Check `data.encoding`, in any family."""
     try:
-        "a".encode(name)
+        "a".encode(name or "utf-8")
     except (LookupError, ValueError):
-        return False
-    return True
+        problem = f"is {name}, which Python does not know. Use a name such as cp1252 or gbk."
+        raise SettingError("encoding", problem) from None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,9 @@
-"""Text files as people save them: any usual encoding, byte-order mark and line end, or gzipped."""
+"""Text files as people save them, with any line end, and gzipped or not.
+
+Text is Unicode by its mark or as UTF-8, or else in `data.encoding`. Nothing is guessed, since
+Windows-1250, 1252 and 1254 cannot be told apart. So for a file of `data.source`, pass
+`data.encoding`, also if that is None. For any other file, pass nothing.
+"""
 
 import gzip
 import io
@@ -6,24 +11,30 @@ import json
 import re
 import unicodedata
 import zlib
+from codecs import iterdecode
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from itertools import filterfalse
 from pathlib import Path
 from typing import IO, Any
 
-from charset_normalizer import from_bytes
+from vlrepro.errors import UserError
 
-from vlrepro.errors import UserError, say
-
-WESTERN = "Windows-1252"
+_OUTSIDE_SOURCE = ""  # in place of `data.encoding`, which does not hold for such a file
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _BLOCK_BYTES = 2**20
 
 
-class UnknownEncoding(UserError):
-    pass
+def not_unicode(place: str, encoding: str | None = None) -> UserError:
+    """The refusal of text that cannot be decoded. `encoding` is `data.encoding`."""
+    if encoding == _OUTSIDE_SOURCE:
+        return UserError(f"{place} is not valid Unicode. Save it as UTF-8.")
+    problem = f"is neither valid Unicode nor {encoding}" if encoding else "is not valid Unicode"
+    return UserError(
+        f"{place} {problem}. Save it as UTF-8, or name its encoding in data.encoding: probably "
+        "cp1252 if a Western Excel or Notepad wrote it, or else such as cp1250 (Central "
+        "European), cp1254 (Turkish), cp1251 (Cyrillic), mac_roman or gbk."
+    )
 
 
 def is_damaged(text: str) -> bool:
@@ -44,82 +55,78 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def _encoding(file: IO[bytes], legacy: str | None) -> str:
-    if (marked := json.detect_encoding(file.read(4))) != "utf-8":
-        return marked
+def _is_utf8(file: IO[bytes]) -> bool:
     file.seek(0)
-    blocks = iter(lambda: file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES), b"")
-    sample = next(filterfalse(bytes.isascii, blocks), b"")
-    # The library would take "a×b" for Western text, and refuse UTF-8 for one damaged byte.
-    words = list(filterfalse(str.isascii, sample.decode("utf-8", "surrogateescape").split()))
-    if sum(map(is_damaged, words)) <= (0 if legacy else len(words) / 2):
-        return "utf-8"
-    if legacy or from_bytes(sample, cp_isolation=["cp1252"]):
-        return legacy or WESTERN
-    raise UnicodeError
+    try:
+        deque(iterdecode(iter(partial(file.read, _BLOCK_BYTES), b""), "utf-8"), maxlen=0)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
-def decode_text(content: bytes, legacy: str | None) -> tuple[str, str]:
-    """The text and its encoding. Raises `UnicodeError` if that is unknown."""
-    encoding = _encoding(io.BytesIO(content), legacy)
-    text = io.TextIOWrapper(io.BytesIO(content), encoding, errors="surrogateescape").read()
-    return text.replace("\ufeff", "").rstrip("\x1a"), encoding
+def _decoded_lines(
+    file: IO[bytes], place: str, encoding: str | None, longest: int = -1
+) -> Iterator[str]:
+    codec = json.detect_encoding(file.read(4))  # which form of Unicode, by the first bytes
+    is_declared = codec != "utf-8" or bool(encoding)
+    if codec == "utf-8" and encoding and not _is_utf8(file):
+        codec = encoding
+    file.seek(0)
+    try:
+        with io.TextIOWrapper(file, codec, errors="surrogateescape") as text:
+            for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
+                if not is_declared and is_damaged(line):
+                    raise not_unicode(f"{place}, line {number}", encoding)
+                if len(line) == longest:
+                    raise UserError(
+                        f"{place}, line {number}: a line may have at most {longest:,} characters. "
+                        "Check that this is the right file."
+                    )
+                # Files joined with `cat` carry a mark at the start of each part.
+                yield line.lstrip("\ufeff").rstrip("\n\x1a")
+    except UnicodeError:
+        raise not_unicode(place, encoding) from None
+
+
+def decode_text(content: bytes, place: str, encoding: str | None) -> str:
+    """Decode a caption file or a cell of `data.source`, as `stream_lines` does a file."""
+    return "\n".join(_decoded_lines(io.BytesIO(content), place, encoding))
 
 
 def unzipped(stored: io.BufferedReader) -> Any:
     return gzip.open(stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def stream_lines(
+    path: Path, encoding: str | None = _OUTSIDE_SOURCE, longest: int = -1
+) -> Iterator[str]:
+    """Read a file's lines, without their ends.
+
+    Where a mark or `encoding` says what the file is, a damaged line does not stop the rest:
+    see `is_damaged`.
+    """
     try:
         with path.open("rb") as stored:
-            yield unzipped(stored)
-    except UnicodeError:
-        raise UnknownEncoding(
-            f"{path} is not text in a known encoding. Save it as UTF-8."
-        ) from None
+            yield from _decoded_lines(unzipped(stored), str(path), encoding, longest)
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise UserError(f"{path} is a damaged or incomplete gzip file. Copy it again.") from None
 
 
-def encoding_of(path: Path, legacy: str | None) -> str:
-    with _opened(path) as file:
-        return _encoding(file, legacy)
-
-
-def stream_lines(path: Path, legacy: str | None = None, longest: int = -1) -> Iterator[str]:
-    """Lines without their ends. One damaged line does not stop the rest: see `is_damaged`.
-
-    `legacy` is the encoding to use if the file is not Unicode.
-    """
-    with _opened(path) as file:
-        if (encoding := _encoding(file, legacy)) == WESTERN and not legacy:
-            say(f"Warning: {path} is read as {WESTERN}. If that garbles it, save it as UTF-8.")
-        file.seek(0)
-        text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
-        for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
-            if len(line) == longest:
-                raise UserError(
-                    f"{path}, line {number}: a line may have at most {longest:,} characters. "
-                    "Check that this is the right file."
-                )
-            # Files joined with `cat` carry a mark at the start of each part.
-            yield line.lstrip("\ufeff").rstrip("\n\x1a")
-
-
-def read_text(path: Path, legacy: str | None = None) -> str:
-    """The file's text with "\\n" line ends."""
-    lines = list(stream_lines(path, legacy))
-    for number, line in enumerate(lines, start=1):
+def _whole_lines(path: Path, encoding: str | None) -> Iterator[str]:
+    for number, line in enumerate(stream_lines(path, encoding), start=1):
         if is_damaged(line):
-            raise UnknownEncoding(f"{path}, line {number} mixes encodings. Save it as UTF-8.")
-    return "".join(line + "\n" for line in lines)
+            raise not_unicode(f"{path}, line {number}", encoding)
+        yield line
 
 
-def read_lines(path: Path, legacy: str | None = None) -> Iterator[tuple[int, str]]:
-    """Line numbers and stripped content, without the blank lines."""
-    for number, line in enumerate(read_text(path, legacy).split("\n"), start=1):
+def read_text(path: Path, encoding: str | None = _OUTSIDE_SOURCE) -> str:
+    """Read a file's text, with "\n" line ends."""
+    return "".join(line + "\n" for line in _whole_lines(path, encoding))
+
+
+def read_lines(path: Path, encoding: str | None = _OUTSIDE_SOURCE) -> Iterator[tuple[int, str]]:
+    """Stream line numbers and stripped content, without the blank lines."""
+    for number, line in enumerate(_whole_lines(path, encoding), start=1):
         if line.strip():
             yield number, line.strip()
 
@@ -137,7 +144,9 @@ def parse_json_line(line: str, place: str, decoder: json.JSONDecoder) -> dict[st
     return row
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_json_lines(
+    path: Path, encoding: str | None = _OUTSIDE_SOURCE
+) -> Iterator[tuple[int, dict[str, Any]]]:
     decoder = json.JSONDecoder(strict=False)
-    for number, line in read_lines(path):
+    for number, line in read_lines(path, encoding):
         yield number, parse_json_line(line, f"{path}, line {number}", decoder)

@@ -1,5 +1,6 @@
 """A zip or tar of a folder, which is unpacked into a temporary one and read as that."""
 
+import codecs
 import re
 import shutil
 import tarfile
@@ -22,25 +23,47 @@ from vlrepro.data.sources.names import is_image_name, name_under
 from vlrepro.data.sources.published import published_reader
 from vlrepro.data.sources.webdataset import is_plain_tar
 from vlrepro.errors import UserError, first_line
+from vlrepro.io.textfiles import not_unicode
 
 _ENDING = re.compile(r"\.(zip|tar(\.gz)?|tgz)\Z", re.I)
 _FAULTS = zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, UnicodeError
+_UTF8_FLAG = 0x800
+# Windows saves text in the first code page, and the names in a zip in the second.
+_OEM = {
+    "cp1250": "cp852",
+    "cp1251": "cp866",
+    "cp1252": "cp850",
+    "cp1253": "cp737",
+    "cp1254": "cp857",
+    "cp1255": "cp862",
+    "cp1256": "cp720",
+    "cp1257": "cp775",
+}
 
 
 def _is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip"
 
 
+def _names_codec(path: Path, encoding: str | None) -> str:
+    """The encoding of those names in a zip that are not marked as UTF-8."""
+    with zipfile.ZipFile(path) as archive:
+        unmarked = [member for member in archive.filelist if not member.flag_bits & _UTF8_FLAG]
+    for member in unmarked:  # macOS writes its names in UTF-8 without saying so
+        name = member.filename.encode("cp437").decode(errors="replace")
+        if "\ufffd" in name:
+            if not encoding:
+                raise not_unicode(f"{path}: the name {name!r}")
+            is_from_windows = member.create_system == 0
+            return _OEM.get(codecs.lookup(encoding).name, encoding) if is_from_windows else encoding
+    return "utf-8"
+
+
 @contextmanager
 def _opened(path: Path, encoding: str | None) -> Iterator[zipfile.ZipFile | tarfile.TarFile]:
     try:
         if _is_zip(path):
-            with zipfile.ZipFile(path) as archive:
-                unmarked = "".join(i.filename for i in archive.filelist if not i.flag_bits & 0x800)
-            # macOS writes its names in UTF-8 without saying so.
-            is_utf8 = "\ufffd" not in unmarked.encode("cp437").decode(errors="replace")
-            encoding = "utf-8" if is_utf8 else encoding
-            with zipfile.ZipFile(path, metadata_encoding=encoding) as archive:
+            with zipfile.ZipFile(path, metadata_encoding=_names_codec(path, encoding)) as archive:
                 yield archive
         else:
             with tarfile.open(path) as tar:

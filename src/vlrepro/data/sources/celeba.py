@@ -15,15 +15,15 @@ _CREDIT = "CelebA: Ziwei Liu, Ping Luo, Xiaogang Wang and Xiaoou Tang; for non-c
 _AGAIN = "Correct the line, or download the file again."
 
 
-def _cells(path: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, line in read_lines(path):
+def _cells(path: Path, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
+    for number, line in read_lines(path, encoding):
         if cells := line.translate(str.maketrans(',;"', "   ")).split():
             yield number, cells
 
 
-def _partition(path: Path) -> dict[str, str]:
+def _partition(path: Path, encoding: str | None) -> dict[str, str]:
     splits: dict[str, str] = {}
-    for number, (name, *rest) in _cells(path):
+    for number, (name, *rest) in _cells(path, encoding):
         if rest in (["0"], ["1"], ["2"]):
             splits[name] = SPLITS[int(rest[0])]
         elif splits or is_image_name(name):
@@ -31,11 +31,11 @@ def _partition(path: Path) -> dict[str, str]:
     return splits
 
 
-def _attributes(path: Path) -> dict[str, tuple[str, ...]]:
+def _attributes(path: Path, encoding: str | None) -> dict[str, tuple[str, ...]]:
     """The lines before the first image's are a count, if any, and the attributes' names."""
     names: list[str] = []
     found: dict[str, tuple[str, ...]] = {}
-    for number, cells in _cells(path):
+    for number, cells in _cells(path, encoding):
         image, *signs = cells
         if not found and not is_image_name(image):
             names = signs if image.lower() == "image_id" else cells
@@ -53,7 +53,8 @@ def read_celeba(folder: Path, tables: Sequence[Path], data: DataSettings) -> Sou
     only_folder(folder, tables)
     if not (lists := files_named(folder, r"list_eval_partition\.(txt|csv)")):
         raise UserError(f"{folder} has CelebA's attributes but no list_eval_partition.txt. Add it.")
-    attributes, splits = _attributes(tables[-1]), _partition(lists[-1])
+    attributes = _attributes(tables[-1], data.encoding)
+    splits = _partition(lists[-1], data.encoding)
     if odd := sorted(attributes.keys() ^ splits.keys()):
         raise UserError(
             f"{odd[0]} is in only one of {tables[-1]} and {lists[-1].name}. "

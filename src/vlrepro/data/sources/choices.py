@@ -57,6 +57,8 @@ def with_choices(source: Source, data: DataSettings, top: str, files: Iterable[s
                 row = replace(row, image=Rejected(EXCLUDED), notes=())
             elif data.captions != "auto":
                 row = replace(row, captions=(_caption_from_name(row.name, data.captions, top),))
+                if "\ufffd" in row.captions[0]:
+                    row = replace(row, image=Rejected("name that is not UTF-8"))
             yield row
 
     return replace(source, reading=reading, rows=rows)

@@ -1,11 +1,10 @@
 """Reads one file of rows, in the format that its content shows."""
 
 import re
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from vlrepro.data.rows import GUESSED_WESTERN, Source
+from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.columns import NoCaptionTable
 from vlrepro.data.sources.delimited import read_delimited
@@ -14,8 +13,6 @@ from vlrepro.data.sources.jsonfiles import read_json
 from vlrepro.data.sources.parquet import read_parquet
 from vlrepro.data.sources.table import TableFile
 from vlrepro.data.sources.webdataset import read_webdataset
-from vlrepro.errors import UserError
-from vlrepro.io.textfiles import WESTERN, UnknownEncoding
 
 _READERS = {
     "csv": read_delimited,
@@ -58,11 +55,4 @@ def _format(table: TableFile) -> str:
 
 def read_file(path: Path, root: Path, data: DataSettings) -> Source:
     table = TableFile(path, root, data)
-    try:
-        kind = data.format if data.format in _READERS else _format(table)
-        source = _READERS[kind](table)
-    except UnknownEncoding as error:
-        raise UserError(f"{error} Or set data.encoding, such as to cp1251 or gbk.") from None
-    if kind in ("csv", "json") and not data.encoding and table.encoding == WESTERN:
-        return replace(source, reading=[*source.reading, GUESSED_WESTERN])
-    return source
+    return _READERS[data.format if data.format in _READERS else _format(table)](table)

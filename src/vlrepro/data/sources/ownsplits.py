@@ -25,7 +25,7 @@ def _key(name: str) -> PurePosixPath:
 def _listed_names(path: Path, encoding: str | None) -> list[str]:
     """Nothing, unless the file is a list of images, as Flickr's `trainImages.txt`."""
     names = []
-    for line in filter(None, map(str.strip, stream_lines(path, encoding or "latin-1"))):
+    for line in filter(None, map(str.strip, stream_lines(path, encoding))):
         name = re.sub(r" \d+\Z", "", line)  # a class may follow
         if not re.fullmatch(r"[^,;|\t]+" if is_image_name(name) else r"[\w/\\-]+", name):
             return []

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from vlrepro.data.rows import GUESSED_WESTERN, Rejected, Row
+from vlrepro.data.rows import Row
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.values import caption_key, captions_in
-from vlrepro.io.textfiles import WESTERN, decode_text
+from vlrepro.io.textfiles import decode_text
 
 TEXT_KINDS = ("txt", "caption", "text")
 # A rule, a bracket, a heading or a label: lines that no list of captions has.
@@ -22,15 +22,14 @@ def sidecar_kinds(data: DataSettings) -> list[str]:
 
 
 class _Reading:
-    def __init__(self, files: Mapping[str, bytes], data: DataSettings, is_shard: bool) -> None:
-        self.files, self.data, self.is_shard = files, data, is_shard
+    def __init__(
+        self, place: str, files: Mapping[str, bytes], data: DataSettings, is_shard: bool
+    ) -> None:
+        self.place, self.files, self.data, self.is_shard = place, files, data, is_shard
         self.notes: list[str] = []
 
     def _text(self, kind: str) -> str:
-        text, encoding = decode_text(self.files[kind], self.data.encoding)
-        if encoding == WESTERN and not self.data.encoding:
-            self.notes.append(GUESSED_WESTERN)
-        return text
+        return decode_text(self.files[kind], f"The .{kind} of {self.place}", self.data.encoding)
 
     def _lines(self, kind: str) -> list[str]:
         text, wanted = self._text(kind), self.data.caption_lines
@@ -55,7 +54,7 @@ class _Reading:
             if others := ", ".join(repr(name[:40]) for name in list(record)[:20] if name != key):
                 self.notes.append(f"Its .json {found}. data.caption_column may name {others}.")
             record = record.get(key)
-        return list(captions_in(record, self.data.encoding))
+        return list(captions_in(record, self.place, self.data.encoding))
 
     def captions(self) -> list[str]:
         column, found = str(self.data.caption_column or ""), {}
@@ -84,8 +83,5 @@ class _Reading:
 
 def with_sidecars(row: Row, files: Mapping[str, bytes], data: DataSettings, is_shard: bool) -> Row:
     """`files` are by extension. In a shard, a file is one caption unless the params differ."""
-    reading = _Reading(files, data, is_shard)
-    try:
-        return replace(row, captions=tuple(reading.captions()), notes=(*row.notes, *reading.notes))
-    except UnicodeError:
-        return replace(row, image=Rejected("caption file needs data.encoding"))
+    reading = _Reading(row.place, files, data, is_shard)
+    return replace(row, captions=tuple(reading.captions()), notes=(*row.notes, *reading.notes))

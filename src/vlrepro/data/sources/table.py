@@ -11,7 +11,7 @@ from vlrepro.data.sources.columns import ColumnChoice, Columns, in_folder
 from vlrepro.data.sources.finder import Finder
 from vlrepro.data.sources.names import is_url, name_under, split_named, split_of_file
 from vlrepro.data.sources.values import Record, captions_in, stored_bytes, written_name
-from vlrepro.io.textfiles import encoding_of, stream_lines
+from vlrepro.io.textfiles import stream_lines
 
 SAMPLE_ROWS = 100
 _LONGEST_LINE = 2**24
@@ -51,7 +51,7 @@ class Table:
 
     def _pair(self, place: str, record: Record, columns: Columns) -> Row:
         cells = [record.get(column) for column in columns.captions]
-        captions = tuple(captions_in(cells, self.data.encoding))
+        captions = tuple(captions_in(cells, place, self.data.encoding))
         named = split_named(str(record.get(columns.split or "split")))  # the first rows may lack it
         split, value = named or self.split, record.get(columns.image)
         name, image = written_name(value), stored_bytes(value)
@@ -92,9 +92,5 @@ class TableFile(Table):
         image = self._finder.find(name, split)
         return name_under(self._finder.root, image) if isinstance(image, Path) else name, image
 
-    @cached_property
-    def encoding(self) -> str:
-        return encoding_of(self.path, self.data.encoding)
-
     def lines(self, longest: int = _LONGEST_LINE) -> Iterator[tuple[int, str]]:
-        return enumerate(stream_lines(self.path, self.encoding, longest), start=1)
+        return enumerate(stream_lines(self.path, self.data.encoding, longest), start=1)

@@ -39,16 +39,16 @@ def _speaker(turn: object) -> object:
     return turn.get("from") or turn.get("role") if isinstance(turn, Mapping) else None
 
 
-def captions_in(value: object, encoding: str | None) -> Iterator[str]:
+def captions_in(value: object, place: str, encoding: str | None) -> Iterator[str]:
     """A caption is text, whatever type a file gave it. A conversation's is its first answer."""
     if isinstance(value, list | tuple):
         answers = [turn for turn in value if _speaker(turn) in ("gpt", "assistant", "model")]
         for item in [answers[0].get("value") or answers[0].get("content")] if answers else value:
-            yield from captions_in(item, encoding)
+            yield from captions_in(item, place, encoding)
     elif isinstance(value, Mapping):
-        yield from captions_in(value.get(caption_key(value)), encoding)
+        yield from captions_in(value.get(caption_key(value)), place, encoding)
     elif isinstance(value, bytes):
-        yield decode_text(value, encoding or "utf-8")[0]
+        yield decode_text(value, place, encoding)
     elif isinstance(value, bool):
         yield str(value).lower()
     elif value is not None and not (isinstance(value, float) and math.isnan(value)):
