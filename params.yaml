@@ -14,7 +14,7 @@ data:
   caption_column: null  # likewise; or the caption files' extension, or a key in their JSON
   caption_lines: auto  # a text file's lines are separate captions, or joined into one
   separator: null  # tab, or one character such as ";"
-  encoding: null  # of files that are not Unicode or Windows-1252, such as cp1251
+  encoding: null  # of files that are not Unicode, such as cp1252 from a Western Excel
   image_folder: null  # where a table's paths start, if not beside it
   limit: null  # use only this many images
   min_side: 1  # smaller images are rejected
