@@ -117,8 +117,10 @@ def check_whole_and_stale(copy, row, train="train"):
 
 
 def logged_model(project, family, monkeypatch):
+    """The newest, whose rows may name the files that tests make."""
     import mlflow
 
+    monkeypatch.setenv("VLREPRO_SERVE_FILES", project.anchor)
     client, [*_, (parent, _)] = tracked_runs(project, family)
     (output,) = parent.outputs.model_outputs
     logged = client.get_logged_model(output.model_id)
@@ -149,8 +151,12 @@ def check_files_are_confined(model, row, key, monkeypatch):
     messages |= set(map(refusal, [path, f"../{path.name}", "link", "notes.txt", "absent"]))
     monkeypatch.setenv("VLREPRO_SERVE_FILES", "none")
     messages.add(refusal(shelf / path.name))
+    with monkeypatch.context() as by_default:
+        by_default.delenv("VLREPRO_SERVE_FILES")
+        by_default.chdir(path.parent)
+        messages |= {refusal(path), refusal(path.name)}
     (message,) = messages
     assert "/" not in message
-    monkeypatch.delenv("VLREPRO_SERVE_FILES")
+    monkeypatch.setenv("VLREPRO_SERVE_FILES", path.anchor)
     with pytest.raises(vlrepro.UserError, match=r"10,001 rows\. Send at most 10,000"):
         model.predict(pd.DataFrame([row] * 10_001))

@@ -302,7 +302,7 @@ def test_a_registered_model_is_served(project, tmp_path, monkeypatch):
         except HTTPError as error:
             return error.code, error.read().decode()
 
-    variables = environment(MLFLOW_TRACKING_URI=uri, VLREPRO_SERVE_FILES="none")
+    variables = environment(MLFLOW_TRACKING_URI=uri)
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(
         command, cwd=tmp_path, env=variables, start_new_session=True, **options

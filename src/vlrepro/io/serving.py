@@ -1,6 +1,7 @@
-"""Which files a row may name. Rows for a logged model can come from strangers."""
+"""How a logged model answers rows, which can come from strangers: in turn, and without files."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,25 +12,26 @@ from vlrepro.errors import UserError
 AFFECTS_RESULTS = False
 VARIABLE = "VLREPRO_SERVE_FILES"
 _is_serving = ContextVar("is_serving", default=False)
+_turn = threading.Lock()
 
 
 def allowed_folder() -> Path | None:
-    """Paths in a logged model's rows must lead into it. Unless told otherwise, that is any path."""
-    named = os.environ.get(VARIABLE)
-    if named is None:
-        return Path("/")
-    if named.strip().lower() == "none":
+    """The folder whose files a logged model's rows may name, or None if they may name none."""
+    named = os.environ.get(VARIABLE, "")
+    if named.strip().lower() in ("", "none"):
         return None
-    if not (named and (folder := Path(named).expanduser()).is_dir()):
+    if not (folder := Path(named).expanduser()).is_dir():
         raise UserError(f"{VARIABLE} is neither a folder nor none. Correct it, and start again.")
     return folder.resolve()
 
 
 @contextmanager
 def serving() -> Iterator[None]:
+    """Answers one request at a time, since tokenizers and torch's settings are shared state."""
     token = _is_serving.set(True)
     try:
-        yield
+        with _turn:
+            yield
     finally:
         _is_serving.reset(token)
 
@@ -43,7 +45,7 @@ def find_file(name: str, beside: Path) -> Path | None:
     bounds = allowed_folder() if is_serving() else Path("/")
     if bounds is None:
         return None
-    start = bounds if is_serving() and VARIABLE in os.environ else beside
+    start = bounds if is_serving() else beside
     for spelling in (name, name.strip().replace("\\", "/")):
         try:
             path = (start / os.path.expanduser(spelling)).resolve()  # noqa: PTH111  (pathlib's can raise)
@@ -60,5 +62,5 @@ def about_a_file(place: str, problem: str) -> UserError:
         return UserError(f"{place}: {problem}")
     return UserError(
         f"{place} names no file that this model can use. Send the content itself: an image or a "
-        f"video in base64, or an array as nested lists. {VARIABLE} says which files it may read."
+        f"video in base64, or an array as nested lists. {VARIABLE} can name a folder of files."
     )
