@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 
+import psutil
 import pytest
 import torch
 
@@ -69,9 +70,13 @@ def test_when_one_dies_all_stop_and_the_run_resumes_on_another_count(tmp_path, a
 
 
 @slow
-def test_the_processes_of_a_killed_launcher_save_and_resume_to_the_same_bytes(tmp_path, pair):
+def test_processes_listen_on_loopback_and_save_and_resume_if_their_launcher_dies(tmp_path, pair):
     process = start(tmp_path, FAULT="0 9 wait", is_cold=True, **TWO)
     await_file(tmp_path / "waiting", process)
+    launcher = psutil.Process(process.pid)
+    held = (each.net_connections() for each in (launcher, *launcher.children(recursive=True)))
+    addresses = [port.laddr.ip for ports in held for port in ports if port.status == "LISTEN"]
+    assert addresses == ["127.0.0.1"] * 3  # torchrun's store, and gloo in each process
     os.killpg(process.pid, signal.SIGKILL)  # torchrun's workers are not in that group
     with pytest.raises(subprocess.TimeoutExpired):
         process.communicate(timeout=2)

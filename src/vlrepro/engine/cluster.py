@@ -11,13 +11,15 @@ import torch
 from vlrepro.engine.device import named_device
 from vlrepro.errors import UserError
 
+LOOPBACK = "127.0.0.1"
+
 
 @dataclass(frozen=True)
 class Cluster:
     processes: int  # on each machine
     nodes: int = 1
     node_rank: int = 0
-    host: str = "127.0.0.1"  # of the first machine
+    host: str = LOOPBACK  # of the first machine
     port: int = 0
     launcher: Sequence[str] = ()  # a command that runs its arguments once on each machine
 

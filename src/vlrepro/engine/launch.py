@@ -4,10 +4,13 @@ import logging
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -15,7 +18,7 @@ from typing import Any
 import torch
 from torch import distributed as dist
 
-from vlrepro.engine.cluster import Cluster, read_cluster, visible_gpus
+from vlrepro.engine.cluster import LOOPBACK, Cluster, read_cluster, visible_gpus
 from vlrepro.engine.device import require_usable_gpus
 from vlrepro.errors import UserError, exit_on_error, first_line, say
 from vlrepro.io.parallel import core_count
@@ -75,18 +78,38 @@ def _exit_status(code: int) -> int:
 
 
 def _torchrun_options(cluster: Cluster) -> list[str]:
-    options: dict[str, object] = {
+    """With fixed ranks, so that the machine that runs DVC is the one that writes."""
+    options = {
         "nnodes": cluster.nodes,
         "nproc-per-node": cluster.processes,
+        "node-rank": cluster.node_rank,
+        "master-addr": cluster.host,
+        "master-port": cluster.port,
         "shutdown-timeout": _SECONDS_TO_SAVE,
     }
-    if cluster.nodes == 1:
-        options |= {"rdzv-backend": "c10d", "rdzv-endpoint": f"{cluster.host}:0"}
-        options |= {"local-addr": cluster.host}
-    else:  # with fixed ranks, so that the machine that runs DVC is the one that writes
-        options |= {"master-addr": cluster.host, "master-port": cluster.port}
-        options |= {"node-rank": cluster.node_rank}
     return [f"--{name}={value}" for name, value in options.items()]
+
+
+@contextmanager
+def _rendezvous(cluster: Cluster) -> Iterator[Cluster]:
+    """Yields the cluster with its port, and keeps the processes of one machine to loopback.
+
+    torchrun's store listens on every interface, unless it finds one at its port to share.
+    """
+    if cluster.host in (LOOPBACK, "localhost"):
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
+        if cluster.node_rank == 0:
+            try:
+                listener = socket.create_server((LOOPBACK, cluster.port))
+            except OSError as error:
+                raise dist.DistError(error.strerror) from None
+            port, descriptor = listener.getsockname()[1], listener.detach()
+            store = dist.TCPStore(
+                LOOPBACK, port, is_master=True, multi_tenant=True, master_listen_fd=descriptor
+            )
+            cluster = replace(cluster, port=store.port)
+    yield cluster
 
 
 def _launch(cluster: Cluster, command: list[str]) -> None:
@@ -98,13 +121,12 @@ def _launch(cluster: Cluster, command: list[str]) -> None:
     if "TORCH_DISTRIBUTED_DEBUG" not in os.environ:
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
         logging.disable()
-    if cluster.host in ("127.0.0.1", "localhost"):
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     with tempfile.TemporaryDirectory() as reports:
         os.environ[_REPORTS] = reports
-        options = [*_torchrun_options(cluster), f"--log-dir={reports}", "--no-python"]
         try:
-            torchrun.run(torchrun.parse_args([*options, *command]))
+            with _rendezvous(cluster) as meeting:
+                options = [*_torchrun_options(meeting), f"--log-dir={reports}", "--no-python"]
+                torchrun.run(torchrun.parse_args([*options, *command]))
         except SignalException as stop:
             raise SystemExit(128 + stop.sigval) from None
         except ChildFailedError as error:
