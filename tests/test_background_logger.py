@@ -1,5 +1,9 @@
+import sqlite3
+import threading
+import time
 from functools import partial
 
+from vlrepro.tracking import background
 from vlrepro.tracking.background import BackgroundLogger
 
 
@@ -39,3 +43,37 @@ def test_a_refused_call_does_not_block_the_rest(capsys):
     logger.close()
     assert store.items == [1, 2]
     assert capsys.readouterr().err.count("MLflow refused") == 1
+
+
+def test_a_store_that_takes_seconds_to_answer_is_waited_for(capsys):
+    answered, items = threading.Event(), []
+    logger = BackgroundLogger(lambda: time.sleep(3.2) or answered.set())
+    logger.send(lambda: items.append(answered.wait()))
+    logger.close()
+    assert (items, capsys.readouterr().err) == ([True], "")
+
+
+def test_a_locked_database_is_waited_for(capsys):
+    tries = []
+
+    def write():
+        tries.append(len(tries))
+        if len(tries) < 3:
+            raise sqlite3.OperationalError("database is locked")
+
+    logger = BackgroundLogger(lambda: None)
+    logger.send(write)
+    logger.close()
+    assert (tries, capsys.readouterr().err) == ([0, 1, 2], "")
+
+
+def test_a_store_that_hangs_is_waited_for_once(monkeypatch, capsys):
+    monkeypatch.setattr(background, "_SECONDS_TO_ANSWER", 0.1)
+    back, probes = threading.Event(), []
+    logger = BackgroundLogger(lambda: probes.append(1) or back.wait())
+    logger.send(back.wait)
+    logger.wait()
+    logger.close()
+    assert probes == [1]
+    assert capsys.readouterr().err.count("MLflow failed (no answer in 0.1 s)") == 1
+    back.set()

@@ -53,7 +53,9 @@ def test_two_stages_can_create_the_store_together(tmp_path):
 
 def test_a_dead_server_costs_one_warning(tmp_path):
     with dead_address() as server:
-        messages = finish(start(tmp_path, "train@one", MLFLOW_TRACKING_URI=server))
+        uri = server.replace("//", "//ann:sesame@")
+        messages = finish(start(tmp_path, "train@one", MLFLOW_TRACKING_URI=uri))
+    assert "sesame" not in messages
     assert messages.startswith("Warning: MLflow failed")
     assert len(messages.splitlines()) == 1
     assert (tmp_path / "result.txt").read_text() == "train@one"
@@ -71,6 +73,41 @@ def test_a_tracker_that_dies_costs_one_warning(tmp_path):
     (line,) = finish(subprocess.Popen(command, text=True, **options)).splitlines()
     assert line.startswith("Warning: the process that logs to MLflow has died")
     assert (tmp_path / "result.txt").is_file()
+
+
+def test_a_stage_that_is_stopped_while_it_fails_keeps_its_record(tmp_path):
+    """As torchrun stops it, if it fails because another process died. Its store is slow to open."""
+    script = f"""
+import os, signal, threading
+from vlrepro.engine.stopping import exit_on_sigterm
+from filelock import FileLock
+exit_on_sigterm()
+(lock := FileLock("work/.mlflow.lock", thread_local=False)).acquire()
+{STAGE}
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    threading.Timer(0.6, lock.release).start()
+    raise RuntimeError
+"""
+    options = {"cwd": with_empty_store(tmp_path), "env": environment(), "capture_output": True}
+    assert subprocess.run(["python", "-c", script, "train@one"], **options).returncode
+    _, [(_, [(_, stage)])] = tracked_runs(tmp_path)
+    assert (stage.data.metrics, stage.info.status) == ({"loss": 1.0}, "FAILED")
+
+
+def test_a_killed_stage_keeps_what_it_had_logged(tmp_path):
+    script = f"{STAGE}    import os; os.kill(os.getpid(), 9)"
+    variables = environment(is_cold=True)  # a warm process takes its children with it
+    options = {"cwd": with_empty_store(tmp_path), "env": variables, "capture_output": True}
+    assert subprocess.run(["python", "-c", script, "train@one"], **options).returncode == -9
+    _, [(_, [(_, stage)])] = tracked_runs(tmp_path)
+    assert (stage.data.metrics, stage.info.status) == ({"loss": 1.0}, "KILLED")
+
+
+def test_a_wrong_variable_stops_a_stage_before_its_work(tmp_path):
+    process = start(with_empty_store(tmp_path), "train@one", MLFLOW_EXPERIMENT_ID="7")
+    assert "MLFLOW_EXPERIMENT_ID is 7, but MLflow has no such" in process.communicate()[1]
+    assert process.returncode == 1
+    assert not (tmp_path / "result.txt").exists()
 
 
 def test_a_store_that_cannot_grow_costs_one_warning(tmp_path):

@@ -6,49 +6,83 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from vlrepro.errors import first_line, say
+from vlrepro.errors import UserError, first_line, say
+from vlrepro.io.redaction import redact_urls
 
 _SECONDS_BETWEEN_TRIES = 15
-_SECONDS_TO_ANSWER = 3
+_SECONDS_TO_ANSWER = 30  # only time tells a store that hangs from a slow one
 _SECONDS_WHILE_BUSY = 60
-_BUSY = "it answers 429, too many requests"
-_SAYS_BUSY = re.compile(r"many 429 |code 429\b|REQUEST_LIMIT_EXCEEDED|RESOURCE_EXHAUSTED")
+_BUSY = "it stays too busy to take a request"
+_SAYS_BUSY = re.compile(
+    r"many 429 |code 429\b|REQUEST_LIMIT_EXCEEDED|RESOURCE_EXHAUSTED|database is locked"
+)
 
 
-def _root(error: BaseException) -> BaseException:
-    return _root(error.__cause__) if error.__cause__ else error
+def reason_for(error: BaseException) -> str:
+    """The first line of its root cause, without the password of the store's address."""
+    if error.__cause__:
+        return reason_for(error.__cause__)
+    return first_line(Exception(redact_urls(str(error)) or type(error).__name__))
 
 
 def _failure(call: Callable[[], object]) -> str | None:
     try:
         call()
+    except UserError:
+        raise
     except Exception as error:
-        return _BUSY if _SAYS_BUSY.search(str(error)) else first_line(_root(error))
+        return _BUSY if _SAYS_BUSY.search(str(error)) else reason_for(error)
     return None
 
 
-class BackgroundLogger:
-    """While the store is down, calls pile up. They are made when `probe` works again."""
+class _Probe(threading.Thread):
+    """Asks whether the store is up, in a thread that a silent server may keep for minutes."""
 
-    def __init__(self, probe: Callable[[], object]) -> None:
-        self._probe = probe
-        self._calls: deque[Callable[[], None]] = deque()
+    def __init__(self, ask: Callable[[], object]) -> None:
+        super().__init__(daemon=True)
+        self._ask, self._deadline = ask, time.monotonic() + _SECONDS_TO_ANSWER
+        self._error: str | None = f"no answer in {_SECONDS_TO_ANSWER} s"
+        self.start()
+
+    def run(self) -> None:
+        self._error = _failure(self._ask)
+
+    def error(self) -> str | None:
+        """Waits for the answer, but not past the deadline, however often it is called."""
+        self.join(self._deadline - time.monotonic())
+        return self._error
+
+
+class BackgroundLogger:
+    """While the store is down, calls pile up. They are made when `ask` works again."""
+
+    def __init__(self, ask: Callable[[], object]) -> None:
+        self._ask = ask
+        self._calls: deque[Callable[[], object]] = deque()
         self._changed, self._try_now = threading.Condition(), threading.Event()
         self._is_closed = self._is_down = self._has_dropped = False
         self._busy_since: float | None = None
+        self._mistake: UserError | None = None
+        self._probe: _Probe | None = None  # None once a call has gone through after it
         threading.Thread(target=self._run, daemon=True).start()
 
-    def send(self, call: Callable[[], None]) -> None:
+    def send(self, call: Callable[[], object]) -> None:
         with self._changed:
             self._calls.append(call)
             self._changed.notify_all()
 
     def wait(self) -> None:
-        """Until all is delivered, however long an upload takes, but only while the store is up."""
+        """Waits until all is delivered, however long that takes, but only while the store is up.
+
+        It raises the `UserError` of a call, after which no other is made.
+        """
         pause = 0.5
         while True:
             with self._changed:
-                if self._changed.wait_for(lambda: not self._calls, pause):
+                self._changed.wait_for(lambda: self._mistake or not self._calls, pause)
+                if self._mistake:
+                    raise self._mistake
+                if not self._calls:
                     return
             if not self._store_answers():
                 return
@@ -62,24 +96,26 @@ class BackgroundLogger:
             self._changed.notify_all()
 
     def _store_answers(self) -> bool:
-        """From a thread of its own, which a silent server may keep for minutes."""
-        errors: list[str | None] = [f"no answer in {_SECONDS_TO_ANSWER} s"]
-        asking = threading.Thread(target=lambda: errors.append(_failure(self._probe)), daemon=True)
-        asking.start()
-        asking.join(_SECONDS_TO_ANSWER)
         with self._changed:
-            error = errors[-1]
-            if (error == _BUSY or self._busy_since) and self._has_patience():
-                error = None
-            if error and not self._is_down:
-                say(
-                    f"Warning: MLflow failed ({error}). The stage goes on, and catches up if "
-                    "MLflow comes back; its results reach models/ and reports/ either way."
-                )
-            elif self._is_down and not error:
-                say("MLflow is back.")
-            self._is_down = bool(error)
-        return not error
+            if not (self._probe and self._probe.is_alive()):
+                self._probe = _Probe(self._ask)
+            probe = self._probe
+        error = probe.error()
+        with self._changed:
+            is_busy = (error == _BUSY or self._busy_since) and self._has_patience()
+            self._report(None if is_busy or self._probe is None else error)
+            return not self._is_down
+
+    def _report(self, error: str | None) -> None:
+        """Says when the store goes down, and when it comes back."""
+        if error and not self._is_down:
+            say(
+                f"Warning: MLflow failed ({error}). The stage goes on, and catches up if "
+                "MLflow comes back; its results reach models/ and reports/ either way."
+            )
+        elif self._is_down and not error:
+            say("MLflow is back.")
+        self._is_down = bool(error)
 
     def _has_patience(self) -> bool:
         """A busy server is waited for. If it takes nothing for long, it counts as down."""
@@ -92,12 +128,18 @@ class BackgroundLogger:
                 self._changed.wait_for(lambda: self._calls or self._is_closed)
                 if self._is_closed:
                     return
-            self._deliver(self._calls[0])
+            try:
+                self._deliver(self._calls[0])
+            except UserError as mistake:
+                self._mistake, self._is_closed = mistake, True
             with self._changed:
+                if not self._is_closed:
+                    self._report(None)
+                self._busy_since = self._probe = None
                 self._calls.popleft()
                 self._changed.notify_all()
 
-    def _deliver(self, call: Callable[[], None]) -> None:
+    def _deliver(self, call: Callable[[], object]) -> None:
         """A call that fails twice while the store answers is dropped, lest it block the rest."""
         refusals, pause = 0, 0.25
         while not self._is_closed and (error := _failure(call)):
@@ -113,6 +155,3 @@ class BackgroundLogger:
                 break
             elif not self._has_dropped:
                 time.sleep(1)  # its trouble may have been a moment's
-        self._busy_since = None
-        if self._is_down and not self._is_closed:
-            self._store_answers()

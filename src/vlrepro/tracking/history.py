@@ -9,17 +9,32 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
+from mlflow.entities import RunData
 
+from vlrepro.config.schema import as_text
 from vlrepro.io.provenance import lasting_root
 from vlrepro.tracking.background import BackgroundLogger
-from vlrepro.tracking.runs import COMMIT, DEPARTURES, MACHINE, PACKAGES, PARENT, SECONDS, as_params
-from vlrepro.tracking.store import file_uri, named_uri, probe_server
+from vlrepro.tracking.runs import (
+    COMMIT,
+    DEPARTURES,
+    DIGEST,
+    MACHINE,
+    PACKAGES,
+    PARENT,
+    SECONDS,
+    as_params,
+    digest,
+)
+from vlrepro.tracking.store import file_uri, find_experiment, named_uri, probe_server
 
 
-def _agrees(logged: Mapping[str, str], params: Mapping[str, Any]) -> bool:
+def _agrees(run: RunData, params: Mapping[str, Any]) -> bool:
     def is_same(key: str, text: str) -> bool:
+        if DIGEST + key in run.tags:
+            return run.tags[DIGEST + key] == digest(params[key])
         with suppress(ValueError, KeyError):  # 1 in params.yaml may have been logged as 1.0
-            return logged[key] == text or json.loads(logged[key]) == params[key]
+            logged = run.params[key]
+            return logged in (text, as_text(params[key])) or json.loads(logged) == params[key]
         return False
 
     return all(is_same(*item) for item in as_params(params).items())
@@ -53,10 +68,8 @@ def stage_histories(
 
     def look_up() -> None:
         client = MlflowClient(uri or file_uri(database))
-        experiment = client.get_experiment_by_name(
-            variables.get("MLFLOW_EXPERIMENT_NAME") or family
-        )
-        params_of = cache(lambda run_id: client.get_run(run_id).data.params)
+        experiment = find_experiment(client, family, variables)
+        data_of = cache(lambda run_id: client.get_run(run_id).data)
         if experiment is None:
             return
         for stage, wanted in params.items():
@@ -64,7 +77,7 @@ def stage_histories(
             for run in client.search_runs([experiment.experiment_id], query):
                 tags = run.data.tags
                 has_data = all(tags.get(f"data.{n}.sha256", sha) == sha for n, sha in data.items())
-                if has_data and _agrees(params_of(tags[PARENT]), wanted):
+                if has_data and _agrees(data_of(tags[PARENT]), wanted):
                     found[stage] = _described(run)
                     break
 

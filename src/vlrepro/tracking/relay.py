@@ -1,6 +1,7 @@
 """A stage's end of tracking. MLflow takes seconds to start, so it runs in a process of its own."""
 
 import atexit
+import os
 import pickle
 import signal
 import subprocess
@@ -14,7 +15,8 @@ from functools import cache, partial
 from typing import Any
 
 from vlrepro.config.schema import flatten
-from vlrepro.errors import say
+from vlrepro.engine.stopping import deferred_stop
+from vlrepro.errors import UserError, say
 from vlrepro.io.provenance import describe_machine
 
 
@@ -25,7 +27,8 @@ def start_tracker() -> Any:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
     try:
         command = [sys.executable, "-m", "vlrepro.tracking.tracker"]
-        atexit.register((tracker := subprocess.Popen(command, stdin=subprocess.PIPE)).kill)
+        tracker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        atexit.register(tracker.kill)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
     return tracker
@@ -53,16 +56,28 @@ class Run:
     def log_machine(self) -> None:
         self._send("add_machine", describe_machine())
 
+    def check_store(self) -> None:
+        """Refuses MLflow's variables, before any work is done, if nothing could be logged."""
+        is_chosen = os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("MLFLOW_EXPERIMENT_ID")
+        if is_chosen and (refusal := self._tracker.stdout.readline().decode().strip()):
+            raise UserError(refusal)
+
     def close(self, status: str) -> None:
-        self.log_machine()
-        self._send("finish", status)
-        with suppress(BrokenPipeError):
-            self._tracker.stdin.close()
-        if self._tracker.wait():
+        """Waits for the record to be whole, also through a SIGTERM or a first Ctrl-C.
+
+        torchrun sends one just then, if the stage is ending because another process has died.
+        """
+        with deferred_stop() as stop:
+            self.log_machine()
+            self._send("finish", status)
+            self._tracker.communicate()
+        if self._tracker.returncode:
             say(
                 "Warning: the process that logs to MLflow has died, so this stage's record there "
                 "is not whole. Its results are in models/ and reports/ all the same."
             )
+        if stop.number and status == "FINISHED":  # otherwise it is stopping already
+            signal.raise_signal(stop.number)
 
 
 @contextmanager
@@ -87,6 +102,7 @@ def track(
     run, status = Run(), "KILLED"
     run.make(family, stage, values, later, time.monotonic())
     run.start(stage_params, key or uuid.uuid4().hex)
+    run.check_store()
     try:
         yield run
         status = "FINISHED"

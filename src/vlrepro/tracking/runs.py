@@ -14,14 +14,16 @@ from mlflow.entities import Metric, Param, RunTag
 from vlrepro.config.schema import as_text, flatten
 from vlrepro.io.files import hash_file, hash_value
 from vlrepro.io.provenance import git_commit, hash_source, package_versions
+from vlrepro.io.redaction import public_path, redact, redact_urls
 from vlrepro.tracking.background import BackgroundLogger
-from vlrepro.tracking.store import open_store, probe_server, store_lock
+from vlrepro.tracking.store import named_uri, open_store, probe_server, store_lock
 
 P = ParamSpec("P")
 AllCurves = Mapping[str, Mapping[str, Mapping[int, float]]]  # by network, column and step
 PARENT, COMMIT, EXPERIMENT = "mlflow.parentRunId", "mlflow.source.git.commit", "dvc.experiment"
 MACHINE, PACKAGES, SECONDS = "hardware", "vlrepro.packages", "vlrepro.seconds"
 DEPARTURES = "vlrepro.resumed_across"
+DIGEST = "vlrepro.digest."  # and the key of a param that is logged with a part hidden
 _SECONDS_BETWEEN_FLUSHES = 5
 _DATA_FOLDERS = {"raw": "download", "prepared": "preprocess", "encoded": "encode"}
 
@@ -55,6 +57,13 @@ class StageRun:
         self._earlier_seconds = 0.0
         self._logged: set[tuple[str, int]] = set()  # before an interruption: name and step
 
+    def check_store(self) -> None:
+        """Raises a `UserError` for a wrong variable. Only an experiment's id takes a request."""
+        named_uri()
+        if os.environ.get("MLFLOW_EXPERIMENT_ID"):
+            self.logger.send(lambda: open_store(self.family))
+            self.logger.wait()
+
     @in_background
     def start(self, stage_params: Mapping[str, Any], key: str) -> None:
         self.client, self.experiment_id = open_store(self.family)
@@ -68,7 +77,12 @@ class StageRun:
             now = [
                 RunTag(f"now.{n}", text) for n, text in texts.items() if logged.get(n, text) != text
             ]
-            self.client.log_batch(run_id, params=new, tags=now)
+            digests = [
+                RunTag(DIGEST + name, digest(value))
+                for name, value in params.items()
+                if name not in logged and as_text(redact(value)) != as_text(value)
+            ]
+            self.client.log_batch(run_id, params=new, tags=now + digests)
             self.client.update_run(run_id, "RUNNING")
 
     def _join_pipeline_run(self, key: str) -> None:
@@ -140,7 +154,7 @@ class StageRun:
     @in_background
     def log_departures(self, departures: Sequence[str]) -> None:
         if departures:
-            self.client.set_tag(self.run_id, DEPARTURES, "; ".join(departures)[:5000])
+            self.client.set_tag(self.run_id, DEPARTURES, as_tag("; ".join(departures)))
 
     @in_background
     def log_file(self, path: Path, folder: str | None = None) -> None:
@@ -179,8 +193,20 @@ class StageRun:
 
 
 def as_params(params: Mapping[str, Any]) -> dict[str, str]:
+    """The params as texts, without passwords, tokens or the user's folders."""
     longest = 6000  # MLflow's limit
-    return {name: as_text(value)[:longest] for name, value in params.items()}
+    return {name: as_text(redact(value))[:longest] for name, value in params.items()}
+
+
+def as_tag(message: str) -> str:
+    """A message or a command, without passwords, tokens or the user's folders."""
+    paths = r"(?<![\w:/.~*])/[^\s,'\"]+"
+    return re.sub(paths, lambda path: public_path(path[0]), redact_urls(message))[:5000]
+
+
+def digest(value: Any) -> str:
+    """Tells apart two paths that are logged alike. No password can be guessed from it."""
+    return hash_value(redact_urls(as_text(value)))[:16]
 
 
 def _as_metrics(metrics: Mapping[str, Any], step: int) -> list[Metric]:

@@ -3,21 +3,29 @@
 import logging
 import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import Experiment
+from mlflow.exceptions import MlflowException
 from mlflow.store.db import utils as database_utils
 from mlflow.store.db.db_types import DATABASE_ENGINES
 from mlflow.utils.uri import get_uri_scheme
-from sqlalchemy import Engine, event
+from sqlalchemy import Engine, NullPool, create_engine, event
+from sqlalchemy.exc import ArgumentError
 
+from vlrepro.errors import UserError
 from vlrepro.io.provenance import lasting_folder, lasting_root
+from vlrepro.tracking.background import reason_for
 from vlrepro.tracking.moves import follow_move
 
 database_utils.MAX_RETRY_COUNT = 1  # or a database that cannot be opened takes 100 s to fail
 logging.getLogger(database_utils.__name__).disabled = True  # it prints each error that it raises
+
+_DRIVERS = {"psycopg": "'psycopg[binary]'", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 
 
 def store_lock() -> FileLock:
@@ -25,16 +33,63 @@ def store_lock() -> FileLock:
 
 
 def named_uri() -> str | None:
-    """A relative database is the real project's, since an experiment's copy is deleted."""
+    """The store in MLFLOW_TRACKING_URI, which is refused if nothing could ever be logged to it.
+
+    A relative database is the real project's, since an experiment's copy is deleted.
+    """
     uri, scheme = os.environ.get("MLFLOW_TRACKING_URI"), "sqlite:///"
-    if uri and uri.startswith(scheme):
+    if not uri:
+        return None
+    if uri.startswith(scheme):
         return file_uri(Path(os.path.normpath(lasting_folder() / uri.removeprefix(scheme))))
+    try:  # neither connects
+        create_engine(uri) if _is_database(uri) else MlflowClient(uri)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"MLFLOW_TRACKING_URI names a database whose driver, {error.name}, is not installed. "
+            f"Run `pip install {_DRIVERS.get(error.name or '', error.name)}`."
+        ) from None
+    except (ArgumentError, MlflowException, ValueError) as error:
+        raise UserError(
+            f"MLFLOW_TRACKING_URI cannot be used ({reason_for(error)}). Start it with https://, "
+            "postgresql:// or sqlite:///, or unset it to use the project's mlflow.db."
+        ) from None
     return uri
+
+
+def _is_database(uri: str) -> bool:
+    return get_uri_scheme(uri) in DATABASE_ENGINES
+
+
+def _experiment_name(family: str, variables: Mapping[str, str]) -> str:
+    return variables.get("MLFLOW_EXPERIMENT_NAME") or family
+
+
+def find_experiment(
+    client: MlflowClient, family: str, variables: Mapping[str, str]
+) -> Experiment | None:
+    """The experiment that MLflow's `variables` choose, else the family's. None if it is to come."""
+    if not (number := variables.get("MLFLOW_EXPERIMENT_ID")):
+        return client.get_experiment_by_name(_experiment_name(family, variables))
+    try:
+        experiment = client.get_experiment(number)
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+        raise UserError(
+            f"MLFLOW_EXPERIMENT_ID is {number}, but MLflow has no such experiment. Correct it, or "
+            "set MLFLOW_EXPERIMENT_NAME in its place, which makes the experiment."
+        ) from None
+    if (name := _experiment_name(experiment.name, variables)) != experiment.name:
+        raise UserError(
+            f"MLFLOW_EXPERIMENT_ID is that of {experiment.name!r}, but MLFLOW_EXPERIMENT_NAME is "
+            f"{name!r}. Unset one of them."
+        )
+    return experiment
 
 
 def open_store(family: str) -> tuple[MlflowClient, str]:
     """A client, and the id of the experiment that this family's runs go to."""
-    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or family
     root = lasting_root()
     local_uri = file_uri(root / "mlflow.db")
     uri = named_uri() or local_uri
@@ -44,12 +99,11 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
             _create_whole(root / "mlflow.db")
             follow_move(root)
         client = MlflowClient(uri)
-        experiment = client.get_experiment_by_name(name)
+        experiment = find_experiment(client, family, os.environ)
         if experiment is None:
             # Without a server, MLflow's default is ./mlruns, which a sweep deletes with its copy.
-            is_database = get_uri_scheme(uri) in DATABASE_ENGINES
-            location = str(root / "mlruns" / family) if is_database else None
-            return client, client.create_experiment(name, location)
+            location = str(root / "mlruns" / family) if _is_database(uri) else None
+            return client, client.create_experiment(_experiment_name(family, os.environ), location)
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
         return client, experiment.experiment_id
@@ -58,7 +112,11 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
 def probe_server() -> None:
     """Raises if the user's server is down. A SQLite file has no outages to sit out."""
     uri = named_uri()
-    if uri and not uri.startswith("sqlite:"):
+    if not uri or uri.startswith("sqlite:"):
+        return
+    if _is_database(uri):  # a client would wait while another makes the tables, and seem to hang
+        create_engine(uri, poolclass=NullPool).connect().close()
+    else:
         MlflowClient(uri).search_experiments(max_results=1)
 
 

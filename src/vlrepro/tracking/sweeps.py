@@ -6,7 +6,7 @@ from typing import Any
 from mlflow.entities import Param
 
 from vlrepro.tracking.background import BackgroundLogger
-from vlrepro.tracking.runs import EXPERIMENT, PARENT, AllCurves, as_params, summary_points
+from vlrepro.tracking.runs import EXPERIMENT, PARENT, AllCurves, as_params, as_tag, summary_points
 from vlrepro.tracking.store import open_store, probe_server
 
 _SWEEP = "vlrepro.sweep"
@@ -23,7 +23,7 @@ class SweepRun:
 
     def _start(self, family: str, command: str) -> None:
         self._client, self._experiment = open_store(family)
-        tags = {_SWEEP: self._name, "mlflow.note.content": f"    {command}"[:5000]}
+        tags = {_SWEEP: self._name, "mlflow.note.content": as_tag(f"    {command}")}
         run = self._newest(f"run_name = '{self._name}'")
         run = run or self._client.create_run(self._experiment, tags=tags, run_name=self._name)
         self._id = run.info.run_id
@@ -53,7 +53,7 @@ class SweepRun:
     def add_failed(self, name: str, params: Mapping[str, Any], error: str) -> None:
         def add() -> None:
             run_id = self._row(name, params).info.run_id
-            self._client.set_tag(run_id, "vlrepro.error", error[:5000])
+            self._client.set_tag(run_id, "vlrepro.error", as_tag(error))
             self._client.set_terminated(run_id, "FAILED")
 
         self._logger.send(add)
