@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from pictures import photograph
 from sources import DOWNLOAD, settings
 from support import CPU, flat
 from vlrepro.data import raw, shards, text_encoder
@@ -18,12 +19,12 @@ from vlrepro.data.export import export
 from vlrepro.data.hub import find_pretrained
 from vlrepro.data.images import decode
 from vlrepro.data.pairs import Pairs
-from vlrepro.data.preparation import prepare
+from vlrepro.data.preparation import prepare, split_draw
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.settings import SPLITS, TextEncoderSettings
 from vlrepro.data.sources.openmoji import read_openmoji
 from vlrepro.data.sources.recognise import open_source
-from vlrepro.data.splits import assign_split
+from vlrepro.data.splits import Item, hold_out
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
@@ -65,7 +66,9 @@ def test_openmoji_has_3953_named_pictures_on_white():
 
 def test_splits_have_their_shares_and_follow_the_split_seed():
     def splits(data):
-        return [assign_split(str(number), None, {None}, data) for number in range(10000)]
+        shares = {"valid": data.valid_share, "test": data.test_share}
+        items = [Item(str(number)) for number in range(10000)]
+        return hold_out(items, shares, split_draw(data.split_seed)).splits
 
     first = splits(DATA)
     assert Counter(first) == pytest.approx({"train": 8500, "valid": 500, "test": 1000}, rel=0.1)
@@ -85,6 +88,32 @@ def test_new_rows_move_no_old_row_and_copies_stay_together(tmp_path):
     assert {split for split, _ in old.values()} == set(SPLITS)
     for grey in range(40):
         assert old[f"grey {grey}"] == new[f"grey {grey}"] == new[f"copy {grey}"]
+
+
+def test_resized_twins_stay_together_and_are_counted_across_a_sources_own_splits(tmp_path):
+    for number in range(30):
+        picture = photograph(number)
+        twin = picture.resize((50, 40))
+        for folder, twins_folder in [("ours", "ours"), ("own/train", "own/test")][
+            : 1 + (number < 9)
+        ]:
+            for path, image in [
+                (f"{folder}/{number}.png", picture),
+                (f"{twins_folder}/{number}b.jpg", twin),
+            ]:
+                (path := tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+                image.save(path, quality=40)
+                path.with_suffix(".txt").write_text(path.stem)
+    add(tmp_path / "own/test/grey.png", 9, "grey")
+    data = replace(DATA, valid_share=0.3, test_share=0.3)
+    ours, own = (prepared(tmp_path / name, data) for name in ("ours", "own"))
+    assert {split for split, _ in ours.values()} == set(SPLITS)
+    assert all(ours[f"{number}"][0] == ours[f"{number}b"][0] for number in range(30))
+    assert {(own[f"{number}"][0], own[f"{number}b"][0]) for number in range(9)} == {
+        ("train", "test")
+    }
+    manifest = json.loads((tmp_path / "own-data/prepared/manifest.json").read_text())
+    assert manifest["tallies"] == {"near_copies": [9, 10]}
 
 
 def test_a_sources_own_splits_stand_and_a_missing_one_is_carved(tmp_path):

@@ -1,6 +1,6 @@
 """Turns `data/raw` into `data/prepared`: square images of one size, split three ways."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from vlrepro.data.images import compress, decode
+from vlrepro.data.lookalikes import near_copies, sketch_file
 from vlrepro.data.resize import MOST_SHRINKING, to_square
 from vlrepro.data.settings import SPLITS, DataSettings
 from vlrepro.data.shards import RaggedWriter, ShardWriter
-from vlrepro.data.splits import assign_split
+from vlrepro.data.splits import Draw, HoldOut, Item, hold_out
 from vlrepro.errors import UserError, say
-from vlrepro.io.files import json_lines, read_manifest, seal, write_text
+from vlrepro.io.files import hash_value, json_lines, read_manifest, seal, write_text
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
 
@@ -32,14 +33,37 @@ def raw_images(raw: Path) -> Iterator[bytes]:
             yield from file.read_row_group(group, use_threads=False)["image"].to_pylist()
 
 
+def split_draw(seed: int) -> Draw:
+    """From opposite ends of one hash, so that a change to one share leaves the other split."""
+
+    def draw(split: str, image_id: str) -> float:
+        position = int(hash_value([seed, image_id])[:13], 16) / 16**13
+        return position if split == "test" else 1 - position
+
+    return draw
+
+
+def _hold_out(raw: Path, scratch: Path, manifest: Mapping[str, Any], data: DataSettings) -> HoldOut:
+    """Splits the raw images, among which `download` has left no exact copies."""
+    own = manifest["own_splits"]
+    if is_split_anew := manifest["images"] in (own.get("valid"), own.get("test")):
+        say(f"The source has only a {next(iter(own))} split, so it is split anew.")
+    sketch = partial(sketch_file, background=tuple(manifest["background"]))
+    copies = near_copies(ordered_map(sketch, raw_images(raw)), manifest["images"], scratch)
+    batches = pq.ParquetFile(raw / "index.parquet").iter_batches(columns=["image_id", "split"])
+    items = [
+        Item(row["image_id"], given=None if is_split_anew else row["split"])
+        for batch in batches
+        for row in batch.to_pylist()
+    ]
+    shares = {"valid": data.valid_share, "test": data.test_share}
+    return hold_out(items, shares, split_draw(data.split_seed), copies)
+
+
 def _write_splits(
-    raw: Path, folder: Path, manifest: Mapping[str, Any], data: DataSettings, barred: Barred
+    raw: Path, folder: Path, planned: Sequence[str | None], barred: Barred
 ) -> list[str | None]:
     """Writes each split's ids and captions, and returns each image's split, if it is kept."""
-    source_splits = manifest["own_splits"]
-    if manifest["images"] in (source_splits.get("valid"), source_splits.get("test")):
-        say(f"The source has only a {next(iter(source_splits))} split, so it is split anew.")
-        source_splits = {}
     index = pq.ParquetFile(raw / "index.parquet")
     splits: list[str | None] = []
     withheld = []
@@ -49,12 +73,8 @@ def _write_splits(
             split: stack.enter_context(pq.ParquetWriter(folder / f"{split}.parquet", schema))
             for split in SPLITS
         }
-        for batch in index.iter_batches(4096, columns=[*schema.names, "split", "name"]):
-            pairs = zip(batch["image_id"].to_pylist(), batch["split"].to_pylist(), strict=True)
-            assigned: list[str | None] = [
-                assign_split(image_id, given if source_splits else None, source_splits, data)
-                for image_id, given in pairs
-            ]
+        for batch in index.iter_batches(4096, columns=[*schema.names, "name"]):
+            assigned = list(planned[len(splits) : len(splits) + len(batch)])
             for row, name in enumerate(assigned):
                 if name in barred and barred[name][len(splits) + row]:
                     withheld.append({"image": batch["name"][row].as_py(), "split": name})
@@ -101,7 +121,10 @@ def prepare(
     """Returns the number of images in each split, and of those that were withheld, if any."""
     manifest = read_manifest(raw / "manifest.json", "Run `dvc repro download` first.")
     folder.mkdir(parents=True, exist_ok=True)
-    splits = _write_splits(raw, folder, manifest, data, barred or {})
+    held = _hold_out(raw, folder, manifest, data)
+    for note in held.notes():
+        say(note)
+    splits = _write_splits(raw, folder, held.splits, barred or {})
     if "train" not in splits and None in splits:
         raise UserError(
             f"No training image is left, as {splits.count(None)} are also in a benchmark; "
@@ -109,7 +132,7 @@ def prepare(
         )
     if "train" not in splits:
         raise UserError(
-            f"None of the {len(splits)} images fell in the training split. Add images, "
+            f"None of the {len(splits)} images fell in the training split. Add other images, "
             "or lower data.valid_share and data.test_share in params.yaml."
         )
     writers = {split: square_writer(folder, split, data.storage) for split in SPLITS}
@@ -124,5 +147,6 @@ def prepare(
         writer.close()
     counts = {split: splits.count(split) for split in SPLITS}
     about = {"credit": manifest["credit"], "image_size": data.image_size, "storage": data.storage}
-    seal(folder, {**about, "images": counts})
+    tallies = {"near_copies": held.tallies["near_copies"]}
+    seal(folder, {**about, "images": counts, "tallies": tallies})
     return counts | ({"withheld": splits.count(None)} if None in splits else {})

@@ -9,9 +9,6 @@ from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from vlrepro.data.settings import DataSettings
-from vlrepro.io.files import hash_value
-
 HELD_OUT = ("test", "valid")  # in the order in which they are carved
 Draw = Callable[[str, str], float]  # a family's hash of a split's name and a key, in [0, 1)
 
@@ -29,16 +26,23 @@ class Item(NamedTuple):
 class HoldOut(NamedTuple):
     splits: list[str | None]  # of each item, or None if it is left out
     tallies: dict[str, list[int]]  # each a count, and the total that it is a part of
+    kept_together: Sequence[int] = ()  # the size of each family of copies where a split was carved
 
     def notes(self) -> list[str]:
-        """Tells of the copies that cross the source's own splits."""
-        notes = {
+        """Says what became of copies, if there are any."""
+        wordings = {
             "copies_left_out": "{} of {} training items are left out, as exact copies of items "
             "that the source holds out.",
             "near_copies": "{} of {} held-out items have a near copy in training. The source's "
             "own splits stand, and the model card counts them.",
         }
-        return [notes[name].format(*tally) for name, tally in self.tallies.items() if tally[0]]
+        notes = [wordings[name].format(*tally) for name, tally in self.tallies.items() if tally[0]]
+        if sizes := self.kept_together:
+            notes.append(
+                f"{sum(sizes)} items are copies of others, in families of up to {max(sizes)}. "
+                "Each family stays in one split."
+            )
+        return notes
 
 
 def hold_out(
@@ -64,24 +68,25 @@ def hold_out(
 
     near = np.asarray(near_copies, np.int64).reshape(-1, 2)
     copy_pairs = np.concatenate([near, _equal_pairs(item.content for item in items)])
-    copies = _components(len(items), copy_pairs)
+    copies = components(len(items), copy_pairs)
     given_copies = {copies[row] for row, item in enumerate(items) if item.given in HELD_OUT}
     pool = {row: item for row, item in enumerate(items) if splits[row] == "train"}
     units = _units(pool, copies)
     # Carving these would put copies into two held-out splits.
     last_resort = {units[row] for row in pool if copies[row] in given_copies}
+    lacking = [split for split in HELD_OUT if shares.get(split) and split not in splits]
+    families = [size for size in Counter(copies[row] for row in pool).values() if size > 1]
+    is_grouped = any(item.group for item in pool.values())
 
-    for split in HELD_OUT:
-        if shares.get(split) and split not in splits:
-            keys = {units[row] for row in pool}
-            draws = {key: draw(split, key) + (key in last_resort) for key in keys}
-            is_grouped = any(item.group for item in pool.values())
-            taken = _lowest(draws, shares[split], is_grouped, never_empty)
-            taken -= _needed_for_labels(pool, units, taken)
-            for row in [row for row in pool if units[row] in taken]:
-                splits[row] = split
-                del pool[row]
-    return HoldOut(splits, _tallies(splits, copies))
+    for split in lacking:
+        keys = {units[row] for row in pool}
+        draws = {key: draw(split, key) + (key in last_resort) for key in keys}
+        taken = _lowest(draws, shares[split], is_grouped, never_empty)
+        taken -= _needed_for_labels(pool, units, taken)
+        for row in [row for row in pool if units[row] in taken]:
+            splits[row] = split
+            del pool[row]
+    return HoldOut(splits, _tallies(splits, copies), families if lacking else ())
 
 
 def _equal_pairs(values: Iterable[Hashable | None]) -> np.ndarray:
@@ -93,7 +98,7 @@ def _equal_pairs(values: Iterable[Hashable | None]) -> np.ndarray:
     return np.array([pair for pair in pairs if pair[0] != pair[1]], np.int64).reshape(-1, 2)
 
 
-def _components(count: int, pairs: np.ndarray) -> list[int]:
+def components(count: int, pairs: np.ndarray) -> list[int]:
     """Numbers the connected components of a graph, and returns each node's."""
     graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
     return connected_components(graph, directed=False)[1].tolist()
@@ -106,11 +111,11 @@ def _units(pool: Mapping[int, Item], copies: Sequence[int]) -> dict[int, str]:
         _equal_pairs(item.key for item in pool.values()),
         _equal_pairs(item.group for item in pool.values()),
     ]
-    components = _components(len(pool), np.concatenate(ties))
+    tied = components(len(pool), np.concatenate(ties))
     least: dict[int, str] = {}
-    for component, item in zip(components, pool.values(), strict=True):
+    for component, item in zip(tied, pool.values(), strict=True):
         least[component] = min(least.get(component, item.key), item.key)
-    return {row: least[component] for row, component in zip(pool, components, strict=True)}
+    return {row: least[component] for row, component in zip(pool, tied, strict=True)}
 
 
 def _lowest(
@@ -140,21 +145,3 @@ def _tallies(splits: Sequence[str | None], copies: Sequence[int]) -> dict[str, l
         "copies_left_out": [counts[None], counts[None] + counts["train"]],
         "near_copies": [sum(leaks), len(leaks)],
     }
-
-
-def assign_split(
-    image_id: str, given: str | None, source_splits: Collection[str | None], data: DataSettings
-) -> str:
-    """A hash of the image and the seed decides, so new rows never move old ones.
-
-    The source's own held-out splits stand. Only those that it lacks are carved from the rest.
-    """
-    if given in ("valid", "test"):
-        return given
-    position = int(hash_value([data.split_seed, image_id])[:13], 16) / 16**13
-    # From opposite ends, so that changing one share leaves the other split as it is.
-    if "test" not in source_splits and position < data.test_share:
-        return "test"
-    if "valid" not in source_splits and position >= 1 - data.valid_share:
-        return "valid"
-    return "train"

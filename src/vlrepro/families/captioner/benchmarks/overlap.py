@@ -1,5 +1,6 @@
 """Which of the source's images a benchmark also shows. Names cannot tell: sets rename them."""
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from vlrepro.families.captioner.benchmarks.stored import (
 )
 from vlrepro.io.parallel import ordered_map
 
+_AT_ONCE = 2**15  # thumbnails, which take 100 MB
+
 
 def barred_images(raw: Path, benchmarks: Path, background: tuple[int, ...]) -> Barred:
     """Generated sets bar nothing, as they are the source's own held-out splits."""
@@ -24,9 +27,10 @@ def barred_images(raw: Path, benchmarks: Path, background: tuple[int, ...]) -> B
         return {}
     # Decoded at full size, as the benchmarks' are, so that equal files have equal thumbnails.
     images = ordered_map(lambda file: thumbnail(decode(file, background)), raw_images(raw))
-    ours = np.stack(list(images))
-    in_tests, in_validation = np.zeros((2, len(ours)), dtype=bool)
-    for folder, theirs in zip(folders, thumbnails(folders), strict=True):
-        found = in_validation if folder.name == VALIDATION else in_tests
-        found |= has_lookalike(ours, theirs)
+    sets, blocks = thumbnails(folders), []
+    while block := list(islice(images, _AT_ONCE)):
+        blocks.append([has_lookalike(np.stack(block), theirs) for theirs in sets])
+    found = np.hstack(blocks)  # (sets, images)
+    is_validation = np.array([folder.name == VALIDATION for folder in folders])
+    in_tests, in_validation = found[~is_validation].any(0), found[is_validation].any(0)
     return {"train": in_tests | in_validation, "valid": in_tests, "test": in_validation}
