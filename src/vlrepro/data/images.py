@@ -7,7 +7,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -17,11 +17,13 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from pillow_heif import register_heif_opener
 
+from vlrepro.data.metadata import strip_heif, strip_jpeg, strip_png, strip_webp
 from vlrepro.data.rows import MOST_IMAGE_BYTES, Rejected
 from vlrepro.data.settings import DataSettings
 
 MOST_PIXELS = 256_000_000
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "HEIF"]
+_STRIPPERS = {"JPEG": strip_jpeg, "MPO": strip_jpeg, "PNG": strip_png, "WEBP": strip_webp}
 _OTHER_CONTENT = {
     rb"(?i)\s*<(!doctype )?html": "a web page and not an image",
     rb"\xff\x0a|\0\0\0\x0cJXL ": "a JPEG XL file",
@@ -39,7 +41,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 # Each takes gigabytes to decode, so the threads take turns.
-_HUGE_PIXELS, _huge_turn = 50_000_000, threading.Lock()
+_HUGE_PIXELS, _huge_turn = 50_000_000, threading.RLock()
 
 Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2  # Pillow warns at this number and refuses at twice it
 # Editors and generators keep megabytes of history in a PNG's text.
@@ -52,7 +54,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 class Accepted:
     image_id: str  # a hash of the pixels, so that a copy in another format is the same image
     sha256: str  # of the file as it came
-    content: bytes  # the file to store
+    content: bytes  # the file to store, without its metadata
 
 
 def read_image_file(path: Path) -> bytes:
@@ -73,22 +75,38 @@ def accept(content: bytes, data: DataSettings) -> Accepted:
         image = _upright(loaded)
         if min(image.size) < data.min_side:
             raise Rejected("smaller than data.min_side")
-        pixels = hashlib.sha256(repr((image.height, image.width, 3)).encode())
-        for _, strip in _rgb_strips(image, data.background_rgb):
-            pixels.update(strip.tobytes())
+        image_id = _pixel_hash(image, data.background_rgb)
         if data.shrink_to and min(image.size) > data.shrink_to:
             width, height = (round(side * data.shrink_to / min(image.size)) for side in image.size)
             if max(width, height) <= 65500:  # JPEG's limit
                 whole = _whole_rgb(image, data.background_rgb)
-                content = compress(whole.resize((width, height), Image.Resampling.HAMMING), "jpeg")
-    return Accepted(pixels.hexdigest(), sha256, content)
+                small = whole.resize((width, height), Image.Resampling.HAMMING)
+                return Accepted(image_id, sha256, compress(small, "jpeg"))
+        if strip := _STRIPPERS.get(loaded.format or ""):
+            return Accepted(image_id, sha256, strip(content, _orientation(loaded)))
+        if loaded.format in ("HEIF", "AVIF"):
+            # Its items can depend on each other in too many ways to do without this proof.
+            with (
+                suppress(ValueError, KeyError, Rejected),
+                _loaded(bare := strip_heif(content)) as new,
+            ):
+                if _pixel_hash(_upright(new), data.background_rgb) == image_id:
+                    return Accepted(image_id, sha256, bare)
+        return Accepted(image_id, sha256, compress(_whole_rgb(image, data.background_rgb), "png"))
+
+
+def _pixel_hash(image: Image.Image, background: tuple[int, ...]) -> str:
+    pixels = hashlib.sha256(repr((image.height, image.width, 3)).encode())
+    for _, strip in _rgb_strips(image, background):
+        pixels.update(strip.tobytes())
+    return pixels.hexdigest()
 
 
 def compress(image: Image.Image, kind: str) -> bytes:
     # Pillow lets other threads run meanwhile only if the file has a descriptor.
     in_memory = getattr(os, "memfd_create", None)
     with os.fdopen(in_memory("image"), "w+b") if in_memory else io.BytesIO() as file:
-        image.save(file, kind, quality=95)
+        image.save(file, kind, quality=95, comment=None, icc_profile=None)  # or it copies these
         file.seek(0)
         return file.read()
 
@@ -127,11 +145,17 @@ def as_upright_rgb(image: Image.Image, background: tuple[int, ...]) -> Image.Ima
     return _whole_rgb(_upright(image), background)
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _orientation(image: Image.Image) -> int:
+    """The EXIF tag's value, or 1 for a picture that is upright."""
     try:
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        tag = image.getexif().get(ExifTags.Base.Orientation, 1)
+        return int(tag) if tag in _TURNS else 1
     except Exception:  # broken EXIF does not spoil the picture
-        turn = None
+        return 1
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    turn = _TURNS.get(_orientation(image))
     return image if turn is None else image.transpose(turn)
 
 

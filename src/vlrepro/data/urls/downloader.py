@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from vlrepro.data import images
+from vlrepro.data import images, metadata
 from vlrepro.data.database import database
 from vlrepro.data.rows import Rejected
 from vlrepro.data.settings import DataSettings, DownloadSettings
@@ -126,7 +126,7 @@ def open_downloader(
         [
             [data.min_side, data.shrink_to, data.background_rgb],
             [settings.max_megabytes, settings.allow_private_hosts],
-            [FORMAT_VERSION, hash_file(Path(images.__file__))],
+            [FORMAT_VERSION, hash_file(Path(images.__file__)), hash_file(Path(metadata.__file__))],
         ]
     )
     _allow_more_open_files()
