@@ -9,7 +9,7 @@ from vlrepro.data.sources.archives import archives_in
 from vlrepro.data.sources.hub import PREFIX
 from vlrepro.data.sources.ownsplits import split_lists
 from vlrepro.data.sources.recognise import local_path
-from vlrepro.io.links import folder_outside, holds_outputs, require_apart, watchable
+from vlrepro.io.links import folder_outside, require_apart, watchable
 
 
 def _image_folders(source: Source) -> Iterator[Path]:
@@ -33,8 +33,8 @@ def source_links(data: DataSettings, opened: Callable[[], Source]) -> dict[str, 
         require_apart(source, f"params.yaml: data.source is {data.source}")
     images = None
     if source and not data.source.startswith(PREFIX):
-        has_lists = source.is_file() and any(split_lists(source.parent, source.parent, data))
-        if has_lists and not holds_outputs(source.parent):
-            source = source.parent
+        lists = split_lists(source.parent, source.parent, data) if source.is_file() else []
+        if any(path != source for path, *_ in lists):
+            watchable(source := source.parent, data.source, "lists of splits")
         images = _images_outside(source, data, opened)
     return {"source": source, "images": watchable(images, data.source)}

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from vlrepro.errors import UserError, say
+from vlrepro.errors import UserError
 from vlrepro.io.files import write_text
 from vlrepro.io.layout import LINKS, OUTPUTS
 
@@ -39,13 +39,13 @@ def require_apart(path: Path, written: str) -> None:
 
 
 def watchable(images: Path | None, table: str, what: str = "images") -> Path | None:
-    """The folder of a table's images, unless stages write in it."""
+    """Return the folder of a table's images, and refuse it if stages write in it."""
     if images and holds_outputs(images):
-        say(
-            f"Warning: DVC watches {table} but not its {what}, because their folder, "
-            f"{images}, also holds this project's outputs. Give them a folder of their own."
+        raise UserError(
+            f"The {what} of {table} lie in {images}, which also holds what the stages write, so "
+            f"DVC would not see them change. Move the table and its {what} into one folder of "
+            "their own, such as data/mine, and correct its path in params.yaml."
         )
-        return None
     return images
 
 
@@ -56,3 +56,9 @@ def write_links(targets: Mapping[str, Path | None]) -> None:
             target = Path(os.path.relpath(target, LINKS.resolve()))
         (LINKS / name).unlink(missing_ok=True)
         (LINKS / name).symlink_to(target or NOTHING)
+
+
+def relink(name: str, target: Path) -> None:
+    """Point one link at `target`, unless it leads there already."""
+    if (LINKS / name).resolve() != target.resolve():
+        write_links({name: target})

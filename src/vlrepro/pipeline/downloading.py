@@ -10,6 +10,7 @@ from vlrepro.data.settings import DataSettings, DownloadSettings
 from vlrepro.data.sources.recognise import open_source
 from vlrepro.engine.allocator import keep_freed_memory
 from vlrepro.io.layout import RAW
+from vlrepro.io.links import relink
 from vlrepro.io.provenance import work_folder
 from vlrepro.pipeline import linking
 from vlrepro.pipeline.family import Call, Params
@@ -42,6 +43,12 @@ def run_link(
     linking.run_link(call, targets)
 
 
+def _relink_images(data: DataSettings, source: Source) -> None:
+    """Watch the folder that the table names now. An edit to the table does not rerun `link`."""
+    if images := source_links(data, lambda: source)["images"]:
+        relink("images", images)
+
+
 def run_download(call: Call[ImageParams], read: Reader) -> None:
     keep_freed_memory()
     with tracked(call) as run:
@@ -51,4 +58,5 @@ def run_download(call: Call[ImageParams], read: Reader) -> None:
             run.log_file(RAW / "rejected.jsonl")
 
         params = call.params
-        collect(read(params), params.data, params.download, RAW, work_folder() / "download", log)
+        _relink_images(params.data, source := read(params))
+        collect(source, params.data, params.download, RAW, work_folder() / "download", log)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from vlrepro.errors import say
+from vlrepro.errors import UserError, say
 from vlrepro.io.layout import LINKS, MODELS
-from vlrepro.io.links import NOTHING, holds_outputs, write_links
+from vlrepro.io.links import NOTHING, holds_outputs, relink, write_links
 from vlrepro.pipeline.family import LINK, Call, P, Params, Stage, value_at
 from vlrepro.pipeline.fingerprints import is_local
 
@@ -22,11 +22,11 @@ def _watched(key: str, value: str | tuple[str, ...]) -> Path | None:
     # A param has one link, so that of a list leads to the folder above its local models.
     paths = [Path(name).expanduser().resolve() for name in value if is_local(name)]
     if holds_outputs(folder := Path(os.path.commonpath(paths))):
-        say(
-            f"Warning: DVC will not see {key} change, because their folder, {folder}, also holds "
-            "this project's outputs. Give them a folder of their own."
+        raise UserError(
+            f"params.yaml: the local models of {key} lie in {folder}, which also holds what the "
+            "stages write, so DVC would not see them change. Move them into one folder of their "
+            "own, such as data/pretrained, and correct their paths."
         )
-        return None
     return folder
 
 
@@ -43,8 +43,8 @@ def link_weights(stages: Iterable[Stage], params: Params) -> None:
 def relink_weights(stage: Stage, params: Params) -> None:
     """A folder may have been made since `link` ran, or `link` may be frozen."""
     for key, path in _local_weights(stage, params).items():
-        if path and (LINKS / key).resolve() != path and os.environ.get("RANK", "0") == "0":
-            write_links({key: path})
+        if path and os.environ.get("RANK", "0") == "0":
+            relink(key, path)
 
 
 def run_link(call: Call[P], find_data: Callable[[P], Targets]) -> None:
