@@ -44,7 +44,8 @@ def test_every_param_belongs_to_a_stage(family):
     stages = family.expanded(changed_params(family, None, []))
     listed = tuple(f"{key}." for stage in stages for key in stage.params)
     keys = flatten(parse_yaml(render_preset(family, family.default_preset), ""))
-    assert [key for key in keys if not f"{key}.".startswith(listed)] == ["data.credit"]
+    unlisted = {key for key in keys if not f"{key}.".startswith(listed)}
+    assert unlisted - {"data.max_cut_share"} == {"data.credit"}  # `evaluate`'s fingerprint has both
     # DVC's run cache ignores these keys.
     assert not {"size", "nfiles"} & {part for key in keys for part in key.split(".")}
 
@@ -94,15 +95,13 @@ def test_every_param_that_may_name_a_local_model_is_watched(family):
     assert watched == {key for key in named if not key.endswith("final_weights")}
 
 
-def test_a_list_of_models_is_watched_through_the_folder_of_its_local_ones(
-    tmp_path, monkeypatch, capsys
-):
+def test_a_list_of_models_is_watched_through_the_folder_of_its_local_ones(tmp_path, monkeypatch):
     family, others = find_family("captioner"), tmp_path.resolve() / "others"
     for folder in (
         others / "one",
         others / "two",
-        tmp_path / "project/data/a",
-        tmp_path / "project/data/b",
+        tmp_path / "project/data/pretrained/a",
+        tmp_path / "project/data/pretrained/b",
     ):
         folder.mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "project")
@@ -110,12 +109,12 @@ def test_a_list_of_models_is_watched_through_the_folder_of_its_local_ones(
         (["../others/one", "hub/model"], others / "one"),
         (["../others/one", "../others/two"], others),
         (["hub/model"], LINKS.resolve() / NOTHING),
-        (["data/a", "data/b"], LINKS.resolve() / NOTHING),
-        (["data/a", "../others/one"], LINKS.resolve() / NOTHING),
+        (["data/pretrained/a", "data/pretrained/b"], others.parent / "project/data/pretrained"),
     ]:
         params = changed_params(family, None, [("comparisons.models", models)])
         link_weights(family.expanded(params), params)
         assert (LINKS / "comparisons.models").resolve() == watched
-        assert ("will not see comparisons.models" in capsys.readouterr().err) == (
-            "data/a" in models
-        )
+    apart = ["data/pretrained/a", "../others/one"]
+    params = changed_params(family, None, [("comparisons.models", apart)])
+    with pytest.raises(UserError, match=r"comparisons\.models .* such as data/pretrained"):
+        link_weights(family.expanded(params), params)

@@ -47,6 +47,11 @@ def test_a_new_word_is_spelt_in_tokens_and_a_long_caption_is_marked(reader):
     assert (new.is_cut, long.is_cut, len(long.tree)) == (False, True, 20)
 
 
+def test_of_a_huge_caption_only_the_start_is_parsed(reader):
+    (reading,) = reader.read(["cup " * 25_000])
+    assert (reading.is_cut, len(reading.tree), len(reading.words)) == (True, 20, 20 * 32 // 4)
+
+
 @given(st.text(max_size=30))
 def test_any_text_is_a_tree_or_is_called_empty(reader, text):
     if tidy(text):

@@ -49,8 +49,8 @@ def encoders(request, tiny_t5, tmp_path_factory):
 def test_tokens_and_vectors_are_equal_to_the_last_bit(encoders, text):
     theirs, ours = encoders
     assert type(ours) is not TextEncoder
-    assert ours.count_losses(ids := ours.token_ids([text])) == theirs.count_losses(ids)
-    assert ids == theirs.token_ids([text])
+    assert ours.reads(text) == theirs.reads(text)
+    assert ours.token_ids([text]) == theirs.token_ids([text])
     torch.testing.assert_close(ours.encode([text]), theirs.encode([text]), rtol=0, atol=0)
 
 

@@ -31,12 +31,17 @@ def test_an_over_long_prompt_is_refused_with_its_place(tiny_t5):
         encoder_in(tiny_t5).check_prompts([("a" * 10, "line 1"), ("a" * 11, "line 2")])
 
 
-def test_text_that_the_encoder_cannot_read_is_reported(tiny_t5, capsys):
-    encoder = encoder_in(tiny_t5)
-    losses = encoder.count_losses(encoder.token_ids(["cat", "猫", "犬 dog", "a" * 11]))
-    assert losses == {"too_long": 1, "unknown_characters": 2}
-    encoder.check_prompts([("cat", "line 1"), ("猫", "line 2")])
-    assert capsys.readouterr().err.startswith("Warning: line 2: the text encoder cannot read")
+def test_a_huge_text_never_reaches_the_tokenizer(tiny_t5):
+    encoder, lengths = encoder_in(tiny_t5), []
+    tokenizer = encoder.tokenizer
+    encoder.tokenizer = lambda texts, **options: (
+        lengths.extend(map(len, texts)) or tokenizer(texts, **options)
+    )
+    with pytest.raises(UserError, match=r"line 1: .* has 20,000,000 characters"):
+        encoder.check_prompts([("cats " * 4_000_000, "line 1")])
+    assert lengths == []
+    assert encoder.tokenize(["cats " * 20_000])[0].equal(encoder.tokenize(["cats " * 9])[0])
+    assert max(lengths) == 12 * 32
 
 
 def test_a_t5_with_only_a_sentencepiece_model_loads(tiny_t5, tmp_path):

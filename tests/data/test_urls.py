@@ -34,8 +34,12 @@ def table(folder, web, paths):
     return write(folder, {"urls.tsv": rows}) / "urls.tsv"
 
 
-def reasons(result, web):
-    return {url.removeprefix(web.address): reason for url, reason in result.reasons.items()}
+def reasons(result, paths):
+    """Rows are known by their places, since their URLs are stored without the query's values."""
+    lines = (int(row["place"].removeprefix("urls.tsv, line ")) for row in result.rejected)
+    return {
+        paths[line - 1]: row["reason"] for line, row in zip(lines, result.rejected, strict=True)
+    }
 
 
 def test_bad_urls_cost_only_their_own_rows(tmp_path, web, monkeypatch):
@@ -64,9 +68,9 @@ def test_bad_urls_cost_only_their_own_rows(tmp_path, web, monkeypatch):
             f"{dead}/a.png": "no connection",
         }
         good = ["/ok/1", "/moved/2", "/once/3", "/ok/4?X-Robots-Tag=otherbot:noindex", "/slow/5"]
-        source = table(tmp_path, web, [good[0], *bad, *good[1:]])
+        source = table(tmp_path, web, paths := [good[0], *bad, *good[1:]])
         result = Collected(source, replace(LOCAL, timeout_s=3))
-    assert reasons(result, web) == bad
+    assert reasons(result, paths) == bad
     assert list(result.captions) == [1, 2, 3, 4, 5]
     tries = {path: len(web.hits[path]) for path in ("/gone/0", "/busy/0", "/busy/1", "/loop/0")}
     assert tries == {"/gone/0": 1, "/busy/0": 3, "/busy/1": 1, "/loop/0": 11}
@@ -125,6 +129,22 @@ def test_a_second_run_keeps_the_images_and_tries_the_failures_again(tmp_path, we
     assert len(web.hits["/ok/1"]) == 2
 
 
+def test_half_of_a_list_may_be_lost_and_its_secrets_are_stored_nowhere(tmp_path, web, capsys):
+    host = web.address.replace("//", "//ann:hunter2@")
+    source = table(tmp_path, web, [f"{host}/{path}?sig=hunter2" for path in ("ok/1", "gone/2")])
+    for captions in ("auto", "folder_name"):
+        result = Collected(source, LOCAL, tmp_path, max_rejected_share=None, captions=captions)
+        assert "hunter2" not in str([vars(result), capsys.readouterr()])
+    assert web.requests.count("/ok/1?sig=hunter2") == 1  # the second run resumed
+    (kept,), (lost,) = result.index, result.rejected
+    assert (kept["place"], lost["place"]) == ("urls.tsv, line 1", "urls.tsv, line 2")
+    assert lost["image"] == web.address.replace("//", "//***@") + "/gone/2?sig=***"
+    with pytest.raises(UserError, match=r"2 of 3 rows .* allows 0\.5 "):
+        Collected(
+            table(tmp_path, web, ["/ok/1", "/gone/2", "/gone/3"]), LOCAL, max_rejected_share=None
+        )
+
+
 def test_private_addresses_are_refused_however_they_are_spelt(tmp_path, web):
     names = ["127.0.0.1", "localhost", "2130706433", "0x7f.0.0.1", "[::ffff:127.0.0.1]"]
     source = table(tmp_path, web, [f"http://{name}:{web.server_port}/ok/1" for name in names])
@@ -146,7 +166,7 @@ def test_a_redirect_cannot_lead_to_a_private_address(tmp_path, web, monkeypatch)
         monkeypatch.setattr("vlrepro.data.urls.fetch.public_socket", outer_is_public)
         redirect = f"/moved/2?Location={inner.address}/ok/2"
         result = Collected(table(tmp_path, web, ["/ok/1", redirect]), DOWNLOAD)
-    assert (reasons(result, web), inner.hits) == ({redirect: "private address"}, {})
+    assert (reasons(result, ["/ok/1", redirect]), inner.hits) == ({redirect: "private address"}, {})
 
 
 def test_a_proxy_is_used_but_is_no_way_to_a_private_address(tmp_path, web, monkeypatch):

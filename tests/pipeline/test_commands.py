@@ -31,7 +31,7 @@ from vlrepro.families.registry import family_packages, find_family
 from vlrepro.pipeline.definition import render_pipeline
 from vlrepro.project.version import VERSION
 
-AWKWARD = ["red heart", '../"quoted" $(x) 猫 $\\frac$', "007"]
+AWKWARD = ["red heart", '../"quoted" $(x) é $\\frac$', "007"]
 
 
 @pytest.fixture(scope="module")

@@ -11,15 +11,19 @@ from typing import Any
 
 from vlrepro.data.database import database
 from vlrepro.data.images import Accepted
-from vlrepro.data.rows import Rejected, Row
+from vlrepro.data.rows import HELD_OUT_COPY, Rejected, Row
 from vlrepro.data.settings import SPLITS
+from vlrepro.data.sources.names import is_url
+from vlrepro.io.redaction import public_path, redact_urls
 from vlrepro.io.textfiles import printable
 
 # `held_out` ranks the splits, from none to test.
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
-CREATE TABLE images (number INTEGER PRIMARY KEY, id TEXT UNIQUE, name, sha256, held_out INTEGER);
+CREATE TABLE images (
+    number INTEGER PRIMARY KEY, id TEXT UNIQUE, name, place, sha256, held_out INTEGER
+);
 CREATE TABLE links (name TEXT PRIMARY KEY, image INTEGER, reason) WITHOUT ROWID;
 CREATE TABLE rows (place, name, captions, held_out INTEGER, image INTEGER, reason);
 CREATE INDEX rows_by_image ON rows (image);
@@ -29,11 +33,19 @@ _RANKED = (None, *SPLITS)
 _MOST_NOTES = 100  # a note may list a file's keys, which can differ from row to row
 
 
+def _public(name: str) -> str:
+    """What may be stored of a picture's name. Its row is still known by its place."""
+    if name.lower().startswith("data:"):  # the file itself follows
+        return name.partition(",")[0]
+    return redact_urls(public_path(name))
+
+
 class Catalogue:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self._notes: dict[str, tuple[str, int]] = {}  # each with its first place and its count
         self._labellers = Counter[str]()
+        self._urls = 0  # rows
 
     def _link(self, name: str) -> tuple[int | None, str | None] | None:
         return self._db.execute("SELECT image, reason FROM links WHERE name = ?", [name]).fetchone()
@@ -57,8 +69,8 @@ class Catalogue:
         if isinstance(outcome, Rejected):
             reason = str(outcome)
         else:
-            values = [outcome.image_id, row.name, outcome.sha256]
-            insert = "INSERT OR IGNORE INTO images VALUES (NULL, ?, ?, ?, 0)"
+            values = [outcome.image_id, _public(row.name), _public(row.place), outcome.sha256]
+            insert = "INSERT OR IGNORE INTO images VALUES (NULL, ?, ?, ?, ?, 0)"
             is_new = self._db.execute(insert, values).rowcount > 0
             (image,) = self._db.execute(
                 "SELECT number FROM images WHERE id = ?", values[:1]
@@ -70,12 +82,14 @@ class Catalogue:
 
     def _add_row(self, row: Row, image: int | None, reason: str | None) -> None:
         captions = None if reason else json.dumps(row.captions)
-        values = [row.place, row.name, captions, _RANKED.index(row.split), image, reason]
+        place, name = _public(row.place), _public(row.name)
+        values = [place, name, captions, _RANKED.index(row.split), image, reason]
+        self._urls += is_url(row.name)
         self._db.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", values)
         if row.labelled_by and not reason:
-            self._labellers[printable(row.labelled_by[:200])] += 1
+            self._labellers[public_path(printable(row.labelled_by[:200]))] += 1
         for note in row.notes:
-            first, count = self._notes.get(note, (row.place, 0))
+            first, count = self._notes.get(note, (place, 0))
             if count or len(self._notes) < _MOST_NOTES:
                 self._notes[note] = first, count + 1
 
@@ -96,24 +110,25 @@ class Catalogue:
         self._db.execute(
             "UPDATE images SET held_out = (SELECT max(held_out) FROM rows WHERE image = number)"
         )
-        for split in ("valid", "test"):
+        for split, reason in HELD_OUT_COPY.items():
             self._db.execute(
                 "UPDATE rows SET reason = ?1 WHERE held_out < ?2"
                 " AND image IN (SELECT number FROM images WHERE held_out = ?2)",
-                [f"same image as in the {split} split", _RANKED.index(split)],
+                [reason, _RANKED.index(split)],
             )
 
     def images(self) -> Iterator[dict[str, Any]]:
         """In the order in which they first came, each with the captions of all its rows."""
         rows = self._db.execute(
-            "SELECT id, images.name, sha256, images.held_out, captions FROM images"
+            "SELECT id, images.name, images.place, sha256, images.held_out, captions FROM images"
             " JOIN rows ON image = number WHERE reason IS NULL ORDER BY number, rows.rowid"
         )
-        for (image_id, name, sha256, held_out), group in groupby(rows, lambda row: row[:4]):
-            captions = dict.fromkeys(text for row in group for text in json.loads(row[4]))
+        for (image_id, name, place, sha256, held_out), group in groupby(rows, lambda row: row[:5]):
+            captions = dict.fromkeys(text for row in group for text in json.loads(row[5]))
             yield {
                 "image_id": image_id,
                 "name": name,
+                "place": place,
                 "sha256": sha256,
                 "split": _RANKED[held_out],
                 "captions": list(captions),
@@ -130,6 +145,14 @@ class Catalogue:
         for place, name, reason in self._db.execute(query):
             yield {"place": place, "image": name, "reason": reason}
 
+    def copies_left_out(self) -> list[int]:
+        """Count the images that `settle_splits` took out of training, and all that were in it."""
+        query = (
+            "SELECT count(DISTINCT image) FILTER (WHERE reason NOT NULL), count(DISTINCT image)"
+            " FROM rows WHERE held_out < ?"
+        )
+        return list(self._db.execute(query, [_RANKED.index("valid")]).fetchone())
+
     def counts(self) -> dict[str, Any]:
         splits, captions = dict.fromkeys(_RANKED, 0), 0
         for image in self.images():
@@ -138,6 +161,7 @@ class Catalogue:
         reasons = "SELECT reason, count(*) FROM rows WHERE reason NOT NULL GROUP BY 1 ORDER BY 1"
         return {
             "rows": self._db.execute("SELECT count(*) FROM rows").fetchone()[0],
+            "urls": self._urls,
             "images": sum(splits.values()),
             "captions": captions,
             "own_splits": {split: splits[split] for split in SPLITS if splits[split]},

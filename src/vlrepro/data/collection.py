@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vlrepro.data.catalogue import new_catalogue
-from vlrepro.data.intake import shortfall, summary, take_in
+from vlrepro.data.intake import rejected_tally, shortfall, summary, take_in
 from vlrepro.data.raw import require_only_raw_files, write_raw
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings, DownloadSettings
@@ -34,7 +34,7 @@ def collect(
         open_downloader(work, data, download) as downloads,
     ):
         write_raw(raw, take_in(rows, total, catalogue, data, downloads), catalogue)
-        counts = catalogue.counts()
+        counts, copies = catalogue.counts(), catalogue.copies_left_out()
     say("\n".join([*summary(counts), *catalogue.notes()]))
     log(counts)
     listing = f"{raw / 'rejected.jsonl'} lists each rejected row." if counts["rejected"] else ""
@@ -43,4 +43,5 @@ def collect(
     credit = " ".join(filter(None, [source.credit, *catalogue.labelling()])) or None
     for line in filter(None, [listing, credit]):
         say(line)
-    seal(raw, {"credit": credit, "background": data.background_rgb, **counts})
+    tallies = {"rejected": rejected_tally(counts), "copies_left_out": copies}
+    seal(raw, {"credit": credit, "background": data.background_rgb, **counts, "tallies": tallies})

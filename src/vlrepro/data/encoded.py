@@ -1,7 +1,7 @@
 """`data/encoded`: the token vectors of each distinct caption, end to end, in float16."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -50,24 +50,30 @@ def _require_distinct(encoder: TextEncoder, split: PreparedSplit, hashes: np.nda
     )
 
 
-def _survey(
-    encoder: TextEncoder, split: PreparedSplit, name: str
-) -> tuple[np.ndarray, Counter[str]]:
-    """(N, 2): each caption's length and a hash of its tokens. Also what `count_losses` counts."""
-    keys, losses = [np.empty((0, 4), dtype=np.int64)], Counter[str]()
-    for part in in_batches(range(split.caption_total), 1024, f"Checking {name} captions"):
-        texts = [tidy(split.caption(number)) for number in part]
-        ids, most = encoder.token_ids(texts), encoder.max_pieces
-        rows = (
-            (min(len(t), most), derive_seed(text), derive_seed(*t), derive_seed(*t[: most - 1]))
-            for text, t in zip(texts, ids, strict=True)
-        )
-        keys.append(np.array(list(rows)))
-        losses.update(encoder.count_losses(ids))
-    table = np.concatenate(keys)
-    if name == "train":
-        _require_distinct(encoder, split, table[:, 1:])
-    return table[:, ::2], losses
+class _Survey:
+    """Tokenises the captions, to find what the encoder does not read in full."""
+
+    def __init__(self, encoder: TextEncoder) -> None:
+        self.encoder = encoder
+        self.losses = Counter(too_long=0, unknown_characters=0)  # of captions
+        self.characters: set[str] = set()  # of those with an unknown one
+
+    def _keys(self, text: str, tokens: list[int]) -> tuple[int, ...]:
+        most, unread = self.encoder.max_pieces, text[self.encoder.most_characters :]
+        self.losses["too_long"] += len(tokens) > most or bool(unread)
+        if self.encoder.has_unknown(tokens):
+            self.losses["unknown_characters"] += 1
+            self.characters.update(text)
+        whole = derive_seed(*tokens, unread) if unread else derive_seed(*tokens)
+        return min(len(tokens), most), derive_seed(text), whole, derive_seed(*tokens[: most - 1])
+
+    def read(self, split: PreparedSplit, name: str) -> np.ndarray:
+        """(N, 4): each caption's length, and hashes of its text, its tokens and the kept ones."""
+        keys = [np.empty((0, 4), dtype=np.int64)]
+        for part in in_batches(range(split.caption_total), 1024, f"Checking {name} captions"):
+            texts = [tidy(split.caption(number)) for number in part]
+            keys.append(np.array([*map(self._keys, texts, self.encoder.token_ids(texts))]))
+        return np.concatenate(keys)
 
 
 def _vectors(encoder: TextEncoder, batch: list[tuple[str, int]]) -> tuple[np.ndarray, np.ndarray]:
@@ -117,15 +123,24 @@ def _spans(lengths: np.ndarray) -> np.ndarray:
 
 
 def write_encoded(
-    prepared: Path, folder: Path, encoder: TextEncoder, settings: TextEncoderSettings
+    prepared: Path,
+    folder: Path,
+    encoder: TextEncoder,
+    settings: TextEncoderSettings,
+    check: Callable[[list[int]], None] = lambda _: None,
 ) -> Counter[str]:
-    """Returns how many captions the encoder does not read in full, by cause."""
+    """Encode all captions, and return how many the encoder does not read in full, by cause.
+
+    Before the long work, `check` gets the number of cut captions and that of all.
+    """
+    splits, survey = {name: PreparedSplit(prepared, name) for name in SPLITS}, _Survey(encoder)
+    tables = {name: survey.read(split, name) for name, split in splits.items()}
+    encoder.unknown_in_captions = "".join(encoder.unknown_characters(survey.characters))
+    check(cut := [survey.losses["too_long"], sum(map(len, tables.values()))])
+    _require_distinct(encoder, splits["train"], tables["train"][:, 1:])
     folder.mkdir(parents=True, exist_ok=True)
-    losses: Counter[str] = Counter()
-    for name in SPLITS:
-        split = PreparedSplit(prepared, name)
-        keys, more = _survey(encoder, split, name)
-        losses.update(more)
+    for name, split in splits.items():
+        keys = tables[name][:, ::2]
         numbers = np.arange(len(keys))
         if not settings.precompute:
             if name != "train":
@@ -138,8 +153,9 @@ def write_encoded(
             np.save(folder / "statistics.npy", statistics)
     about = {"encoder": encoder.source.label, "max_pieces": settings.max_pieces}
     about |= {"mixed_precision": True} if settings.mixed_precision else {}
-    seal(folder, {**about, "precomputed": settings.precompute, "captions": losses})
-    return losses
+    counts = {"captions": survey.losses, "tallies": {"cut": cut}}
+    seal(folder, {**about, "precomputed": settings.precompute, **counts})
+    return survey.losses
 
 
 class _Stored:

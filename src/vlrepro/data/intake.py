@@ -12,6 +12,7 @@ from vlrepro.data.catalogue import Catalogue
 from vlrepro.data.images import Accepted, accept, read_image_file
 from vlrepro.data.rows import (
     EXCLUDED,
+    HELD_OUT_COPY,
     MOST_CAPTION_CHARACTERS,
     UNWANTED,
     WITHOUT_CAPTIONS,
@@ -19,7 +20,7 @@ from vlrepro.data.rows import (
     Row,
     Url,
 )
-from vlrepro.data.settings import DataSettings
+from vlrepro.data.settings import DataSettings, enough_share
 from vlrepro.io.parallel import worker_count
 from vlrepro.io.progress import Progress
 from vlrepro.io.textfiles import is_damaged, printable
@@ -27,6 +28,8 @@ from vlrepro.io.textfiles import is_damaged, printable
 # Downloads go on behind a slow URL, up to this many rows ahead of it.
 _MOST_WAITING = 100_000
 _LONGEST_NAME = 8192
+# While data.max_rejected_share is null. Links rot, so a list of URLs may lose far more.
+_MOST_REJECTED_SHARE, _MOST_REJECTED_URLS_SHARE = 0.05, 0.5
 
 
 class Downloads(Protocol):
@@ -38,16 +41,18 @@ class Downloads(Protocol):
 
 def _tidy(row: Row, needs_captions: bool) -> tuple[Row, Rejected | None]:
     """Also gives the row's fault, if that shows without its image."""
-    texts = (text.replace("\0", "").replace("\xa0", " ").strip() for text in row.captions)
+    is_too_long = any(len(text) > MOST_CAPTION_CHARACTERS for text in row.captions)
+    given = () if is_too_long else row.captions
+    texts = (text.replace("\0", "").replace("\xa0", " ").strip() for text in given)
     captions = tuple(unicodedata.normalize("NFC", text) for text in texts if text)
     name = printable(row.name[:_LONGEST_NAME])
     row = replace(row, place=printable(row.place), name=name, captions=captions)
     if isinstance(row.image, Rejected):
         return row, row.image
+    if is_too_long:
+        return row, Rejected("caption too long")
     if needs_captions and not captions:
         return row, Rejected("no caption")
-    if max(map(len, captions), default=0) > MOST_CAPTION_CHARACTERS:
-        return row, Rejected("caption too long")
     if any(map(is_damaged, captions)):
         return row, Rejected("caption with a damaged character")
     return row, None
@@ -171,21 +176,36 @@ _FIXES = {
 }
 
 
-def shortfall(counts: Mapping[str, Any], most_share: float) -> str | None:
-    """Why too little is left to go on with, if so."""
+def _faults(counts: Mapping[str, Any]) -> dict[str, int]:
+    """Rejected rows by reason, without those that are left out on purpose."""
+    on_purpose = (*UNWANTED, *HELD_OUT_COPY.values())
+    return {reason: n for reason, n in counts["rejected"].items() if reason not in on_purpose}
+
+
+def rejected_tally(counts: Mapping[str, Any]) -> list[int]:
+    """Count the rows that were rejected for a fault, and all that were wanted."""
+    unwanted = sum(counts["rejected"].get(reason, 0) for reason in UNWANTED)
+    return [sum(_faults(counts).values()), counts["rows"] - unwanted]
+
+
+def shortfall(counts: Mapping[str, Any], most_share: float | None) -> str | None:
+    """Say why too little is left to go on with, if so."""
     if not counts["rows"]:
         return "data.source has no rows. Add some, or name another source."
-    reasons = dict(counts["rejected"])
-    rows = counts["rows"] - sum(reasons.pop(reason, 0) for reason in UNWANTED if counts["images"])
-    rejected = sum(reasons.values())
+    rejected, rows = rejected_tally(counts)
+    if most_share is None:
+        is_of_urls = counts["urls"] > counts["rows"] / 2
+        most_share = _MOST_REJECTED_URLS_SHARE if is_of_urls else _MOST_REJECTED_SHARE
     if counts["images"] and rejected / rows <= most_share:
         return None
-    reason = max(reasons, key=lambda reason: (reason not in UNWANTED, reasons[reason]))
+    reasons = _faults(counts) or counts["rejected"]
+    reason = max(reasons, key=reasons.__getitem__)
     other = "Narrow it." if reason == EXCLUDED else "Mend or remove those rows."
     fix = _FIXES.get(reason, other)
     if not counts["images"]:
         return f"No row of data.source can be used; the commonest reason is: {reason}. {fix}"
     return (
         f"{rejected} of {rows} rows are rejected, and data.max_rejected_share allows "
-        f"{most_share:g} of them. The commonest reason is: {reason}. {fix} Or raise that share."
+        f"{most_share:g} of them. The commonest reason is: {reason}. {fix} "
+        f"To go on without them, set that share to {enough_share(rejected, rows)}."
     )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from vlrepro.data.hub import stored_frozen
-from vlrepro.data.text_encoder import TextEncoder
+from vlrepro.data.text_encoder import TextEncoder, stored_unknown
 from vlrepro.data.tokenization import read_tokenizer
 from vlrepro.engine.precision import inference
 from vlrepro.engine.weights import read_weights
@@ -45,6 +45,7 @@ def load_prompt_encoder(folder: Path, device: torch.device) -> TextEncoder:
         config = json.loads((source.folder / "config.json").read_bytes())
         if stored["copied"] and (config["model_type"], config["dtype"]) == ("t5", "float32"):
             encoder = _PromptEncoder(source.folder, config, stored["max_pieces"], device)
+            encoder.unknown_in_captions = stored_unknown(folder)
             encoder.encode([""])
             return encoder
     return TextEncoder.load(folder, device)

@@ -19,7 +19,7 @@ _RAW_FILE = re.compile(
 _IMAGES = pa.schema([("image", pa.binary())])
 _INDEX = pa.schema(
     [
-        *((name, pa.string()) for name in ("image_id", "name", "sha256", "split")),
+        *((name, pa.string()) for name in ("image_id", "name", "place", "sha256", "split")),
         ("captions", pa.list_(pa.large_string())),
     ]
 )

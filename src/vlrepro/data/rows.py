@@ -6,11 +6,14 @@ from pathlib import Path
 
 MOST_IMAGE_BYTES = 2**29
 MOST_CAPTION_CHARACTERS = 100_000
+# No token is longer. So what follows this many for each piece is cut unread, at no cost.
+MOST_PIECE_CHARACTERS = 32
 LABELLED_BY = "labelled_by"  # the column that `vlrepro caption` signs
 UNLISTED = "in no caption table"  # such as COCO's test images
 EXCLUDED = "left out by data.exclude"
 STRAY = "in a tar, beside no picture"
 UNWANTED = (UNLISTED, EXCLUDED, STRAY)  # such rows are listed, but count for no limit
+HELD_OUT_COPY = {split: f"same image as in the {split} split" for split in ("valid", "test")}
 WITHOUT_CAPTIONS = (
     "Put a .txt file beside each image, set data.captions to file_name or folder_name, "
     "or run `vlrepro caption`."

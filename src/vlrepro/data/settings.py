@@ -37,7 +37,7 @@ class DataSettings(Settings):
     min_side: Count
     shrink_to: Count | None
     background: Name
-    max_rejected_share: Share
+    max_rejected_share: Share | None
     image_size: Annotated[int, Limits(ge=4, le=4096)]
     fit: Literal["crop", "pad", "frame"]
     storage: Literal["pixels", "png", "jpeg"]
@@ -48,6 +48,7 @@ class DataSettings(Settings):
     captions: Literal["auto", "file_name", "folder_name"] = "auto"
     caption_lines: Literal["auto", "separate", "joined"] = "auto"
     exclude: tuple[Name, ...] = ()
+    max_cut_share: Share = 0.1
 
     @property
     def needs_written_captions(self) -> bool:
@@ -85,6 +86,11 @@ class DataSettings(Settings):
             "shrink_to",
             f"must be at least image_size, {self.image_size}, or null.",
         )
+
+
+def enough_share(count: int, total: int) -> float:
+    """The least share in whole hundredths that allows `count` of `total`."""
+    return -(-100 * count // total) / 100
 
 
 def require_encoding(name: str | None) -> None:

@@ -1,12 +1,11 @@
 """A frozen T5. Captions and prompts are cleaned, tokenised and encoded alike."""
 
 import threading
-import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any, Self
+from unicodedata import category
 
 import torch
 from torch import Tensor
@@ -21,17 +20,28 @@ from vlrepro.data.hub import (
     save_frozen,
     stored_frozen,
 )
+from vlrepro.data.rows import MOST_PIECE_CHARACTERS
 from vlrepro.engine.precision import autocast, has_bfloat16, inference
-from vlrepro.errors import UserError, say
+from vlrepro.errors import UserError, say, some_of
+from vlrepro.io.files import write_text
+from vlrepro.io.textfiles import tidy
 from vlrepro.nn.linear import speed_up
 
-KEY = "text_encoder.model"
+KEY, LIMIT = "text_encoder.model", "text_encoder.max_pieces"
 _TOKENIZING = threading.Lock()  # each call sets the tokenizer's padding, in any loading thread
+_UNKNOWN = "unknown-in-captions.txt"
+
+
+def stored_unknown(folder: Path) -> str | None:
+    """Read a stored encoder's `unknown_in_captions`. An earlier version's model does not say."""
+    return (folder / _UNKNOWN).read_bytes().decode() if (folder / _UNKNOWN).exists() else None
 
 
 class TextEncoder:
     is_padded = False  # to a length that its model fixes
     copy_name = "t5"
+    # Characters that it has no token for, but that a model met as such in its captions.
+    unknown_in_captions: str | None = ""
     find = staticmethod(find_pretrained)
 
     def __init__(
@@ -61,13 +71,16 @@ class TextEncoder:
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
         source, config = stored_frozen(folder, cls.copy_name, cls.find)
-        return cls(source, config["max_pieces"], device, config.get("precision", "float32"))
+        encoder = cls(source, config["max_pieces"], device, config.get("precision", "float32"))
+        encoder.unknown_in_captions = stored_unknown(folder)
+        return encoder
 
     def save(self, folder: Path, copy_weights: bool) -> None:
         parts, config = [self.tokenizer, self.model], {"max_pieces": self.max_pieces}
         save_frozen(
             parts, self.source, folder, self.copy_name, copy_weights, config, self.precision
         )
+        write_text(folder / _UNKNOWN, self.unknown_in_captions or "")
 
     def in_mixed_precision(self) -> Self:
         """The same weights, multiplied in bfloat16 where that is fast. T5 overflows float16."""
@@ -78,25 +91,48 @@ class TextEncoder:
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
         return self.tokenizer(self._clean(texts), verbose=False).input_ids if texts else []
 
-    def count_losses(self, ids: Sequence[list[int]]) -> Counter[str]:
-        """How many captions the encoder does not read in full, by cause."""
-        return Counter(
-            too_long=sum(len(tokens) > self.max_pieces for tokens in ids),
-            unknown_characters=sum(self.unknown_id in tokens for tokens in ids),
-        )
+    @property
+    def most_characters(self) -> int:
+        return MOST_PIECE_CHARACTERS * self.max_pieces
+
+    def has_unknown(self, tokens: Sequence[int]) -> bool:
+        return self.unknown_id in tokens
+
+    def unknown_characters(self, characters: Iterable[str]) -> list[str]:
+        """Find the letters, digits and emoji that it has no token for."""
+        distinct = sorted(c for c in set(characters) if c.isalnum() or category(c) == "So")
+        pairs = zip(distinct, self.token_ids(distinct), strict=True)
+        return [character for character, tokens in pairs if self.has_unknown(tokens)]
+
+    def _problem(self, prompt: str) -> str | None:
+        """Say why the model would draw something else than `prompt`, if so."""
+        advice = "Shorten it." if self.is_padded else f"Shorten it, or train with a higher {LIMIT}."
+        limit = f"and the model reads at most {self.max_pieces} pieces. {advice}"
+        if len(prompt) > self.most_characters:
+            return f"has {len(prompt):,} characters, {limit}"
+        (tokens,) = self.token_ids([prompt])
+        if len(tokens) > self.max_pieces:
+            return f"has {len(tokens)} pieces, {limit}"
+        new = set(tidy(prompt)) - set(self.unknown_in_captions or "")
+        if self.has_unknown(tokens) and (unknown := self.unknown_characters(new)):
+            if self.unknown_in_captions is None:  # its captions may well have had them
+                say(f"Warning: the text encoder cannot read {some_of(unknown)} in {prompt[:40]!r}.")
+                return None
+            return (
+                f"has {some_of(unknown)}, which the text encoder cannot read. Write it with other "
+                f"characters, or train with a multilingual {KEY}, such as google/mt5-small."
+            )
+        return None
+
+    def reads(self, prompt: str) -> bool:
+        return self._problem(prompt) is None
 
     def check_prompts(self, prompts: Iterable[tuple[str, str]]) -> None:
-        """`prompts` come with their places. Cutting one short would draw something else."""
-        or_train = ", or train with a higher text_encoder.max_pieces" * (not self.is_padded)
+        """Refuse any that it cannot read in full. `prompts` come with their places."""
         for prompt, place in dict.fromkeys(prompts):
-            (tokens,) = self.token_ids([prompt])
-            if len(tokens) > self.max_pieces:
-                raise UserError(
-                    f"{place}: the prompt {prompt[:40] + '...'!r} has {len(tokens)} pieces, and "
-                    f"the model reads at most {self.max_pieces}. Shorten it{or_train}."
-                )
-            if self.count_losses([tokens])["unknown_characters"]:
-                say(f"Warning: {place}: the text encoder cannot read all characters of {prompt!r}.")
+            if problem := self._problem(prompt):
+                shown = prompt if len(prompt) <= 40 else f"{prompt[:40]}..."
+                raise UserError(f"{place}: the prompt {shown!r} {problem}")
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Tokens and their mask, each (B, L)."""
@@ -116,4 +152,4 @@ class TextEncoder:
         return self.embed(tokens, mask), mask
 
     def _clean(self, texts: Sequence[str]) -> list[str]:
-        return [" ".join(unicodedata.normalize("NFC", text).split()) for text in texts]
+        return [tidy(text)[: self.most_characters] for text in texts]

@@ -10,8 +10,9 @@ from pathspec import GitIgnoreSpec
 
 from vlrepro.data.rows import EXCLUDED, Rejected, Row, Source
 from vlrepro.data.settings import DataSettings
-from vlrepro.data.sources.names import comparable, split_named
+from vlrepro.data.sources.names import comparable, is_url, split_named
 from vlrepro.errors import UserError
+from vlrepro.io.redaction import redact_urls
 
 _NO_CLASS = re.compile("(image|img|picture|photo)s?|data", re.I)
 
@@ -34,6 +35,8 @@ def class_folder(name: str) -> str | None:
 
 
 def _caption_from_name(name: str, kind: str, top: str) -> str:
+    if is_url(name):  # its password and its signature are no caption
+        name = re.sub(r"\A.*?://[^/]*|[?#].*", "", redact_urls(name))
     if kind == "file_name":  # a file manager numbers equal names: cat (2).png
         text = re.sub(r"\s*\(\d+\)\Z", "", PurePosixPath(name).stem)
     else:  # kohya's trainers put a count of repeats first: 10_cat

@@ -10,6 +10,7 @@ from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.names import is_url, looks_like_image, split_named
 from vlrepro.data.sources.values import Record, stored_bytes, written_name
 from vlrepro.errors import UserError
+from vlrepro.io.redaction import redact_urls
 
 # Headers, compared by letters and digits alone. An earlier line wins over a later one.
 _IMAGE_HEADERS = [
@@ -79,7 +80,9 @@ def _rank(header: str, patterns: Sequence[str]) -> int:
 
 
 def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(name if name.isdigit() else repr(name[:40]) for name in names[:20])
+    shown = ", ".join(
+        name if name.isdigit() else repr(redact_urls(name)[:40]) for name in names[:20]
+    )
     more = f" and {len(names) - 20} more" if len(names) > 20 else ""
     return f"column{'s' * (len(names) > 1)} {shown}{more}"
 

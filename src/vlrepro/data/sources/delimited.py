@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 
-from vlrepro.data.rows import Rejected, Row, Source
+from vlrepro.data.rows import MOST_CAPTION_CHARACTERS, Rejected, Row, Source
 from vlrepro.data.sources.columns import Columns, NoCaptionTable, is_header
 from vlrepro.data.sources.fields import Records, unquote
 from vlrepro.data.sources.names import is_image_name, is_url, looks_like_image
 from vlrepro.data.sources.table import SAMPLE_ROWS, Table, TableFile
+from vlrepro.io.redaction import redact_urls
 
 _SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
 _Record = tuple[int, list[str]]
@@ -78,8 +79,13 @@ def _layout(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _
     )
 
 
+def _ends(line: str) -> str:
+    """Leave out the middle of a huge line, which would take long to split in every way."""
+    return line if len(line) <= MOST_CAPTION_CHARACTERS else line[:5000] + line[-5000:]
+
+
 def _recognise(table: TableFile) -> _Layout:
-    lines = list(islice(table.lines(), 5 * SAMPLE_ROWS))
+    lines = [(number, _ends(line)) for number, line in islice(table.lines(), 5 * SAMPLE_ROWS)]
     chosen = table.data.separator
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?[\t,;]*', lines[0][1], re.I)):  # for Excel
         chosen, lines = chosen or hint[1], lines[1:]
@@ -184,5 +190,5 @@ def read_delimited(table: TableFile) -> Source:
     reading = f"Separated by {separator}, with {start} in line {layout.first_line}"
     sentences = [f"{reading}: {reader.columns}."]
     if title := [text for _, text in islice(table.lines(), layout.first_line - 1) if text.strip()]:
-        sentences.append(f"Skipped as a title: {' / '.join(title)[:200]!r}.")
+        sentences.append(f"Skipped as a title: {redact_urls(' / '.join(title))[:200]!r}.")
     return Source(sentences, reader.rows)

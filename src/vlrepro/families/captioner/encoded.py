@@ -1,7 +1,7 @@
 """`data/encoded`: each caption's tree and, unless they are too many, each image's features."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -37,16 +37,20 @@ def write_encoded(
     reader: CaptionReader,
     encoder: ImageEncoder,
     settings: ImageEncoderSettings,
+    check: Callable[[list[int]], None],
 ) -> Counter[str]:
+    """Before any image is encoded, `check` gets the number of cut captions and that of all."""
     folder.mkdir(parents=True, exist_ok=True)
-    parts: dict[str, PreparedSplit | StoredSet] = {n: PreparedSplit(prepared, n) for n in SPLITS}
-    counts: Counter[str] = Counter()
-    for name, part in {**parts, NEGATIVES: negatives}.items():
-        counts["too_long"] += _write_trees(folder, name, part.captions(), reader)
-        if settings.precompute:
-            write_features(folder, name, part.pixels, encoder, settings.batch_size)
-    about = {"encoder": encoder.source.label, "parser": reader.parser.label}
-    seal(folder, {**about, "precomputed": settings.precompute, "captions": counts})
+    splits = {name: PreparedSplit(prepared, name) for name in SPLITS}
+    cut = sum(_write_trees(folder, n, split.captions(), reader) for n, split in splits.items())
+    check(tally := [cut, sum(split.caption_total for split in splits.values())])
+    counts = Counter(too_long=cut + _write_trees(folder, NEGATIVES, negatives.captions(), reader))
+    if settings.precompute:
+        images = {name: split.pixels for name, split in splits.items()}
+        for name, pixels in {**images, NEGATIVES: negatives.pixels}.items():
+            write_features(folder, name, pixels, encoder, settings.batch_size)
+    about = {"encoder": encoder.source.label, "parser": reader.parser.label, "captions": counts}
+    seal(folder, {**about, "precomputed": settings.precompute, "tallies": {"cut": tally}})
     return counts
 
 

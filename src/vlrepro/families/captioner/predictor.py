@@ -15,7 +15,7 @@ from vlrepro.engine.device import choose_device
 from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.benchmarks.items import caption
-from vlrepro.families.captioner.reader import Reading
+from vlrepro.families.captioner.reader import LIMIT, Reading
 from vlrepro.families.captioner.scoring import Captioner, log_probs
 from vlrepro.families.captioner.tree_figure import draw_panels, panel_of
 from vlrepro.families.captioner.writing import BeamSearch
@@ -124,9 +124,9 @@ class Predictor(BasePredictor):
         for number, reading in enumerate(readings, start=1):
             if reading.is_cut:
                 raise UserError(
-                    f"{place}: caption {number} has {sum(reading.token_counts)} pieces, and the "
-                    f"model reads at most {reader.max_pieces}. Shorten it, or train with a higher "
-                    "text.max_pieces."
+                    f"{place}: caption {number} has {sum(reading.token_counts)} pieces or more, "
+                    f"and the model reads at most {reader.max_pieces}. Shorten it, or train with "
+                    f"a higher {LIMIT}."
                 )
         return _Query(image, readings, place)
 

@@ -9,12 +9,14 @@ from typing import Self
 import numpy as np
 from tokenizers import Tokenizer
 
+from vlrepro.data.rows import MOST_PIECE_CHARACTERS
 from vlrepro.data.tokenization import read_tokenizer, train_bpe
 from vlrepro.errors import UserError
-from vlrepro.families.captioner.parser import Parser
+from vlrepro.families.captioner.parser import Parser, tidy
 from vlrepro.families.captioner.trees import FIXED_LABELS, UNKNOWN, Word, require_forest, token_tree
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest, write_text
 
+LIMIT = "text.max_pieces"
 _REMEDY = "Copy the model folder again, whole, or run `dvc repro`."
 
 
@@ -23,15 +25,17 @@ class Reading:
     words: list[Word]
     token_counts: list[int]  # of each word, before any were cut off
     tree: np.ndarray
-
-    @property
-    def is_cut(self) -> bool:
-        return sum(self.token_counts) > len(self.tree)
+    is_cut: bool
 
     def per_word(self, per_token: np.ndarray) -> np.ndarray:
         """Sums, for the words that were not cut off."""
         starts = np.cumsum([0, *self.token_counts[:-1]])
         return np.add.reduceat(per_token, starts[starts < len(per_token)])
+
+
+def clipped(caption: str, max_pieces: int) -> str:
+    """Drop what cannot fit anyway, since a parser takes long over a long text."""
+    return tidy(caption)[: MOST_PIECE_CHARACTERS * max_pieces]
 
 
 def caption_tokenizer(parser: Parser, captions: Iterable[str], most: int) -> Tokenizer:
@@ -68,7 +72,8 @@ class CaptionReader:
 
     def read(self, captions: Sequence[str], places: Sequence[str] = ()) -> list[Reading]:
         readings = []
-        for number, words in enumerate(self.parser.parse(captions)):
+        texts = [clipped(caption, self.max_pieces) for caption in captions]
+        for number, words in enumerate(self.parser.parse(texts)):
             place = places[number] if places else f"The caption {captions[number][:80]!r}"
             if not words:
                 raise UserError(f"{place}: the caption is empty. Write one, or remove it.")
@@ -77,7 +82,9 @@ class CaptionReader:
             labels = [self._label_numbers.get(word.label, UNKNOWN) for word in words]
             tokens = [self._tokens(word.text) for word in words]
             tree = token_tree(heads, labels, tokens, self.max_pieces)
-            readings.append(Reading(words, [len(ids) for ids in tokens], tree))
+            counts = [len(ids) for ids in tokens]
+            is_cut = sum(counts) > len(tree) or texts[number] != tidy(captions[number])
+            readings.append(Reading(words, counts, tree, is_cut))
         return readings
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from vlrepro.data.encoded import write_encoded
@@ -9,7 +10,7 @@ from vlrepro.data.settings import TextEncoderSettings
 from vlrepro.data.text_encoder import KEY, TextEncoder
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.sharing import everywhere
-from vlrepro.errors import say
+from vlrepro.errors import say, some_of
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER
 from vlrepro.io.layout import PREPARED
 
@@ -18,20 +19,20 @@ def encode_captions(
     kind: type[TextEncoder],
     settings: TextEncoderSettings,
     folder: Path,
-    first: Callable[[TextEncoder], None],
+    first: Callable[[TextEncoder, list[int]], None],
 ) -> Counter[str]:
-    """`first` gets the encoder before the long work. Returns what `write_encoded` does."""
+    """Run `write_encoded`. Before its long work, `first` gets the encoder and the cut's tally."""
     source = kind.find(settings.model, f"params.yaml: {KEY}")
     advice = f"Lower text_encoder.batch_size (now {settings.batch_size}), or use a smaller model."
     with memory_advice(advice):
         encoder = everywhere(kind, source, settings.max_pieces, claim_device(), settings.precision)
-        first(encoder)
-        losses = write_encoded(PREPARED, folder, encoder, settings)
+        losses = write_encoded(PREPARED, folder, encoder, settings, partial(first, encoder))
         if count := losses["too_long"]:
             say(f"{count} captions were cut to text_encoder.max_pieces, {settings.max_pieces}.")
-        if count := losses["unknown_characters"]:
+        if unknown := encoder.unknown_in_captions:
             say(
-                f"{count} captions have characters that this encoder cannot read. "
+                f"{losses['unknown_characters']} captions have characters that this encoder reads "
+                f"as one unknown sign, as it will in prompts: {some_of(unknown)}. "
                 "If they matter, choose a multilingual one, such as google/mt5-small."
             )
         encoder.save(TEXT_ENCODER, settings.copy_weights)

@@ -27,7 +27,9 @@ def _prompts(rows: Sequence[Row], most_tokens: int) -> list[str]:
             hashlib.sha256(text.encode()).digest(),
         ),
     )
-    return list(dict.fromkeys(textwrap.wrap(text, width)[0] for text in order[:_PROMPTS]))
+    return list(
+        dict.fromkeys(textwrap.wrap(text[: 2 * width], width)[0] for text in order[:_PROMPTS])
+    )
 
 
 def prompts_for(rows: Sequence[Row], most_tokens: int) -> dict[str, Any]:

@@ -20,7 +20,8 @@ data:
   min_side: 1  # smaller images are rejected
   shrink_to: null  # in data/raw, keep larger images as JPEGs with this shorter side
   background: white  # behind transparency and padding: white, black or "#rrggbb"
-  max_rejected_share: 0.5  # of the rows; more fails the download stage
+  max_rejected_share: null  # of the rows; more stops the run. null is 0.05, or 0.5 of a list of URLs
+  max_cut_share: 0.1  # for the families that read captions as text
   image_size: 32  # 16, 32, 64, 128 or 256
   fit: crop  # crop the middle square, pad with the background, or frame: pad but never enlarge
   storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy

@@ -76,12 +76,12 @@ def caption(value: Any, what: str, place: str) -> str:
     """`what` names it within the item."""
     if not isinstance(value, str):
         raise UserError(f"{place}: {what} is {str(value)[:60]}, not text. Put it in quotes.")
+    if len(value) > MOST_CAPTION_CHARACTERS:
+        raise UserError(f"{place}: {what} has {len(value):,} characters. Shorten it.")
     if not tidy(value):
         raise UserError(f"{place}: {what} is empty. Write a caption, or remove it.")
     if is_damaged(value):
         raise UserError(f"{place}: {what} is not valid Unicode. Save it as UTF-8.")
-    if len(value) > MOST_CAPTION_CHARACTERS:
-        raise UserError(f"{place}: {what} has {len(value):,} characters. Shorten it.")
     return tidy(value)
 
 

@@ -22,6 +22,7 @@ from vlrepro.families.captioner.benchmarks.stored import IMAGES, ITEMS, THUMBNAI
 from vlrepro.io.files import hash_file, json_lines, seal, write_text
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
+from vlrepro.io.redaction import redact
 from vlrepro.io.textfiles import printable
 
 NO_THUMBNAILS = np.zeros((0, SIDE * SIDE * 3), dtype=np.uint8)
@@ -112,7 +113,7 @@ def store_set(
     scored, skipped = [], []
     for item in contents.items:
         images = [found[picture] for picture in item.pictures]
-        record = {"part": item.part, "name": printable(item.pictures[0].name)}
+        record = {"part": item.part, "name": redact(printable(item.pictures[0].name))}
         if reason := next((image for image in images if isinstance(image, str)), None):
             skipped.append({**record, "reason": reason})
         else:

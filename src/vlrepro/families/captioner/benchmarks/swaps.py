@@ -7,7 +7,7 @@ from random import Random
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.families.captioner.benchmarks.stored import StoredItem
-from vlrepro.families.captioner.parser import Parser
+from vlrepro.families.captioner.reader import CaptionReader, clipped
 from vlrepro.families.captioner.trees import Word
 
 Pairs = list[tuple[int, int]]
@@ -60,9 +60,10 @@ def swapped(words: Sequence[Word], rng: Random) -> Iterator[tuple[str, list[str]
             yield kind, [true, _written(texts)]
 
 
-def swap_items(split: PreparedSplit, parser: Parser, most: int) -> list[StoredItem]:
+def swap_items(split: PreparedSplit, reader: CaptionReader, most: int) -> list[StoredItem]:
     numbers = permutation(split.caption_total, "swaps")[:most].tolist()
-    parses, images = parser.parse([*map(split.caption, numbers)]), split.image_of_caption().tolist()
+    texts = [clipped(split.caption(number), reader.max_pieces) for number in numbers]
+    parses, images = reader.parser.parse(texts), split.image_of_caption().tolist()
     items = (
         StoredItem(kind, f"image {images[number]}", None, [images[number]], captions)
         for number, words in zip(numbers, parses, strict=True)

@@ -20,7 +20,8 @@ data:
   min_side: 1  # smaller images are rejected
   shrink_to: null  # in data/raw, keep larger images as JPEGs with this shorter side
   background: white  # behind transparency and padding: white, black or "#rrggbb"
-  max_rejected_share: 0.5  # of the rows; more fails the download stage
+  max_rejected_share: null  # of the rows; more stops the run. null is 0.05, or 0.5 of a list of URLs
+  max_cut_share: 0.1  # of the captions, that may be cut to fit; more stops the run
   image_size: 98  # what the encoder sees, in pixels; a multiple of its patches' side
   fit: crop  # crop the middle square, pad with the background, or frame: pad but never enlarge
   storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
@@ -90,7 +91,7 @@ text:
   parser: en_core_web_sm@3.8.0  # a spaCy pipeline: name@version, fetched at first use, or a folder
   tokenizer: null  # a folder or hub model whose tokens to use; null learns them from the captions
   vocabulary: 2048  # the most tokens to learn
-  max_pieces: 75  # longer captions are cut and counted; `predict` refuses them
+  max_pieces: 75  # longer captions are cut, up to data.max_cut_share of them; `predict` refuses them
 
 decoder:
   order: tree  # tree, sequential, parallel or mixed

@@ -9,7 +9,7 @@ from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.sentence_encoder import SentenceEncoder
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.randomness import permutation
-from vlrepro.errors import say
+from vlrepro.errors import UserError, say
 from vlrepro.families.captioner.baselines import borrowed_captions, fitted_regression, summaries
 from vlrepro.families.captioner.benchmarks.swaps import swap_items
 from vlrepro.families.captioner.comparisons import Comparisons, other_images
@@ -56,10 +56,13 @@ def _add_simple_methods(found: Comparisons, params: Params, device: torch.device
 def compare(params: Params) -> dict[str, int]:
     device, settings, name = claim_device(), params.comparisons, params.evaluate.split
     split = PreparedSplit(PREPARED, name)
-    found = Comparisons(swap_items(split, CaptionReader.load(TEXT).parser, settings.swaps))
+    found = Comparisons(swap_items(split, CaptionReader.load(TEXT), settings.swaps))
     sets = found.sets(BENCHMARKS, split, name)
     if settings.models and not sets:
-        say("Warning: comparisons.models have no benchmark and no swap to score.")
+        raise UserError(
+            "params.yaml: comparisons.models have no benchmark and no swap to score. Name a "
+            "benchmark, raise comparisons.swaps, or write [] for the models."
+        )
     if settings.models and (side := params.data.image_size) < _USUAL_SIDE:
         say(
             f"Warning: comparisons.models see pictures of data.image_size, {side} px, and most "

@@ -1,7 +1,9 @@
 """Parses every caption and encodes every image, once, and puts both tools in the model folder."""
 
+from functools import partial
 from typing import Any
 
+from vlrepro.data.cutting import check_before_encoding
 from vlrepro.data.hub import find_pretrained
 from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.data.prepared import PreparedSplit
@@ -13,7 +15,7 @@ from vlrepro.families.captioner.benchmarks.stored import VALIDATION, StoredSet
 from vlrepro.families.captioner.encoded import write_encoded
 from vlrepro.families.captioner.parser import Parser
 from vlrepro.families.captioner.parser_download import KEY, find_parser
-from vlrepro.families.captioner.reader import CaptionReader, caption_tokenizer
+from vlrepro.families.captioner.reader import LIMIT, CaptionReader, caption_tokenizer, clipped
 from vlrepro.families.captioner.settings import Params
 from vlrepro.families.captioner.stages import BENCHMARKS, IMAGE_ENCODER, TEXT
 from vlrepro.io.layout import ENCODED, PREPARED
@@ -33,13 +35,16 @@ def encode(params: Params) -> dict[str, Any]:
             tokenizer = pretrained_tokenizer(text.tokenizer)
         else:
             captions = PreparedSplit(PREPARED, "train").captions()
-            tokenizer = caption_tokenizer(parser, captions, text.vocabulary)
+            tokenizer = caption_tokenizer(
+                parser, (clipped(one, text.max_pieces) for one in captions), text.vocabulary
+            )
         reader = CaptionReader(parser, tokenizer, text.max_pieces)
         reader.save(TEXT)
         framing = {"fit": data.fit, "background": data.background_rgb}
         encoder.save(IMAGE_ENCODER, settings.copy_weights, **framing)
         negatives = StoredSet(BENCHMARKS / VALIDATION)
-        counts = write_encoded(PREPARED, negatives, ENCODED, reader, encoder, settings)
+        check = partial(check_before_encoding, params, LIMIT)
+        counts = write_encoded(PREPARED, negatives, ENCODED, reader, encoder, settings, check)
         if count := counts["too_long"]:
             say(f"{count} captions were cut to text.max_pieces, {text.max_pieces}.")
     return {"captions": counts}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from vlrepro.data.cutting import check_encoded, require_few_cut
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.settings import SCENES
 from vlrepro.engine.device import claim_device, memory_advice
@@ -19,6 +20,7 @@ from vlrepro.families.captioner.evaluation import (
     score_split,
     write_split,
 )
+from vlrepro.families.captioner.reader import LIMIT
 from vlrepro.families.captioner.scoring import Captioner
 from vlrepro.families.captioner.settings import Params
 from vlrepro.families.captioner.stages import BENCHMARKS, CAPTIONS, COMPARISONS, IMAGE_ENCODER
@@ -48,6 +50,7 @@ def _title(stored: StoredSet, scores: Mapping[str, Any]) -> str:
 
 
 def evaluate(params: Params, save_config: SaveConfig) -> Scores:
+    check_encoded(ENCODED, params.data.max_cut_share, LIMIT)
     device = claim_device()
     name, batch_size = params.evaluate.split, params.evaluate.batch_size
     model, split = everywhere(Captioner.load, MODELS, device), PreparedSplit(PREPARED, name)
@@ -90,6 +93,8 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
             scores[stored.name], groups[stored.name] = score_set(
                 model, stored, batch_size, others.scores(stored), known
             )
+            cut = scores[stored.name]["cut_captions"], len(stored.captions())
+            require_few_cut(cut, params.data.max_cut_share, LIMIT, f"captions of {stored.name}")
     print_metrics(rounded(metrics))
     for stored in sets:
         _print_table(_title(stored, scores[stored.name]), scores[stored.name]["accuracy"])

@@ -9,9 +9,9 @@ import torch
 from vlrepro.data.image_features import Features
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.fit import Job
-from vlrepro.engine.processes import announce
 from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.engine.weights import read_config
+from vlrepro.errors import UserError
 from vlrepro.families.captioner.benchmarks.stored import VALIDATION, StoredSet
 from vlrepro.families.captioner.encoded import NEGATIVES, Encodings
 from vlrepro.families.captioner.examples import TrainingDataset, ValidationDataset
@@ -62,9 +62,10 @@ def training(params: Params, device: torch.device) -> Training:
     train = TrainingDataset(features, encodings.trees("train"), split.caption_counts, settings)
     model = _new_decoder(params, features, len(split))
     if settings.writes and not hasattr(model, "ending"):
-        announce(
-            "Warning: decoder.custom gives a network that cannot write captions. For that, return "
-            "the Decoder, with a part of it replaced."
+        raise UserError(
+            "params.yaml: decoder.learns_ends is true, but decoder.custom gives a network that "
+            "cannot write captions. Return the Decoder with a part of it replaced, or set "
+            "decoder.learns_ends to false."
         )
     config = {
         "settings": asdict(settings),

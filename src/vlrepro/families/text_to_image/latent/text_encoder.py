@@ -1,6 +1,5 @@
 """A pipeline's text encoder, which reads a prompt just as diffusers has it do."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -45,11 +44,9 @@ class PipelineTextEncoder(TextEncoder):
         padding = [self.tokenizer.pad_token_id] * self.max_pieces * self.is_padded
         return [ids + padding[len(ids) :] for ids in super().token_ids(texts)]
 
-    def count_losses(self, ids: Sequence[list[int]]) -> Counter[str]:
-        losses = super().count_losses(ids)
-        if self.is_padded:  # it reads bytes, and its unknown token is the one that ends every text
-            losses["unknown_characters"] = 0
-        return losses
+    def has_unknown(self, tokens: Sequence[int]) -> bool:
+        # CLIP reads bytes, and its unknown token is the one that ends every text.
+        return not self.is_padded and super().has_unknown(tokens)
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         tokens, mask = super().tokenize(texts)

@@ -20,7 +20,8 @@ data:
   min_side: 1  # smaller images are rejected
   shrink_to: null  # in data/raw, keep larger images as JPEGs with this shorter side
   background: white  # behind transparency and padding: white, black or "#rrggbb"
-  max_rejected_share: 0.5  # of the rows; more fails the download stage
+  max_rejected_share: null  # of the rows; more stops the run. null is 0.05, or 0.5 of a list of URLs
+  max_cut_share: 0.1  # of the captions, that may be cut to fit; more stops the run
   image_size: 64  # stored side in pixels; at least the largest U-Net's
   fit: crop  # crop the middle square, pad with the background, or frame: pad but never enlarge
   storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
@@ -40,7 +41,7 @@ download:
 text_encoder:
   # Any T5: a folder, a hub name, or name@revision.
   model: google-t5/t5-small@df1b051c49625cf57a3d0d8d3863ed4d13564fe4
-  max_pieces: 64  # longer captions are cut and counted; longer prompts are refused
+  max_pieces: 64  # longer captions are cut, up to data.max_cut_share of them; longer prompts are refused
   batch_size: 128  # captions encoded at once
   precompute: true  # store every caption's vectors; false encodes during training instead
   copy_weights: true  # into models/; if false, a hub model is fetched again when needed

@@ -3,15 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from vlrepro.data.cutting import check_before_encoding
 from vlrepro.data.hub import find_pretrained
-from vlrepro.data.text_encoder import TextEncoder
+from vlrepro.data.text_encoder import LIMIT, TextEncoder
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.settings import Params
 
 AFFECTS_RESULTS = False
 
 
-def check_scoring(params: Any, encoder: TextEncoder) -> None:
+def check_scoring(params: Any, encoder: TextEncoder, cut: list[int]) -> None:
+    check_before_encoding(params, LIMIT, cut)
     evaluate, generate = params.evaluate, params.generate
     encoder.check_prompts((prompt, "params.yaml: generate.prompts") for prompt in generate.prompts)
     for key in ("dinov2", "clip"):
@@ -21,8 +23,8 @@ def check_scoring(params: Any, encoder: TextEncoder) -> None:
         raise UserError(f"params.yaml: evaluate.inception_weights is {weights}, which is no file.")
 
 
-def check_later_stages(params: Params, encoder: TextEncoder) -> None:
-    check_scoring(params, encoder)
+def check_later_stages(params: Params, encoder: TextEncoder, cut: list[int]) -> None:
+    check_scoring(params, encoder, cut)
     for name, unet in params.unets.items():
         key = f"params.yaml: unets.{name}"
         if unet.network.aids.alignment and (teacher := unet.network.aids.teacher):

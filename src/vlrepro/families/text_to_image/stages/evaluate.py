@@ -2,8 +2,10 @@
 
 from dataclasses import asdict
 
+from vlrepro.data.cutting import check_encoded
 from vlrepro.data.encoded import Encodings
 from vlrepro.data.pairs import Pairs
+from vlrepro.data.text_encoder import LIMIT
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.sharing import everywhere
 from vlrepro.families.text_to_image.cascade import Cascade
@@ -16,6 +18,7 @@ from vlrepro.pipeline.evaluating import SaveConfig, Scores
 
 
 def evaluate(params: Params, save_config: SaveConfig) -> Scores:
+    check_encoded(ENCODED, params.data.max_cut_share, LIMIT)
     device, split = claim_device(), params.evaluate.split
     cascade = everywhere(Cascade.load, MODELS, [*params.cascade], device)
     encodings = Encodings(ENCODED, TEXT_ENCODER, device)

@@ -20,7 +20,8 @@ data:
   min_side: 192  # smaller images are rejected
   shrink_to: 256  # in data/raw, keep larger images as JPEGs with this shorter side
   background: white  # behind transparency and padding: white, black or "#rrggbb"
-  max_rejected_share: 0.5  # of the rows; more fails the download stage
+  max_rejected_share: null  # of the rows; more stops the run. null is 0.05, or 0.5 of a list of URLs
+  max_cut_share: 0.1  # of the captions, that may be cut to fit; more stops the run
   image_size: 256  # side of the squares that are scored; every bucket has about their area
   fit: crop  # crop the middle, pad with the background, or frame: pad but never enlarge
   storage: jpeg  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
@@ -40,7 +41,7 @@ download:
 text_encoder:
   # A T5, or a diffusers pipeline for its own encoder: a folder, a hub name, or name@revision.
   model: google-t5/t5-base@a9723ea7f1b39c1eae772870f3b547bf6ef7e6c1
-  max_pieces: 120  # longer captions are cut and counted; longer prompts are refused
+  max_pieces: 120  # longer captions are cut, up to data.max_cut_share of them; longer prompts are refused
   batch_size: 256  # captions encoded at once
   precompute: false  # true stores every caption's vectors; false encodes during training
   copy_weights: false  # true puts them into models/; if false, a hub model is fetched again when needed

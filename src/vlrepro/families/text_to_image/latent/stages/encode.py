@@ -22,8 +22,8 @@ from vlrepro.io.layout import PREPARED, RAW
 
 
 def _captions(params: Params) -> dict[str, Any]:
-    def first(encoder: TextEncoder) -> None:
-        check_scoring(params, encoder)
+    def first(encoder: TextEncoder, cut: list[int]) -> None:
+        check_scoring(params, encoder, cut)
         CAPTIONS.mkdir(parents=True, exist_ok=True)
         np.save(EMPTY_PROMPT, encoder.encode([""])[0][0].cpu().numpy())
 

@@ -4,6 +4,8 @@ from dataclasses import asdict
 
 import torch
 
+from vlrepro.data.cutting import check_encoded
+from vlrepro.data.text_encoder import LIMIT
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.sharing import everywhere
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
@@ -12,7 +14,7 @@ from vlrepro.families.text_to_image.latent.evaluation import LatentEvaluation
 from vlrepro.families.text_to_image.latent.loading import load_denoiser
 from vlrepro.families.text_to_image.latent.published import Published
 from vlrepro.families.text_to_image.latent.settings import Params
-from vlrepro.families.text_to_image.latent.stages import VAE
+from vlrepro.families.text_to_image.latent.stages import CAPTIONS, VAE
 from vlrepro.families.text_to_image.latent.stages.inputs import read_empty_prompt, read_splits
 from vlrepro.families.text_to_image.latent.vae import Vae
 from vlrepro.families.text_to_image.scoring import score_model
@@ -28,6 +30,7 @@ def _untouched(model: Denoiser, reference: str, device: torch.device) -> Denoise
 
 
 def evaluate(params: Params, save_config: SaveConfig) -> Scores:
+    check_encoded(CAPTIONS, params.data.max_cut_share, LIMIT)
     splits = read_splits(device := claim_device(), "train", params.evaluate.split)
     save_config(
         {
