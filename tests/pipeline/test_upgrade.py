@@ -179,6 +179,7 @@ def test_edits_to_source_params_and_pipeline_are_kept_through_two_upgrades(copy,
     assert "To keep a trained model" not in messages
     after = (copy / "params.yaml").read_text().splitlines()
     new = "custom|credit|sharded|split_by|test_share|shoulders:|shear|joint_shift"
+    new += "|encoding|max_rejected_share|max_cut_share"
     assert [line for line in after if not re.search(new, line)] == before != after
     stages = read(copy / "dvc.yaml")["stages"]
     assert stages["mine"]["deps"] == ["src/vlrepro/families/sign/mine.py"]
