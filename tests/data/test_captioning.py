@@ -2,6 +2,8 @@
 
 import json
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -54,6 +56,19 @@ def test_it_resumes_keeps_peoples_captions_and_marks_its_own(tmp_path, capsys, n
     assert result.splits == {1: "train", 2: "train", 3: "test"}
     assert "2 rows are model-labelled, by lab/greys@1" in result.manifest["credit"]
     assert {n: (folder / n).read_bytes() for n in FILES} == before
+
+
+def test_two_runs_at_once_write_each_row_once_also_after_a_torn_one(tmp_path):
+    def load():
+        time.sleep(0.2)  # by when the other run would have found the same pictures to do
+        return Greys()
+
+    folder, table = write(tmp_path / "pictures", {"a.png": 1, "b.png": 2}), tmp_path / "t.jsonl"
+    table.write_text('{"file_name": "pictures/a.png", "capt')
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write_captions, [settings(source=str(folder))] * 2, [table] * 2, [load] * 2))
+    rows = map(json.loads, table.read_text().splitlines())
+    assert [row["caption"] for row in rows] == ["grey 1", "grey 2"]
 
 
 def test_a_caption_that_is_written_later_is_pointed_out(tmp_path, capsys):

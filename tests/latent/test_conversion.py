@@ -1,6 +1,8 @@
 """Plain diffusers draws from a converted model what vlrepro draws."""
 
+import json
 import re
+import shutil
 from contextlib import chdir
 
 import diffusers
@@ -121,6 +123,16 @@ def test_a_bfloat16_encoder_converts_and_a_failure_leaves_nothing_in_the_way(
 def test_other_models_are_refused_with_the_reason(tmp_path, name, reason):
     with pytest.raises(vlrepro.UserError, match=reason):
         convert(tmp_path / "out", "diffusers", ROOT / "tests/stored/version-1" / name)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_model_with_edited_code_is_refused(tmp_path):
+    model = shutil.copytree(ROOT / "tests/stored/version-1/latent/models", tmp_path / "model")
+    config = json.loads((model / "config.json").read_bytes())
+    code = {"vlrepro/families/text_to_image/latent/denoiser.py": "edited"}
+    (model / "config.json").write_text(json.dumps(config | {"code": code}))
+    with pytest.raises(vlrepro.UserError, match="edited code, which diffusers would not run"):
+        convert(tmp_path / "out", "diffusers", model, trust_code=True)
     assert not (tmp_path / "out").exists()
 
 

@@ -5,7 +5,8 @@ from typer import Argument
 
 from vlrepro.errors import UserError, say
 from vlrepro.families.registry import family_of_project
-from vlrepro.io.files import read_manifest, require_empty, write_text
+from vlrepro.io.files import read_manifest, write_text
+from vlrepro.io.transactions import adding_files
 
 
 def export(out: Annotated[Path, Argument(help="A new or empty folder.")]) -> None:
@@ -14,8 +15,8 @@ def export(out: Annotated[Path, Argument(help="A new or empty folder.")]) -> Non
     if family.export is None:
         raise UserError(f"The {family.name} family has no export. Name one in its family.py.")
     about = read_manifest(prepared / "manifest.json", "Run `dvc repro preprocess` first.")
-    require_empty(out)
-    family.load(family.export)(prepared, out)
-    if about["credit"]:
-        write_text(out / "CREDIT.md", about["credit"] + "\n")
+    with adding_files(out) as addition:
+        family.load(family.export)(prepared, addition.path)
+        if about["credit"]:
+            write_text(addition.path / "CREDIT.md", about["credit"] + "\n")
     say(f"Wrote {out}.")

@@ -27,8 +27,8 @@ def preset(
     rewrite(Path("params.yaml"), render_preset(wanted, name, kept), name)
     if wanted.package != present.package:
         new = render_pipeline(wanted, old=read_text(pipeline), base=render_pipeline(present))
-        rewrite(pipeline, new, wanted.name)
         stages = wanted.expanded(read_params(wanted.params_type))
         locked = (s for s in locked_stages(Path()).values() if RUNNER in str(s["cmd"]))
         made = {out["path"] for stage in locked for out in stage.get("outs", [])}
         set_aside(made - {str(FINGERPRINTS), *(out for s in stages for out in s.outs)}, name)
+        rewrite(pipeline, new, wanted.name)  # last, so that a stopped run is completed by its retry

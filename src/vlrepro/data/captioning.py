@@ -17,9 +17,9 @@ from vlrepro.data.sources.archives import archives_in
 from vlrepro.data.sources.columns import NoCaptionTable
 from vlrepro.data.sources.recognise import open_source
 from vlrepro.errors import UserError, say, some_of
-from vlrepro.io.files import json_lines
 from vlrepro.io.progress import in_batches
 from vlrepro.io.textfiles import read_json_lines
+from vlrepro.io.transactions import AddRows, adding_rows
 
 _ENOUGH_SIDE = 1024
 
@@ -32,22 +32,18 @@ class Describer(Protocol):
 
 def _finished(table: Path) -> dict[str, object]:
     """With the model, if any, that captioned each."""
-    rows = [row for _, row in read_json_lines(table)] if table.exists() else []
+    rows = [row for _, row in read_json_lines(table)]
     if not all({"file_name", LABELLED_BY} <= row.keys() for row in rows):
         raise UserError(f"{table} exists, and `caption` did not write it. Give --out a new name.")
     return {str(row["file_name"]): row[LABELLED_BY] for row in rows}
 
 
-def _pictures(folder: Path, data: DataSettings) -> dict[Path, Row]:
+def _pictures(data: DataSettings) -> dict[Path, Row]:
     """Each with its split, and the captions that it has already."""
     named = open_source(replace(data, captions="file_name", caption_column=None))
     written: dict[object, list[Row]] = defaultdict(list)
     try:
         for row in open_source(data).rows():
-            if isinstance(row.image, Rejected) and "data.encoding" in str(row.image):
-                raise UserError(
-                    f"{folder / row.name}: its {row.image}. Add --set data.encoding=NAME."
-                )
             written[row.name if isinstance(row.image, Rejected) else row.image].append(row)
     except NoCaptionTable as refusal:
         say(str(refusal).removesuffix(WITHOUT_CAPTIONS).strip())
@@ -77,11 +73,18 @@ def write_captions(data: DataSettings, table: Path, load: Callable[[], Describer
     folder, table = Path(data.source).expanduser().resolve(), table.resolve()
     if not folder.is_dir() or archives_in(folder, data):
         raise UserError(f"{data.source} is not a folder of pictures. Unpack them into one first.")
-    finished = _finished(table)
-    if table.exists() and table.is_relative_to(folder):
+    if table.is_relative_to(folder):
         own = "/" + glob.escape(table.relative_to(folder).as_posix())
         data = replace(data, exclude=(*data.exclude, own))
-    if not (pictures := _pictures(folder, data)):
+    with adding_rows(table, LABELLED_BY) as add_rows:
+        _add_missing(data, table, load, add_rows)
+
+
+def _add_missing(
+    data: DataSettings, table: Path, load: Callable[[], Describer], add_rows: AddRows
+) -> None:
+    finished = _finished(table)
+    if not (pictures := _pictures(data)):
         raise UserError(f"{data.source} has no picture files. Name the folder that holds them.")
     names = {path: Path(os.path.relpath(path, table.parent)).as_posix() for path in pictures}
     left = [path for path in pictures if names[path] not in finished]
@@ -96,14 +99,9 @@ def write_captions(data: DataSettings, table: Path, load: Callable[[], Describer
             f"own. To use those, delete their lines from {table} and run this again."
         )
     describer = load() if len(left) > kept else None
-    table.parent.mkdir(parents=True, exist_ok=True)
-    is_open = table.exists() and table.read_bytes()[-1:] not in (b"", b"\n")
-    with table.open("ab", buffering=0) as file:  # so that a picture's lines land whole, or not
-        file.write(b"\n" * is_open)
-        for (path,) in in_batches(left, 1, "Captioning"):
-            row = pictures[path]
-            if describer and not row.captions:
-                row = _described(path, row, describer, data)
-            about = {LABELLED_BY: row.labelled_by or None, "split": row.split}
-            lines = ({"file_name": names[path], "caption": text, **about} for text in row.captions)
-            file.write(json_lines(lines).encode())
+    for (path,) in in_batches(left, 1, "Captioning"):
+        row = pictures[path]
+        if describer and not row.captions:
+            row = _described(path, row, describer, data)
+        about = {LABELLED_BY: row.labelled_by or None, "split": row.split}
+        add_rows({"file_name": names[path], "caption": text, **about} for text in row.captions)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from vlrepro.errors import listed, say
-from vlrepro.io.files import write_text
+from vlrepro.io.files import atomic_write, write_text
 
 
 def rewrite(path: Path, new: str, label: str) -> None:
@@ -18,8 +18,8 @@ def rewrite(path: Path, new: str, label: str) -> None:
         return
     if old:
         backup = Path("work", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-before-{label}.yaml")
-        backup.parent.mkdir(exist_ok=True)
-        shutil.copyfile(path, backup)
+        with atomic_write(backup) as file:
+            file.write(path.read_bytes())
         say(f"The old file is kept as {backup}.")
     write_text(path, new)
     sides = old.splitlines(), new.splitlines()
