@@ -1,7 +1,6 @@
-"""Projects that the first release made and ran, with the code of its commit."""
+"""Projects that the releases made, with the code of their commits."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import pytest
 from ruamel.yaml import YAML
 
 import vlrepro
-from family_checks import status
 from runs import recorded
 from sign_files import clip_of
 from support import (
@@ -32,9 +30,10 @@ from vlrepro.config.schema import flatten
 from vlrepro.families.registry import family_packages, find_family
 from vlrepro.pipeline.definition import render_pipeline
 from vlrepro.project.presets import render_preset
+from vlrepro.project.suiting import first_params
 from vlrepro.project.version import VERSION
 
-RELEASE = "404faca"
+FIRST_RELEASE, SECOND_RELEASE = "404faca", "f12ad86"
 ROWS = [{"keypoints": clip_of("A B", 133).tolist()}]
 read = YAML(typ="safe").load
 # A new project starts with other values for these. A released project keeps its own.
@@ -55,15 +54,18 @@ RETUNED = {
 }
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    command = ["git", "archive", "--output", folder / "src.tar", RELEASE, "src"]
+def source_of(release, folder):
+    command = ["git", "archive", "--output", folder / "src.tar", release, "src"]
     if subprocess.run(command, cwd=ROOT, capture_output=True).returncode:
-        pytest.skip(f"this checkout's history lacks the release {RELEASE}")
+        pytest.skip(f"this checkout's history lacks the release {release}")
     with tarfile.open(folder / "src.tar") as archive:
         archive.extractall(folder, filter="data")
     return folder / "src"
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return source_of(FIRST_RELEASE, tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +100,8 @@ def test_every_released_stage_output_preset_and_key_remains(release, name):
     assert {path.stem for path in folder.glob("presets/*")} <= family.presets.keys()
     default = flatten(read(render_preset(family, "default")))
     released = flatten(read(folder / "presets/default.yaml"))
-    assert {key for key in released if default[key] != released[key]} == RETUNED.get(name, set())
+    changed = {key for key in released if default[key] != released[key]}
+    assert changed - {"data.max_rejected_share"} == RETUNED.get(name, set())
 
 
 def test_its_commands_run_its_own_source_and_its_models_open(project, monkeypatch):
@@ -123,14 +126,15 @@ def test_a_command_that_a_project_lacks_advises_upgrade(copy):
     assert "Run `vlrepro upgrade`" in the_error(run(copy, "vlrepro", "score", check=False))
 
 
-def test_an_unedited_project_gives_the_same_results_and_can_keep_its_weights(project, copy):
+def test_an_unedited_project_gives_the_same_results(project, copy):
     head, messages = git(copy, "rev-parse", "HEAD"), run(copy, "vlrepro", "upgrade").stderr
     assert "will rerun: link, download, preprocess, train" in messages
-    assert "To keep a trained model" in messages
+    assert "evaluate.split is now valid" in messages
     assert git(copy, "rev-parse", "ORIG_HEAD") == head
     assert {"README.md", "Makefile", "requirements.txt"} < {path.name for path in copy.iterdir()}
     run(copy, "vlrepro", "report", "out")
-    kept = shutil.copytree(copy, copy.with_name("kept"), symlinks=True)
+    edit(copy / "params.yaml", "split: valid", "split: test")
+    edit(copy / "params.yaml", "split_by: auto", "split_by: clip")
     assert "train" in stages_run(run(copy, "dvc", "repro"))
     differing = {path for path, md5 in recorded(project).items() if recorded(copy)[path] != md5}
     by_new_keys = {"data/links", "models/recogniser", "models/config.json", "reports/metrics.json"}
@@ -141,11 +145,15 @@ def test_an_unedited_project_gives_the_same_results_and_can_keep_its_weights(pro
     assert len(tracked_runs(copy, "sign")[1]) == 2
     commit(copy)
     assert "will rerun: no stage" in run(copy, "vlrepro", "upgrade").stderr
+    assert read(copy / "params.yaml")["evaluate"]["split"] == "test"
 
-    run(kept, "dvc", "repro", "preprocess")
-    run(kept, "dvc", "commit", "--force", "train", "train_translator")
-    assert stages_run(run(kept, "dvc", "repro")) == ["evaluate", "generate"]
-    assert (metrics_of(kept), status(kept)) == (metrics_of(copy), set())
+
+def test_the_second_releases_project_gets_todays_safe_defaults(tmp_path):
+    source = source_of(SECOND_RELEASE, tmp_path)
+    run(tmp_path, "vlrepro", "init", "old", "--preset", "smoke", PYTHONPATH=str(source))
+    assert "split is now valid" in run(tmp_path / "old", "vlrepro", "upgrade").stderr
+    new = first_params(find_family("text-to-image"), "smoke", [], None, None)
+    assert read(tmp_path / "old/params.yaml") == read(new)
 
 
 def test_edits_to_source_params_and_pipeline_are_kept_through_two_upgrades(copy, tmp_path):
@@ -176,11 +184,10 @@ def test_edits_to_source_params_and_pipeline_are_kept_through_two_upgrades(copy,
     assert "Kept your README.md" in messages
     assert "plot.py imports 'vlrepro.data.tokenization.learn_pieces'" in messages
     assert messages.count("Warning") == 1
-    assert "To keep a trained model" not in messages
     after = (copy / "params.yaml").read_text().splitlines()
-    new = "custom|credit|sharded|split_by|test_share|shoulders:|shear|joint_shift"
-    new += "|encoding|max_rejected_share|max_cut_share"
-    assert [line for line in after if not re.search(new, line)] == before != after
+    kept = [line.replace("split: test", "split: valid") for line in before]
+    names = {line.partition(":")[0] for line in before}
+    assert [line for line in after if line.partition(":")[0] in names] == kept != after
     stages = read(copy / "dvc.yaml")["stages"]
     assert stages["mine"]["deps"] == ["src/vlrepro/families/sign/mine.py"]
     assert stages["preprocess"]["deps"][-1] == "README.md"

@@ -1,13 +1,13 @@
-"""Makes a new git and DVC project that carries its own copy of the source."""
+"""Makes a new DVC project, in git, that carries its own copy of the source."""
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from vlrepro.data.sources.hub import PREFIX, HubName
@@ -15,16 +15,21 @@ from vlrepro.data.sources.recognise import local_path
 from vlrepro.errors import UserError, say
 from vlrepro.families.registry import family_packages, find_family
 from vlrepro.io.files import write_text
-from vlrepro.io.git import author_options, git
+from vlrepro.io.git import git
 from vlrepro.io.layout import OUTPUTS
-from vlrepro.io.provenance import PACKAGE
+from vlrepro.io.provenance import PACKAGE, nearest_dvc_root
+from vlrepro.io.transactions import adding_files
 from vlrepro.pipeline.definition import render_pipeline
 from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.stock import LITTER, record_stock
-from vlrepro.project.version import VERSION
+from vlrepro.project.repository import commit_project, repository_for
 
 LIBRARY, TEMPLATE = "src/vlrepro", PACKAGE / "project" / "template"
-FIRST_SUBJECT, TRAILER = "Start the project", "Unedited-vlrepro: "  # how `upgrade` finds its base
+# What `dvc init` writes, which would also stage it. They are the user's from then on.
+_DVC_FILES = {
+    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+    ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
+}
 _NEEDED = {
     ".gitignore": "gitignore",
     ".dvcignore": "dvcignore",
@@ -91,57 +96,50 @@ def source_for_params(source: str, project: Path) -> str:
     return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
 
 
-def create_project(folder: Path, family: Family, params: str) -> None:
-    files = {
-        "dvc.yaml": render_pipeline(family),
-        "params.yaml": params,
-        **template_files(family.name),
-    }
-    kept = [name for name in _OPTIONAL if os.path.lexists(folder / name)]
-    files = {name: text for name, text in files.items() if name not in kept}
-    copied = (
-        [] if family.package.startswith("vlrepro") else [f"src/{family.package.replace('.', '/')}"]
-    )
-    # DVC deletes whatever it finds where a stage's outputs go.
-    outputs = [*OUTPUTS, *(path for stage in family.stages for path in stage.outs)]
-    for name in [*files, LIBRARY, *copied, ".dvc", ".git", *outputs]:
+def _require_room(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
         if os.path.lexists(folder / name):
             raise UserError(
                 f"{folder / name} exists, and init never overwrites. Name a new folder."
             )
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Name a new folder.")
+    place = folder.resolve()
+    outer = nearest_dvc_root(place.parent)
+    for part in (outer / name for name in (*OUTPUTS, "src") if (outer / LIBRARY).is_dir()):
+        if place.is_relative_to(part):
+            raise UserError(
+                f"{part} belongs to the pipeline of another project. Name a folder outside it."
+            )
+
+
+def create_project(folder: Path, family: Family, params: str) -> None:
+    """Writes and commits the project, or else leaves `folder` as it was."""
     if shutil.which("git") is None:
         raise UserError("git is not on the PATH. Install it, then run this again.")
-    for name, text in files.items():
-        write_text(folder / name, text)
-    copy_library(folder)
-    for name in copied:
-        shutil.copytree(family.folder, folder / name, ignore=LITTER)
+    files = {"dvc.yaml": render_pipeline(family), "params.yaml": params, **_DVC_FILES}
+    files |= template_files(family.name)
+    is_built_in = family.package.startswith("vlrepro")
+    copied = [] if is_built_in else [f"src/{family.package.replace('.', '/')}"]
+    # DVC deletes whatever it finds where a stage's outputs go.
+    outputs = [*OUTPUTS, *(path for stage in family.stages for path in stage.outs)]
+    needed = [*(name for name in files if name not in _OPTIONAL), LIBRARY, *copied, ".dvc"]
+
+    with adding_files(folder, partial(_require_room, names=[*needed, *outputs])) as addition:
+        kept = [name for name in _OPTIONAL if os.path.lexists(folder / name)]
+        files = {name: text for name, text in files.items() if name not in kept}
+        for name, text in files.items():
+            write_text(addition.path / name, text)
+        copy_library(addition.path)
+        for name in copied:
+            shutil.copytree(family.folder, addition.path / name, ignore=LITTER)
+        if repository := repository_for(folder):
+            addition.move_in()
+            commit_project(folder, [*files, LIBRARY, *copied])
+        else:
+            _require_room(folder, [".git"])
+            git(addition.path, "init", "--quiet")
+            commit_project(addition.path, [*files, LIBRARY, *copied])
     say_kept(kept)
-    git(folder, "init", "--quiet")
-    _start_dvc(folder)
-    git(folder, "add", "--force", *files, LIBRARY, *copied, ".dvc/config")
-    _commit(folder)
-
-
-def _start_dvc(folder: Path) -> None:
-    command = [sys.executable, "-m", "dvc", "init", "--quiet"]
-    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if result.returncode:
-        raise UserError(f"`dvc init` failed in {folder}: {result.stderr.strip()}")
-    settings = "[core]\n    analytics = false\n    check_update = false\n"
-    write_text(folder / ".dvc" / "config", settings)
-
-
-def _commit(folder: Path) -> None:
-    """`dvc exp run` needs a commit to start from, and `upgrade` a base."""
-    try:
-        git(
-            folder,
-            *author_options(folder),
-            "commit",
-            "-m",
-            f"{FIRST_SUBJECT}\n\n{TRAILER}{VERSION}",
-        )
-    except UserError as error:
-        say(f"Warning: {error}\nCommit the files yourself with `git commit -m '{FIRST_SUBJECT}'`.")
+    if repository:
+        say(f"The project's files are committed to the repository in {repository}.")

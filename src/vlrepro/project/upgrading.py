@@ -23,21 +23,20 @@ from vlrepro.pipeline.definition import family_name, render_pipeline
 from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.stock import STOCK, library_hashes
 from vlrepro.project import moved
-from vlrepro.project.creation import (
-    FIRST_SUBJECT,
-    LIBRARY,
-    TRAILER,
-    copy_library,
-    say_kept,
-    template_files,
-)
-from vlrepro.project.merging import begin_merge, commit_changed, quiet_git
+from vlrepro.project.creation import LIBRARY, copy_library, say_kept, template_files
+from vlrepro.project.merging import commit_changed, merge
 from vlrepro.project.new_keys import with_new_keys
+from vlrepro.project.repository import FIRST_SUBJECT, TRAILER
+from vlrepro.project.safe_defaults import SINCE, with_safe_defaults
 from vlrepro.project.version import VERSION, project_version
 
 _PIPELINE, _PARAMS = "dvc.yaml", "params.yaml"
 _SUBJECT = f"Upgrade to vlrepro {VERSION}"
 _BY_HAND = "Make a new project with `vlrepro init`, and copy your params and edits into it."
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def _require_ready(project: Path) -> str:
@@ -48,18 +47,19 @@ def _require_ready(project: Path) -> str:
             "one, such as with `pip install git+URL`, and run `vlrepro upgrade` again."
         )
     theirs = project_version(project)
-    if [*map(int, re.findall(r"\d+", theirs))] > [*map(int, re.findall(r"\d+", VERSION))]:
+    if _numbers(theirs) > _numbers(VERSION):
         raise UserError(
             f"The project has vlrepro {theirs}, and {VERSION} is installed. Install that."
         )
     patterns = [f"--grep=^{TRAILER}", f"--grep=^{FIRST_SUBJECT}$"]
-    base = git(project, "log", "--topo-order", "-1", "--format=%H", *patterns, check=False)
-    if not base or git(project, "rev-parse", "--show-prefix"):
+    latest = "log", "--topo-order", "--full-history", "-1", "--format=%H"
+    # By the library's path, since other projects may share the repository.
+    if not (base := git(project, *latest, *patterns, "--", LIBRARY, check=False)):
         raise UserError(
             f"{project} lacks the commit that `init` or `upgrade` made, so your edits cannot be "
             f"told from vlrepro's. In a shallow clone, run `git fetch --unshallow`. {_BY_HAND}"
         )
-    dirty = git(project, "status", "--porcelain", "--untracked-files=no").splitlines()
+    dirty = git(project, "status", "--porcelain", "--untracked-files=no", "--", ".").splitlines()
     dirty += git(project, "status", "--porcelain", "--", "src").splitlines()
     if dirty or git(project, "rev-parse", "--verify", "--quiet", "MERGE_HEAD", check=False):
         names = some_of(sorted({line[3:] for line in dirty})) or "a merge"
@@ -109,26 +109,27 @@ def _sweep_up(library: Path) -> None:
             folder.rmdir()
 
 
-def _is_as_released_and_run(project: Path, base: str) -> bool:
-    is_edited = git(project, "diff", "--name-only", base, "HEAD", "--", "src")
-    command = [sys.executable, "-m", "dvc", "status", "--quiet"]
-    return not is_edited and not subprocess.run(command, cwd=project).returncode
-
-
-def _new_definitions(project: Path, family: Family, base: str, is_old: bool) -> dict[str, str]:
-    """The pipeline and the params are merged by their structure, not by their lines."""
+def _new_pipeline(project: Path, family: Family, base: str, is_old: bool) -> str:
+    """Merges it by its structure, not by its lines."""
     pipelines = [read_text(project / _PIPELINE), base]
     if is_old:
         pipelines = list(map(moved.with_new_names, pipelines))
-    old = (project / _PARAMS).read_bytes().decode("utf-8-sig", "surrogateescape")
-    commented = read_text(family.presets[family.default_preset])
-    params, keys = with_new_keys(old, family.params_type, commented)
-    if keys:
-        say(f"{_PARAMS} has new keys, whose values change nothing: {', '.join(keys)}.")
-    return {
-        _PIPELINE: render_pipeline(family, "", *pipelines),
-        **({_PARAMS: params} if keys else {}),
-    }
+    return render_pipeline(family, "", *pipelines)
+
+
+def _new_params(project: Path, family: Family | None) -> tuple[str, list[str]]:
+    """Adds new keys and replaces unsafe defaults. Also returns what to tell the user."""
+    params, messages = (project / _PARAMS).read_bytes().decode("utf-8-sig", "surrogateescape"), []
+    preset = read_text(family.presets[family.default_preset]) if family else ""
+    if family:
+        params, keys = with_new_keys(params, family.params_type, preset)
+        if keys:
+            messages.append(f"these keys are new, and have their defaults: {', '.join(keys)}.")
+    if _numbers(project_version(project)) < _numbers(SINCE):
+        history = git(project, "log", "--patch", "--no-color", "--format=", "--", _PARAMS)
+        params, changes = with_safe_defaults(params, history, preset)
+        messages += changes
+    return params, messages
 
 
 def upgrade(project: Path) -> None:
@@ -137,8 +138,7 @@ def upgrade(project: Path) -> None:
     is_old = not (project / "src" / STOCK).exists()
     is_built_in = family_packages().get(name, "custom").startswith("vlrepro")
     family = find_family(full_name) if is_built_in else None
-    base_pipeline = git(project, "show", f"{base}:{_PIPELINE}") + "\n"
-    can_keep_weights = is_old and _is_as_released_and_run(project, base)
+    base_pipeline = git(project, "show", f"{base}:./{_PIPELINE}") + "\n"
     in_base = git(project, "ls-tree", "-r", "--name-only", base).splitlines()
     files = template_files(name)
     kept = [file for file in files if file not in in_base and os.path.lexists(project / file)]
@@ -168,30 +168,26 @@ def upgrade(project: Path) -> None:
         say(f"The project already has this vlrepro, {VERSION}.")
         _say_reruns(project)
         return
-    changed = _new_definitions(project, family, base_pipeline, is_old) if family else {}
+    params, messages = _new_params(project, family)
+    changed = {_PARAMS: params} if messages else {}
+    if family:
+        changed[_PIPELINE] = _new_pipeline(project, family, base_pipeline, is_old)
     ours = commit_changed(project, "HEAD", base, as_ours, "The project's edits")
-    begin_merge(project, ours, new, _SUBJECT)
-    for file, text in changed.items():
-        (project / file).write_bytes(text.encode(errors="surrogateescape"))
-        quiet_git(project, "add", file)
+    conflicts = merge(project, ours, new, _SUBJECT, changed)
     _sweep_up(project / LIBRARY)
+    for message in messages:
+        say(f"{_PARAMS}: {message}")
     say_kept(kept)
     if any(project.glob(f"work/*/{'[0-9a-f]' * 16}/step-*.pt")):
         say("Warning: an unfinished run in work/ resumes only if its stage's code is unchanged.")
-    if conflicts := git(project, "diff", "--name-only", "--diff-filter=U").splitlines():
+    if conflicts:
         raise UserError(
             f"CONFLICT: your edits and the new version both change {', '.join(conflicts)}. "
             "`git status` and `git diff` show where. Settle them, then `git add` and `git commit`; "
             "`vlrepro upgrade` then says which stages will rerun. `git merge --abort` undoes it."
         )
-    quiet_git(project, "commit", "--quiet", "-m", _SUBJECT)
     say(f"Upgraded to vlrepro {VERSION}, in one merge commit. Install its requirements.txt.")
     _say_reruns(project)
-    if can_keep_weights:
-        say(
-            "Training is as it was. To keep a trained model, `dvc repro` the stage before "
-            "training, then `dvc commit --force` each training stage, then `dvc repro`."
-        )
 
 
 def _say_reruns(project: Path) -> None:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 
 def project_version(project: Path) -> str:
