@@ -101,9 +101,9 @@ def check_whole_and_stale(copy, row, train="train"):
             vlrepro.load(copy, trust_code=True)
         aside.replace(path)
 
-    (rows := copy / "rows.jsonl").write_text(f"{json.dumps({**row, 'sede': 1})}\n" * 2)
+    (rows := copy / "rows.jsonl").write_text(f"{json.dumps({**row, 'note': 1})}\n" * 2)
     (warning,) = run(copy, "vlrepro", "predict", rows).stderr.splitlines()
-    assert "rows.jsonl, line 1: the key 'sede' is not used" in warning
+    assert "rows.jsonl, line 1: the key 'note' is not used" in warning
     rows.write_text(json.dumps(row))
     params = (copy / "params.yaml").read_text()
     set_param(copy, f"{train}.learning_rate", 0.123)

@@ -131,7 +131,7 @@ def test_bad_options_are_explained(model, options, message):
 
 
 def test_a_bad_row_is_refused_before_anything_is_drawn(model, tmp_path):
-    with pytest.raises(vlrepro.UserError, match='row 2: "prompt" must be text'):
+    with pytest.raises(vlrepro.UserError, match="row 2: 'promt' is not a known key"):
         model.predict([{"prompt": "cat"}, {"promt": "dog"}], tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
@@ -141,7 +141,7 @@ def test_an_over_long_prompt_gives_one_message(smoke, tmp_path):
     arguments = ["--prompts", "prompts.txt", "--out", "out", "--model", smoke]
     result = run(tmp_path, "vlrepro", "generate", *arguments, check=False)
     assert "prompts.txt, line 2" in the_error(result)
-    assert "701 pieces, and the model reads at most 64" in result.stderr
+    assert "3,499 characters, and the model reads at most 64 pieces" in result.stderr
     assert len(result.stderr.splitlines()) == 1
     assert not (tmp_path / "out").exists()
 

@@ -98,11 +98,8 @@ def test_inpainting_works_inside_a_callers_inference_mode(smoke, model):
 
 def test_guidance_leads_away_from_the_negative_prompt(model, capsys):
     assert np.array_equal(drawn(model, negative="red heart", guidance=5), drawn(model, guidance=1))
-    assert np.array_equal(drawn(model, negative="cat", guidance=0), drawn(model, "cat", guidance=1))
     assert np.array_equal(drawn(model, negative=" "), drawn(model))
     assert not capsys.readouterr().err
-    assert np.array_equal(drawn(model, negative="cat", guidance=1), drawn(model, guidance=1))
-    assert "negative prompt does nothing at a guidance of 1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -120,6 +117,7 @@ def test_guidance_leads_away_from_the_negative_prompt(model, capsys):
         ({"init_image": NOISE, "mask": Image.fromarray(MIDDLE.astype(np.uint8))}, "no white"),
         ({"init_image": NOISE, "mask": NOISE}, "has colours"),
         ({"init_image": NOISE, "mask": MIDDLE}, "the mask is an array"),
+        ({"negative": "cat", "guidance": 1}, "would do nothing"),
         ({"negative": ["a"]}, '"negative" must be text'),
         ({"negative": "cat " * 200}, "reads at most"),
     ],

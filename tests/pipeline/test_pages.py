@@ -114,8 +114,9 @@ def test_a_latent_model_away_from_its_project(tmp_path):
         page.get_by_label("Prompt", exact=True).fill("red")
         page.get_by_label("Negative prompt").fill("blue")
         page.get_by_label("number input for Guidance").fill("1")
-        drawn(page, lambda: press(page, "Draw"))
-        expect_message(page, "The negative prompt does nothing")
+        press(page, "Draw")
+        expect_message(page, "The negative prompt would do nothing")
+        page.get_by_label("number input for Guidance").fill("3")
         rows, _ = drawn(page, lambda: click_example(page))
         assert len(rows) == 4
 

@@ -122,9 +122,9 @@ def test_guidance_applies_and_costs_a_pass_only_within_its_interval(interval, va
     assert (len(model.levels), images.mean().item()) == (6, pytest.approx(value))
 
 
-def test_guidance_that_meets_no_step_is_said(capsys):
-    drawn(Constant(), steps=2, guidance=3, guidance_interval=(0, 1))
-    assert "none of the 2 steps lies in the guidance_interval" in capsys.readouterr().err
+def test_guidance_that_meets_no_step_is_refused():
+    with pytest.raises(UserError, match=r"none of the 2 steps .* in the guidance_interval"):
+        drawn(Constant(), steps=2, guidance=3, guidance_interval=(0, 1))
 
 
 def test_the_last_step_is_at_the_level_asked_for():

@@ -1,14 +1,42 @@
 import json
 import mimetypes
+import pickle
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 from typer import Argument, Option
 
 from vlrepro.cli.dispatch import TrustCode
 from vlrepro.cli.models import Checkpoint, Model, opened, stored_model
 from vlrepro.errors import UserError
+from vlrepro.io.progress import Progress
 from vlrepro.io.textfiles import read_json_lines
+from vlrepro.pipeline.predicting import PlacedRows
+
+_BATCH_ROWS, _BATCH_BYTES = 10_000, 2**24
+
+
+class _Batches:
+    """A file's rows, which are read once and then wait on disk, to be taken a batch at a time."""
+
+    def __init__(self, file: Path, spool: IO[bytes]) -> None:
+        self._spool, self._sizes = spool, [0]
+        start = 0
+        for number, row in read_json_lines(file):
+            if self._sizes[-1] == _BATCH_ROWS or spool.tell() - start > _BATCH_BYTES:
+                self._sizes.append(0)
+                start = spool.tell()
+            pickle.dump((row, f"{file}, line {number}"), spool)
+            self._sizes[-1] += 1
+
+    def __iter__(self) -> Iterator[PlacedRows]:
+        self._spool.seek(0)
+        for size in self._sizes:
+            yield [pickle.load(self._spool) for _ in range(size)]
 
 
 def predict(
@@ -32,6 +60,14 @@ def predict(
             f"{file} is no table of rows. Name it in one, such as "
             '{"image": "a.png"} or {"video": "a.mp4"}, and give that file.'
         )
-    rows = [(row, f"{file}, line {number}") for number, row in read_json_lines(file)]
-    for result in opened(stored)._results_of_file(rows, file.parent, out):
-        print(json.dumps(result), flush=True)
+    with tempfile.TemporaryFile() as spool, tempfile.TemporaryFile("w+", encoding="ascii") as lines:
+        batches = _Batches(file, spool)
+        results = opened(stored)._results_of_batches(batches, file.parent, out)
+        with Progress("Predicting", None) as progress:
+            for done, result in enumerate(results, start=1):
+                lines.write(json.dumps(result) + "\n")
+                progress.update(done)
+        # Only now, so that a run which fails or is killed prints no part that looks like the whole.
+        lines.seek(0)
+        shutil.copyfileobj(lines, sys.stdout)
+        sys.stdout.flush()

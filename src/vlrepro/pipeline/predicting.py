@@ -1,19 +1,62 @@
 """What every family's trained model offers: in Python, on the command line and inside MLflow."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
 
-from vlrepro.errors import say, suggest
+from vlrepro.errors import UserError, say
 
 Row = Mapping[str, Any]
 PlacedRows = Sequence[tuple[Row, str]]  # each with its place, for messages
+_LONGEST_TEXT, _LONGEST_LIST = 100_000, 1_000_000  # in characters
+
+
+def require_short(value: object, key: str, place: str) -> None:
+    """Refuses a text, or a list of them, that is far beyond any model and slow even to tokenise."""
+    left, total = [value], 0
+    while left:
+        if hasattr(item := left.pop(), "tolist"):  # MLflow gives a list as an array
+            item = item.tolist()
+        if isinstance(item, str) and len(item) > _LONGEST_TEXT:
+            raise UserError(
+                f'{place}: "{key}" has a text of {len(item):,} characters, and none may have more '
+                f"than {_LONGEST_TEXT:,}. Shorten it."
+            )
+        if isinstance(item, str | list | tuple):
+            total += len(item)
+        if total > _LONGEST_LIST:
+            raise UserError(
+                f'{place}: "{key}" has more than {_LONGEST_LIST:,} characters. Shorten the list.'
+            )
+        if isinstance(item, list | tuple):
+            left += item
+
+
+def _may_mean(given: str, key: str) -> bool:
+    """Tells a misspelling, such as `sede`, or another program's name, such as `guidance_scale`."""
+    words, wanted = re.findall("[a-z0-9]+", given.lower()), key.split("_")
+    if words[-1:] in (["id"], ["name"], ["label"]):
+        return False
+    is_near = SequenceMatcher(None, "_".join(words), key).ratio() >= 0.75
+    return is_near or set(wanted) <= set(words) or words == wanted[-1:]
 
 
 class BasePredictor(ABC):
     _row_keys: ClassVar[tuple[str, ...]] = ()  # if it names them, any other key is reported
+    # Those of them that may hold a file's content or an array, and so may be of any length.
+    _content_keys: ClassVar[tuple[str, ...]] = (
+        "image",
+        "init_image",
+        "mask",
+        "video",
+        "keypoints",
+    )
+    _usual_out: ClassVar[Path | None] = None  # for the command line, if results must be files
 
     @abstractmethod
     def __init__(self, folder: Path) -> None: ...
@@ -23,26 +66,48 @@ class BasePredictor(ABC):
     ) -> list[dict[str, Any]]:
         """A result for each row. If `out` names a folder, images and figures are saved in it."""
         placed = [(row, f"row {number}") for number, row in enumerate(rows, start=1)]
-        self._name_unused_keys(placed)
+        self._check_rows(placed)
         return list(self._results(placed, Path(), None if out is None else Path(out)))
 
-    def _name_unused_keys(self, rows: PlacedRows) -> None:
-        """Each once. It is no error, since rows often carry an id or a label."""
-        unused: dict[str, tuple[Row, str]] = {}
-        for row, place in rows if self._row_keys else []:
-            for key in row if isinstance(row, Mapping) else []:
-                if key not in self._row_keys:
-                    unused.setdefault(str(key), (row, place))
-        for key, (row, place) in unused.items():
-            hint = suggest(key, [k for k in self._row_keys if k not in row] or self._row_keys)
-            say(f"Warning: {place}: the key {key[:80]!r} is not used. {hint}")
-
-    def _results_of_file(
-        self, rows: PlacedRows, beside: Path, out: Path | None
+    def _results_of_batches(
+        self, batches: Iterable[PlacedRows], beside: Path, out: Path | None
     ) -> Iterator[dict[str, Any]]:
-        """For the command line, which prints them as JSON."""
-        self._name_unused_keys(rows)
-        return self._results(rows, beside, out)
+        """Gives a file's results, with one batch in memory. It goes over `batches` repeatedly."""
+        self._check_rows(placed for batch in batches for placed in batch)
+        for batch in islice(batches, 1, None):  # the first is checked next, by `_results`
+            self._check_ahead(batch, beside)
+        for batch in batches:
+            yield from self._results(batch, beside, out or self._usual_out)
+
+    def _check_rows(self, rows: Iterable[tuple[Row, str]]) -> None:
+        """Checks what is the same for every family: the lengths of texts, and the keys."""
+        texts = [key for key in self._row_keys if key not in self._content_keys]
+        first_with_keys: dict[tuple[str, ...], tuple[Row, str]] = {}
+        for row, place in rows:
+            if self._row_keys and isinstance(row, Mapping):
+                for key in filter(row.__contains__, texts):
+                    require_short(row[key], key, place)
+                first_with_keys.setdefault(tuple(row), (dict.fromkeys(row), place))
+        self._name_unused_keys(list(first_with_keys.values()))
+
+    def _name_unused_keys(self, rows: PlacedRows) -> None:
+        """Refuses one that may mean a key which its row lacks. Rows often carry others, as ids."""
+        unused: dict[str, str] = {}
+        for row, place in rows:
+            absent = [key for key in self._row_keys if key not in row]
+            for given in (str(key)[:80] for key in row if key not in self._row_keys):
+                if meant := next((key for key in absent if _may_mean(given, key)), None):
+                    raise UserError(
+                        f"{place}: {given!r} is not a known key. Rename it {meant!r} if you mean "
+                        "that, or else remove it."
+                    )
+                unused.setdefault(given, place)
+        known = ", ".join(self._row_keys)
+        for given, place in unused.items():
+            say(f"Warning: {place}: the key {given!r} is not used. The model reads {known}.")
+
+    def _check_ahead(self, rows: PlacedRows, beside: Path) -> None:  # noqa: B027
+        """Refuses what `_results` would, for a family whose results take far longer than that."""
 
     @abstractmethod
     def _results(

@@ -105,9 +105,7 @@ def build(exhibit: Exhibit) -> None:
         prompt = gr.Textbox(label="Prompt", scale=5, max_lines=1)
         button = gr.Button("Draw", variant="primary")
     prompts = (exhibit.params or exhibit.default_params()).generate.prompts
-    encoder = exhibit.model._pipeline.encoder
-    fitting = (text for text in prompts if len(*encoder.token_ids([text])) <= encoder.max_pieces)
-    prompts = [*fitting][:_MOST_EXAMPLES] or ["red"]
+    prompts = [*filter(exhibit.model._pipeline.encoder.reads, prompts)][:_MOST_EXAMPLES] or ["red"]
     clicked = examples(gr.Column(), "Try one", [[text] for text in prompts], [prompt])
     with gr.Row():
         results = [

@@ -14,7 +14,7 @@ from vlrepro.config.params import validate
 from vlrepro.config.schema import SettingError
 from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.weights import read_config
-from vlrepro.errors import UserError, say
+from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import Canvas, Edit, Framing
 from vlrepro.families.text_to_image.requests import Request
 from vlrepro.io.files import hash_value
@@ -46,6 +46,11 @@ class PromptPipeline(ABC):
 
     def sample(self, requests: Sequence[Request], **changes: Any) -> Iterator[Sample]:
         """All is checked before anything is sampled."""
+        each, canvas = self.check(requests, **changes), lru_cache(maxsize=1)(self.canvas)
+        return (self._sample(one, how, canvas(one.edit, how)) for one, how in each)
+
+    def check(self, requests: Sequence[Request], **changes: Any) -> list[tuple[Request, Any]]:
+        """Refuses what cannot be drawn as asked. Returns each request with its settings."""
         shared = self._changed(self.sampling, changes, "sampling")
         each = [(one, self._changed(shared, one.changes, one.place)) for one in requests]
         self.encoder.check_prompts(
@@ -55,14 +60,18 @@ class PromptPipeline(ABC):
         )
         canvas = lru_cache(maxsize=1)(self.canvas)  # all at once may not fit in memory
         for one, sampling in each:
-            canvas(one.edit, sampling)
-        idle = (one for one, how in each if one.negative and np.all(np.equal(how.guidance, 1)))
-        if one := next(idle, None):  # type: ignore[assignment]
-            say(
-                f"Warning: {one.place}: the negative prompt does nothing at a guidance of 1. "
-                "Give a higher one, such as 3."
+            start = canvas(one.edit, sampling)
+            self._check_guidance(one, sampling, start.strength if start else 1)
+        return each
+
+    def _check_guidance(self, one: Request, sampling: Any, strength: float) -> None:
+        weights = np.atleast_1d(sampling.guidance)
+        if one.negative and (weights.min() < 1 or weights.max() == 1):
+            effect = "be drawn instead of avoided" if weights.min() < 1 else "do nothing"
+            raise UserError(
+                f"{one.place}: the negative prompt would {effect} at a guidance of "
+                f"{weights.min():g}. Give a guidance above 1, such as 3, or no negative prompt."
             )
-        return (self._sample(one, how, canvas(one.edit, how)) for one, how in each)
 
     def _changed(self, sampling: Any, changes: Mapping[str, Any], place: str) -> Any:
         given = {key: value for key, value in changes.items() if value is not None}

@@ -13,12 +13,13 @@ from vlrepro.config.schema import require
 from vlrepro.data.prompt_encoder import load_prompt_encoder
 from vlrepro.data.resize import to_pixels
 from vlrepro.engine.device import choose_device
+from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.editing import Canvas
 from vlrepro.families.text_to_image.pipeline import PromptPipeline
 from vlrepro.families.text_to_image.prompting import PromptPredictor
 from vlrepro.families.text_to_image.requests import Request
-from vlrepro.families.text_to_image.sampling import Conditioning
+from vlrepro.families.text_to_image.sampling import Conditioning, has_guided_step, require_guided
 from vlrepro.families.text_to_image.settings import SamplingSettings, for_unet
 from vlrepro.families.text_to_image.start import Start
 
@@ -45,6 +46,20 @@ class TextToImagePipeline(PromptPipeline):
         changed = validate(SamplingSettings, asdict(sampling) | changes, place)
         changed.require_fit(self.cascade.designs)
         return changed
+
+    def _check_guidance(self, one: Request, sampling: SamplingSettings, strength: float) -> None:
+        """A weak edit takes only the last steps, which a `guidance_interval` leaves unguided."""
+        super()._check_guidance(one, sampling, strength)
+        for index, design in enumerate(self.cascade.designs.values()):
+            require_guided(design, sampling, index, one.place)
+            weight, usual = (for_unet(each.guidance, index) for each in (sampling, self.sampling))
+            is_asked_for = weight != 1 and (one.negative or weight != usual)
+            if is_asked_for and not has_guided_step(design, sampling, index, strength):
+                raise UserError(
+                    f"{one.place}: at a strength of {strength:g} no step lies in the model's "
+                    "guidance_interval, so guidance and a negative prompt would do nothing. Raise "
+                    "the strength, or leave them out."
+                )
 
     def settings(self, sampling: SamplingSettings) -> dict[str, Any]:
         """Always lists, so that a column of them has one type."""

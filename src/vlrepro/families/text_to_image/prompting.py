@@ -22,6 +22,7 @@ class PromptPredictor(BasePredictor):
     """
 
     _row_keys = "prompt", "seed", *OPTIONS, "file_name", "model"
+    _usual_out = Path("predictions")
     _pipeline: PromptPipeline
 
     def generate(
@@ -46,8 +47,9 @@ class PromptPredictor(BasePredictor):
         one per U-Net. Only a latent model draws other sizes than its own. Whatever is left out is
         as it was when the model was scored.
 
-        Guidance steers away from `negative`. `init_image` is redrawn with a `strength` from 0 to 1,
-        and only where `mask` is white. Each is a path, a PIL image, or a file's bytes or base64.
+        A guidance above 1 steers away from `negative`. `init_image` is redrawn with a `strength`
+        from 0 to 1, and only where `mask` is white. Each is a path, a PIL image, or a file's bytes
+        or base64.
         """
         texts = [prompts] if isinstance(prompts, str) else prompts
         placed = [(text, f"prompt {number}") for number, text in enumerate(texts, start=1)]
@@ -67,10 +69,8 @@ class PromptPredictor(BasePredictor):
         )
         return [sample.image for sample in samples]
 
-    def _results_of_file(
-        self, rows: PlacedRows, beside: Path, out: Path | None
-    ) -> Iterator[dict[str, Any]]:
-        return super()._results_of_file(rows, beside, out or Path("predictions"))
+    def _check_ahead(self, rows: PlacedRows, beside: Path) -> None:
+        self._pipeline.check([request_of_row(row, beside, place) for row, place in rows])
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

@@ -10,6 +10,7 @@ from vlrepro.config.schema import MOST_IMAGES
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import EDIT_KEYS, Edit, read_edit
 from vlrepro.io.textfiles import is_damaged
+from vlrepro.pipeline.predicting import require_short
 
 CHANGEABLE = "steps", "guidance", "sampler", "width", "height"  # of the sampling settings
 OPTIONS = *CHANGEABLE, "negative", *EDIT_KEYS
@@ -30,6 +31,7 @@ class Request:
 def _text(value: object, key: str, place: str) -> str:
     if not isinstance(value, str):
         raise UserError(f'{place}: "{key}" must be text, as in {{"{key}": "red apple"}}.')
+    require_short(value, key, place)
     if is_damaged(value):
         raise UserError(f"{place}: the {key} is not valid Unicode. Give it as UTF-8.")
     return value

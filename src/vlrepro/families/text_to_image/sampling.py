@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,15 +10,13 @@ from torch import Tensor, nn
 
 from vlrepro.engine.precision import inference
 from vlrepro.engine.randomness import Randomness
-from vlrepro.errors import say
+from vlrepro.errors import UserError
 from vlrepro.families.text_to_image import samplers
 from vlrepro.families.text_to_image.diffusion import add_noise, estimate_images, sampling_levels
 from vlrepro.families.text_to_image.lowres import lowres_condition
 from vlrepro.families.text_to_image.settings import Denoising, SamplingSettings, for_unet
 from vlrepro.families.text_to_image.start import Start, agreeing
 from vlrepro.families.text_to_image.unet import Outputs, as_outputs
-
-_warn_once = cache(say)
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,27 @@ def while_training(design: Denoising, steps: int, guidance: float) -> SamplingSe
     return SamplingSettings("dpmpp", steps, guidance, None, lowres_noise)
 
 
+def has_guided_step(
+    design: Denoising, sampling: SamplingSettings, index: int, strength: float = 1
+) -> bool:
+    if sampling.guidance_interval is None:
+        return True
+    steps = for_unet(sampling.steps, index)
+    levels = sampling_levels(steps, design.diffusion, sampling.last_log_snr, strength)
+    return any(map(sampling.guides_at, levels))
+
+
+def require_guided(design: Denoising, sampling: SamplingSettings, index: int, place: str) -> None:
+    """Refuses steps so few that they all miss the interval in which guidance applies."""
+    weights = for_unet(sampling.guidance, index), for_unet(sampling.internal_guidance, index)
+    if weights != (1, 1) and not has_guided_step(design, sampling, index):
+        raise UserError(
+            f"{place}: none of the {for_unet(sampling.steps, index)} steps at {design.image_size} "
+            "px lies in the guidance_interval, so nothing would be guided. Take more steps, or "
+            "widen the interval in params.yaml and run `dvc repro`."
+        )
+
+
 @inference()
 def sample(
     unet: nn.Module,
@@ -57,6 +76,7 @@ def sample(
     start: Start | None = None,
 ) -> Tensor:
     """(B, 3, H, W) in [-1, 1]. `index` is the U-Net's level; `small` is for super-resolution."""
+    require_guided(design, sampling, index, "params.yaml")
     device = next(unet.parameters()).device
     rng = Randomness.of(conditioning.seeds, "sample", design.image_size)
 
@@ -76,17 +96,6 @@ def sample(
     levels = sampling_levels(steps, design.diffusion, sampling.last_log_snr, strength)
     if start and strength < 1:
         first = add_noise(start.images, first, torch.tensor(levels[:1], device=device))
-    if (guidance, internal) != (1, 1) and not any(map(sampling.guides_at, levels)):
-        if strength < 1:
-            say(
-                f"Warning: at a strength of {strength:g} no step lies in the guidance_interval, "
-                "so guidance and any negative prompt do nothing. Raise the strength."
-            )
-        else:
-            _warn_once(
-                f"Warning: none of the {steps} steps lies in the guidance_interval, so nothing is "
-                "guided. Take more steps, or widen it."
-            )
     with_caption = _conditioned(unet, text, mask, lowres)
     no_caption = None
     if guidance != 1:
