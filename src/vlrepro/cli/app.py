@@ -24,6 +24,7 @@ from vlrepro.cli.sweep import sweep
 from vlrepro.cli.ui import ui
 from vlrepro.cli.upgrade import upgrade
 from vlrepro.cli.verify import verify
+from vlrepro.engine.threads import spin_only_when_idle
 from vlrepro.errors import exit_on_error
 from vlrepro.project.version import VERSION, project_version
 
@@ -77,6 +78,7 @@ def _options(
 
 
 def main() -> None:
+    spin_only_when_idle()
     # Captions and file names need not fit the terminal's encoding.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

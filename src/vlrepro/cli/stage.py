@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from vlrepro.engine.startup import after_imports, before_imports
 from vlrepro.engine.stopping import run_stage
+from vlrepro.engine.threads import bind_workers, spin_only_when_idle
 from vlrepro.errors import UserError, suggest
 from vlrepro.io.provenance import SOURCE
 
@@ -33,6 +34,8 @@ def run(family_name: str, stage_name: str) -> None:
     if stage_name != LINK and "RANK" not in os.environ:
         start_tracker()
     refresh_fingerprint(family, stages[stage_name], params)
+    if stages[stage_name].network:
+        bind_workers()
     driver, *parts = map(family.load, stages[stage_name].code)
     if "RANK" not in os.environ:
         check_ahead(family, params, stage_name)
@@ -59,5 +62,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
+    spin_only_when_idle()
     before_imports()
     run_stage(lambda: main(sys.argv[1:]))

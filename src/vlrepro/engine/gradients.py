@@ -17,6 +17,7 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.sharding import local, shard
 from vlrepro.engine.task import Batch, Task
+from vlrepro.engine.threads import apart_from_workers
 from vlrepro.nn.recompute import set_recomputing
 
 
@@ -95,7 +96,8 @@ class Gradients:
         with autocast(self._device, self.dtype, cache_enabled=not self._is_sharded):
             # `fully_shard` would send all of a dict to the device.
             count, losses = self._objective(MappingProxyType(batch), rng)
-        (losses["loss"] * self.scale.value if self.scale else losses["loss"]).backward()
+        with apart_from_workers():
+            (losses["loss"] * self.scale.value if self.scale else losses["loss"]).backward()
         return count, losses
 
     def compute(self, micro_batches: Iterable[tuple[Batch, Randomness, bool]]) -> dict[str, Tensor]:
