@@ -133,6 +133,15 @@ def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
     assert Image.open(whole["figure"]).size == Image.open(short["figure"]).size
     with pytest.raises(vlrepro.UserError, match=r"row 1: question has the tag \[0\], but there"):
         model.predict([{**bare, "question": "Why [0]?"}])
+    crowd = {"objects": ["cup"] * 13, "boxes": [[1, 1, 9, 9]] * 13, "question": [[*range(13)]]}
+    for changes, problem in [
+        ({"question": "Why? " * 99}, "longer than network.max_pieces"),
+        ({"question": "Why [0]?", "objects": ["cup"]}, "tags, but no boxes"),
+        (crowd, "more objects than network.max_objects"),
+    ]:
+        with pytest.raises(vlrepro.UserError, match=f"row 2: .*{problem}"):
+            model.predict([bare, bare | changes])
+        assert model.predict([bare | changes | {"truncate": True}])
     served = logged_model(project, "reasoning", monkeypatch)
     check_files_are_confined(served, bare, "image", monkeypatch)
     table = served.predict(pd.DataFrame([{**ROW, "image": str(path)}, bare]))
@@ -158,11 +167,12 @@ def test_exported_questions_are_answered_alike_and_can_be_inspected(project, tmp
 def test_vcrs_layout_with_a_tuned_encoder_gives_the_leaderboard_file(copy):
     source = vcr(copy.parent / "vcr")
     changes = {"data.source": str(source), "network.max_pieces": 12, "train.steps": 2}
-    for key, value in {**changes, "image_encoder.frozen": False}.items():
+    for key, value in {**changes, "image_encoder.frozen": False, "data.max_cut_share": 1}.items():
         set_param(copy, key, value)
     messages = run(copy, "dvc", "repro").stderr
     assert "The test split has no labels" in messages
-    assert "network.max_pieces cuts the text of 6 of 6" in messages
+    config = json.loads((copy / "models/network/config.json").read_text())
+    assert config["tallies"] == {"cut": [6, 6]}
     expected = {"split": "valid", "questions": 4, "generated": False, "text_cut": 1}
     assert report(copy)["data"].items() >= expected.items()
     assert pd.read_csv(copy / "reports/leaderboard.csv").shape == (3, 21)

@@ -33,12 +33,18 @@ def test_it_learns_by_looking_beside_its_baselines(project):
 def test_every_way_to_ask_gives_what_evaluate_saw(project, monkeypatch):
     image = str(project.parent / "questions/pictures/48.png")
     row = {"image": image, "question": "Which colour?", "answer_choices": ["green", "red"]}
-    (result,) = vlrepro.load(project).predict([row])
+    (result,) = (model := vlrepro.load(project)).predict([row])
     seen = pd.read_csv(project / "reports/leaderboard.csv", index_col=0).iloc[0]
     np.testing.assert_allclose([*result["answer_probabilities"], 0], seen, atol=2e-3)
     assert vlrepro.load(max(project.glob("work/train@network/*/step-*.pt"))).predict([row]) == [
         result
     ]
+    for changes, problem in [
+        ({"question": "Why? " * 99}, "longer than the text encoder reads"),
+        ({"question": "[0]?", "objects": ["cup"], "boxes": [[1, 1, 9, 9]]}, "sees no box"),
+    ]:
+        with pytest.raises(vlrepro.UserError, match=problem):
+            model.predict([row | changes])
     served = logged_model(project, "reasoning", monkeypatch).predict(pd.DataFrame([row]))
     assert served["answer_probabilities"][0] == result["answer_probabilities"]
     with page_of(project) as page:

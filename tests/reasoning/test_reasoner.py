@@ -26,6 +26,7 @@ from vlrepro.families.reasoning.examples import (
     labelled_prompts,
     labels_of,
 )
+from vlrepro.families.reasoning.limits import tally_cuts
 from vlrepro.families.reasoning.network import Reasoner, Sizes
 from vlrepro.families.reasoning.prepared import Example
 from vlrepro.families.reasoning.pretrained import start_from_bert
@@ -154,6 +155,19 @@ def test_answers_that_differ_in_their_last_word_differ_also_after_a_long_questio
     assert not prompter(network()).prompt(example(), 0).is_cut
     assert text_of(prompt.sequences[3]) == "[CLS]" + "Ġwhy" * 18 + "[SEP]ĠitĠisĠcasey[SEP]"
     assert len(logits(model, long)[0, 0].unique()) == 4
+
+
+def test_too_many_cut_questions_stop_the_run_and_fewer_are_counted():
+    short, model = example(), network()
+    needed = max(
+        len(s) for given in range(4) for s in prompter(model).prompt(short, given).sequences
+    )
+    assert prompter(network(max_pieces=needed - 1)).is_cut(short.question)
+    is_cut = prompter(network(max_pieces=needed)).is_cut
+    split = [short] * 9 + [example(number=7, question=["why"] * 99)]
+    assert tally_cuts(split, is_cut, 0.1, "that", "Fix") == {"cut": [1, 10]}
+    with pytest.raises(UserError, match=r"1 of 9 .* data\.max_cut_share allows 0\.1 .*: train-7"):
+        tally_cuts(split[1:], is_cut, 0.1, "that", "Fix")
 
 
 def test_a_users_special_token_is_text():

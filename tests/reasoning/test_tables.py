@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from vcr_files import record, write_table
 from vlrepro.errors import UserError
-from vlrepro.families.reasoning.preparation import checked_items
 from vlrepro.families.reasoning.settings import DataSettings
+from vlrepro.families.reasoning.splits import Splits
 from vlrepro.families.reasoning.vcr import find_layout
 
 ROWS = [
@@ -85,8 +85,8 @@ def test_shares_hold_out_whole_images_for_the_splits_that_a_source_lacks(tmp_pat
     data = DataSettings("x", None, None, 16, "pad", "png", 0, 0.1, test_share=0.3)
 
     def images(data):
-        splits = (checked_items(find_layout(tmp_path), s, data) for s in ("train", "valid", "test"))
-        return [{item.image for item in items} for items in splits]
+        splits = Splits.by_name(find_layout(tmp_path), data)
+        return [{item.image for item in splits.read(name)} for name in ("train", "valid", "test")]
 
     train, valid, test = images(data)
     assert len(train) + len(valid) + len(test) == len(train | valid | test) == 200
@@ -95,6 +95,16 @@ def test_shares_hold_out_whole_images_for_the_splits_that_a_source_lacks(tmp_pat
     assert images(replace(data, valid_share=0)) == [train | valid, set(), test]
     (tmp_path / "test.csv").write_text("image,question,A,B,answer\nown,Q,x,y,A")
     assert images(data) == [train | test, valid, {"own"}]
+
+
+def test_a_table_that_is_not_unicode_needs_its_encoding(tmp_path):
+    (table := tmp_path / "q.csv").write_bytes(
+        "image,question,A,B,answer\na,Co?,łódź,żółw,A".encode("cp1250")
+    )
+    with pytest.raises(UserError, match=r"q\.csv, line 2 .*data\.encoding"):
+        read(table)
+    (item,) = find_layout(table, encoding="cp1250").items("train")
+    assert item.question.answers == [["łódź"], ["żółw"]]
 
 
 def test_vcrs_records_stay_so_beside_other_keys_and_files(tmp_path):

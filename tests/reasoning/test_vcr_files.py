@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -97,6 +98,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(source, form):
         ({"boxes": [[0.1, 0.1, 0.5, 0.5]] * 3}, "Give pixels, not shares"),
         ({"question": "['Why', [0]]"}, "question is a list in quotes"),
         ({"img_fn": "../a.jpg"}, "DVC would not see it change"),
+        ({"question": "a " * 60_000}, "question has 120,000 characters"),
+        ({"question": ["ab"] * 60_000}, "question has 120,000 characters"),
         ({"objects": "person"}, "objects is"),
     ],
 )
@@ -153,13 +156,53 @@ def test_an_item_without_boxes_has_only_the_whole_image(source):
     assert [train[row].boxes.tolist() for row in (0, 1)] == [[[0, 0, 1, 1, 1]]] * 2
 
 
-def test_a_missing_validation_split_is_carved_by_image(tmp_path):
-    source = vcr(tmp_path / "vcr", [("train", 40)])
-    parts = [prepared(source, split, split) for split in ("train", "valid")]
-    train, valid = ({int(p[n].question.id[6:]) // 2 for n in range(len(p))} for p in parts)
-    assert sum(map(len, parts)) == 40
+def image_of(source, split, number):
+    return source / "vcr1images" / record(split, 2 * number)["img_fn"]
+
+
+def numbers_of_images(split):
+    return {int(split[row].question.id.partition("-")[2]) // 2 for row in range(len(split))}
+
+
+def test_a_missing_split_is_carved_by_image_with_its_copies_under_other_names(tmp_path):
+    source = vcr(tmp_path / "vcr", [("train", 80)])
+    for number in range(20):
+        original, copy = (image_of(source, "train", n) for n in (number, number + 20))
+        if number % 2:
+            shutil.copy(original, copy)
+        else:
+            Image.open(original).resize((48, 36)).save(copy, quality=60)
+    parts = [prepared(source), QuestionSplit(tmp_path / "prepared", "valid")]
+    train, valid = ({number % 20 for number in numbers_of_images(part)} for part in parts)
+    assert sum(map(len, parts)) == 80
     assert valid
     assert not train & valid
+    assert [len(prepared(source, split, split, limit=3)) for split in ("train", "valid")] == [3, 3]
+
+
+def test_an_exact_copy_of_a_held_out_image_leaves_training_and_a_near_one_is_counted(source):
+    Image.open(image_of(source, "test", 0)).save(image_of(source, "train", 0), "PNG")
+    Image.open(image_of(source, "val", 1)).save(image_of(source, "train", 1), quality=40)
+    train = prepared(source)
+    assert numbers_of_images(train) == {1, 2}
+    assert train.about["tallies"] == {
+        "rejected": [0, 11],
+        "copies_left_out": [1, 3],
+        "near_copies": [1, 4],
+    }
+    write_table(source / "train.jsonl", [record()])
+    with pytest.raises(UserError, match="Its images are also in the held-out splits"):
+        prepared(source, name="none")
+
+
+def test_nothing_private_is_stored(source):
+    path, exif = image_of(source, "train", 0), Image.Exif()
+    exif.get_ifd(0x8825)[18] = "at home"  # a GPS tag
+    Image.open(path).save(path, exif=exif, comment="at home", xmp=b"at home")
+    prepared(source, storage="jpeg")
+    stored = b"".join(file.read_bytes() for file in (source.parent / "prepared").iterdir())
+    assert b"at home" not in stored
+    assert bytes(source.parent) not in stored
 
 
 def test_a_box_is_clamped_and_keeps_a_pixel():

@@ -26,8 +26,7 @@ from vlrepro.io.progress import in_batches
 def _words(train: QuestionSplit) -> Iterator[list[str]]:
     for row in range(len(train)):
         question = train[row].question
-        sentences = (question.question, *question.answers, *question.rationales)
-        yield [word for sentence in sentences for word, _ in spelt(sentence, question.names)]
+        yield [word for each in question.sentences for word, _ in spelt(each, question.names)]
 
 
 def new_tokenizer(settings: TextSettings, train: QuestionSplit) -> Tokenizer:

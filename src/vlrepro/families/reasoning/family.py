@@ -27,12 +27,12 @@ _CARD = Card(
     ),
     caveats=("A tie counts as wrong, so a baseline that ties can score below chance.",),
 )
-_SOURCE = "source", "image_folder", "limit", "split_seed", "valid_share"
+_READING = "data.source", "data.image_folder", "data.encoding"
+_PREPARING = "limit", "split_seed", "valid_share", "test_share", "image_size", "fit", "storage"
+_NEW_KEYS = "data.test_share", "data.encoding", "data.max_cut_share"
 _HERE = __package__  # in the names that the variant inherits
 _STAGES = (
-    stages.link_stage(
-        f"{_HERE}.stages.link.source_links", params=["data.source", "data.image_folder"]
-    ),
+    stages.link_stage(f"{_HERE}.stages.link.source_links", params=_READING),
     stages.plain_stage(
         "download",
         f"{_HERE}.stages.download.download",
@@ -43,7 +43,7 @@ _STAGES = (
     stages.plain_stage(
         "preprocess",
         f"{_HERE}.stages.preprocess.preprocess",
-        params=[f"data.{key}" for key in (*_SOURCE, "test_share", "image_size", "fit", "storage")],
+        params=[*_READING, *(f"data.{key}" for key in _PREPARING)],
         deps=["data/raw"],
         outs=["data/prepared"],
     ),
@@ -65,9 +65,9 @@ _STAGES = (
             "text_only": {"section": "text_only", "reads": "models/pieces/tokenizer.json"},
         },
         network="${key}",
-        params=["text", "network", "train", "${item.section}"],
+        params=["text", "network", "train", "${item.section}", "data.max_cut_share"],
         weights=["text.bert"],
-        harmless=["text_only"],
+        harmless=["text_only", "data.max_cut_share"],
         deps=["data/prepared", "models/pieces", "${item.reads}"],
         workload=".workloads.train",
     ),
@@ -98,6 +98,6 @@ FAMILY = Family(
     variants=("photos",),
     export=f"{_HERE}.export.export",
     assemble=f"{_HERE}.assembly.assemble",
-    own_choices=("data.test_share",),
-    new_keys=("data.test_share",),
+    own_choices=_NEW_KEYS,
+    new_keys=_NEW_KEYS,
 )

@@ -33,8 +33,7 @@ class Model:
     folder: Path
     device: torch.device
     part: str = NETWORK
-    text_limit = "network.max_pieces"  # this and the next complete warnings
-    tag_limit = "without a box or beyond network.max_objects"
+    text_limit = "network.max_pieces"  # completes "longer than"
 
     def __post_init__(self) -> None:
         path = self.folder / self.part
@@ -50,6 +49,10 @@ class Model:
         self.network = as_customised(Reasoner(settings, Sizes(**self.config["sizes"]), tuned))
         load_weights(self.network, path)
         self.network.to(self.device).eval()
+
+    @property
+    def max_objects(self) -> int:
+        return self.config["settings"]["max_objects"]
 
     @cached_property
     def frozen(self) -> RegionEncoder:

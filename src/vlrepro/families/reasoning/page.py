@@ -19,7 +19,7 @@ from vlrepro.demo.widgets import (
     picture_upload,
 )
 from vlrepro.errors import UserError
-from vlrepro.families.reasoning.questions import MOST_CHOICES, Sentence
+from vlrepro.families.reasoning.questions import MOST_CHOICES, Sentence, as_text, names_of
 from vlrepro.families.reasoning.regions import BACKGROUND
 from vlrepro.families.reasoning.scenes import make_scene
 from vlrepro.pipeline.predicting import Row
@@ -41,12 +41,16 @@ def _typed(*sentences: Sentence) -> str:
 
 
 def _example(row: Row, exhibit: Exhibit) -> list[str]:
+    """Fills the page's fields. A model that sees no box gets names in place of tags."""
+    texts = [row["question"]], row["answer_choices"], row["rationale_choices"]
+    picture = exhibit.example_picture(row["image"])
+    if not (exhibit.model.max_objects and row["boxes"]):
+        names = names_of(row["objects"], "the example")
+        return [picture, *("\n".join(as_text(s, names) for s in text) for text in texts), ""]
     objects = zip(row["objects"], row["boxes"], strict=False)
     return [
-        exhibit.example_picture(row["image"]),
-        _typed(row["question"]),
-        _typed(*row["answer_choices"]),
-        _typed(*row["rationale_choices"]),
+        picture,
+        *(_typed(*text) for text in texts),
         "\n".join(f"{name}: {' '.join(f'{x:.0f}' for x in box[:4])}" for name, box in objects),
     ]
 

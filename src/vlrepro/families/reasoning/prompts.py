@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from vlrepro.families.reasoning.prepared import Example
-from vlrepro.families.reasoning.questions import Sentence, spelt, tagged
+from vlrepro.families.reasoning.questions import Question, Sentence, spelt, tagged
 
 START, SEPARATOR = "[CLS]", "[SEP]"
 _Token = tuple[int, int | None]  # its number, and the object that it names
@@ -46,6 +46,16 @@ class Prompter:
 
     def _encode(self, word: str) -> list[int]:
         return self.tokenizer.encode(word, add_special_tokens=False).ids
+
+    def is_cut(self, question: Question) -> bool:
+        """Whether any of its sequences is too long, given any answer."""
+
+        def longest(sentences: Sequence[Sentence]) -> int:
+            texts = (spelt(sentence, question.names) for sentence in sentences)
+            return max(sum(len(self._tokens(word)) for word, _ in words) for words in texts)
+
+        parts = filter(None, [[question.question], question.answers, question.rationales])
+        return 1 + sum(longest(part) + 1 for part in parts) > self._max_pieces
 
     def _objects(
         self, boxes: np.ndarray, query: Sequence[Sentence], candidates: Sequence[Sentence]

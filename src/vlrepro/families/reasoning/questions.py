@@ -38,6 +38,10 @@ class Question:
     rationale_label: int | None
 
     @property
+    def sentences(self) -> list[Sentence]:
+        return [self.question, *self.answers, *self.rationales]
+
+    @property
     def is_labelled(self) -> bool:
         return self.answer_label is not None and (
             self.rationale_label is not None or not self.rationales
@@ -57,15 +61,19 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [item if isinstance(item, str) else plain(item) for item in value]
     return None if isinstance(value, float) and value != value else value
 
 
+def _require_short(characters: int, what: str, place: str) -> None:
+    if characters > _MOST_CHARACTERS:
+        raise wrong(place, f"{what} has {characters:,} characters", "Shorten it.")
+
+
 def _text(value: str, what: str, place: str) -> str:
+    _require_short(len(value), what, place)
     if is_damaged(value):
         raise wrong(place, f"{what} is not valid Unicode", "Save the file as UTF-8.")
-    if len(value) > _MOST_CHARACTERS:
-        raise wrong(place, f"{what} has {len(value):,} characters", "Shorten it.")
     return tidy(value)
 
 
@@ -92,6 +100,7 @@ def _sentence(value: Any, what: str, objects: int, place: str) -> Sentence:
         value = _split(_text(value, what, place))
     if not isinstance(value, list):
         raise wrong(place, f"{what} is {shown(value)}, not text or a list of words")
+    _require_short(sum(len(word) for word in value if isinstance(word, str | list)), what, place)
     words: Sentence = []
     for given in value:
         word = _tag(given) if isinstance(given, str) and _TAG.fullmatch(given.strip()) else given

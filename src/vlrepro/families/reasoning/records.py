@@ -19,8 +19,8 @@ SUFFIXES = ".jsonl", ".jsonl.gz", ".csv", ".tsv", ".parquet"
 Record = Mapping[str, Any]
 
 
-def _delimited(path: Path) -> Iterator[tuple[str, Record]]:
-    lines = (line + "\n" for line in stream_lines(path))
+def _delimited(path: Path, encoding: str | None) -> Iterator[tuple[str, Record]]:
+    lines = (line + "\n" for line in stream_lines(path, encoding))
     start = [line for line in [next(lines, "")] if not re.fullmatch(r"sep=.\n", line)] or [
         next(lines, "")
     ]
@@ -37,10 +37,10 @@ def _delimited(path: Path) -> Iterator[tuple[str, Record]]:
         raise wrong(f"{path}, line {rows.line_num}", str(error), "Check its quotes.") from None
 
 
-def read_records(path: Path) -> Iterator[tuple[str, Record]]:
-    """Each with its place."""
+def read_records(path: Path, encoding: str | None) -> Iterator[tuple[str, Record]]:
+    """Yields each row with its place. `encoding` is `data.encoding`."""
     if path.suffix.lower() in (".csv", ".tsv"):
-        yield from _delimited(path)
+        yield from _delimited(path, encoding)
     elif path.suffix.lower() == ".parquet":
         try:
             rows = chain.from_iterable(b.to_pylist() for b in pq.ParquetFile(path).iter_batches())
@@ -51,7 +51,7 @@ def read_records(path: Path) -> Iterator[tuple[str, Record]]:
             ) from None
     else:
         decoder = json.JSONDecoder(strict=False)
-        for number, line in enumerate(stream_lines(path), start=1):
+        for number, line in enumerate(stream_lines(path, encoding), start=1):
             if line.strip():
                 yield (
                     (place := f"{path}, line {number}"),

@@ -13,9 +13,11 @@ from vlrepro.config.schema import (
     Rate,
     Seed,
     Settings,
+    Share,
     Whole,
     require,
 )
+from vlrepro.data.settings import require_encoding
 from vlrepro.engine.settings import TrainSettings
 
 
@@ -31,8 +33,11 @@ class DataSettings(Settings):
     valid_share: Rate
     credit: Name | None = None
     test_share: Rate = 0.0
+    encoding: Name | None = None
+    max_cut_share: Share = 0.1
 
     def __post_init__(self) -> None:
+        require_encoding(self.encoding)
         is_some_left = self.valid_share + self.test_share < 1
         require(is_some_left, "test_share", "and valid_share leave nothing to train on. Lower one.")
 

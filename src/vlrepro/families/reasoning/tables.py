@@ -117,8 +117,8 @@ def split_of(record: Record, place: str) -> str:
     return found[0]
 
 
-def _labelled_training_rows(path: Path) -> Iterator[_Row]:
-    records = (pair for pair in read_records(path) if split_of(*pair[::-1]) == "train")
+def _labelled_training_rows(path: Path, encoding: str | None) -> Iterator[_Row]:
+    records = (pair for pair in read_records(path, encoding) if split_of(*pair[::-1]) == "train")
     return (row for place, record in records if (row := _Row.of(record, place)).answer)
 
 
@@ -157,9 +157,9 @@ class Columns:
     style: str  # in which an answer names its choice
 
     @classmethod
-    def of(cls, path: Path) -> Self | None:
+    def of(cls, path: Path, encoding: str | None) -> Self | None:
         """None for VCR's own records."""
-        _, first = next(read_records(path), ("", {"img_fn": None}))
+        _, first = next(read_records(path, encoding), ("", {"img_fn": None}))
         roles, single = _roles(tuple(first))
         is_vcrs = "answer" not in roles or {"answer_choices", "answer_label"} <= first.keys()
         if "img_fn" in first and is_vcrs and ".jsonl" in path.name.lower():
@@ -169,7 +169,7 @@ class Columns:
                 f"{path} has no column {lacking[0]!r}, only {listed([*first], 10)}. Name its "
                 "columns image, question, choices and answer."
             )
-        read, rows = [*roles.values(), *single], [*_labelled_training_rows(path)]
+        read, rows = [*roles.values(), *single], [*_labelled_training_rows(path, encoding)]
         unread = [key for key in first if key and key not in read]
         if single or "choices" in roles:
             return cls(read, unread, [], _style(rows, path))

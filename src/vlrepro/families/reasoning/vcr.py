@@ -2,9 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -50,24 +50,25 @@ class Item:
 class Layout:
     tables: dict[str, Path]  # by split
     images: Path
+    encoding: str | None = None
 
     @cached_property
     def columns(self) -> Columns | None:
-        return Columns.of(self.tables["train"])
+        return Columns.of(self.tables["train"], self.encoding)
 
     @cached_property
     def splits(self) -> set[str]:
         """Those that have a table, or that the training table's rows name."""
-        records = read_records(self.tables["train"]) if self.columns else []
+        records = read_records(self.tables["train"], self.encoding) if self.columns else []
         return {*self.tables, *(split_of(record, place) for place, record in records)}
 
     def _records(self, split: str) -> Iterator[tuple[str, Record]]:
         if split == "train" or (self.columns and split in self.splits):
-            for place, record in read_records(self.tables["train"]):
+            for place, record in read_records(self.tables["train"], self.encoding):
                 if not self.columns or split_of(record, place) == split:
                     yield place, record
         if split != "train" and split in self.tables:
-            yield from read_records(self.tables[split])
+            yield from read_records(self.tables[split], self.encoding)
 
     def items(self, split: str) -> Iterator[Item]:
         for number, (place, record) in enumerate(self._records(split), start=1):
@@ -75,6 +76,9 @@ class Layout:
                 yield read_item(self.columns.in_vcr_form(record, place), place, f"{split}-{number}")
             else:
                 yield read_item(record, place, f"{split}-{place.rpartition(' ')[2]}")
+
+    def open_picture(self, item: Item) -> tuple[Image.Image, np.ndarray]:
+        return open_picture(item, self.images, partial(read_text, encoding=self.encoding))
 
 
 def source_path(data: DataSettings) -> Path | None:
@@ -106,17 +110,19 @@ def _tables_in(folder: Path) -> dict[str, Path]:
     return tables
 
 
-def find_layout(source: Path, image_folder: str | None = None) -> Layout:
+def find_layout(
+    source: Path, image_folder: str | None = None, encoding: str | None = None
+) -> Layout:
     folder = source.parent if source.is_file() else source
     tables = {"train": source} if source.is_file() else _tables_in(folder)
     if image_folder is None:
-        return Layout(tables, images_beside(folder))
+        return Layout(tables, images_beside(folder), encoding)
     if not (images := Path(image_folder).expanduser()).is_dir():
         raise UserError(
             f"params.yaml: data.image_folder is {image_folder}, which is no folder. Correct it, "
             f"or write null for {IMAGES} beside train.jsonl."
         )
-    return Layout(tables, images)
+    return Layout(tables, images, encoding)
 
 
 def images_beside(folder: Path) -> Path:
@@ -153,11 +159,11 @@ def object_names(record: Mapping[str, Any], boxes: Any, place: str) -> list[str]
     return names_of(unnamed if objects is None else objects, place)
 
 
-def _metadata(path: Path, place: str) -> Mapping[str, Any]:
+def _metadata(path: Path, place: str, read: Callable[[Path], str]) -> Mapping[str, Any]:
     if not os.path.isfile(path):  # noqa: PTH113  (pathlib's raises on a name that is too long)
         raise wrong(place, f"its metadata, {path}, is missing", "Unpack the images again.")
     try:
-        content = json.loads(read_text(path), strict=False)
+        content = json.loads(read(path), strict=False)
     except (ValueError, RecursionError):
         content = None
     if not isinstance(content, dict) or "boxes" not in content:
@@ -185,16 +191,24 @@ def _fitting(stated: Any, size: tuple[int, int], item: Item) -> tuple[int, int]:
     return width, height
 
 
-def open_picture(item: Item, folder: Path) -> tuple[Image.Image, np.ndarray]:
-    """The image and its regions."""
+def open_image(path: Path, place: str) -> tuple[Image.Image, bytes]:
+    """Reads an image, and returns its file's content too."""
     try:
-        image = decode(read_image_file(folder / item.image), BACKGROUND)
+        content = read_image_file(path)
+        return decode(content, BACKGROUND), content
     except (Rejected, ValueError) as reason:
         fix = "Correct its path, or name the images' folder in data.image_folder."
-        raise wrong(item.place, f"{folder / item.image} cannot be used: {reason}", fix) from None
+        raise wrong(place, f"{path} cannot be used: {reason}", fix) from None
+
+
+def open_picture(
+    item: Item, folder: Path, read: Callable[[Path], str] = read_text
+) -> tuple[Image.Image, np.ndarray]:
+    """Reads an item's image and its regions. `read` decodes the file of boxes."""
+    image, _ = open_image(folder / item.image, item.place)
     boxes, size = item.boxes, image.size
     if boxes in (None, []) and item.metadata:
-        metadata = _metadata(folder / item.metadata, item.place)
+        metadata = _metadata(folder / item.metadata, item.place, read)
         boxes, stated = metadata["boxes"], [metadata.get(key, "") for key in ("width", "height")]
         # The boxes stay right for images that were shrunk afterwards.
         if all(type(side) in (int, float) and 1 <= side < 1e9 for side in stated):

@@ -17,7 +17,7 @@ _STAGES = (
     stages.plain_stage(
         "encode",
         ".encoding.encode",
-        params=["image_encoder", "text_encoder"],
+        params=["image_encoder", "text_encoder", "data.max_cut_share"],
         weights=["image_encoder.model", "text_encoder.model"],
         deps=["data/prepared"],
         outs=["data/encoded", "models/image_encoder", *_TEXT],

@@ -1,6 +1,6 @@
 """A trained matcher's folder, which answers as the reasoner's does."""
 
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class PictureEncoder(ImageEncoder):
 
 
 class Model(model.Model):
-    text_limit, tag_limit = "the text encoder reads", "whose boxes this model does not see"
+    text_limit = "the text encoder reads"
     network: Any
     prompter: Any
 
@@ -36,7 +36,13 @@ class Model(model.Model):
         load_weights(self.network, path)
         self.network.to(self.device).eval()
         self._sentences = SentenceEncoder.load(self.folder / TEXT_ENCODER, self.device)
-        self.prompter = Prompter(self.folder, self._vectors(), cache(self._sentences.is_cut))
+        self.prompter = Prompter(
+            self.folder, self._vectors(), lru_cache(2**17)(self._sentences.is_cut)
+        )
+
+    @property
+    def max_objects(self) -> int:
+        return 0
 
     def _vectors(self) -> Vectors:
         return lambda texts: self._sentences.encode(texts).half().numpy()

@@ -13,11 +13,15 @@ from vlrepro.engine.randomness import derive_seed
 from vlrepro.engine.weights import read_config
 from vlrepro.families.reasoning.photos.overlaps import FEATURES, Words
 from vlrepro.families.reasoning.prepared import Example
-from vlrepro.families.reasoning.questions import as_text, tagged
+from vlrepro.families.reasoning.questions import Question, as_text, tagged
 
 TEXT_ENCODER, WORDS = "text_encoder", "words"  # parts of a model folder
 VECTORS, KEYS = "sentences.npy", "sentence-keys.npy"  # in data/encoded
 Vectors = Callable[[Sequence[str]], np.ndarray]
+
+
+def texts_of(question: Question) -> list[str]:
+    return [as_text(sentence, question.names) for sentence in question.sentences]
 
 
 class StoredVectors:
@@ -48,6 +52,9 @@ class Prompter:
         config = read_config(folder / WORDS)
         self._overlaps = lru_cache(2**17)(Words(config["texts"], config["counts"]).overlaps)
         self._vectors, self._is_cut = vectors, is_cut
+
+    def is_cut(self, question: Question) -> bool:
+        return any(map(self._is_cut, texts_of(question)))
 
     def prompt(self, example: Example, answer: int | None = None) -> Prompt:
         query, candidates = example.asked(answer)

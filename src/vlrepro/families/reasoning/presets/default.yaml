@@ -6,8 +6,10 @@ seed: 0  # initial weights, data order and dropout
 data:
   source: generated-scenes  # or a table, or a folder with train.jsonl or train.csv; `vlrepro inspect` shows how it is read
   credit: null  # the authors and licence of your own data, for the model and its card
+  encoding: null  # of files that are not Unicode, such as cp1252 from a Western Excel
   image_folder: null  # where the images' paths start; null for beside the table, or vcr1images there
   limit: null  # use only the first so many questions of each split
+  max_cut_share: 0.1  # of the training questions, whose text may be cut to fit; more stops the run
   image_size: 48  # each region's side, in pixels
   fit: pad  # crop a region's middle square, or pad it with white
   storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
@@ -36,7 +38,7 @@ text:
   vocabulary: 8192  # the most tokens to learn
 
 network:
-  max_pieces: 64  # in a sequence; the longest part is cut to fit, and that is counted
+  max_pieces: 64  # in a sequence; the longest part is cut to fit, within data.max_cut_share
   max_objects: 12  # beside the whole image; the tagged and the most confident are kept
   layers: 2
   heads: 4

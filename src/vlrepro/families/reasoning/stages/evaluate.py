@@ -40,7 +40,7 @@ _INPUTS = {
     "question": "string",
     "answer_choices": "string[]",
     # Of any type, or MLflow would refuse whole numbers, and rows that leave one out.
-    **dict.fromkeys(["rationale_choices", "objects", "boxes"], "any?"),
+    **dict.fromkeys(["rationale_choices", "objects", "boxes", "truncate"], "any?"),
 }
 _OUTPUTS = {
     "answer": "long",
@@ -129,8 +129,9 @@ def scores_of(
 
 
 def held_out_rows(params: Any) -> Iterator[Row]:
-    """The images are the stored previews, with the boxes scaled to them."""
+    """The images are the stored previews, with the boxes scaled. Text is cut as for scores."""
     split = reported_split(PREPARED, params.evaluate.split)
     for row in range(len(split)):
         example, image = split[row], split.preview(row)
-        yield {**record_of(example.question), "image": image, "boxes": boxes_in(image, example)}
+        shown = {"image": image, "boxes": boxes_in(image, example), "truncate": True}
+        yield record_of(example.question) | shown

@@ -12,7 +12,7 @@ def source_links(params: Params) -> dict[str, Path | None]:
     data, images = params.data, None
     if source := source_path(data):
         require_apart(source, f"params.yaml: data.source is {data.source}")
-        folder = (layout := find_layout(source, data.image_folder)).images.resolve()
+        folder = (layout := find_layout(source, data.image_folder, data.encoding)).images.resolve()
         if source.is_file() and not data.image_folder:  # its own folder may hold much else
             items = (item for split in layout.splits for item in layout.items(split))
             used = folder_outside(

@@ -16,9 +16,12 @@ from vlrepro.io.layout import PREPARED
 def preprocess(params: Params) -> dict[str, Any]:
     keep_freed_memory()
     torch.set_num_threads(1)  # each image has a thread of its own
-    source = source_path(params.data)
-    layout = find_layout(source, params.data.image_folder) if source else find_layout(GENERATED)
-    counts = prepare(layout, PREPARED, params.data, generated_credit())
+    data = params.data
+    if source := source_path(data):
+        layout = find_layout(source, data.image_folder, data.encoding)
+    else:
+        layout = find_layout(GENERATED)
+    counts = prepare(layout, PREPARED, data, generated_credit())
     say("Questions: " + ", ".join(f"{count['questions']} {s}" for s, count in counts.items()) + ".")
     return {
         name: {split: counts[split][name] for split in counts} for name in ("questions", "images")

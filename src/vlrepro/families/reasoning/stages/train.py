@@ -6,16 +6,15 @@ import torch
 
 from vlrepro.data.hub import find_pretrained
 from vlrepro.engine.fit import Job
-from vlrepro.engine.processes import announce
-from vlrepro.engine.randomness import derive_seed, permutation
+from vlrepro.engine.randomness import derive_seed
 from vlrepro.engine.weights import WEIGHTS, read_config
-from vlrepro.families.reasoning.examples import LabelledDataset, labelled_prompts, stored_regions
+from vlrepro.families.reasoning.examples import LabelledDataset, stored_regions
 from vlrepro.families.reasoning.layout import IMAGE_ENCODER, TEXT_ONLY, TOKENIZER
+from vlrepro.families.reasoning.limits import tally_cuts
 from vlrepro.families.reasoning.model import load_prompter
 from vlrepro.families.reasoning.network import Reasoner, Sizes, as_customised
 from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.families.reasoning.pretrained import BERT_KEY, start_from_bert
-from vlrepro.families.reasoning.prompts import Prompter
 from vlrepro.families.reasoning.resnet import RegionEncoder
 from vlrepro.families.reasoning.settings import Params
 from vlrepro.families.reasoning.task import ChoiceTask
@@ -23,24 +22,15 @@ from vlrepro.io.files import hash_file
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED
 from vlrepro.pipeline.training import Training
 
-_QUESTIONS_TO_MEASURE = 1000
-
-
-def _warn_of_cuts(split: QuestionSplit, prompter: Prompter) -> None:
-    examples = [split[row] for row in permutation(len(split), "cuts")[:_QUESTIONS_TO_MEASURE]]
-    pairs = zip(*labelled_prompts(prompter, examples).values(), strict=True)
-    if cut := sum(answers.is_cut or rationales.is_cut for answers, rationales in pairs):
-        announce(
-            f"network.max_pieces cuts the text of {cut} of {len(examples)} sampled training "
-            "questions. Raise it if that is many."
-        )
-
 
 def training(params: Params, device: torch.device, part: str) -> Training:
     sees, is_frozen = part != TEXT_ONLY, params.image_encoder.frozen
     splits = [QuestionSplit(PREPARED, name) for name in ("train", "valid")]
     prompter = load_prompter(MODELS, params.network)
-    _warn_of_cuts(splits[0], prompter)
+    limit = f"network.max_pieces, {params.network.max_pieces}"
+    tallies = tally_cuts(
+        splits[0], prompter.is_cut, params.data.max_cut_share, limit, "Raise network.max_pieces"
+    )
     tuned = RegionEncoder.load(MODELS / IMAGE_ENCODER) if sees and not is_frozen else None
     vocabulary_size = max(prompter.tokenizer.get_vocab().values()) + 1
     sizes = Sizes(vocabulary_size, read_config(MODELS / IMAGE_ENCODER)["width"] if sees else None)
@@ -56,6 +46,7 @@ def training(params: Params, device: torch.device, part: str) -> Training:
         "bert": bert.label if bert else None,
         "vocabulary": hash_file(MODELS / TOKENIZER),
         "frozen encoder": frozen,
+        "tallies": tallies,
         **{key: splits[0].about[key] for key in ("image_size", "fit")},
     }
     train, valid = (

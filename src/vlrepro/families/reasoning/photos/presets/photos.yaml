@@ -6,8 +6,10 @@ seed: 0  # initial weights, data order and dropout
 data:
   source: generated-scenes  # or a table, or a folder with train.jsonl or train.csv; `vlrepro inspect` shows how it is read
   credit: null  # the authors and licence of your own data, for the model and its card
+  encoding: null  # of files that are not Unicode, such as cp1252 from a Western Excel
   image_folder: null  # where the images' paths start; null for beside the table, or vcr1images there
   limit: null  # use only the first so many questions of each split
+  max_cut_share: 0.1  # of the training questions, whose text may be cut to fit; more stops the run
   image_size: 140  # what the encoder sees, in pixels; a multiple of its patches' side
   fit: crop  # crop a picture's middle square, or pad it with white
   storage: pixels  # pixels is fastest; png is smaller; jpeg is smallest, and lossy
