@@ -138,7 +138,11 @@ def test_an_unedited_project_gives_the_same_results(project, copy):
     assert "train" in stages_run(run(copy, "dvc", "repro"))
     differing = {path for path, md5 in recorded(project).items() if recorded(copy)[path] != md5}
     by_new_keys = {"data/links", "models/recogniser", "models/config.json", "reports/metrics.json"}
-    assert differing == by_new_keys
+    assert differing == by_new_keys | {"data/prepared"}  # whose manifest gains the tallies
+    old, new = (
+        json.loads((f / "data/prepared/manifest.json").read_bytes()) for f in (project, copy)
+    )
+    assert old["files"] == new["files"]
     assert flatten(metrics_of(project)).items() < flatten(metrics_of(copy)).items()
     weights = "models/recogniser/model.safetensors"
     assert (copy / weights).read_bytes() == (project / weights).read_bytes()
