@@ -66,5 +66,6 @@ def write_pickles(folder, stem="Phoenix-2014T", glosses=("regen", "morgen", "win
 def prepared(source, *changes, preset="smoke"):
     """The three splits, prepared beside `source`."""
     out = source.parent / f"prepared-{len(list(source.parent.iterdir()))}"
-    prepare(user_source(str(source)), out, params(*changes, preset=preset).data, None)
+    data = params(*changes, preset=preset).data
+    prepare(user_source(str(source), data.encoding), out, data, None)
     return [ClipSplit(out, name) for name in ("train", "valid", "test")]

@@ -6,15 +6,18 @@ seed: 0  # initial weights, data order, augmentation and dropout
 data:
   source: generated-signer  # or a folder: with train.jsonl, a folder for each sign, or MSKA's pickles
   credit: null  # the authors and licence of your own data, for the model and its card
+  encoding: null  # of files that are not Unicode, such as cp1252 from a Western Excel
   skeleton: auto  # by the number of joints; or coco-wholebody, mediapipe-holistic, kinect, kinect-head-first, other
   third_channel: auto  # or confidence, depth, ignore
   min_confidence: 0.0  # a point at or below this is missing, and is filled in
   upper_case: false  # true merges glosses that differ in case
   limit: null  # use only the first so many clips of each split
+  max_rejected_share: 0.05  # of the clips; more that cannot be used stop the run
+  max_cut_share: 0.1  # of the texts; more that the translator cannot write in full stop the run
   split_seed: 0  # apart from `seed`, so that a new seed keeps the same held-out clips
   valid_share: 0.1  # of the training clips; used only if there is no validation split
   test_share: 0.0  # likewise, if there is no test split
-  split_by: clip  # what those shares are of: clip, signer, or auto for signer if three or more are named
+  split_by: auto  # what those shares are of: clip, signer, or auto for signers wherever they are named
 
 # For the source generated-signer. No person and no sentence is in two splits.
 signer:

@@ -137,6 +137,9 @@ def test_videos_go_from_a_folder_to_a_model_that_reads_them(tmp_path):
     (tmp_path / "videos/yo/cut.mp4").write_bytes(videos["yo"].read_bytes()[:5000])
     film(videos["yo"], tmp_path / "videos/yo/empty.mp4", "empty")
     project = new_project(tmp_path, "sign", preset="isolated-smoke", data=tmp_path / "videos")
+    refusal = the_error(run(project, "dvc", "repro", check=False))
+    assert "2 of the 4 clips are rejected, and data.max_rejected_share allows 0.05" in refusal
+    set_param(project, "data.max_rejected_share", 0.5)
     run(project, "dvc", "repro")
     lines = (project / "data/prepared/rejected.jsonl").read_text().splitlines()
     reasons = {row["name"]: row["reason"][:12] for row in map(json.loads, lines)}

@@ -115,6 +115,8 @@ def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
     assert len(short["frames"]) == len(short["gloss"].split()) <= 1
     with pytest.raises(vlrepro.UserError, match=r"row 1: the array's shape is \(20, 4, 2\)"):
         model.predict([{"keypoints": clip[:, :4]}])
+    with pytest.raises(vlrepro.UserError, match="601 frames, and this model reads at most 600"):
+        model.predict([{"keypoints": np.resize(clip, (601, 133, 2))}])
     logged = logged_model(project, "sign", monkeypatch)
     table = logged.predict(pd.DataFrame({"keypoints": [str(path), clip.tolist()]}))
     assert table.to_dict("records") == [first, first]
@@ -147,7 +149,8 @@ def test_another_skeleton_trains_and_the_old_model_keeps_its_own_vocabulary(copy
     source, odd = copy / "data/mine", "%_<b> =1+1"
     written = write_split(source, "train", [*SENTENCES * 3, odd], text=lambda gloss: f"= {gloss}")
     np.save(source / "short.npy", clip_of("A", frames=8))
-    write_rows(source / "train.jsonl", [*written, {"keypoints": "short.npy", "gloss": "A B C A B"}])
+    short = {"keypoints": str(source / "short.npy"), "name": "short.npy", "gloss": "A B C A B"}
+    write_rows(source / "train.jsonl", [*written, short])
     changes = {"data.source": "data/mine", "train.steps": 250, "train.learning_rate": 0.02}
     changes |= {"decode.head": "best", "translation.network.model": "google-t5/t5-small"}
     for key, value in {**changes, "translation.train.steps": 2}.items():
@@ -161,7 +164,14 @@ def test_another_skeleton_trains_and_the_old_model_keeps_its_own_vocabulary(copy
     logged = dict(tracked_runs(copy, "sign")[1][-1][1])["train"].data.params
     assert (logged["train.batch_size"], logged["train.init_from"]) == ("4", "null")
     assert vlrepro.load(old).predict(rows) == before
-    assert str(tmp_path) not in "".join(p.read_text("utf-8") for p in copy.glob("models/**/*.json"))
+    stored = (
+        path
+        for name in ("data/prepared", "models", "reports")
+        for path in (copy / name).rglob("*.json*")
+    )
+    assert str(tmp_path) not in "".join(path.read_text("utf-8") for path in stored)
+    translator = json.loads((copy / "models/translator/config.json").read_bytes())
+    assert translator["tallies"]["cut"][0] == 1  # T5 has no "<"
     check_hand_over(copy, [source])
     np.save(source / "train-1.npy", np.ones((9, 8)))
     assert "line 2" in the_error(run(copy, "dvc", "repro", check=False))

@@ -97,19 +97,13 @@ def test_a_wrong_array_is_named(source, array, message, monkeypatch):
         ({"gloss": "A"}, '"keypoints" must be the path'),
         ({"keypoints": "train-0.npy"}, '"gloss" is missing'),
         ({"keypoints": "train-0.npy", "gloss": {}}, '"gloss" must be text'),
-        ({"keypoints": "train-0.npy", "gloss": " "}, "the gloss is empty, like all"),
+        ({"keypoints": "train-0.npy", "gloss": " "}, "its gloss is empty, and no other"),
     ],
 )
 def test_a_wrong_row_is_named(source, row, message):
     write_rows(source / "train.jsonl", [row])
-    with pytest.raises(UserError, match=f"train.jsonl, line 1: .*{message}"):
+    with pytest.raises(UserError, match=f"train.jsonl, line 1.*{message}"):
         prepared(source)
-
-
-def test_held_out_copies_of_training_clips_are_named(source, capsys):
-    write_rows(source / "test.jsonl", [{"keypoints": "train-0.npy", "gloss": "A", "name": "again"}])
-    prepared(source, "data.valid_share=0")
-    assert "1 of the test clips are also training clips" in capsys.readouterr().err
 
 
 def test_the_originals_pickles_import_with_their_classes(tmp_path):
@@ -296,11 +290,12 @@ def test_a_third_channel_unlike_trainings_is_doubted():
     clip[5:] = 0  # a hand that is seldom seen
     assert form.doubt(clip) is form.doubt(clip[..., :2]) is None
     assert "has depth" in form.doubt(clip * (1, 1, -0.3) * (np.arange(4) == 0)[:, None])
+    assert form.doubt(clip * (1, 1, 0.1)) is None  # a poor view, on the same scale
     assert "about 90, and training had 0.8" in form.doubt(clip * 90)
 
 
 def test_a_split_without_a_detected_point_is_refused(source):
     for path in source.glob("*.npy"):
         np.save(path, np.load(path) * np.nan)
-    with pytest.raises(UserError, match="no point is detected, nor in any other train clip"):
+    with pytest.raises(UserError, match="no detected point, and no other train clip"):
         prepared(source)

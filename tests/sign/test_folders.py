@@ -1,4 +1,4 @@
-"""A folder for each sign, and holding out clips or signers."""
+"""A folder for each sign."""
 
 import numpy as np
 import pytest
@@ -50,38 +50,11 @@ def test_an_unclear_layout_is_refused(tmp_path, names, message):
         prepared(source)
 
 
-@pytest.mark.parametrize("how", ["signer", "auto"])
-def test_no_signer_is_in_two_splits(tmp_path, capsys, how):
-    names = [f"{sign}/{signer}/{n}.npy" for sign in "AB" for signer in range(10) for n in range(2)]
-    splits = prepared(
-        lay_out(tmp_path / "a", *names), f"data.split_by={how}", "data.test_share=0.2"
-    )
-    signers = [{row.signer for row in split.rows} for split in splits]
-    assert [*map(len, signers), len(set.union(*signers))] == [7, 1, 2, 10]
-    assert splits[2].signer_overlap(splits[0]) == {"clips_by_training_signers": 0}
-    train, _, test = prepared(tmp_path / "a", "data.test_share=0.2")
-    assert test.signer_overlap(train) == {"clips_by_training_signers": len(test)}
-    assert "by signers who also trained it" in capsys.readouterr().err
-
-
-def test_a_split_by_signer_needs_them_all(tmp_path):
-    write_split(tmp_path / "a", "train")
-    with pytest.raises(UserError, match="line 1 names no signer"):
-        prepared(tmp_path / "a", "data.split_by=signer")
-
-
 def test_every_isolated_sign_keeps_a_training_clip(tmp_path):
     source = lay_out(tmp_path / "a", *(f"{sign}/{n}.npy" for sign in "ABCDEFGH" for n in range(2)))
     train, valid, test = prepared(source, "data.valid_share=0.4", "data.test_share=0.5")
     assert {*train.glosses} == {*"ABCDEFGH"}
     assert len(train) < len(train) + len(valid) + len(test) == 16
-
-
-def test_three_signers_leave_two_to_train(tmp_path):
-    names = [f"{sign}/{signer}/{n}.npy" for sign in "AB" for signer in range(3) for n in range(5)]
-    splits = prepared(lay_out(tmp_path / "a", *names), "data.split_by=auto", "data.test_share=0.2")
-    train, _, test = ({row.signer for row in split.rows} for split in splits)
-    assert (len(train), len(test - train)) == (2, 1)
 
 
 def test_a_limit_takes_of_every_sign(tmp_path):

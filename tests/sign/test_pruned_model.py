@@ -101,6 +101,8 @@ def test_tokens_without_a_row_are_said_learned_and_written_after_reloading(prune
         optimizer.step()
         optimizer.zero_grad()
     save_tokenizer(language.vocab.tokenizer, saved := pruned.parent / "saved")
+    written = b"".join(path.read_bytes() for path in saved.iterdir())
+    assert str(pruned.parent) not in f"{written!r} {described(model)} {language.label}"
     shutil.rmtree(pruned)
     vocab = Vocab(load_tokenizer(Pretrained(saved, None), ""), language.vocab.kept)
     again = build_model(described(model)).eval()

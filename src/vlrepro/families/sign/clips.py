@@ -38,7 +38,7 @@ def read_array(path: Path, place: str) -> np.ndarray:
                 if len(names) != 1:
                     raise ValueError('it holds several arrays, and none is named "keypoints"')
                 content = content[names[0]]
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         reason = first_line(error)
         if "pickle" in reason:
             reason = "it holds text or Python objects, which could run code and are never loaded"
@@ -117,8 +117,12 @@ class ClipFormat:
     def _third_is_confidence(self) -> bool:
         return bool(self.confidence) and not self.has_four_channels
 
+    def fault(self, array: np.ndarray, whole: np.ndarray) -> str | None:
+        """Says why the network cannot read a clip whose shape is right, if it cannot."""
+        return self.doubt(array) or (None if whole[..., -1].any() else "has no detected point")
+
     def doubt(self, array: np.ndarray) -> str | None:
-        """Why the network may misread a clip whose shape is right."""
+        """Says how the third channel differs in kind or in scale from training's, if it does."""
         if self._third_is_confidence and looks_like_depth(array) and self.confidence < 1.1:
             return "has depth in its third channel, where the model wants confidence"
         if self.has_depth and array.shape[2] == 3:
@@ -127,7 +131,12 @@ class ClipFormat:
                 return "seems to have confidence in its third channel, where the model wants depth"
         is_sure = array.shape[2] < 4 - self._third_is_confidence
         typical = 1 if is_sure else typical_confidence([array])
-        if self.confidence and typical and not 0.25 < typical / self.confidence < 4:
+        is_out_of_one = max(typical, self.confidence) <= 1.1  # then a low one is only a poor view
+        if (
+            self.confidence
+            and typical
+            and not (is_out_of_one or 0.25 < typical / self.confidence < 4)
+        ):
             return f"has confidences of about {typical:.2g}, and training had {self.confidence:.2g}"
         return None
 

@@ -39,18 +39,25 @@ _CARD = Card(
         "it, so new signers may score worse.",
         "data.clips_by_unnamed_signers": "Some clips name no signer, so held-out ones may be by "
         "signers who also trained it.",
+        "data.rejected_clips": "Some held-out clips were rejected, and no score covers them. "
+        "runs.csv counts them.",
+        "data.clips_without_text": "Some held-out clips have no text, so BLEU and ROUGE leave them "
+        "out.",
+        "data.too_short": "Some held-out clips are too short for their glosses, so have errors "
+        "that no training can mend.",
     },
     scale=100,
 )
-_READING = "source", "skeleton", "third_channel", "min_confidence", "upper_case"
-_NEW_KEYS = "data.test_share", "data.split_by"
+_READING = "source", "skeleton", "third_channel", "min_confidence", "upper_case", "encoding"
+_MAX_REJECTED, _MAX_CUT = "data.max_rejected_share", "data.max_cut_share"
+_CHOICES = "data.test_share", "data.split_by", _MAX_REJECTED
 _HERE = __package__  # in the names that the variant inherits
 _STAGES = (
-    stages.link_stage(f"{_HERE}.stages.link.source_links", params=["data.source"]),
+    stages.link_stage(f"{_HERE}.stages.link.source_links", params=["data.source", "data.encoding"]),
     stages.plain_stage(
         "download",
         ".stages.download.download",
-        params=["data.source", "data.split_seed", "signer"],
+        params=["data.source", "data.encoding", "data.split_seed", "signer"],
         deps=stages.links("source", "arrays"),
         outs=["data/raw"],
     ),
@@ -59,7 +66,7 @@ _STAGES = (
         f"{_HERE}.stages.preprocess.preprocess",
         params=[
             *(f"data.{key}" for key in (*_READING, "limit", "split_seed", "valid_share")),
-            *_NEW_KEYS,
+            *_CHOICES,
         ],
         deps=["data/raw"],
         outs=["data/prepared"],
@@ -68,7 +75,8 @@ _STAGES = (
         "train",
         ".stages.train.training",
         network="recogniser",
-        params=["keypoints", "augment", "network", "train", "scoring.protocol"],
+        params=["keypoints", "augment", "network", "train", "scoring.protocol", _MAX_REJECTED],
+        harmless=[_MAX_REJECTED],
         deps=["data/prepared"],
         workload=".workloads.train",
     ),
@@ -77,7 +85,8 @@ _STAGES = (
         ".stages.train_translator.training",
         unless=".stages.train_translator.reason_to_skip",
         network="translator",
-        params=["augment", "translation", "scoring.level"],
+        params=["augment", "translation", "scoring.level", _MAX_CUT],
+        harmless=[_MAX_CUT],
         train_key="translation.train",
         weights=["translation.network.model"],
         deps=["data/prepared", "models/recogniser"],
@@ -86,7 +95,7 @@ _STAGES = (
     stages.evaluation_stage(
         ".stages.evaluate.evaluate",
         ".held_out.held_out_rows",
-        params=["scoring", "decode"],
+        params=["scoring", "decode", _MAX_CUT],
         deps=["data/prepared", "models/recogniser", "models/translator"],
         outs=["reports/sentences", "reports/short_clips.jsonl"],
         is_shared=True,
@@ -113,6 +122,6 @@ FAMILY = Family(
         "keypoints.anchor",
         "keypoints.shoulders",
     ),
-    own_choices=("keypoints.bones", *_NEW_KEYS),
-    new_keys=_NEW_KEYS,
+    own_choices=("keypoints.bones", *_CHOICES, _MAX_CUT),
+    new_keys=(*_CHOICES, _MAX_CUT, "data.encoding"),
 )

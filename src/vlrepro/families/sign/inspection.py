@@ -16,7 +16,7 @@ from vlrepro.data.settings import SPLITS
 from vlrepro.errors import UserError, listed, say
 from vlrepro.families.sign.animation import Actor, Scene
 from vlrepro.families.sign.poses import Poses
-from vlrepro.families.sign.preparation import prepare
+from vlrepro.families.sign.preparation import prepare, too_many_rejected
 from vlrepro.families.sign.prepared import ClipSplit
 from vlrepro.families.sign.reader import Reading
 from vlrepro.families.sign.sources import Entry, Source, user_source
@@ -33,12 +33,14 @@ def _counted(name: str, values: list[str]) -> str:
 
 
 def _describe(source: Source, rows: bool) -> None:
-    for split in source.files:
-        found = [entry.row for entry in source.entries(split)]
+    entries = list(source)
+    for split in SPLITS:
+        if not (found := [entry.row for entry in entries if entry.split == split]):
+            continue
         if rows:
             print(json_lines({"split": split, **row._asdict()} for row in found), end="")
         lines = [
-            f"{split}: {len(found)} clips, from {source.files[split]}",
+            f"{split}: {len(found)} clips, from {source.files.get(split, source.files['train'])}",
             _counted(
                 "glosses",
                 [
@@ -70,7 +72,7 @@ def _picture(clip: np.ndarray, poses: Poses, video: Extracted | None) -> Image.I
 
 
 def inspect(params: Any, rows: bool) -> None:
-    if not (source := user_source(params.data.source)):
+    if not (source := user_source(params.data.source, params.data.encoding)):
         raise UserError(
             "The generated signer has no files yet. Run `dvc repro preprocess`, or name a folder."
         )
@@ -86,14 +88,14 @@ def inspect(params: Any, rows: bool) -> None:
         if len(filmed) > _VIDEOS:
             say(f"Of the {len(filmed)} videos in {file}, the lines below are of {_VIDEOS}.")
         for entry in islice(filmed[:: max(len(filmed) // _VIDEOS, 1)], _VIDEOS):
-            videos[entry.row.name] = entry.path
+            videos[source.name_of(entry)] = entry.path
             yield entry._replace(
                 load=partial(lambda path: keypoints_of(extracted(path)), entry.path)
             )
 
     with tempfile.TemporaryDirectory() as scratch:
         sampled = source if source.is_pickled else replace(source, reader=with_few_videos)
-        counts = prepare(sampled, Path(scratch), params.data, None)
+        counts = prepare(sampled, Path(scratch), replace(params.data, max_rejected_share=1), None)
         for split in (ClipSplit(Path(scratch), name) for name in SPLITS if counts[name]["clips"]):
             frames, missing = (
                 [len(clip) for clip in split.clips],
@@ -104,6 +106,9 @@ def inspect(params: Any, rows: bool) -> None:
                 f"with {missing:.1%} of the points missing."
             )
         train = ClipSplit(Path(scratch), "train")
+        rejected, total = train.about["tallies"]["rejected"]
+        if problem := too_many_rejected(rejected, total, params.data.max_rejected_share):
+            say(f"Warning: at this rate the preprocess stage would fail. {problem}")
         form, poses, first = train.form, Poses.fitted(train, params.keypoints), train.rows[0]
         channels = ["x", "y", *["depth"] * form.has_depth, *["confidence"] * bool(form.confidence)]
         print(

@@ -20,6 +20,7 @@ from vlrepro.errors import UserError, suggest
 from vlrepro.families.sign.pruning import find_rows, take_rows
 from vlrepro.families.sign.settings import TranslatorSettings
 from vlrepro.io.files import hash_value
+from vlrepro.metrics.sentences import Level
 
 _KEY = "params.yaml: translation.network.model"
 _UNTIED = "has_own_head"
@@ -47,6 +48,13 @@ class Vocab:
         numbers = [*_split(self.tokenizer, text), self.tokenizer.eos_token_id]
         return [self.classes[number] for number in numbers if number in self.classes]
 
+    def can_spell(self, text: str, level: Level) -> bool:
+        """Whether `text` comes back from its tokens. Scores by character ignore its spaces."""
+        spelt = self.decode(self.encode(text))
+        if level == "char":
+            return spelt.replace(" ", "") == text.replace(" ", "")
+        return spelt == text
+
     def decode(self, classes: Iterable[int]) -> str:
         numbers = [self.kept[index] for index in classes]
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
@@ -62,6 +70,20 @@ class Language:
     model: Any
     gloss_vectors: Tensor | None  # (glosses, width), from a pretrained model's embedding
     label: str | None
+
+
+def require_few_cut(
+    cut: Sequence[str], total: int, most_share: float, problem: str, fix: str
+) -> None:
+    """Stops the run if too many of the `total` training texts have the `problem`, or says so."""
+    if not cut:
+        return
+    found = f"{len(cut)} of the {total} training texts {problem}, such as {cut[0][:200]!r}."
+    if len(cut) / total > most_share:
+        raise UserError(
+            f"{found} data.max_cut_share allows {most_share:g} of them. {fix}, or raise that share."
+        )
+    announce(found)
 
 
 def _split(tokenizer: Any, text: str) -> list[int]:
@@ -192,11 +214,6 @@ def _pretrained_language(
     used = {*vocab.kept, *(chain(*spelt) if settings.mapper == "embedding" else ())}
     size = min(len(table), len(whole.get_output_embeddings().weight))
     rows = find_rows(source.folder, tokenizer, size, used, marks.values(), _KEY)
-    if lost := [text for text in texts if vocab.decode(vocab.encode(text)) != text]:
-        announce(
-            f"Warning: {source.label} cannot spell {len(lost)} of the {len(texts)} training texts "
-            f"exactly, such as {lost[0]!r}, which limits its scores."
-        )
     config, known = described(whole), whole.config.to_dict()
     changes = {  # under the names that the architectures use
         **dict.fromkeys(["dropout", "dropout_rate"], settings.dropout),

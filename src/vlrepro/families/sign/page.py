@@ -41,13 +41,11 @@ def build(exhibit: Exhibit) -> None:
         design, path = exhibit.model._design, Path(upload)
         row = {"keypoints": path, "signer": None if signer == _NEW else signer}
         try:
-            ((clip, _),) = clips_of([(row, "clip")], design.form, design.poses, Path())
+            ((clip, _),) = clips_of(
+                [(row, "clip")], design.form, design.poses, Path(), _MOST_FRAMES
+            )
         except UserError as error:
             raise UserError(str(error).replace(str(path.resolve()), path.name)) from None
-        if len(clip) > _MOST_FRAMES:
-            raise UserError(
-                f"The clip has {len(clip):,} frames. Cut it to {_MOST_FRAMES:,} or fewer."
-            )
         (result,) = exhibit.model.predict(
             [row | {"keypoints": design.form.with_gaps(clip)}], exhibit.new_folder()
         )

@@ -104,11 +104,17 @@ class Poses:
             parents[child] = parent
         return parents
 
+    def known_signer(self, signer: str | None) -> str:
+        """Finds the signer's name among the habits, whatever its case, or else gives ""."""
+        if (name := signer or "") in self.habits:
+            return name
+        return next((known for known in self.habits if known.casefold() == name.casefold()), "")
+
     def normalised(self, clip: np.ndarray, signer: str | None) -> np.ndarray:
         """With y reversed, which makes a picture's point upwards."""
         settings, points = self.settings, _anchored(clip, self.settings.anchor)
         if settings.normalise == "signer":
-            centre, unit = np.array(self.habits.get(signer or "", self.habits[""]))
+            centre, unit = np.array(self.habits[self.known_signer(signer)])
         elif settings.normalise == "frame":
             centre = unit = np.array(settings.frame) / 2
         elif self.skeleton.shoulders and clip[:, self.skeleton.shoulders, -1].any(0).all():

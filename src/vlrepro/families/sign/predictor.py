@@ -8,7 +8,7 @@ from vlrepro.data.given import unused_names
 from vlrepro.engine.device import choose_device
 from vlrepro.families.sign.animation import FRAMES_PER_SECOND, Scene, animate
 from vlrepro.families.sign.reader import Reader
-from vlrepro.families.sign.rows import ROW_KEYS, clips_of
+from vlrepro.families.sign.rows import MOST_FRAMES, ROW_KEYS, clips_of
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
 
@@ -25,17 +25,22 @@ class Predictor(BasePredictor):
     def __init__(self, folder: Path) -> None:
         self._reader = Reader.load(folder, choose_device())
         self._design = self._reader.recognition.design
+        self._most_frames = MOST_FRAMES
+        if longest := self._reader.longest_clip:
+            # A longer clip would be thinned until its signs were faster than any in training.
+            self._most_frames = max(longest, self._design.poses.settings.max_frames) * 3 // 2
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None
     ) -> Iterator[dict[str, Any]]:
         names = unused_names(out, ".gif") if out else iter([])
-        for clip, signer in clips_of(rows, self._design.form, self._design.poses, beside):
+        form, poses = self._design.form, self._design.poses
+        for clip, signer in clips_of(rows, form, poses, beside, self._most_frames):
             reading = self._reader.read(clip, signer)
             result: dict[str, Any] = {"gloss": " ".join(reading.glosses), "frames": reading.frames}
             if reading.text is not None:
                 result["text"] = reading.text
             if path := next(names, None):
-                animate([Scene(clip, reading)], self._design.poses, "", FRAMES_PER_SECOND, path)
+                animate([Scene(clip, reading)], poses, "", FRAMES_PER_SECOND, path)
                 result["figure"] = str(path)
             yield result

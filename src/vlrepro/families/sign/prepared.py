@@ -62,6 +62,13 @@ class ClipSplit:
             {"clips_by_unnamed_signers": unknown} if unknown else {}
         )
 
+    def left_out(self) -> dict[str, int]:
+        """Counts the clips of the source's split that no score covers, and says so."""
+        rejected = self.about["splits"][self.name].get("rejected", 0)
+        if rejected:
+            say(f"The scores leave out {rejected} {self.name} clips that were rejected.")
+        return {"rejected_clips": rejected}
+
     def with_text(self) -> Self:
         part, kept = copy.copy(self), [row.text for row in self.rows]
         part.rows, part.clips = list(compress(self.rows, kept)), list(compress(self.clips, kept))

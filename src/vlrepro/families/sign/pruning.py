@@ -48,8 +48,9 @@ def find_rows(
     rows = _read_map(path, size, marks)
     if new := sorted({*used} - rows.keys()):
         announce(
-            f"Warning: {path} has no row for {len(new)} of the {len(used)} tokens in use: "
-            f"{some_of(tokenizer.convert_ids_to_tokens(new))}. They start from the mean row."
+            f"{path} has no row for {len(new)} of the {len(used)} tokens in use: "
+            f"{some_of(tokenizer.convert_ids_to_tokens(new))}. They start from the mean row, and "
+            "are learned."
         )
     return rows
 

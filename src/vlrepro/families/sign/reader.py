@@ -30,6 +30,7 @@ class Reader:
     translation: Translation | None
     decoder: Decoder
     protocol: Protocol
+    longest_clip: int | None = None  # in the frames of its data; stored models may not say
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
@@ -42,7 +43,9 @@ class Reader:
             )
         decoder = Decoder.read(config["decode"], glosses.classes)
         translation = Translation.open(folder / TRANSLATOR, device)
-        return cls(recognition, translation, decoder, config["protocol"])
+        return cls(
+            recognition, translation, decoder, config["protocol"], config.get("longest_clip")
+        )
 
     def text(self, clip: np.ndarray, signer: str | None) -> str | None:
         if self.translation is None:

@@ -15,9 +15,11 @@ from vlrepro.config.schema import (
     Rate,
     Seed,
     Settings,
+    Share,
     Whole,
     require,
 )
+from vlrepro.data.settings import require_encoding
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.metrics.gloss_cleanup import Protocol
 
@@ -35,7 +37,9 @@ def _require_names(groups: dict[str, tuple] | None, key: str) -> None:
 
 
 @dataclass(frozen=True)
-class DataSettings(Settings):
+class ClipSettings(Settings):
+    """The `data` of both variants."""
+
     source: Name
     skeleton: Literal[
         "auto", "coco-wholebody", "mediapipe-holistic", "kinect", "kinect-head-first", "other"
@@ -48,11 +52,19 @@ class DataSettings(Settings):
     valid_share: Rate
     credit: Name | None = None
     test_share: Rate = 0.0
-    split_by: Literal["auto", "clip", "signer"] = "clip"
+    split_by: Literal["auto", "clip", "signer"] = "auto"
+    encoding: Name | None = None
+    max_rejected_share: Share = 0.05
 
     def __post_init__(self) -> None:
         is_some_left = self.valid_share + self.test_share < 1
         require(is_some_left, "test_share", "and valid_share leave nothing to train on. Lower one.")
+        require_encoding(self.encoding)
+
+
+@dataclass(frozen=True)
+class DataSettings(ClipSettings):
+    max_cut_share: Share = 0.1
 
 
 @dataclass(frozen=True)

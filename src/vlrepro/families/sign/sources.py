@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from vlrepro.data.generated import GENERATED
 from vlrepro.data.shards import RaggedArray
+from vlrepro.data.sources.names import split_named
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.sign.clips import checked, find_clip, read_array
 from vlrepro.families.sign.folders import clips_under, labels_of, require_clear
@@ -18,6 +20,7 @@ from vlrepro.families.sign.prepared import Row
 from vlrepro.families.sign.settings import GENERATED_SIGNER
 from vlrepro.families.sign.videos import is_video, stored_keypoints
 from vlrepro.io.pickles import read_pickle
+from vlrepro.io.redaction import public_path
 from vlrepro.io.textfiles import is_damaged, printable, read_json_lines, tidy
 
 _SPLIT_NAMES = {
@@ -29,6 +32,8 @@ _SPLIT_NAMES = {
 _TABLE, _PICKLE = r"({})\.jsonl(\.gz)?", r".+\.({0})(\.gz)?|(.*[._-])?({0})\.(pkl|pickle)(\.gz)?"
 _FOLDER = "{}"
 SQUARE = "square_pixels"
+SIGNER_KEYS = "signer", "signer_id", "speaker"
+_ROW_KEYS = {"keypoints", "video", "gloss", "text", "name", "split", SQUARE, *SIGNER_KEYS}
 _EXAMPLE = '{"keypoints": "clip.npy", "gloss": "JOHN BUY CAR"}'
 
 
@@ -39,6 +44,9 @@ class Entry(NamedTuple):
     path: Path | None = None
     is_video: bool = False
     has_square_pixels: bool = False  # x and y are both in the picture's heights
+    split: str = ""  # the source's own: the row's, or else its file's
+    key: str = ""  # what the hold-out hashes
+    unread_keys: frozenset[str] = frozenset()
 
     @classmethod
     def of_file(cls, row: Row, place: str, path: Path, is_a_video: bool) -> "Entry":
@@ -73,7 +81,15 @@ def clip_key(record: Mapping[str, Any]) -> str:
 
 
 def signer_of(record: Mapping[str, Any], place: str) -> str | None:
-    return _text(record, "signer", place) or None
+    return next(filter(None, (_text(record, key, place) for key in SIGNER_KEYS)), None)
+
+
+def _split_of(record: Mapping[str, Any], place: str) -> str:
+    if not (word := _text(record, "split", place)):
+        return ""
+    if not (split := split_named(word)):
+        raise UserError(f'{place}: "split" is {word[:80]!r}. Write train, valid or test.')
+    return split
 
 
 def _row(record: Mapping[str, Any], name: str, place: str) -> Row:
@@ -83,14 +99,18 @@ def _row(record: Mapping[str, Any], name: str, place: str) -> Row:
     return Row(name, gloss, _text(record, "text", place) or None, signer_of(record, place))
 
 
-def _read_table(table: Path) -> Iterator[Entry]:
-    for number, record in read_json_lines(table):
+def _read_table(table: Path, encoding: str | None) -> Iterator[Entry]:
+    for number, record in read_json_lines(table, encoding):
         place = f"{table}, line {number}"
         key = clip_key(record)
         path = find_clip(record.get(key), table.parent, place, key)
         row = _row(record, record[key], place)
         entry = Entry.of_file(row, place, path, key == "video" or is_video(path))
-        yield entry._replace(has_square_pixels=entry.is_video or record.get(SQUARE) is True)
+        yield entry._replace(
+            has_square_pixels=entry.is_video or record.get(SQUARE) is True,
+            split=_split_of(record, place),
+            unread_keys=frozenset(record.keys() - _ROW_KEYS),
+        )
 
 
 def _read_folder(folder: Path) -> Iterator[Entry]:
@@ -111,7 +131,7 @@ def _read_pickled(path: Path) -> Iterator[Entry]:
                 '"gloss". Download it again, or convert it to train.jsonl and arrays.'
             )
         load = partial(checked, record["keypoint"], f"{place}: the keypoint array")
-        yield Entry(_row(record, str(name), place), place, load)
+        yield Entry(_row(record, str(name), place), place, load, split=_split_of(record, place))
 
 
 def _read_generated(table: Path) -> Iterator[Entry]:
@@ -126,7 +146,7 @@ def _read_generated(table: Path) -> Iterator[Entry]:
 class Source:
     folder: Path
     files: Mapping[str, Path]  # by split
-    reader: Callable[[Path], Iterator[Entry]]
+    reader: Callable[[Path], Iterator[Entry]] = field(compare=False)
 
     @property
     def is_pickled(self) -> bool:
@@ -136,16 +156,32 @@ class Source:
     def is_by_sign(self) -> bool:
         return self.reader is _read_folder
 
-    def entries(self, split: str) -> Iterator[Entry]:
-        return self.reader(self.files[split]) if split in self.files else iter([])
+    def name_of(self, entry: Entry) -> str:
+        """The clip's name without the user's folders, since it is stored and reported."""
+        return public_path(entry.row.name.removeprefix(f"{self.folder}/"))
 
-    def videos(self) -> list[Path]:
-        entries = (
-            entry
-            for split in ([] if self.is_pickled else self.files)
-            for entry in self.entries(split)
-        )
-        return [entry.path for entry in entries if entry.is_video and entry.path]
+    def entries(self, split: str) -> Iterator[Entry]:
+        """Reads the file of that split. In the training file, a row may name another."""
+        for entry in self.reader(self.files[split]):
+            if split != "train" and entry.split not in ("", split):
+                raise UserError(
+                    f'{entry.place}: "split" is {entry.split}, but the file is the {split} split. '
+                    f'Remove "split" from the row, or move the row to {self.files["train"].name}.'
+                )
+            row = entry.row._replace(name=self.name_of(entry))
+            yield entry._replace(row=row, split=entry.split or split, key=entry.row.name)
+
+    def __iter__(self) -> Iterator[Entry]:
+        """Reads every split. A signer's name is spelt as in its first row, whatever its case."""
+        spellings: dict[str, str] = {}
+        for entry in chain.from_iterable(map(self.entries, self.files)):
+            if signer := entry.row.signer:
+                signer = spellings.setdefault(signer.casefold(), signer)
+            yield entry._replace(row=entry.row._replace(signer=signer))
+
+    def clip_files(self) -> list[Entry]:
+        """The entries that each have a file of their own, as those of pickles do not."""
+        return [] if self.is_pickled else list(self)
 
     def published_glosses(self) -> list[str]:
         """The order of the original's classes, without its blank, if its file is there."""
@@ -175,7 +211,7 @@ def generated_source(folder: Path) -> Source:
     return Source(folder, _by_split(folder, _TABLE), _read_generated)
 
 
-def user_source(source: str) -> Source | None:
+def user_source(source: str, encoding: str | None = None) -> Source | None:
     """None for the generated signer."""
     if source == GENERATED_SIGNER:
         return None
@@ -191,7 +227,11 @@ def user_source(source: str) -> Source | None:
             f"params.yaml: data.source is {source}, which is no folder. No stage fetches it: name "
             f"{wanted}. {hint or 'MSKA publishes them with its code.'}"
         )
-    for pattern, reader in ((_TABLE, _read_table), (_PICKLE, _read_pickled)):
+    readers: dict[str, Callable[[Path], Iterator[Entry]]] = {
+        _TABLE: partial(_read_table, encoding=encoding),
+        _PICKLE: _read_pickled,
+    }
+    for pattern, reader in readers.items():
         if "train" in (files := _by_split(folder, pattern)):
             if given not in (folder, *files.values()):
                 raise UserError(

@@ -1,79 +1,141 @@
-"""Holds out clips or signers, for a source that lacks a validation or a test split."""
+"""Tells the shared hold-out which clips are copies, and whether to hold out clips or signers."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count, islice
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
+import numpy as np
+
+from vlrepro.data.splits import HELD_OUT, HoldOut, Item, hold_out
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.errors import UserError, say, some_of
-from vlrepro.families.sign.settings import DataSettings
-from vlrepro.families.sign.sources import Entry, Source
+from vlrepro.families.sign.augmentation import at_times
+from vlrepro.families.sign.settings import ClipSettings
+from vlrepro.families.sign.skeletons import Skeleton
+from vlrepro.families.sign.sources import Entry
+
+_SAMPLED_FRAMES, _COMPARED_AT_ONCE = 8, 1024
+# Distances between motions. A recompressed video's keypoints differ as much as two takes can, so
+# such videos must also agree in length, gloss and signer.
+_NEAR, _NEAR_IN_VIDEO = 0.04, 0.35
+_NO_SIGNER = ""  # the key of the clips that stay in training, as their signer is unknown
+_BY_CLIP = "set data.split_by to clip, and score on signers who also train"
 
 
-def _is_by_signer(train: Sequence[Entry], data: DataSettings) -> bool:
-    signers = {entry.row.signer for entry in train}
-    if data.split_by != "signer":
-        return data.split_by == "auto" and None not in signers and len(signers) > 2
-    if nameless := next((entry for entry in train if not entry.row.signer), None):
+class Clip(NamedTuple):
+    """A usable clip, with what its copies are recognised by."""
+
+    entry: Entry
+    frames: int
+    digest: bytes
+    motion: np.ndarray  # of length 1 whatever the place, size and frame rate; 0 for a still clip
+
+    @classmethod
+    def of(cls, entry: Entry, whole: np.ndarray, skeleton: Skeleton) -> Self:
+        joints = sorted({joint for stream in skeleton.streams.values() for joint in stream})
+        times = (np.arange(_SAMPLED_FRAMES) + 0.5) / _SAMPLED_FRAMES * (len(whole) - 1)
+        points = at_times(whole[:, joints, :2], times).astype(np.float64)
+        motion = (points - points.mean(0)).ravel()
+        size = np.linalg.norm(motion)
+        is_still = size <= 1e-6 * np.linalg.norm(points)
+        motion = np.zeros_like(motion) if is_still else motion / size
+        digest = hashlib.sha256(whole.tobytes()).digest()
+        return cls(entry, len(whole), digest, motion.astype(np.float32))
+
+
+def _near_copies(clips: Sequence[Clip]) -> np.ndarray:
+    """Finds the pairs of rows, (P, 2), whose clips move alike enough to be one recording."""
+    motions, pairs = np.stack([clip.motion for clip in clips]), []
+    labels = [(clip.frames, clip.entry.row.gloss, clip.entry.row.signer) for clip in clips]
+    numbers = {label: number for number, label in enumerate(labels)}
+    kinds = np.array([numbers[label] for label in labels])
+    loosest = _NEAR_IN_VIDEO if clips[0].entry.has_square_pixels else _NEAR
+    for start in range(0, len(clips), _COMPARED_AT_ONCE):
+        rows = slice(start, start + _COMPARED_AT_ONCE)
+        squared = 2 - 2 * motions[rows] @ motions[start:].T
+        is_alike = kinds[rows, None] == kinds[start:]
+        is_near = (squared < _NEAR**2) | (is_alike & (squared < loosest**2))
+        pairs.append(start + np.argwhere(np.triu(is_near, 1)))
+    return np.concatenate(pairs)
+
+
+def _is_by_signer(pool: Sequence[Entry], split: str, split_by: str, has_test: bool) -> bool:
+    """Decides whether `split` takes whole signers from the training clips, or single clips."""
+    signers = {entry.row.signer for entry in pool if entry.row.signer}
+    if split_by == "clip" or (split_by == "auto" and not signers):
+        return False
+    nameless = [entry for entry in pool if not entry.row.signer]
+    if nameless and (split_by == "signer" or len(nameless) > len(pool) / 2):
         raise UserError(
-            f'{nameless.place} names no signer, but data.split_by is signer. Give it a "signer", '
-            "lay clips out as SIGN/SIGNER/CLIP, or write clip."
+            f"{nameless[0].place} names no signer, like {len(nameless)} of the {len(pool)} "
+            'training clips, so new signers cannot be held out. Give each a "signer", or lay clips '
+            f"out as SIGN/SIGNER/CLIP. Or {_BY_CLIP}."
         )
-    return True
+    # Beside a test split, a second signer to learn from is worth more than a new one to validate.
+    if len(signers) > (2 if has_test and split_by == "auto" else 1):
+        if nameless:
+            names = some_of([entry.row.name for entry in nameless])
+            say(f"Clips without a signer are not held out for {split}: {names}.")
+        return True
+    too_few = f"Too few signers are left to hold one out for {split}: {some_of(sorted(signers))}."
+    if split_by == "signer":
+        raise UserError(f"params.yaml: data.split_by is signer. {too_few} Add one, or write auto.")
+    say(f"{too_few} Their clips are held out instead, so new signers may score worse.")
+    return False
 
 
-def _held_out(keys: set[str], split: str, share: float, seed: int, is_by_signer: bool) -> set[str]:
-    """A hash decides, so new clips never move old ones. Signers are too few to leave to chance."""
-    draws = {key: derive_seed(split, seed, key) / 2**63 for key in keys}
-    order = sorted(keys, key=draws.__getitem__)
-    wanted = round(share * len(keys)) if is_by_signer else sum(d < share for d in draws.values())
-    return set(order[: min(max(wanted, 1), len(order) - 1)])  # a small set keeps one on either side
+def _items(
+    clips: Sequence[Clip], given: Sequence[str | None], is_by_signer: bool, is_isolated: bool
+) -> list[Item]:
+    items = []
+    for clip, split in zip(clips, given, strict=True):
+        row = clip.entry.row
+        if is_by_signer:
+            items.append(Item(row.signer or _NO_SIGNER, clip.digest, split, group=row.signer))
+        else:
+            label = row.gloss if is_isolated else None
+            items.append(Item(clip.entry.key, clip.digest, split, label=label))
+    return items
 
 
-def _first(entries: Iterable[Entry], limit: int | None, source: Source) -> list[Entry]:
-    """Folders list one sign after another, so there a limit takes of each sign in turn."""
-    if limit and source.is_by_sign:
-        turns: defaultdict[str, Iterator[int]] = defaultdict(count)
-        entries = sorted(entries, key=lambda entry: next(turns[entry.row.gloss]))
-    return list(islice(entries, limit))
+def split_clips(clips: Sequence[Clip], data: ClipSettings, is_by_sign: bool) -> HoldOut:
+    """Gives each clip its split. Test and validation are carved in turn, each in its own way."""
 
+    def draw(split: str, key: str) -> float:
+        return np.inf if key == _NO_SIGNER else derive_seed(split, data.split_seed, key) / 2**63
 
-def splits_of(
-    source: Source, data: DataSettings, is_usable: Callable[[Entry], bool]
-) -> Iterator[tuple[str, list[Entry]]]:
-    """In turn, since a pickle must be held whole."""
-    train = list(filter(is_usable, source.entries("train")))
-    if not train:
-        raise UserError(f"{source.files['train']} holds no clip that can be used. Add some.")
-
-    def carved(split: str, name: str, share: float) -> list[Entry]:
-        is_by_signer = _is_by_signer(train, data)
-
-        def key(entry: Entry) -> str:
-            return str(entry.row.signer if is_by_signer else entry.row.name)
-
-        keys = _held_out({*map(key, train)}, split, share, data.split_seed, is_by_signer)
-        if not is_by_signer and all(
-            len(entry.row.gloss.split()) == 1 or source.is_by_sign for entry in train
-        ):
-            # Of isolated signs, each keeps a clip to be learnt from.
-            left = {entry.row.gloss for entry in train if key(entry) not in keys}
-            keys -= {*{e.row.gloss: key(e) for e in train if e.row.gloss not in left}.values()}
-        taken = [entry for entry in train if key(entry) in keys]
-        train[:] = [entry for entry in train if key(entry) not in keys]
-        if taken:
-            whose = f": those of {some_of(sorted(keys))}" * is_by_signer
-            say(
-                f"There is no {name} split, so {len(taken)} training clips are held out for "
-                f"it{whose}."
+    near, shares = _near_copies(clips), {"test": data.test_share, "valid": data.valid_share}
+    given = [clip.entry.split for clip in clips]
+    held = hold_out(_items(clips, given, False, False), {}, draw, near)
+    for split in HELD_OUT:
+        pool = entries_in("train", clips, held)
+        if split in held.splits or not shares[split]:
+            continue
+        is_by_signer = _is_by_signer(pool, split, data.split_by, "test" in held.splits)
+        is_isolated = is_by_sign or all(len(entry.row.gloss.split()) == 1 for entry in pool)
+        items = _items(clips, held.splits, is_by_signer, is_isolated)
+        held = hold_out(items, {split: shares[split]}, draw, near, never_empty=True)
+        if taken := entries_in(split, clips, held):
+            signers = sorted({str(entry.row.signer) for entry in taken})
+            whose = f": those of {some_of(signers)}" if is_by_signer else ""
+            say(f"There is no {split} split, so {len(taken)} clips are held out for it{whose}.")
+        elif is_by_signer:
+            raise UserError(
+                f"No signer can be held out for {split}, since copies of clips are filed under "
+                f"different signers, such as {_filed_twice(clips, near)}. Remove the copies, or "
+                f"{_BY_CLIP}."
             )
-        return taken
+    return held
 
-    has_test = "test" in source.files or not data.test_share
-    test = [] if has_test else carved("test", "test", data.test_share)
-    valid = list(filter(is_usable, source.entries("valid")))
-    valid = valid or (carved("valid", "validation", data.valid_share) if data.valid_share else [])
-    yield "train", _first(train, data.limit, source)
-    train.clear()
-    yield "valid", _first(valid, data.limit, source)
-    yield "test", _first(test or filter(is_usable, source.entries("test")), data.limit, source)
+
+def entries_in(split: str, clips: Sequence[Clip], held: HoldOut) -> list[Entry]:
+    return [clip.entry for clip, its in zip(clips, held.splits, strict=True) if its == split]
+
+
+def _filed_twice(clips: Sequence[Clip], near: np.ndarray) -> str:
+    """Names two copies whose signers differ."""
+    first_with = {clip.digest: clip for clip in reversed(clips)}
+    pairs = [(first_with[clip.digest], clip) for clip in clips]
+    pairs += [(clips[one], clips[other]) for one, other in near]
+    one, other = next(pair for pair in pairs if len({c.entry.row.signer for c in pair}) == 2)
+    return f"{one.entry.place} and {other.entry.place}"

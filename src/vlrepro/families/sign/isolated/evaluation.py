@@ -74,7 +74,7 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     model, known = Predictor(MODELS), set(train.glosses)
     about = {"split": split.name, "clips": len(split), "generated": split.about["generated"]}
     about |= {"signs": len(known), "unknown_glosses": sum(g not in known for g in split.glosses)}
-    metrics: dict[str, Any] = {"data": about | split.signer_overlap(train)}
+    metrics: dict[str, Any] = {"data": about | split.signer_overlap(train) | split.left_out()}
     if len(split):
         if split.name != params.evaluate.split:
             say("There is no test split. These figures are from the validation split.")

@@ -7,7 +7,7 @@ from vlrepro.config.extensions import CustomNetwork
 from vlrepro.config.schema import Count, Limits, NonNegative, Rate, Seed, Settings, require
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.families.sign.settings import (
-    DataSettings,
+    ClipSettings,
     EvaluateSettings,
     GenerateSettings,
     KeypointSettings,
@@ -43,7 +43,7 @@ class NetworkSettings(Settings):
 @dataclass(frozen=True)
 class Params(Settings):
     seed: Seed
-    data: DataSettings
+    data: ClipSettings
     signer: SignerSettings
     keypoints: KeypointSettings
     augment: AugmentSettings

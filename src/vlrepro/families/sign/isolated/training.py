@@ -1,5 +1,6 @@
 """The classifier's examples and objective."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -76,20 +77,24 @@ class Classification:
         return {"loss": loss / count, "accuracy": right / count, "error": 1 - right / count}
 
 
+def require_signs(labels: Sequence[str]) -> None:
+    """Refuses sentences. A sign may have several words, as "thank you", but it has many clips."""
+    counts = Counter(labels)
+    sentences = [label for label, clips in counts.items() if " " in label and clips == 1]
+    if len(sentences) > len(counts) / 2:
+        raise UserError(
+            f"{len(sentences)} of the {len(counts)} labels have several words and only one "
+            f"training clip, such as {sentences[0]!r}. For sentences, run `vlrepro preset "
+            "default`. If each is one sign, add clips, or join its words with hyphens."
+        )
+
+
 def training(params: Params, device: torch.device) -> Training:
     train, valid = (ClipSplit(PREPARED, name) for name in ("train", "valid"))
-    if unlabelled := [row.name for row in train.rows if not row.gloss]:
-        raise UserError(
-            f"The training clip {unlabelled[0]!r} has no gloss. Name its sign, or remove it."
-        )
+    require_signs(train.glosses)
     signs, poses = sorted({*train.glosses}), Poses.fitted(train, params.keypoints)
-    if sum(" " in sign for sign in signs) > len(signs) / 2:
-        announce(
-            "Warning: most clips have several glosses, and each such sentence is taken for one "
-            "sign. For sentences, run `vlrepro preset default`."
-        )
     if params.keypoints.normalise == "body" and not poses.skeleton.shoulders:
-        announce("Warning: the skeleton's shoulders are unknown. Name them in keypoints.shoulders.")
+        announce("keypoints.shoulders names none, so each clip is normalised by its spread.")
     design = Design(train.form, poses, signs, params.network)
     datasets = Clips(train, design, params.augment), Clips(valid, design, None)
     task = Classification(params.network.label_smoothing)

@@ -20,5 +20,5 @@ translation:
     validate_every_steps: 20
     checkpoint_every_steps: 20
     keep_checkpoints: 3
-decode: {gloss_model_order: 2, text: {beams: 2, max_pieces: 12}}
+decode: {gloss_model_order: 2, text: {beams: 2}}
 generate: {count: 2}

@@ -13,5 +13,7 @@ def download(params: Params, said: Sentences | None = None) -> None:
     with generated_folder(credit, "source", "arrays") as folder:
         if credit:
             write_signer(folder, params.signer, params.data.split_seed, said)
-        elif (source := user_source(params.data.source)) and (videos := source.videos()):
-            extract_all(videos, work_folder() / "keypoints", folder)
+        elif source := user_source(params.data.source, params.data.encoding):
+            videos = [entry.path for entry in source.clip_files() if entry.is_video and entry.path]
+            if videos:
+                extract_all(videos, work_folder() / "keypoints", folder)

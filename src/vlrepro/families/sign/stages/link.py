@@ -9,9 +9,8 @@ from vlrepro.io.links import folder_outside, require_apart, watchable
 
 def source_links(params: Params) -> dict[str, Path | None]:
     name, folder, arrays = params.data.source, None, None
-    if source := user_source(name):
+    if source := user_source(name, params.data.encoding):
         require_apart(folder := source.folder, f"params.yaml: data.source is {name}")
-        splits = [] if source.is_pickled else source.files
-        paths = (entry.path for split in splits for entry in source.entries(split))
+        paths = (entry.path for entry in source.clip_files())
         arrays = folder_outside(folder, {path.parent for path in paths if path})
     return {"source": folder, "arrays": watchable(arrays, name, "arrays")}

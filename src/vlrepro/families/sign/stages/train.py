@@ -1,10 +1,13 @@
 """Trains the recogniser."""
 
+from collections.abc import Sequence
+
 import torch
 
+from vlrepro.data.settings import SPLITS
 from vlrepro.engine.fit import Job
 from vlrepro.engine.processes import announce
-from vlrepro.errors import some_of
+from vlrepro.errors import UserError, some_of
 from vlrepro.families.sign.design import Design
 from vlrepro.families.sign.examples import ClipDataset, short_clips
 from vlrepro.families.sign.prepared import ClipSplit
@@ -14,14 +17,27 @@ from vlrepro.io.layout import PREPARED
 from vlrepro.pipeline.training import Training
 
 
+def require_long_enough(splits: Sequence[ClipSplit], design: Design, most_share: float) -> None:
+    """Stops the run if the network could not fit the glosses of too many clips."""
+    short = [clip["name"] for split in splits for clip in short_clips(split, design)]
+    total = sum(map(len, splits))
+    if len(short) / total > most_share:
+        raise UserError(
+            f"{len(short)} of the {total} clips are too short for their glosses, and "
+            f"data.max_rejected_share allows {most_share:g} of them: {some_of(short)}. Each gloss "
+            f"needs {design.network.frames_per_step} frames, of at most keypoints.max_frames. "
+            "Check their labels, lower network.strides, or raise that share."
+        )
+
+
 def training(params: Params, device: torch.device) -> Training:
-    train, valid = (ClipSplit(PREPARED, name) for name in ("train", "valid"))
+    train, valid, test = (ClipSplit(PREPARED, name) for name in SPLITS)
     design = Design.fitted(train, params.keypoints, params.network)
+    require_long_enough([train, valid, test], design, params.data.max_rejected_share)
     if short := short_clips(train, design):
         announce(
-            f"Warning: {len(short)} of the training clips are too short for their glosses, and are "
-            f"slowed down to fit: {some_of([clip['name'] for clip in short])}. Check their labels, "
-            "or lower network.strides."
+            f"{len(short)} of the training clips are too short for their glosses, and are slowed "
+            f"down to fit: {some_of([clip['name'] for clip in short])}."
         )
     model, protocol = design.build(), params.scoring.protocol
     train.cleaned(train.glosses, protocol)  # so that a refusal comes before the training

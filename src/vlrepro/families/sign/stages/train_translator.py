@@ -1,5 +1,6 @@
 """Trains the translator, starting from the trained recogniser."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -10,7 +11,14 @@ from vlrepro.engine.randomness import derive_seed
 from vlrepro.engine.weights import load_weights
 from vlrepro.families.sign.design import RECOGNISER, TOKENIZER, Design
 from vlrepro.families.sign.examples import ClipDataset
-from vlrepro.families.sign.language import Language, described, new_language, save_tokenizer
+from vlrepro.families.sign.language import (
+    Language,
+    Vocab,
+    described,
+    new_language,
+    require_few_cut,
+    save_tokenizer,
+)
 from vlrepro.families.sign.prepared import ClipSplit
 from vlrepro.families.sign.settings import Params, TranslationSettings
 from vlrepro.families.sign.translator import TranslationTask, Translator
@@ -32,13 +40,28 @@ def _new_translator(
     return model.train()
 
 
+def cut_texts(texts: Sequence[str], vocab: Vocab, longest: int, params: Params) -> list[str]:
+    """Finds the texts that the text model cannot learn in full, and refuses too many."""
+    cut = [
+        text
+        for text in texts
+        if not vocab.can_spell(text, params.scoring.level) or len(vocab.encode(text)) > longest
+    ]
+    problem = "cannot be spelt by the text model's tokenizer, or are too long for that model"
+    fix = "Choose a translation.network.model that knows their language, or null for a new one"
+    require_few_cut(cut, len(texts), params.data.max_cut_share, problem, fix)
+    return cut
+
+
 def training(params: Params, device: torch.device) -> Training:
     settings, design = params.translation, Design.read(MODELS / RECOGNISER)
     train, valid = (ClipSplit(PREPARED, name).with_text() for name in ("train", "valid"))
     torch.manual_seed(derive_seed("translator", params.seed))
     language = new_language(settings.network, train.texts, design.glosses.names)
     model, vocab = _new_translator(settings, design, language), language.vocab
+    cut = cut_texts(train.texts, vocab, model.longest, params)
     config = {
+        "tallies": {"cut": [len(cut), len(train)]},
         "mapper": settings.network.mapper,
         "started_from": language.label,
         "text_model": described(language.model),
