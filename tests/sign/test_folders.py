@@ -3,9 +3,13 @@
 import numpy as np
 import pytest
 
-from sign_files import clip_of, prepared, write_rows, write_split
+from sign_files import clip_of, params, prepared, write_rows, write_split
 from vlrepro.errors import UserError
 from vlrepro.families.sign.export import export
+from vlrepro.families.sign.stages.download import download
+from vlrepro.families.sign.stages.link import source_links
+from vlrepro.io.layout import LINKS
+from vlrepro.io.links import write_links
 
 
 def lay_out(folder, *names):
@@ -55,6 +59,18 @@ def test_every_isolated_sign_keeps_a_training_clip(tmp_path):
     train, valid, test = prepared(source, "data.valid_share=0.4", "data.test_share=0.5")
     assert {*train.glosses} == {*"ABCDEFGH"}
     assert len(train) < len(train) + len(valid) + len(test) == 16
+
+
+def test_clips_in_a_folder_that_a_table_newly_names_are_watched(tmp_path, monkeypatch):
+    write_split(tmp_path / "clips", "train")
+    lay_out(tmp_path / "more", "a.npy")
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    settings = params("data.source=../clips")
+    write_links(source_links(settings))
+    write_rows(tmp_path / "clips/train.jsonl", [{"keypoints": "../more/a.npy", "gloss": "A"}])
+    download(settings)
+    assert (LINKS / "arrays").resolve() == tmp_path / "more"
 
 
 def test_a_limit_takes_of_every_sign(tmp_path):

@@ -73,6 +73,13 @@ def test_of_few_signers_test_gets_the_new_one(tmp_path, capsys, count, trained):
     assert "Too few signers are left to hold one out for valid" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("tested", "trained"), [(0, 4), ("new", 3)])
+def test_validation_has_new_signers_if_the_sources_test_has(tmp_path, tested, trained):
+    rows = [*({"signer": n % 4} for n in range(24)), {"signer": tested, "split": "test"}]
+    train, valid, _ = signers(prepared(source_of(tmp_path, rows)))
+    assert (len(train), len(train | valid), bool(valid)) == (trained, 4, True)
+
+
 @pytest.mark.parametrize(
     ("names", "how", "message"),
     [

@@ -14,6 +14,7 @@ from tokenizers import decoders, pre_tokenizers
 from torch import Tensor
 
 from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, load_tokenizer
+from vlrepro.data.settings import enough_share
 from vlrepro.data.tokenization import train_bpe
 from vlrepro.engine.processes import announce
 from vlrepro.errors import UserError, suggest
@@ -81,7 +82,8 @@ def require_few_cut(
     found = f"{len(cut)} of the {total} training texts {problem}, such as {cut[0][:200]!r}."
     if len(cut) / total > most_share:
         raise UserError(
-            f"{found} data.max_cut_share allows {most_share:g} of them. {fix}, or raise that share."
+            f"{found} data.max_cut_share allows {most_share:g} of them. {fix}, or set that share "
+            f"to {enough_share(len(cut), total)}."
         )
     announce(found)
 

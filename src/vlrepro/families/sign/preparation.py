@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vlrepro.data.rows import Rejected
-from vlrepro.data.settings import SPLITS
+from vlrepro.data.settings import SPLITS, enough_share
 from vlrepro.data.shards import RaggedWriter
 from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.sign.clips import ClipFormat, looks_like_depth, typical_confidence
@@ -125,7 +125,8 @@ def too_many_rejected(rejected: int, total: int, most_share: float) -> str | Non
         return None
     return (
         f"{rejected} of the {total} clips are rejected, and data.max_rejected_share allows "
-        f"{most_share:g} of them. Correct or remove those clips, or raise that share."
+        f"{most_share:g} of them. Correct or remove those clips. To go on without them, set that "
+        f"share to {enough_share(rejected, total)}."
     )
 
 

@@ -59,11 +59,14 @@ def _near_copies(clips: Sequence[Clip]) -> np.ndarray:
     return np.concatenate(pairs)
 
 
-def _is_by_signer(pool: Sequence[Entry], split: str, split_by: str, has_test: bool) -> bool:
+def _is_by_signer(pool: Sequence[Entry], test: Sequence[Entry], split: str, split_by: str) -> bool:
     """Decides whether `split` takes whole signers from the training clips, or single clips."""
     signers = {entry.row.signer for entry in pool if entry.row.signer}
     if split_by == "clip" or (split_by == "auto" and not signers):
         return False
+    tested = {entry.row.signer for entry in test if entry.split == "test"}
+    if split_by == "auto" and tested and tested <= signers:
+        return False  # the source's own test is of known signers, and validation mirrors it
     nameless = [entry for entry in pool if not entry.row.signer]
     if nameless and (split_by == "signer" or len(nameless) > len(pool) / 2):
         raise UserError(
@@ -72,7 +75,7 @@ def _is_by_signer(pool: Sequence[Entry], split: str, split_by: str, has_test: bo
             f"out as SIGN/SIGNER/CLIP. Or {_BY_CLIP}."
         )
     # Beside a test split, a second signer to learn from is worth more than a new one to validate.
-    if len(signers) > (2 if has_test and split_by == "auto" else 1):
+    if len(signers) > (2 if test and split_by == "auto" else 1):
         if nameless:
             names = some_of([entry.row.name for entry in nameless])
             say(f"Clips without a signer are not held out for {split}: {names}.")
@@ -108,10 +111,10 @@ def split_clips(clips: Sequence[Clip], data: ClipSettings, is_by_sign: bool) -> 
     given = [clip.entry.split for clip in clips]
     held = hold_out(_items(clips, given, False, False), {}, draw, near)
     for split in HELD_OUT:
-        pool = entries_in("train", clips, held)
         if split in held.splits or not shares[split]:
             continue
-        is_by_signer = _is_by_signer(pool, split, data.split_by, "test" in held.splits)
+        pool = entries_in("train", clips, held)
+        is_by_signer = _is_by_signer(pool, entries_in("test", clips, held), split, data.split_by)
         is_isolated = is_by_sign or all(len(entry.row.gloss.split()) == 1 for entry in pool)
         items = _items(clips, held.splits, is_by_signer, is_isolated)
         held = hold_out(items, {split: shares[split]}, draw, near, never_empty=True)

@@ -1,6 +1,5 @@
 # RWTH-BOSTON-104 with three keypoints: left hand, right hand, nose. See docs/sign.md.
-# Its three signers are all in its test split, so validation is by clip too.
-data: {source: data/boston104, valid_share: 0.05, split_by: clip}
+data: {source: data/boston104, valid_share: 0.05}
 keypoints: {streams: {hands: [0, 1]}, normalise: signer, anchor: 2, bones: false}
 augment: {length: [0.75, 1.3], warp: 0.3, rotation: 10.0, stretch: 0.2, shift: 0.2}
 network:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from vlrepro.data.settings import SPLITS
+from vlrepro.data.settings import SPLITS, enough_share
 from vlrepro.engine.fit import Job
 from vlrepro.engine.processes import announce
 from vlrepro.errors import UserError, some_of
@@ -26,7 +26,8 @@ def require_long_enough(splits: Sequence[ClipSplit], design: Design, most_share:
             f"{len(short)} of the {total} clips are too short for their glosses, and "
             f"data.max_rejected_share allows {most_share:g} of them: {some_of(short)}. Each gloss "
             f"needs {design.network.frames_per_step} frames, of at most keypoints.max_frames. "
-            "Check their labels, lower network.strides, or raise that share."
+            "Check their labels, lower network.strides, or set that share to "
+            f"{enough_share(len(short), total)}."
         )
 
 
