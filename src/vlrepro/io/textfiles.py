@@ -67,7 +67,7 @@ def _is_utf8(file: IO[bytes]) -> bool:
 def _decoded_lines(
     file: IO[bytes], place: str, encoding: str | None, longest: int = -1
 ) -> Iterator[str]:
-    codec = json.detect_encoding(file.read(4))  # which form of Unicode, by the first bytes
+    codec: str = json.detect_encoding(file.read(4))  # which form of Unicode, by the first bytes
     is_declared = codec != "utf-8" or bool(encoding)
     if codec == "utf-8" and encoding and not _is_utf8(file):
         codec = encoding
