@@ -22,6 +22,7 @@ from vlrepro.data.text_encoder import LIMIT, TextEncoder
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.stages.early_checks import check_scoring
+from vlrepro.families.text_to_image.stages.train import stored_design
 from vlrepro.io.layout import LINKS
 from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.downloading import open_data, run_download, run_link
@@ -68,6 +69,12 @@ def test_stored_names_have_no_folder_of_the_users(tmp_path, monkeypatch):
     result = Collected(tmp_path / "tables/t.jsonl")
     assert "ann" not in str(vars(result))
     assert [*result.reasons] == [".../lost.png", ".../b.png", "data:image/png"]
+
+
+def test_nor_has_a_models_config():
+    change = "unets.base.network.aids.teacher", "/home/ann/resnet"
+    unet = changed_params(find_family("text-to-image"), None, [change]).unets["base"]
+    assert stored_design(unet)["network"]["aids"]["teacher"] == ".../resnet"
 
 
 def encoded(folder, t5, captions, *changes):

@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict, fields, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from vlrepro.families.text_to_image.task import DenoisingTask, real_images
 from vlrepro.families.text_to_image.teacher import Teacher
 from vlrepro.families.text_to_image.unet import UNet
 from vlrepro.io.layout import ENCODED, PREPARED
+from vlrepro.io.redaction import redact
 from vlrepro.pipeline.training import Training
 from vlrepro.pipeline.watching import Preview
 
@@ -73,6 +75,13 @@ def explain_window(design: Denoising, key: str) -> None:
         )
 
 
+def stored_design(unet: Denoising) -> dict[str, Any]:
+    """Write the design for a model's config, without the path of a local teacher."""
+    design = {field.name: asdict(unet)[field.name] for field in fields(Denoising)}
+    design["network"]["aids"]["teacher"] = redact(unet.network.aids.teacher)
+    return design
+
+
 def training(params: Params, device: torch.device, name: str) -> Training:
     unet, encodings = params.unets[name], Encodings(ENCODED, TEXT_ENCODER, device)
     train, valid = (Pairs(PREPARED, encodings, split) for split in ("train", "valid"))
@@ -81,7 +90,7 @@ def training(params: Params, device: torch.device, name: str) -> Training:
     if unet.preview.every_steps:
         shown = valid if len(valid) else train
         preview = Preview(unet.preview.every_steps, partial(draw_preview, unet, shown))
-    design = {field.name: asdict(unet)[field.name] for field in fields(Denoising)}
+    design = stored_design(unet)
     task: Task = new_task(unet, train, device, key := f"unets.{name}")
     explain_window(unet, key)
     for wrapper in map(resolve, unet.optional_code()):
