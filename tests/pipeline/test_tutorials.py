@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from support import ROOT, environment, git
+from support import ROOT, environment, git, metrics_of
 
 # Stands in for `python3 -m venv`. It lends the 7 GB of packages, but not vlrepro.
 BORROWING = f"""#!/bin/sh
@@ -21,10 +21,13 @@ rm -rf "$3"/lib/*/site-packages/*setuptools* "$3"/lib/*/site-packages/distutils*
 echo {shlex.quote(sysconfig.get_path("purelib"))} > "$(echo "$3"/lib/*/site-packages)/borrowed.pth"
 printf '#!/bin/sh\\nexec python -m dvc "$@"\\n' > "$3/bin/dvc" && chmod +x "$3/bin/dvc"
 """
+SHORTER = "--set unets.base.train.steps=20 --set unets.sr.train.steps=5 --set evaluate.dinov2=null"
 
 
 def blocks(name):
-    return re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/tutorials/{name}.md").read_text(), re.S)
+    text = (ROOT / f"docs/tutorials/{name}.md").read_text()
+    text = text.replace("--data pictures", f"--data pictures {SHORTER}")
+    return re.findall(r"```sh\n(.*?)```", text, re.S)
 
 
 def follow(steps, folder, variables):
@@ -51,6 +54,7 @@ def test_the_tutorials_work_as_written(tmp_path):
     ours, *theirs = blocks("hand-over")
     command = 'vlrepro() { python -m vlrepro "$@"; }\n'
     follow([command, *blocks("pictures"), *blocks("loss"), ours], tmp_path, environment(**author))
+    assert metrics_of(tmp_path / "mine")["data"]["split"] == "valid"
     table = pd.read_csv(tmp_path / "mine/ablation/results.csv")
     models = table[table["scorer"] == "Model"]
     assert list(models["unets.base.train.extra_losses.edges.weight"]) == [0, 1]

@@ -66,7 +66,7 @@ def adding_files(folder: Path, check: Callable[[Path], None] = require_empty) ->
     staging = folder / STAGING
     if staging.is_dir():
         with _alone_in(staging):
-            say(f"Undoing what a stopped command left in {folder}.")
+            say(f"Clearing what a stopped command left in {folder}.")
     check(folder)
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
@@ -78,6 +78,9 @@ def adding_files(folder: Path, check: Callable[[Path], None] = require_empty) ->
             addition.keep()
     except shutil.Error as error:  # it lists every file that could not be copied
         raise UserError(f"{folder} cannot be written: {error.args[0][0][2]}") from None
+    except OSError as error:
+        error.filename = error.filename or folder  # a failed write names no file
+        raise
     finally:
         for path in made:
             with suppress(OSError):  # unless it is empty

@@ -179,7 +179,10 @@ def upgrade(project: Path) -> None:
         say(f"{_PARAMS}: {message}")
     say_kept(kept)
     if any(project.glob(f"work/*/{'[0-9a-f]' * 16}/step-*.pt")):
-        say("Warning: an unfinished run in work/ resumes only if its stage's code is unchanged.")
+        say(
+            "Checkpoints in work/ stay, but a stage whose code has changed starts afresh. To "
+            "finish a run first, go back with `git reset --merge ORIG_HEAD`."
+        )
     if conflicts:
         raise UserError(
             f"CONFLICT: your edits and the new version both change {', '.join(conflicts)}. "
