@@ -134,7 +134,6 @@ def test_an_unedited_project_gives_the_same_results(project, copy):
     assert {"README.md", "Makefile", "requirements.txt"} < {path.name for path in copy.iterdir()}
     run(copy, "vlrepro", "report", "out")
     edit(copy / "params.yaml", "split: valid", "split: test")
-    edit(copy / "params.yaml", "split_by: auto", "split_by: clip")
     assert "train" in stages_run(run(copy, "dvc", "repro"))
     differing = {path for path, md5 in recorded(project).items() if recorded(copy)[path] != md5}
     by_new_keys = {"data/links", "models/recogniser", "models/config.json", "reports/metrics.json"}
