@@ -19,7 +19,9 @@ from vlrepro.data.preparation import split_draw
 from vlrepro.data.splits import Item, components, hold_out
 
 SCALES = 0.3, 0.45, 0.6, 0.85, 1, 1.7
-FORMATS = [("PNG", 0), ("GIF", 0), ("WEBP", 25), ("AVIF", 45)] + [("JPEG", q) for q in (15, 30, 60, 90)]
+FORMATS = [("PNG", 0), ("GIF", 0), ("WEBP", 25), ("AVIF", 45)] + [
+    ("JPEG", q) for q in (15, 30, 60, 90)
+]
 FILTERS = [Image.Resampling[name] for name in ("BICUBIC", "BOX", "HAMMING", "LANCZOS")]
 WHITE, SCRATCH = (255, 255, 255), Path(tempfile.gettempdir())
 

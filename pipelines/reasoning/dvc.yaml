@@ -16,7 +16,7 @@ stages:
 
   download:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage reasoning download
-    params: [data.source, data.split_seed, scenes]
+    params: [data.source, data.image_folder, data.split_seed, scenes]
     deps: [.fingerprints/download.json, data/links/source, data/links/images]
     outs: [data/raw: {persist: true}]
 

@@ -35,6 +35,7 @@ from vlrepro.config.params import read_params
 from vlrepro.config.schema import flatten
 from vlrepro.data.hub import find_pretrained
 from vlrepro.families.reasoning.settings import Params
+from vlrepro.io.layout import LINKS
 
 STAGES = ["download", "preprocess", "encode", "train@network", "train@text_only"]
 STAGES += ["evaluate", "generate"]
@@ -192,8 +193,10 @@ def test_a_table_without_rationales_trains_and_is_watched(copy):
     assert list(pd.read_csv(copy / "reports/leaderboard.csv"))[1:] == [
         f"answer_{n}" for n in range(3)
     ]
-    table.write_text(table.read_text().replace("colour", "hue"))
+    moved = shutil.move(table.parent / "pictures", table.parent / "moved")
+    table.write_text(table.read_text().replace("pictures/", "moved/"))
     assert "preprocess" in stages_run(run(copy, "dvc", "repro", "preprocess"))
+    assert (copy / LINKS / "images").resolve() == moved.resolve()
 
 
 def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):

@@ -36,7 +36,7 @@ _STAGES = (
     stages.plain_stage(
         "download",
         f"{_HERE}.stages.download.download",
-        params=["data.source", "data.split_seed", "scenes"],
+        params=[*_READING, "data.split_seed", "scenes"],
         deps=stages.links("source", "images"),
         outs=["data/raw"],
     ),

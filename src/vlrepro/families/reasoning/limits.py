@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from vlrepro.data.settings import enough_share
 from vlrepro.errors import UserError, listed
 from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.families.reasoning.questions import Question
@@ -21,6 +22,6 @@ def tally_cuts(
         raise UserError(
             f"{len(cut)} of {len(train)} training questions are longer than {limit}, and "
             f"data.max_cut_share allows {most_share:g} of them to be cut: {listed(cut, 3)}. "
-            f"{fix}, or raise that share."
+            f"{fix}, or set that share to {enough_share(len(cut), len(train))}."
         )
     return {"cut": [len(cut), len(train)]}
