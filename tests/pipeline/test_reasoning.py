@@ -193,7 +193,7 @@ def test_a_table_without_rationales_trains_and_is_watched(copy):
     assert list(pd.read_csv(copy / "reports/leaderboard.csv"))[1:] == [
         f"answer_{n}" for n in range(3)
     ]
-    moved = shutil.move(table.parent / "pictures", table.parent / "moved")
+    moved = shutil.copytree(table.parent / "pictures", table.parent / "moved")
     table.write_text(table.read_text().replace("pictures/", "moved/"))
     assert "preprocess" in stages_run(run(copy, "dvc", "repro", "preprocess"))
     assert (copy / LINKS / "images").resolve() == moved.resolve()
@@ -243,7 +243,10 @@ def test_its_page_gives_the_probabilities(project):
         }.items():
             page.get_by_label(label).first.fill(text)
         press(page, "Ask")
-        row = {"image": red, "question": "Why?", "answer_choices": answers}
+        expect_message(page, "longer than network.max_pieces")
+        page.get_by_label("Truncate").check()
+        press(page, "Ask")
+        row = {"image": red, "question": "Why?", "answer_choices": answers, "truncate": True}
         (result,) = vlrepro.load(project).predict(
             [row | {"objects": ["cup"], "boxes": [[1, 1, 6, 6]]}]
         )

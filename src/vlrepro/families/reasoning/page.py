@@ -95,12 +95,12 @@ def _with_tags(content: bytes, boxes: list[list[float]]) -> Any:
 
 def build(exhibit: Exhibit) -> None:
     def ask(
-        upload: str | None, question: str, answers: str, reasons: str, objects: str
+        upload: str | None, question: str, answers: str, reasons: str, objects: str, truncate: bool
     ) -> list[Any]:
         row = {"image": content_of(upload), "question": question or "", **_objects(objects)}
         row["answer_choices"] = _choices(answers, "answers")
         row["rationale_choices"] = _choices(reasons, "reasons") if lines_of(reasons) else None
-        (result,), shown = exhibit.model.predict([row]), []
+        (result,), shown = exhibit.model.predict([row | {"truncate": truncate}]), []
         for kind in ("answer", "rationale"):
             shares = zip(
                 ascii_uppercase,
@@ -128,6 +128,7 @@ def build(exhibit: Exhibit) -> None:
                     lines=2,
                 ),
             ]
+            truncate = gr.Checkbox(label="Truncate", info="Cut what the model cannot read whole.")
             button = gr.Button("Ask", variant="primary")
         with gr.Column():
             outputs = [
@@ -138,4 +139,4 @@ def build(exhibit: Exhibit) -> None:
     rows = (held_out := exhibit.held_out()) or list(_generated(exhibit))
     label = "Try a held-out question" if held_out else "Try a generated scene"
     clicked = examples(top, label, [_example(row, exhibit) for row in rows], inputs)
-    on([button.click, inputs[1].submit, clicked], ask, inputs, outputs)
+    on([button.click, inputs[1].submit, clicked], ask, [*inputs, truncate], outputs)

@@ -30,7 +30,7 @@ from vlrepro.io.serving import is_serving
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
 _EXAMPLE = '{"image": "a.png", "question": "Why?", "answer_choices": ["a", "b", "c", "d"]}'
-_TRUNCATE = 'add "truncate": true to the row'
+_TRUNCATE = 'set the row\'s "truncate" to true'
 _Opener = Callable[[], tuple[Image.Image, np.ndarray]]
 
 
