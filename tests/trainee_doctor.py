@@ -1,7 +1,7 @@
 """`vlrepro doctor --json` under watch: `python -m trainee_doctor [FAMILY:KEY=JSON]...`.
 
-DVC and MLflow cannot be imported, and no connection can be made but between its processes. With
-FAKE_GPU it runs on the pretend GPU. What it saw goes to `seen.json`.
+DVC, MLflow and spaCy cannot be imported, and no connection can be made but between its processes.
+With FAKE_GPU it runs on the pretend GPU. What it saw goes to `seen.json`.
 """
 
 import json
@@ -90,8 +90,9 @@ def repeat_shared_stages_alone():
 
 
 def main():
-    absent = [name for name in sys.modules if name.split(".")[0] in ("dvc", "mlflow")]
-    sys.modules.update(dict.fromkeys([*absent, "dvc", "mlflow"]))
+    absent = "dvc", "mlflow", "spacy"
+    imported = [name for name in sys.modules if name.split(".")[0] in absent]
+    sys.modules.update(dict.fromkeys([*absent, *imported]))
     socket.socket.connect = lambda _, address: seen["connections"].add(str(address))
     if os.environ.get("FAKE_GPU"):
         watch_the_pretend_gpu()

@@ -63,13 +63,9 @@ def _bert() -> str:
 
 
 def _parser() -> str:
-    import spacy
+    from vlrepro.families.captioner.parser import StandInParser
 
-    spacy.util.fix_random_seed(0)
-    pipeline = spacy.blank("en")
-    pipeline.add_pipe("parser").add_label("dep")
-    pipeline.initialize()
-    pipeline.to_disk("parser")
+    StandInParser().save(Path("parser"))
     return "parser"
 
 

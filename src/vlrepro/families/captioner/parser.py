@@ -8,6 +8,7 @@ from typing import Any
 
 from vlrepro.errors import UserError, first_line
 from vlrepro.families.captioner.trees import ROOT, Word
+from vlrepro.io.files import write_text
 
 _NOT_NEEDED = [
     "attribute_ruler",
@@ -59,3 +60,32 @@ class Parser:
             [Word(t.text, ROOT if t.head.i == t.i else t.head.i, t.dep_) for t in document]
             for document in self._pipeline.pipe(documents, batch_size=256)
         ]
+
+
+class StandInParser(Parser):
+    """Hangs a caption's words in a binary tree, so that `vlrepro doctor` needs no spaCy."""
+
+    CONFIG = "[vlrepro stand-in]\n"
+
+    def __init__(self) -> None:
+        self.labels, self.label = ["dep"], "stand-in"
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / "config.cfg", self.CONFIG)
+
+    def split(self, caption: str) -> list[str]:
+        return tidy(caption).split()
+
+    def parse(self, captions: Sequence[str]) -> list[list[Word]]:
+        return [
+            [Word(word, (at - 1) // 2 if at else ROOT, "dep") for at, word in enumerate(words)]
+            for words in map(self.split, captions)
+        ]
+
+
+def load_parser(folder: Path, key: str) -> Parser:
+    """Opens the parser that was saved in `folder`. `key` says where the folder was named."""
+    config = folder / "config.cfg"
+    if config.is_file() and config.read_bytes() == StandInParser.CONFIG.encode():
+        return StandInParser()
+    return Parser(folder, key)

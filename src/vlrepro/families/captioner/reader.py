@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from vlrepro.data.rows import MOST_PIECE_CHARACTERS
 from vlrepro.data.tokenization import read_tokenizer, train_bpe
 from vlrepro.errors import UserError
-from vlrepro.families.captioner.parser import Parser, tidy
+from vlrepro.families.captioner.parser import Parser, load_parser, tidy
 from vlrepro.families.captioner.trees import FIXED_LABELS, UNKNOWN, Word, require_forest, token_tree
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest, write_text
 
@@ -56,7 +56,7 @@ class CaptionReader:
     def load(cls, folder: Path) -> Self:
         config = read_manifest(folder / "config.json", _REMEDY)
         tokenizer = read_tokenizer(folder / "tokenizer.json")
-        parser = Parser(folder / "parser", str(folder))
+        parser = load_parser(folder / "parser", str(folder))
         return cls(parser, tokenizer, config["max_pieces"], config["labels"])
 
     def save(self, folder: Path) -> None:

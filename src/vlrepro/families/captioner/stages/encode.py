@@ -13,7 +13,7 @@ from vlrepro.engine.sharing import everywhere
 from vlrepro.errors import say
 from vlrepro.families.captioner.benchmarks.stored import VALIDATION, StoredSet
 from vlrepro.families.captioner.encoded import write_encoded
-from vlrepro.families.captioner.parser import Parser
+from vlrepro.families.captioner.parser import load_parser
 from vlrepro.families.captioner.parser_download import KEY, find_parser
 from vlrepro.families.captioner.reader import LIMIT, CaptionReader, caption_tokenizer, clipped
 from vlrepro.families.captioner.settings import Params
@@ -29,7 +29,7 @@ def encode(params: Params) -> dict[str, Any]:
         encoder = everywhere(
             ImageEncoder, source, data.image_size, claim_device(), precision=settings.precision
         )
-        parser = Parser(find_parser(text.parser), KEY)
+        parser = load_parser(find_parser(text.parser), KEY)
         parser.save(TEXT / "parser")
         if text.tokenizer:
             tokenizer = pretrained_tokenizer(text.tokenizer)
