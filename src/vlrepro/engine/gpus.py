@@ -8,10 +8,12 @@ from typing import Any
 import torch
 
 from vlrepro.errors import first_line
-from vlrepro.io.nvidia import driver_version
+from vlrepro.io.nvidia import compute_capabilities, driver_version
 
 AFFECTS_RESULTS = False
 _OLDEST_DRIVER = {"12": 525, "13": 580}  # by the major version of CUDA
+# The pinned torch's builds, by their CUDA: the least and most compute capability that each serves.
+_BUILDS = {"13.0": (7.5, 12.9), "12.6": (5.0, 9.0)}
 
 
 def gpu_properties() -> list[Any]:
@@ -36,16 +38,53 @@ def install_command(backend: str) -> str:
     return f"pip install uv && uv pip install --torch-backend {backend} {options} {' '.join(pins)}"
 
 
+def _advice(capabilities: list[float]) -> str:
+    """Names a build of torch that has kernels for all these GPUs, and the driver that it needs."""
+    driver, now = _driver_number(), torch.version.cuda
+    fitting = [
+        cuda
+        for cuda, (least, most) in _BUILDS.items()
+        if all(least <= capability <= most for capability in capabilities)
+    ]
+    if not fitting:
+        return "No build of this torch suits every GPU here. Choose with CUDA_VISIBLE_DEVICES."
+    cuda = next((cuda for cuda in fitting if _oldest_driver(cuda) <= driver), fitting[0])
+    steps = []
+    if driver < _oldest_driver(cuda):
+        steps.append(f"Update the driver to {_oldest_driver(cuda)} or newer.")
+    if cuda != now:
+        command = install_command(f"cu{cuda.replace('.', '')}")
+        steps.append(f"Install torch's build for CUDA {cuda}: `{command}`.")
+    return " ".join(steps) or "Install the pinned torch again."
+
+
+def _driver_number() -> int:
+    return int((driver_version() or "0").partition(".")[0])
+
+
+def _oldest_driver(cuda: str) -> int:
+    return _OLDEST_DRIVER.get(cuda.partition(".")[0], 0)
+
+
+def _runs_on(gpu: Any, architecture: str) -> bool:
+    """Machine code, as in sm_86, serves its generation from there on, and PTX all later GPUs."""
+    kind, _, number = architecture.partition("_")
+    major, minor = divmod(int(number.rstrip("af")), 10)
+    return (gpu.major, gpu.minor) >= (major, minor) and (kind == "compute" or gpu.major == major)
+
+
 def gpu_fault() -> str | None:
-    """torch counts GPUs without starting CUDA, so it also counts those that it cannot start."""
-    if not torch.cuda.device_count():
+    """Says why this machine's GPUs cannot be used, with the fix. None if they can.
+
+    torch counts GPUs without starting CUDA, so it also counts those that it cannot start.
+    """
+    if not (torch.version.cuda and torch.cuda.device_count()):
         return None
     with warnings.catch_warnings(record=True, action="always") as said:
         is_usable = torch.cuda.is_available()
-    cuda, older = torch.version.cuda or "", "For CUDA 12.6, which takes drivers from 525, run"
     if not is_usable:
-        driver, oldest = driver_version(), _OLDEST_DRIVER.get(cuda.partition(".")[0], 0)
-        if driver and int(driver.partition(".")[0]) >= oldest:
+        driver, oldest = driver_version(), _oldest_driver(torch.version.cuda)
+        if driver and _driver_number() >= oldest:
             cause = first_line(Warning(said[0].message)) if said else "it gives no reason"
             return (
                 f"CUDA does not start on this machine's GPU ({cause}). Check `nvidia-smi`, and "
@@ -53,16 +92,15 @@ def gpu_fault() -> str | None:
             )
         return (
             f"This machine's GPU has {f'the driver {driver}' if driver else 'an unusable driver'}, "
-            f"but this torch is built for CUDA {cuda}, which needs {oldest} or newer. Update the "
-            f"driver, or install a torch that matches it. {older} `{install_command('cu126')}`."
+            f"but this torch is built for CUDA {torch.version.cuda}, which needs {oldest} or "
+            f"newer. {_advice(compute_capabilities())}"
         )
-    built = [name[3:].rstrip("af") for name in torch.cuda.get_arch_list() if name[:3] == "sm_"]
-    least = divmod(min(map(int, built), default=0), 10)
-    for gpu in gpu_properties():
-        if (gpu.major, gpu.minor) < least:
+    built, gpus = torch.cuda.get_arch_list(), gpu_properties()
+    for gpu in gpus:
+        if built and not any(_runs_on(gpu, architecture) for architecture in built):
+            advice = _advice([each.major + each.minor / 10 for each in gpus])
             return (
                 f"The {gpu.name} has compute capability {gpu.major}.{gpu.minor}, but this torch "
-                f"has kernels only from {least[0]}.{least[1]}. Hide it with CUDA_VISIBLE_DEVICES, "
-                f"or install a torch that has them. {older} `{install_command('cu126')}`."
+                f"has kernels only for {', '.join(built)}. {advice}"
             )
     return None
