@@ -33,8 +33,9 @@ def watched(folder, *changes, more=(), **variables):
     result = run(folder, "trainee_doctor", *changes, PYTHONPATH=path, **variables)
     report, seen = json.loads(result.stdout), json.loads((folder / "seen.json").read_bytes())
     assert report["ok"]
+    wanted = variables.get("ONLY", "").split() or FAMILIES
     names = [name for name, each in report["families"].items() if each["predictions"]]
-    assert [name.rpartition("/")[2] for name in names] == FAMILIES
+    assert [name.rpartition("/")[2] for name in names] == wanted
     assert "connections" not in seen
     return report, seen
 
@@ -47,18 +48,24 @@ def pretend(folder, gpu, *changes, **variables):
     return watched(folder, *changes, more=more, FAKE_GPU=gpu, VLREPRO_DEVICE="", **variables)
 
 
+def networks_in(report):
+    return [each for family in report["families"].values() for each in family["networks"].values()]
+
+
 def compared_in(report):
-    networks = (
-        each for family in report["families"].values() for each in family["networks"].values()
-    )
-    (dtypes,) = {tuple(network["differences"]) for network in networks}
+    (dtypes,) = {tuple(network["differences"]) for network in networks_in(report)}
     return dtypes
 
 
 @slow
-def test_a_t4_trains_in_float16_and_no_step_waits(tmp_path):
-    report, seen = pretend(tmp_path, "t4", "text-to-image:text_encoder.precompute=true")
-    assert (report["device"], compared_in(report)) == ("cuda", ("float32", "float16"))
+def test_a_second_gpu_trains_in_float16_and_in_bfloat16_and_no_step_waits(tmp_path):
+    changes = "text-to-image:text_encoder.precompute=true"
+    report, seen = pretend(tmp_path, "t4", changes, FAKE_INDEX="1")
+    assert (report["device"], compared_in(report)) == ("cuda", ("float32", "float16", "bfloat16"))
+    for network in networks_in(report):
+        assert network["differences"]["bfloat16"]["loss"] <= 0.03
+        assert network["differences"]["bfloat16"]["gradient"] <= 0.75
+    assert seen["devices"] == ["cuda:1"]
     assert [seen[f"waits of {name}"] for name in FAMILIES] == [[]] * len(FAMILIES)
     assert "torch.float16" in seen["training"]
     assert "tf32" not in seen["inference"]
@@ -71,10 +78,11 @@ def test_an_h100_as_a_second_process_encodes_while_it_trains(tmp_path):
         'captioner:image_encoder.precision="bfloat16"',
         'autoencoder:network.kind="bernoulli"',
     ]
-    report, seen = pretend(tmp_path, "h100", *changes, FAKE_INDEX="1")
+    only = "text-to-image captioner autoencoder"
+    report, seen = pretend(tmp_path, "h100", *changes, FAKE_INDEX="1", ONLY=only)
     assert (report["device"], compared_in(report)) == ("cuda", ("float32", "bfloat16"))
     assert seen["devices"] == ["cuda:1"]
-    waits = {place for name in FAMILIES for place in seen[f"waits of {name}"]}
+    waits = {place for name in only.split() for place in seen[f"waits of {name}"]}
     assert waits <= {"data/text_encoder.py"}  # transformers looks for padding
     assert "tf32" not in seen["inference"]
 

@@ -1,7 +1,8 @@
 """`vlrepro doctor --json` under watch: `python -m trainee_doctor [FAMILY:KEY=JSON]...`.
 
 DVC, MLflow and spaCy cannot be imported, and no connection can be made but between its processes.
-With FAKE_GPU it runs on the pretend GPU. What it saw goes to `seen.json`.
+With FAKE_GPU it runs on the pretend GPU. ONLY names the families to try. What it saw goes to
+`seen.json`.
 """
 
 import json
@@ -10,6 +11,7 @@ import socket
 import sys
 from collections import defaultdict
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -26,11 +28,27 @@ def around(owner, name):
     return replace
 
 
+def mapped(change, tree):
+    """torch's `tree_map`, for an operation's arguments. That one takes a quarter of the run."""
+    if isinstance(tree, list | tuple) and not isinstance(tree, torch.Size):
+        return type(tree)([mapped(change, item) for item in tree])
+    if isinstance(tree, dict):
+        return {key: mapped(change, item) for key, item in tree.items()}
+    return change(tree)
+
+
+def leaves(tree):
+    found = []
+    mapped(found.append, tree)
+    return found
+
+
 def watch_the_pretend_gpu():
     sys.dont_write_bytecode = True
     import fakecuda
 
     sys.dont_write_bytecode = False
+    fakecuda.tree_map, fakecuda.tree_leaves = mapped, leaves
     fakecuda.install()
     from vlrepro.doctor import trial
     from vlrepro.engine.fit import _Loop
@@ -49,6 +67,17 @@ def watch_the_pretend_gpu():
     def predict(original, call):
         with tf32(True):  # as a user's own program may have it
             return original(call)
+
+    @around(trial, "_check_network")
+    def check_network(original, call, device):
+        """Also as a GPU with bfloat16 would, which changes nothing but the passes of training."""
+        figures, faults = original(call, device)
+        if fakecuda.KIND == "t4":
+            on_cpu = trial.probe(trial._job(call, trial.CPU), trial.CPU, is_mixed=False)
+            with patch.object(torch.cuda, "is_bf16_supported", return_value=True):
+                ours = trial.probe(trial._job(call, device), device, is_mixed=True)
+            figures["differences"]["bfloat16"] = ours.against(on_cpu)
+        return figures, faults
 
     def observe(operation, arguments, options):
         if operation.split(".")[1:2] in (["convolution"], ["mm"], ["addmm"]):
@@ -106,6 +135,8 @@ def main():
         key, _, value = change.partition("=")
         more = {key: json.loads(value)}
         MINIATURES[name] = lambda count, usual=MINIATURES[name], more=more: usual(count) | more
+    for name in set(MINIATURES) - set(os.environ.get("ONLY", "").split() or MINIATURES):
+        del MINIATURES[name]
     sys.argv[1:] = "doctor", "--json"
     try:
         app.main()

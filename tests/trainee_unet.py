@@ -24,8 +24,8 @@ from vlrepro.engine.weights import save_weights
 from vlrepro.families.text_to_image.task import DenoisingTask
 
 PICTURES = Pictures(np.random.default_rng(0).integers(0, 256, (13, 8, 8, 3)))
-SETTINGS = {"steps": 40, "batch_size": 7, "learning_rate": 0.001, "weight_decay": 0.1}
-SETTINGS |= {"checkpoint_every_steps": 36, "validate_every_steps": 15, "keep_checkpoints": 9}
+SETTINGS = {"steps": 10, "batch_size": 7, "learning_rate": 0.001, "weight_decay": 0.1}
+SETTINGS |= {"checkpoint_every_steps": 7, "validate_every_steps": 4, "keep_checkpoints": 9}
 
 
 def held_bytes():

@@ -24,7 +24,7 @@ def settings(optimizer, **changes):
 
 
 def resumed(name, changes):
-    step = changes.get("checkpoint_every_steps", 36)
+    step = changes.get("checkpoint_every_steps", 7)
     return {**changes, "from": f"{name}/{checkpoint_name(step)}"}
 
 

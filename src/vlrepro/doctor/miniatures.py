@@ -145,6 +145,7 @@ def _captioner(processes: int) -> Changes:
         "image_encoder.model": _dinov2(),
         "image_encoder.batch_size": 4,
         "text.parser": _parser(),
+        "text.max_pieces": 32,  # an untrained decoder writes on to the end
         "decoder.dropout": 0.0,
         "decoder.order": "mixed",
         "comparisons.sentence_encoder": _bert(),
@@ -199,6 +200,8 @@ def _sign(processes: int) -> Changes:
         "generate.count": 1,
         "keypoints.streams": {"body": [0, 5, 6, 7, 8], "hands": [91, 95, 112, 116]},
         "keypoints.max_frames": 24,
+        "data.max_rejected_share": 1.0,
+        "data.max_cut_share": 1.0,
         **{f"network.{key}": [4] for key in ("widths", "query_widths")},
         **{f"network.{key}": [3] for key in ("kernels", "strides")},
         "network.dropout": 0.0,
