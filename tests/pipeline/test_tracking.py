@@ -12,7 +12,8 @@ from urllib.request import urlopen
 
 import runs
 from servers import Handler, serving
-from support import dead_address, environment, tracked_runs, with_empty_store
+from support import ROOT, dead_address, environment, tracked_runs, with_empty_store
+from vlrepro.io.files import hash_files
 from vlrepro.tracking.relay import track
 
 STAGE = """
@@ -168,6 +169,19 @@ def check_a_busy_server_loses_nothing(folder, address):
     assert (stage.data.metrics, stage.info.status) == ({"loss": 1.0}, "FINISHED")
 
 
+def check_a_server_gets_a_model_of_links_whole(folder, address):
+    stored = ROOT / "tests/stored/version-1/models"
+    shutil.copytree(stored, folder / "linked/models", copy_function=os.symlink)
+    columns = {"prompt": "string"}
+    script = f"{STAGE}    run.log_model(pathlib.Path('models'), {columns}, {columns}, {{}}, [], [])"
+    variables = environment(MLFLOW_TRACKING_URI=address, MLFLOW_EXPERIMENT_NAME="linked")
+    subprocess.run(["python", "-c", script, "evaluate"], cwd=folder / "linked", env=variables)
+    (uploaded,) = folder.glob("mlartifacts/*/models/*/artifacts/MLmodel")
+    assert hash_files(uploaded.parent / "artifacts/models") == hash_files(stored)
+    _, [(parent, _)] = tracked_runs(folder, "linked")
+    assert len(parent.outputs.model_outputs) == 1
+
+
 def test_any_database_keeps_its_artifacts_in_the_lasting_project(tmp_path):
     """A sweep's stage runs in a copy that is deleted. This URI is not the usual `sqlite:` one."""
     (copy := tmp_path / "copy").mkdir()
@@ -189,6 +203,7 @@ def test_a_server_that_is_busy_or_stops_mid_run_costs_nothing(tmp_path):
 
     with mlflow_server(tmp_path, port) as server:
         check_a_busy_server_loses_nothing(tmp_path, address)
+        check_a_server_gets_a_model_of_links_whole(tmp_path, address)
         frozen, killed = paused("frozen"), paused("killed")
         while sum(len(stages) for _, stages in tracked_runs(tmp_path)[1]) < 2:
             time.sleep(0.1)
