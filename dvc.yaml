@@ -6,7 +6,10 @@ stages:
     cmd: exec env PYTHONPATH=src python -m vlrepro.cli.stage text-to-image fingerprint
     params: [params.yaml: null]
     deps: [src, requirements.txt]
-    outs: [.fingerprints: {cache: false}]
+    outs:
+      - .fingerprints: {cache: false}
+      - .watched/prepared: {cache: false, persist: true}
+      - .watched/reports: {cache: false, persist: true}
 
   link:
     cmd: exec env PYTHONPATH=src python -m vlrepro.cli.stage text-to-image link

@@ -10,11 +10,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Tests must never write to the developer's own tracking server or project.
-for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_RUN_ID", "DVC_ROOT"):
+for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID", "RUN_ID"):
+    os.environ.pop(f"MLFLOW_{name}", None)
+for name in ("DVC_ROOT", "VLREPRO_SERVE_FILES"):
     os.environ.pop(name, None)
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DVC_NO_ANALYTICS="1")
-# Tests run side by side, and threads that spin while they wait would slow them many times over.
-os.environ.update(OMP_WAIT_POLICY="passive", VLREPRO_PROCESSES="1")
+os.environ.update(VLREPRO_PROCESSES="1")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 gc.set_threshold(100_000)  # a full collection walks all of torch's and MLflow's objects

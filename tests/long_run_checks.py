@@ -68,7 +68,7 @@ def check_checkpoints_are_models(copy, row, network, stage="train", train="train
     (rows := copy / "rows.jsonl").write_text(json.dumps({**row, "imagee": 1}))
     wish = f"{network}={'last' if is_last else 'best'}"
     result = run(copy, "vlrepro", "predict", rows, "--checkpoint", wish, "--trust-code")
-    assert f"Using {finished / final}" in result.stderr
+    assert f"Using {finished.with_name((copy / finished).readlink().name) / final}" in result.stderr
     assert json.loads(result.stdout).keys() == of_file.keys()
 
     before = (part / "model.safetensors").read_bytes()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
@@ -146,6 +147,13 @@ def test_a_pin_reruns_the_stages_that_import_its_package(src):
     assert reruns(src) == set()
     edit(src.parent / "requirements.txt", "\neinops==", "\neinops==0")
     assert reruns(src) == {"train@base", "train@sr", "evaluate", "generate"}
+
+
+def test_an_installed_version_that_is_not_the_pinned_one_is_recorded(src):
+    assert "installed" not in json.loads(written(src, MAIN)["evaluate"])
+    edit(src.parent / "requirements.txt", "\nmatplotlib==", "\nmatplotlib==9")
+    installed = json.loads(written(src, MAIN)["evaluate"])["installed"]
+    assert installed == {"matplotlib": version("matplotlib")}
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,29 @@
 import csv
 import io
+import json
 import re
 import subprocess
 from contextlib import chdir
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from PIL import Image
 
 from support import commit
 from vlrepro import UserError
 from vlrepro.families.registry import family_packages, find_family
 from vlrepro.paper.comparison import Comparison
+from vlrepro.paper.differences import ROUNDING, Allowance, moved_results, moved_values
 from vlrepro.paper.grid import read_axes, trials
 from vlrepro.paper.plots import band
 from vlrepro.paper.runs import Run
 from vlrepro.paper.scratch import Scratch
 from vlrepro.paper.tables import Table, results_csv
 from vlrepro.paper.text import as_csv, latex, markdown
-from vlrepro.paper.verify import moved_metrics
 from vlrepro.pipeline.record import Record, RecordedStage
 from vlrepro.project.presets import render_preset
 
@@ -100,11 +103,31 @@ def test_no_cell_starts_a_formula(text):
 
 def test_a_tolerance_is_for_scores_and_not_for_counts():
     recorded = {"clips": 200, "wer": {"model": 20.0}, "match": 0.5, "split": "test"}
-    assert not list(
-        moved_metrics(recorded, {**recorded, "wer": {"model": 20.9}, "match": 0.54}, 0.05, 1)
-    )
+    close, allowance = {**recorded, "wer": {"model": 20.9}, "match": 0.54}, Allowance(0.05, 1)
+    assert not list(moved_values(recorded, close, allowance))
     for change in ({"clips": 199}, {"wer": {"model": 22.0}}, {"match": 0.56}, {"more": 1.0}):
-        assert len(list(moved_metrics(recorded, recorded | change, 0.05, 1))) == 1
+        assert len(list(moved_values(recorded, recorded | change, allowance))) == 1
+
+
+def test_rounding_excuses_a_last_digit_and_a_level_but_no_edit(tmp_path, monkeypatch):
+    def write(project, score, level, line):
+        (folder := tmp_path / project / "reports").mkdir(parents=True, exist_ok=True)
+        (folder / "metrics.json").write_text(json.dumps({"match": score}))
+        Image.new("RGB", (4, 3), (level, 0, 0)).save(folder / "sheet.png")
+        (folder / "rows.jsonl").write_text(line)
+
+    def moved(*found):
+        write("again", *found)
+        return list(moved_results(Path("reports"), tmp_path / "again", ROUNDING))
+
+    write("recorded", 0.87654, 100, '{"text": "a cat", "p": 0.2500001}')
+    monkeypatch.chdir(tmp_path / "recorded")
+    assert moved(0.87655, 101, '{"text": "a cat", "p": 0.25}') == []
+    assert moved(0.87754, 110, '{"text": "a dog", "p": 0.25}') == [
+        "reports/metrics.json: match is recorded as 0.87654, and came out as 0.87754",
+        "reports/rows.jsonl: line 1 came out otherwise",
+        "reports/sheet.png: 12 pixels differ, by up to 10 levels of 255",
+    ]
 
 
 def test_a_lock_from_two_runs_is_refused(tmp_path):

@@ -1,5 +1,6 @@
 """What a run keeps of earlier ones, after each kind of edit."""
 
+import re
 import shutil
 import tempfile
 import threading
@@ -18,8 +19,8 @@ from trainee import Points, Regression
 from vlrepro.engine.checkpoints import read_checkpoint
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.plan import ROUNDING, SCHEDULE, VALIDATION, Plan
-from vlrepro.engine.workspace import workspace
-from vlrepro.io.layout import checkpoints_in
+from vlrepro.engine.workspace import is_abandoned, workspace
+from vlrepro.io.layout import checkpoints_in, runs_in
 
 WORK = Path("work")
 USUAL = {"steps": 20, "checkpoint_every_steps": 5, "validate_every_steps": 4}
@@ -162,7 +163,8 @@ def test_an_abandoned_start_does_not_hide_a_later_checkpoint():
 def test_schedules_that_share_nothing_are_said_with_init_from(capsys):
     train(decay_share=1.0)
     assert train(decay_share=1.0, steps=30)[0] == 0
-    assert "train.init_from to work/finished/step-000000020.pt" in capsys.readouterr().err
+    advised = re.search(r"train.init_from to (\S+)\.$", capsys.readouterr().err, re.M)[1]
+    assert read_checkpoint(Path(advised))["step"] == 20
 
 
 def test_a_checkpoint_that_a_run_starts_from_outlasts_that_run():
@@ -191,3 +193,40 @@ def test_a_second_run_in_one_folder_waits(rate, capsys):
             second.join(0.05)
             assert second.is_alive()
     second.join()
+
+
+@pytest.mark.parametrize(
+    "later",
+    [{"steps": 10}, {"learning_rate": 0.5}, {"accumulation": 2}, {"is_forced": True}],
+    ids=str,
+)
+def test_no_later_run_removes_a_finished_one(later):
+    def inodes():
+        return {path.stat().st_ino for path in WORK.glob("*/*.pt")}
+
+    train()
+    for path in WORK.glob("finished/*.pt"):  # so that no new file can get the same inode
+        Path(path.name).hardlink_to(path)
+    before = inodes()
+    train(**later)
+    assert before < inodes()
+    assert len(runs_in(WORK)) == 2
+    assert max(checkpoints_in(WORK / "finished")) == later.get("steps", 20)
+
+
+def test_a_run_that_is_stored_as_the_folder_finished_goes_on_and_stays():
+    train()
+    run = (WORK / "finished").resolve()
+    (WORK / "finished").unlink()
+    run.rename(WORK / "finished")
+    assert train(steps=30)[0] == 12
+    assert list(checkpoints_in(run)) == [12, 15, 20]
+
+
+def test_a_run_is_abandoned_if_it_neither_goes_on_nor_has_finished():
+    with suppress(InterruptedError), workspace(WORK, plan_of(), {}, is_forced=False) as work:
+        assert not is_abandoned(work.folder)
+        raise InterruptedError
+    assert is_abandoned(work.folder)
+    train()
+    assert not is_abandoned(work.folder)

@@ -119,6 +119,8 @@ def test_a_stage_that_runs_alone_is_recorded_with_the_code_that_ran(project, cop
     with pytest.raises(vlrepro.UserError, match="damaged or from another run"):
         vlrepro.load(copy, trust_code=True)
     edit(network, "nn.Tanh()", "nn.SiLU()")
+    refusal = the_error(run(copy, "dvc", "repro", "--single-item", "evaluate", check=False))
+    assert "outputs of train, and src/custom/spirals/predictor.py changed since it ran" in refusal
     run(copy, "dvc", "repro")
     assert recorded(copy) == recorded(project)
 

@@ -2,19 +2,21 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors.torch import load_file, save_file
 
 import vlrepro
@@ -53,7 +55,8 @@ def project(tmp_path_factory):
 def verify(folder, *options, **variables):
     result = run(folder, "vlrepro", "verify", *options, check=False, **variables)
     assert "Traceback" not in result.stderr, result.stderr
-    assert (result.returncode == 0) == ("Result: different" not in result.stdout), result.stderr
+    codes = {"identical": 0, "within tolerance": 0, "different": 1, "undecided": 3}
+    assert result.returncode == codes[re.search(r"Result: ([a-z ]+)", result.stdout)[1]]
     return result.stdout
 
 
@@ -62,16 +65,25 @@ def rewrite(path, content):
     path.write_text(json.dumps(content))
 
 
-def test_an_edited_metric_fails_also_after_dvc_commit(copy):
+OTHER_THREADS = {"OMP_NUM_THREADS": "2" if os.environ.get("OMP_NUM_THREADS") == "1" else "1"}
+
+
+def test_an_edited_score_and_figure_fail_also_after_dvc_commit_on_other_threads(copy):
     metrics = json.loads((path := copy / "reports/metrics.json").read_bytes())
-    metrics["wer"]["model"] -= 0.01
+    metrics["ins_rate"]["constant"] += 0.009
     rewrite(path, metrics)
     assert "is not what dvc.lock records" in the_error(
         run(copy, "vlrepro", "report", "out", check=False)
     )
+    sheet = copy / "reports/figures/generate/errors.png"
+    save_figure(ImageOps.mirror(Image.open(sheet)), sheet)
     run(copy, "dvc", "commit", "--force")
-    printed = verify(copy, "--from", "evaluate")
-    assert f"wer.model is recorded as {metrics['wer']['model']}" in printed
+    (copy / "mlflow.db").unlink()  # as in a clone
+    printed = verify(copy, "--from", "evaluate", **OTHER_THREADS)
+    assert f"ins_rate.constant is recorded as {metrics['ins_rate']['constant']}" in printed
+    assert re.search(
+        r"generate: different\n  reports/figures/generate/errors.png: \S+ pixels", printed
+    )
     assert printed.endswith("Result: different. The first stage that diverges is evaluate.\n")
 
 
@@ -89,12 +101,19 @@ def test_swapped_weights_fail_also_after_dvc_commit(copy):
     assert "evaluate, from the recorded weights: different" in printed
 
 
-def test_from_evaluate_trains_nothing_and_other_threads_get_a_tolerance(copy):
+def test_training_again_on_other_threads_claims_no_match(copy):
+    printed = verify(copy, "--from", "train", **OTHER_THREADS)
+    assert printed.startswith("train: undecided\n  models/recogniser has other bytes")
+    assert re.search("evaluate, from the recorded weights: (identical|within tolerance)", printed)
+    assert "Result: undecided." in printed
+
+
+def test_from_evaluate_trains_nothing_and_other_threads_may_round_otherwise(copy):
     shutil.rmtree(copy / "data/raw")
-    threads = "2" if os.environ.get("OMP_NUM_THREADS") == "1" else "1"
-    result = run(copy, "vlrepro", "verify", "--from", "evaluate", OMP_NUM_THREADS=threads)
+    (copy / "mlflow.db").unlink()  # as in a clone
+    result = run(copy, "vlrepro", "verify", "--from", "evaluate", **OTHER_THREADS)
     assert stages_run(result) == ["evaluate", "generate"]
-    assert "another set-up" in result.stderr
+    assert re.search(r"another set-up: threads \d+, now \d", result.stderr)
     assert "Warning: MLflow" not in result.stderr
     assert "Did you mean 'evaluate'" in the_error(
         run(copy, "vlrepro", "verify", "--from", "evaluat", check=False)
@@ -104,6 +123,8 @@ def test_from_evaluate_trains_nothing_and_other_threads_get_a_tolerance(copy):
     assert "the recorded run had 20" in (copy / "out/model-card.md").read_text("utf-8")
     (about,) = json.loads((copy / "out/manifest.json").read_bytes())["runs"].values()
     assert about["params"]["train.steps"] == 20
+    assert about["stages"]["evaluate"]["packages"]["matplotlib"] == version("matplotlib")
+    assert "threads: " in about["stages"]["train"]["machine"]
 
 
 def test_a_sweep_resumes_goes_on_past_failures_and_groups_its_runs(tmp_path):
@@ -119,7 +140,7 @@ def test_a_sweep_resumes_goes_on_past_failures_and_groups_its_runs(tmp_path):
     with subprocess.Popen(command, cwd=project, env=environment(), start_new_session=True) as sweep:
         while not (
             list(project.glob("work/sweeps/*/*-1/run.json"))
-            and list(project.glob("work/sweeps/work/train/[0-9a-f][0-9a-f]*/step-*.pt"))
+            and len({p.parent for p in project.glob("work/sweeps/work/train/*/step-*.pt")}) > 2
         ):
             assert sweep.poll() is None
             time.sleep(0.01)
@@ -201,12 +222,17 @@ def test_a_checkouts_layout_with_data_outside_it(tmp_path):
     assert "vlrepro.pipeline" in row.data.tags  # so its stages' runs outlast the stand-in
 
 
-def test_no_tolerance_hides_other_source_data(tmp_path):
+def test_other_source_data_is_reported_without_its_path_and_no_tolerance_hides_it(tmp_path):
     write_split(source := tmp_path / "clips", "train", SENTENCES * 2)
     project = new_project(tmp_path, "sign", *SMALL, f"data.source={source}")
     run(project, "dvc", "repro")
-    assert verify(project, "--from", "preprocess", "--tolerance", "9").endswith("identical.\n")
     np.save(source / "train-0.npy", np.load(source / "train-0.npy") + 0.01)
+    run(project, "vlrepro", "report", "out")
+    texts = [path.read_text("utf-8") for path in project.glob("out/*.*")]
+    assert not any(str(tmp_path.parent) in text for text in texts)
+    card = (project / "out/model-card.md").read_text("utf-8").replace("\\", "")
+    assert "the files in .../clips have changed" in card
+    assert f"0 of the source's {2 * len(SENTENCES)} rows were rejected." in card
     assert "preprocess: different" in verify(project, "--from", "preprocess", "--tolerance", "9")
 
 
@@ -271,8 +297,9 @@ def test_a_card_tells_all_that_its_scores_rest_on(project, copy):
     assert "language. Ann, CC0" in card
     assert "Items in a run: 6 for WER, Deletions, Insertions" in card
     assert "**Resumed across:** at step" in card
-    verified = run(copy, "vlrepro", "verify", "--from", "train")
-    assert "train was resumed across changes, so the tolerance is 0.05" in verified.stderr
+    verified = run(copy, "vlrepro", "verify", "--from", "train", check=False)
+    assert "train was resumed across changes: at step" in verified.stderr
+    assert "different" not in verified.stdout
 
 
 def test_a_registered_model_is_served(project, tmp_path, monkeypatch):

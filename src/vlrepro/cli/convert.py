@@ -28,7 +28,7 @@ def convert(
                 "for. Train with a latent preset (`vlrepro preset latent`) to convert the result."
             )
         raise UserError(f"{found.folder} is {what}")
-    if "code" in found.config:
+    if found.has_edited_code:
         raise UserError(
             f"{found.folder} was made with edited code, which diffusers would not run, so the "
             "pipeline could draw other pictures. Draw with `vlrepro generate`, or undo the edits "

@@ -16,7 +16,7 @@ from vlrepro.pipeline.predicting import BasePredictor
 Model = Annotated[Path, Option(metavar="DIR", help="A trained model, or a checkpoint's file.")]
 Checkpoint = Annotated[
     list[str] | None,
-    Option(metavar="[NAME=]STEP", help="Of the latest run: a step, last or best. Repeatable."),
+    Option(metavar="[NAME=]STEP", help="Of the current run: a step, last or best. Repeatable."),
 ]
 
 

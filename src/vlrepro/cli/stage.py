@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from vlrepro.engine.startup import after_imports, before_imports
 from vlrepro.engine.stopping import run_stage
@@ -14,34 +15,50 @@ from vlrepro.io.provenance import SOURCE
 def run(family_name: str, stage_name: str) -> None:
     from vlrepro.config.params import read_params
     from vlrepro.families.registry import find_family
+    from vlrepro.pipeline.code import Source
     from vlrepro.pipeline.family import FINGERPRINT, LINK, Call
-    from vlrepro.pipeline.fingerprinting import refresh_fingerprint, write_fingerprints
+    from vlrepro.pipeline.fingerprinting import write_fingerprints
+    from vlrepro.pipeline.fingerprints import Fingerprints
+    from vlrepro.pipeline.guard import Guard, is_dvcs_child
     from vlrepro.pipeline.linking import relink_weights
+    from vlrepro.pipeline.opened import OpenedFiles
     from vlrepro.pipeline.parts import keep_if_whole
     from vlrepro.pipeline.preflight import check_ahead
+    from vlrepro.pipeline.rescue import claiming_outputs
     from vlrepro.tracking.relay import start_tracker
 
+    is_worker = "RANK" in os.environ
+    guard, opened = Guard() if is_dvcs_child() else None, OpenedFiles()
     family = find_family(family_name)
     params = read_params(family.params_type)
-    if "RANK" not in os.environ:
+    if not is_worker:
         keep_if_whole()
     if stage_name == FINGERPRINT:
         write_fingerprints(family, params)
-        return check_ahead(family, params, stage_name)
+        check_ahead(family, params, stage_name)
+        if guard:
+            guard.require_nothing_edited()
+        return
     stages = {stage.name: stage for stage in family.expanded(params)}
     if stage_name not in stages:
         raise UserError(f"{family.name} has no stage {stage_name}. {suggest(stage_name, stages)}")
-    if stage_name != LINK and "RANK" not in os.environ:
+    stage, prints = stages.pop(stage_name), Fingerprints(family, params, Source())
+    if stage_name != LINK and not is_worker:
         start_tracker()
-    refresh_fingerprint(family, stages[stage_name], params)
-    if stages[stage_name].network:
-        bind_workers()
-    driver, *parts = map(family.load, stages[stage_name].code)
-    if "RANK" not in os.environ:
-        check_ahead(family, params, stage_name)
-    after_imports()
-    relink_weights(stages[stage_name], params)
-    return driver(Call(family, stages[stage_name], params), *parts)
+    relink_weights(stage, params)
+    with ExitStack() as stack:
+        if guard:
+            stack.enter_context(claiming_outputs(stage, stages.values()))
+            stack.enter_context(guard.around(stage, prints))
+        opened.confine_to(stage, prints)
+        if stage.network:
+            bind_workers()
+        driver, *parts = map(family.load, stage.code)
+        if not is_worker:
+            check_ahead(family, params, stage_name)
+        after_imports()
+        driver(Call(family, stage, params), *parts)
+        opened.require_none_refused()
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ from typer import Exit, Option
 from vlrepro.engine.stopping import exit_on_sigterm
 from vlrepro.families.registry import family_of_project
 
-_MOST_DETAILS = 12
+_EXIT_UNDECIDED = 3  # 2 is for a wrong option
 
 
 def verify(
@@ -15,7 +15,7 @@ def verify(
     ] = None,
     tolerance: Annotated[
         float | None,
-        Option(min=0, help="How far metrics may move. By default, only on other hardware."),
+        Option(min=0, help="How far scores may move. By default, only as far as rounding."),
     ] = None,
 ) -> None:
     """Run the pipeline again, elsewhere and without the cache, and compare. Changes nothing."""
@@ -27,16 +27,15 @@ def verify(
     findings = checks.verify(family, from_, tolerance)
     for finding in findings:
         print(f"{finding.stage}: {finding.verdict}")
-        for detail in finding.details[:_MOST_DETAILS]:
+        for detail in finding.details:
             print(f"  {detail}")
-    diverged = [
-        finding for finding in findings if finding.verdict in (checks.WITHIN, checks.DIFFERENT)
-    ]
+    diverged = [each for each in findings if each.verdict not in (checks.IDENTICAL, checks.FROZEN)]
     if not diverged:
         print(f"Result: {checks.IDENTICAL}.")
         return
-    is_different = any(finding.verdict == checks.DIFFERENT for finding in diverged)
-    verdict = checks.DIFFERENT if is_different else checks.WITHIN
-    print(f"Result: {verdict}. The first stage that diverges is {diverged[0].stage}.", flush=True)
-    if is_different:
-        raise Exit(1)
+    codes = {checks.DIFFERENT: 1, checks.UNDECIDED: _EXIT_UNDECIDED, checks.WITHIN: 0}
+    worst = next(verdict for verdict in codes if any(each.verdict == verdict for each in diverged))
+    print(f"Result: {worst}. The first stage that diverges is {diverged[0].stage}.", flush=True)
+    if worst == checks.UNDECIDED:
+        print("On another set-up, a run differs as another seed's would. Judge it by the scores.")
+    raise Exit(codes[worst])

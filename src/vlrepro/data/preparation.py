@@ -147,6 +147,6 @@ def prepare(
         writer.close()
     counts = {split: splits.count(split) for split in SPLITS}
     about = {"credit": manifest["credit"], "image_size": data.image_size, "storage": data.storage}
-    tallies = {"near_copies": held.tallies["near_copies"]}
+    tallies = {**manifest.get("tallies", {}), "near_copies": held.tallies["near_copies"]}
     seal(folder, {**about, "images": counts, "tallies": tallies})
     return counts | ({"withheld": splits.count(None)} if None in splits else {})

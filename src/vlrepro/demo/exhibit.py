@@ -14,7 +14,7 @@ from PIL import Image
 
 from vlrepro.config.params import read_params
 from vlrepro.errors import UserError
-from vlrepro.pipeline.assembly import latest_runs
+from vlrepro.pipeline.assembly import current_runs
 from vlrepro.pipeline.family import EVALUATE, Family
 from vlrepro.pipeline.predicting import Row
 
@@ -48,7 +48,7 @@ class Exhibit:
         return str(path)
 
     def checkpoints(self) -> list[str]:
-        runs = latest_runs(self.project) if self.project else []
+        runs = current_runs(self.project)[0].items() if self.project else []
         return [f"{name}={step}" for name, kept in runs for step in kept if step != "last"]
 
     @cached_property

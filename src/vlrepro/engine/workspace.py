@@ -1,14 +1,15 @@
 """A run's folder under `work/`, named after all that decides its weights.
 
-DVC deletes a stage's outputs before running it, so checkpoints cannot be outputs.
+DVC deletes a stage's outputs before running it, so checkpoints cannot be outputs. No run is ever
+removed from there.
 """
 
 import json
-import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,11 @@ from filelock import FileLock
 from vlrepro.engine.plan import Plan, differences
 from vlrepro.errors import listed, say
 from vlrepro.io.files import hash_value, share_file, write_json
-from vlrepro.io.layout import BEST_CHECKPOINT, RUN_RECORD, checkpoints_in
-from vlrepro.io.locks import taking_turns
+from vlrepro.io.layout import BEST_CHECKPOINT, RUN_RECORD, checkpoints_in, runs_in
+from vlrepro.io.locks import is_held, taking_turns
 
 AFFECTS_RESULTS = False
-_FINISHED = "finished"
+_FINISHED = "finished"  # a link to the latest finished run
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,16 @@ def _record(folder: Path) -> dict[str, Any]:
 
 def _runs(parent: Path) -> dict[Path, dict[str, Any]]:
     """With their records. That of a finished run has `dvc`."""
-    folders = [*sorted(parent.glob("[0-9a-f]" * 16)), parent / _FINISHED]
-    return {folder: record for folder in folders if "inputs" in (record := _record(folder))}
+    return {folder: record for folder in runs_in(parent) if "inputs" in (record := _record(folder))}
+
+
+def _lock_of(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.lock")
+
+
+def is_abandoned(folder: Path) -> bool:
+    """Whether this run has neither finished nor is going on."""
+    return "dvc" not in _record(folder) and not is_held(_lock_of(folder))
 
 
 def _lock_file_state() -> list[object]:
@@ -54,17 +63,19 @@ def workspace(
 ) -> Iterator[Workspace]:
     """A folder that no other process is using, with every checkpoint that `plan` can go on from.
 
-    On success it becomes `parent/finished`. A stage that `is_forced` takes nothing from other runs.
+    On success `parent/finished` leads to it. A stage that `is_forced` takes nothing from others.
     """
     folder, finished = parent / plan.name, parent / _FINISHED
     finished_lock = FileLock(parent / f".{_FINISHED}.lock")
     with (
         # The first guards the outputs, and the second the checkpoints, which experiments share.
         taking_turns(parent / f".{hash_value(str(Path.cwd()))[:16]}.lock", "training"),
-        taking_turns(parent / f".{folder.name}.lock", "training"),
+        taking_turns(_lock_of(folder), "training"),
     ):
         with finished_lock:
-            _reopen(folder if folder.exists() else finished, plan, rounding, is_forced)
+            if finished.is_dir() and not finished.is_symlink():  # as version 0.2.0 stored it
+                _move(finished, hash_value(_record(finished).get("inputs"))[:16])
+            _reopen(folder, rounding, is_forced)
             is_new = not folder.exists()
             if (is_forced or not _branch(folder, plan, rounding)) and is_new:
                 _explain_fresh_start(parent, plan.inputs | {**rounding})
@@ -76,31 +87,42 @@ def workspace(
         yield Workspace(folder, key)
         write_json(folder / RUN_RECORD, {**record, "dvc": _lock_file_state()})
         start = Path(plan.settings.init_from or "/").expanduser()
-        if not start.parent.resolve().is_relative_to(finished.resolve()):  # or DVC would miss it
+        if not start.absolute().is_relative_to(finished.absolute()):  # or DVC would miss it
             with finished_lock:
-                shutil.rmtree(finished, ignore_errors=True)
-                folder.rename(finished)
+                _link_as_finished(folder)
 
 
-def _reopen(place: Path, plan: Plan, rounding: Mapping[str, Any], is_forced: bool) -> None:
+def _link_as_finished(folder: Path) -> None:
+    folder.with_name(_FINISHED).unlink(missing_ok=True)
+    folder.with_name(_FINISHED).symlink_to(folder.name)
+
+
+def _move(run: Path, name: str) -> Path:
+    """Rename a run to `name`, with a number after it if that is taken."""
+    places = (run.with_name(f"{name}-{number}" if number else name) for number in count())
+    is_latest = run.resolve() == run.with_name(_FINISHED).resolve()
+    place = run.rename(next(place for place in places if not place.exists()))
+    if is_latest:
+        _link_as_finished(place)
+    return place
+
+
+def _reopen(folder: Path, rounding: Mapping[str, Any], is_forced: bool) -> None:
     """A finished run of this very plan has no step left to take, unless it is wanted anew."""
-    record, folder = _record(place), place.with_name(plan.name)
-    if "dvc" not in record or record["inputs"] != plan.inputs:
+    if "dvc" not in (record := _record(folder)):
         return
     is_unrecorded = record["dvc"] == _lock_file_state()  # killed before DVC could note it
     if record.get("rounding") != rounding or (is_forced and not is_unrecorded):
-        shutil.rmtree(folder, ignore_errors=True)
         if is_forced:
             say("Starting afresh, since the stage is run again with nothing changed.")
-        return
-    place.rename(folder)
-    if not is_unrecorded:
+        say(f"The finished run is kept as {_move(folder, folder.name)}.")
+    elif not is_unrecorded:
         write_json(folder / RUN_RECORD, {**record, "key": None})
         say(f"No change since the finished run can alter its weights. {_afresh(folder)}")
 
 
 def _afresh(folder: Path) -> str:
-    return f"To train afresh, delete {folder.parent} first."
+    return f"To train afresh, move {folder.parent} away first."
 
 
 def _branch(folder: Path, plan: Plan, rounding: Mapping[str, Any]) -> bool:

@@ -16,7 +16,7 @@ from vlrepro.pipeline.assembly import Assembly, draft_of, find_checkpoints, proj
 from vlrepro.pipeline.code import Source, files_of
 from vlrepro.pipeline.parts import CONFIG, whole_config
 from vlrepro.pipeline.predicting import BasePredictor
-from vlrepro.pipeline.stock import STOCK, edited
+from vlrepro.pipeline.stock import STOCK, UNCHECKED, edited
 
 AFFECTS_RESULTS = False
 
@@ -62,6 +62,10 @@ class StoredModel:
         above = project_of(self.checkpoints[0]) if self.checkpoints else folder.parent
         is_its_own = self.checkpoints or folder.name == MODELS.name
         return above if is_its_own and (above / "dvc.yaml").is_file() else None
+
+    @property
+    def has_edited_code(self) -> bool:
+        return "code" in self.config and UNCHECKED not in self.config
 
     def code_to_run(self, trust_code: bool) -> Path | None:
         """The folder of the code that it carries, or None if the running code is the one to use."""

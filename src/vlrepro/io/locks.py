@@ -23,3 +23,13 @@ def taking_turns(path: Path, work: str) -> Iterator[None]:
         held = lock.acquire()
     with held:
         yield
+
+
+def is_held(path: Path) -> bool:
+    if not path.exists():
+        return False
+    try:
+        with FileLock(path, blocking=False):
+            return False
+    except Timeout:
+        return True

@@ -4,10 +4,11 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 from vlrepro.io.files import hash_file, hash_value
 from vlrepro.io.git import git
@@ -20,6 +21,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 SOURCE = PACKAGE.parent  # in a project, its src/
 # Set by a sweep, whose runs log to the real project and keep their checkpoints apart from its own.
 ROOT_VARIABLE, WORK_VARIABLE = "VLREPRO_INTERNAL_ROOT", "VLREPRO_INTERNAL_WORK"
+VERIFY_VARIABLE = "VLREPRO_INTERNAL_VERIFY"  # set in the stand-in of `vlrepro verify`
 DECIDE_RESULTS = ("torch", "torchvision", "numpy", "scipy", "pillow", "transformers", "tokenizers")
 _DECIDE_SOME = ("diffusers", "peft")  # only for the models whose code imports them
 
@@ -49,6 +51,10 @@ def work_folder() -> Path:
     return Path(os.environ.get(WORK_VARIABLE) or lasting_folder() / "work")
 
 
+def is_verifying() -> bool:
+    return VERIFY_VARIABLE in os.environ
+
+
 def hash_source() -> str:
     """Of every byte of the code that a stage can run."""
     files = SOURCE.rglob("*.py")
@@ -62,27 +68,38 @@ def _processor() -> str:
     return platform.processor() or platform.machine()
 
 
-def describe_machine() -> str:
+def machine_facts() -> dict[str, Any]:
     """What decides how this stage rounds, as far as it can be told without loading torch."""
-    parts, torch = [_processor(), f"cores: {core_count()}"], sys.modules.get("torch")
-    if torch:
-        parts += [torch.backends.cpu.get_cpu_capability(), f"threads: {torch.get_num_threads()}"]
+    facts: dict[str, Any] = {"processor": _processor(), "cores": core_count()}
+    if torch := sys.modules.get("torch"):
+        facts["instructions"] = torch.backends.cpu.get_cpu_capability()
+        facts["threads"] = torch.get_num_threads()
         if torch.cuda.is_initialized():
-            parts.append(with_driver(torch.cuda.get_device_name()))
+            facts["gpu"] = with_driver(torch.cuda.get_device_name())
         elif torch.backends.mps.is_available() and torch.mps.driver_allocated_memory():
-            parts.append("mps")
+            facts["gpu"] = "mps"
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            parts.append(f"processes: {torch.distributed.get_world_size()}")
-    return ", ".join(parts)
+            facts["processes"] = torch.distributed.get_world_size()
+    return facts
 
 
-def deciding_versions(imported: Container[str] = ()) -> dict[str, str]:
+def describe_machine(facts: Mapping[str, Any] | None = None) -> str:
+    """In one line. By default, this one."""
+    parts = (facts or machine_facts()).items()
+    return ", ".join(f"{name}: {fact}" if isinstance(fact, int) else fact for name, fact in parts)
+
+
+def installed_versions(names: Iterable[str]) -> dict[str, str]:
     """Without a build's suffix. A model may be opened where only some are installed."""
     versions = {}
-    for name in (*DECIDE_RESULTS, *(name for name in _DECIDE_SOME if name in imported)):
+    for name in names:
         with suppress(PackageNotFoundError):
             versions[name] = version(name).partition("+")[0]
     return versions
+
+
+def deciding_versions(imported: Container[str] = ()) -> dict[str, str]:
+    return installed_versions([*DECIDE_RESULTS, *(n for n in _DECIDE_SOME if n in imported)])
 
 
 def package_versions() -> dict[str, str]:

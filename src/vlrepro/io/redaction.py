@@ -14,6 +14,8 @@ _PARAMETER = re.compile(r"(?<=[?&;#])(?:([^=?&;#]*)=)?([^&#]+)")
 # Signatures go by too many names to list, so these are the parameters that are known to be none.
 _HARMLESS = re.compile(r"id|file(name)?|name|w|h|width|height|size|format|sslmode", re.I)
 _ROOTED = re.compile(r"(hf:|file://)?(?:[A-Za-z]:)?((?:/|~\w*/).*)", re.S)
+# A space belongs to the path if a slash soon follows it.
+_PATH_IN_PROSE = re.compile(r"""(?<![^\s"'=,(\[])(?:hf:)?/(?:[^\s"',;]| (?=[^\s"',;/]+/))+""")
 _CLIMBING = ("..", "home", "Users")  # the last two as tar writes an absolute path
 
 
@@ -61,3 +63,15 @@ def redact(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [redact(item) for item in value]
     return redact_urls(public_path(value)) if isinstance(value, str | Path) else value
+
+
+def redact_prose(value: Any) -> Any:
+    """Like `redact`, also for paths that stand inside a message or a command."""
+    if isinstance(value, Mapping):
+        return {key: redact_prose(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [redact_prose(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    inside = value.replace(f"{Path.cwd()}/", "")
+    return redact_urls(_PATH_IN_PROSE.sub(lambda match: public_path(match[0]), inside))

@@ -9,11 +9,19 @@ from vlrepro.config.params import read_yaml
 from vlrepro.errors import UserError
 from vlrepro.io.files import share_file
 from vlrepro.io.git import git
-from vlrepro.io.layout import LINKS, OUTPUTS
+from vlrepro.io.layout import LINKS, OUTPUTS, SETUPS
 from vlrepro.io.provenance import nearest_dvc_root
 from vlrepro.pipeline.record import declared_stages
 
-_COPIED = ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", "src", "requirements.txt", LINKS)
+_COPIED: tuple[str, ...] = (
+    "dvc.yaml",
+    "params.yaml",
+    ".dvcignore",
+    ".gitignore",
+    "src",
+    "requirements.txt",
+)
+_COPIED += (str(LINKS), str(SETUPS))
 _WRITTEN = (*OUTPUTS, "work", "dvc.lock", ".git", ".dvc", "mlflow.db", "mlruns")
 
 

@@ -10,12 +10,14 @@ from vlrepro.paper.rendering import render
 from vlrepro.pipeline.card import Card
 from vlrepro.pipeline.parts import read_network
 from vlrepro.pipeline.starting import STARTS
+from vlrepro.pipeline.tallies import TALLIES, describe_tallies
 
 
 def write_card(out: Path, card: Card, model: StoredModel, facts: Mapping[str, Any]) -> None:
     """`facts` are what the family's `convert` returned."""
     starts = read_network("denoiser", model.folder).get(STARTS, [])
     values = {**facts, "card": card, "credit": model.config.get("data_credit"), "starts": starts}
+    values["tallies"] = describe_tallies(model.config.get(TALLIES, {}))
     values["checkpoint"] = next((path.stem for path in model.checkpoints), None)
     call = "".join(f"    {name}={value},\n" for name, value in facts["call"].items())
     write_text(

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from vlrepro.config.schema import as_text, flatten
 from vlrepro.errors import UserError, listed, say
 from vlrepro.families.registry import family_of
 from vlrepro.io.files import hash_file, hash_files, hash_value, write_manifest, write_text
+from vlrepro.io.redaction import redact, redact_prose
 from vlrepro.paper.comparison import Comparison
 from vlrepro.paper.origin import git_state, manifest
 from vlrepro.paper.plots import Picture, draw_curves, draw_samples
@@ -24,6 +26,7 @@ from vlrepro.paper.text import as_csv
 from vlrepro.pipeline.changes import changes_since
 from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.record import Record
+from vlrepro.pipeline.tallies import describe_tallies
 
 _MANIFEST = "manifest.json"
 
@@ -66,7 +69,7 @@ def _limits(study: Study, comparison: Comparison) -> list[str]:
 
 
 def _facts(about: dict[str, Any]) -> dict[str, str]:
-    unknown, compute = "not in this project's MLflow store", about["compute"]
+    unknown, compute = "not recorded in this project", about["compute"]
     spent = compute["seconds"] is not None and f"{timedelta(seconds=compute['seconds'])} (h:mm:ss)"
     gaps = ", and more that MLflow lacks" * bool(compute["runs_with_gaps_in_mlflow"])
     uncommitted = ", ".join(about["uncommitted"])
@@ -91,14 +94,21 @@ def _starts(run: Run) -> Iterator[str]:
             yield f"{network} descends from {start['weights']}. Credit for their data: {credit}"
 
 
+def _public(study: Study) -> Study:
+    """Without the user's folders and the secrets of URLs, since a report is for others."""
+    runs = [replace(run, about=redact(run.about)) for run in study.runs]
+    return Study(study.family, runs, redact_prose(study.origin))
+
+
 def _write(study: Study, folder: Path) -> None:
-    about, figures = manifest(study), folder / "figures"
+    about, figures = manifest(study := _public(study)), folder / "figures"
     table = Table.of(comparison := Comparison(family_of(about).card, study.runs))
     pictures = [*draw_curves(comparison, figures), *draw_samples(comparison, figures)]
     shared = {
         k: v for k, v in study.runs[0].params.items() if k not in (*comparison.differing, "seed")
     }
     credits = (run.about["data_credit"] for run in study.runs)
+    tallies = (run.about.get("data_tallies", {}) for run in study.runs)
 
     def embedded(picture: Picture) -> str:
         kind = "gif" if picture.moves else "png"
@@ -112,6 +122,7 @@ def _write(study: Study, folder: Path) -> None:
         "embedded": embedded,
         "sources": comparison.sources,
         "credits": list(filter(None, dict.fromkeys(credits))),
+        "tallies": list(dict.fromkeys(line for each in tallies for line in describe_tallies(each))),
         "starts": list(dict.fromkeys(line for run in study.runs for line in _starts(run))),
         "limits": _limits(study, comparison),
         "unfinished": study.unfinished,

@@ -9,8 +9,10 @@ from typing import Any, Self
 from vlrepro.errors import UserError
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest
 from vlrepro.io.layout import MODELS, REPORTS
+from vlrepro.io.provenance import describe_machine
 from vlrepro.pipeline.record import Record
 from vlrepro.pipeline.reports import read_metrics
+from vlrepro.pipeline.tallies import TALLIES
 from vlrepro.plotting.curves import Curves, read_all_curves
 from vlrepro.tracking.history import stage_histories
 
@@ -19,10 +21,19 @@ FINISHED, FAILED, PENDING = "finished", "failed", "not run"
 
 
 def histories(record: Record, family: str) -> dict[str, dict[str, Any]]:
-    """What MLflow knows of the runs that made the recorded outputs, by stage."""
+    """Where, with what and for how long each stage ran, from MLflow and from `setups.jsonl`."""
     wanted = {stage.name: record.deciding_params(stage) for stage in record.stages}
     manifests = record.project.glob("data/*/manifest.json")
-    return stage_histories(family, wanted, {m.parent.name: hash_file(m) for m in manifests})
+    found = stage_histories(family, wanted, {m.parent.name: hash_file(m) for m in manifests})
+    for stage in record.stages:
+        if setup := record.setup_of(stage):
+            logged = found.get(stage.name, dict.fromkeys(["mlflow_run", "commit", "seconds"]))
+            found[stage.name] = logged | {
+                "machine": describe_machine(setup.machine),
+                "packages": setup.packages,
+                "resumed_across": "; ".join(setup.resumed_across) or None,
+            }
+    return found
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Run:
             "params": record.params,
             "metrics": read_metrics(project / REPORTS),
             "data_credit": model.get("data_credit"),
+            "data_tallies": model.get(TALLIES, {}),
             "starting_weights": model.get("starting_weights", {}),
             "source_sha256": hash_value(record.code),
             "data_md5": {path: md5 for path, md5 in outputs.items() if path.startswith("data/")},

@@ -1,30 +1,28 @@
 """Runs the pipeline again in a stand-in without a cache, and compares it with the record."""
 
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from vlrepro.config.schema import flatten
-from vlrepro.errors import UserError, say, some_of, suggest
-from vlrepro.io.files import hash_files, write_text
-from vlrepro.io.layout import LINKS, MODELS, RAW, REPORTS
-from vlrepro.io.provenance import DECIDE_RESULTS
-from vlrepro.paper.runs import histories
+from vlrepro.errors import UserError, listed, say, some_of, suggest
+from vlrepro.io.files import write_text
+from vlrepro.io.layout import LINKS, MODELS, RAW, REPORTS, SETUPS
+from vlrepro.io.parallel import core_count
+from vlrepro.io.provenance import VERIFY_VARIABLE
+from vlrepro.paper.differences import EXACT, ROUNDING, Allowance, moved_results, other_files
 from vlrepro.paper.scratch import Scratch
 from vlrepro.pipeline.changes import edits
 from vlrepro.pipeline.family import EVALUATE, FINGERPRINT, Family
+from vlrepro.pipeline.fingerprints import fingerprint_file
 from vlrepro.pipeline.record import METRICS, Record, RecordedStage, dvc_hash, locked_stages
-from vlrepro.pipeline.reports import read_metrics
-from vlrepro.tracking.history import stage_histories
+from vlrepro.pipeline.setups import Setup, read_setups
 
-IDENTICAL, WITHIN, DIFFERENT = "identical", "within tolerance", "different"
+IDENTICAL, WITHIN, UNDECIDED, DIFFERENT = "identical", "within tolerance", "undecided", "different"
 FROZEN = "frozen, not checked"
-_AFTER_TRAINING, _FROM_WEIGHTS = 0.05, 0.01  # the tolerances on another set-up
-_UNSET = ("DVC_ROOT", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
+_UNSET = ("DVC_ROOT", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID")
 
 
 @dataclass(frozen=True)
@@ -32,21 +30,6 @@ class Finding:
     stage: str
     verdict: str
     details: Sequence[str] = ()
-
-
-def moved_metrics(
-    recorded: Mapping[str, Any], found: Mapping[str, Any], tolerance: float, scale: float
-) -> Iterator[str]:
-    """A score may move by `tolerance` times its size, or `scale` if more. No count may."""
-    before, after = flatten(recorded), flatten(found)
-    for name in sorted(before.keys() | after.keys()):
-        old, new = before.get(name, "absent"), after.get(name, "absent")
-        if isinstance(old, float) and isinstance(new, float):
-            if abs(old - new) <= tolerance * max(abs(old), abs(new), scale):
-                continue
-        elif old == new:
-            continue
-        yield f"{name} is recorded as {old}, and came out as {new}"
 
 
 def _stages_from(record: Record, start: str | None) -> list[RecordedStage]:
@@ -95,52 +78,101 @@ def _edited(paths: Sequence[str]) -> list[str]:
     return [f"the project's {path} is not what dvc.lock records" for path in paths]
 
 
-def _other_files(path: str, scratch: Scratch) -> str:
-    sides = hash_files(Path(path)), hash_files(scratch.project / path)
-    names = sorted({name for name, _ in sides[0].items() ^ sides[1].items()})
-    return f"{path} has other bytes" + (f", in {some_of(names, 3)}" if names and sides[0] else "")
+def _recorded_threads(setups: Sequence[Setup]) -> dict[str, str]:
+    """Give the recorded run's thread count, with which the same processor gives the same bytes."""
+    counts = {each.machine["threads"] for each in setups if "threads" in each.machine}
+    is_one_process = not any("processes" in each.machine for each in setups)
+    if "OMP_NUM_THREADS" in os.environ or not is_one_process or len(counts) != 1:
+        return {}
+    return {"OMP_NUM_THREADS": str(min(*counts, core_count()))}
 
 
-def _compare(stage: RecordedStage, scratch: Scratch, tolerance: float, scale: float) -> Finding:
-    """With a `tolerance` of 0, only the same bytes pass."""
-    wanted = stage.results
-    edited = [path for path, md5 in wanted.items() if dvc_hash(Path(path)) not in (md5, None)]
-    other = [path for path, md5 in wanted.items() if dvc_hash(scratch.project / path) != md5]
-    details = [*_edited(edited), *(_other_files(path, scratch) for path in other)]
-    if not details:
-        return Finding(stage.name, IDENTICAL)
-    faults = []
-    if METRICS in (*edited, *other):
-        faults = [f"{METRICS} cannot be read; `dvc pull` fetches it"]
-        with suppress(ValueError):
-            if recorded := read_metrics(REPORTS):
-                found = read_metrics(scratch.project / REPORTS)
-                faults = list(moved_metrics(recorded, found, tolerance, scale))
-    is_close = tolerance and not edited and not faults
-    return Finding(stage.name, WITHIN if is_close else DIFFERENT, [*details, *faults])
+class _Judge:
+    """Gives each stage that ran again its verdict. Call it on them in their order."""
+
+    def __init__(
+        self, record: Record, scratch: Scratch, asked: Allowance | None, is_same_run: bool
+    ) -> None:
+        """`asked` is the user's tolerance. Unless it `is_same_run`, only the same bytes pass."""
+        self._record, self._project = record, scratch.project
+        self._asked, self._is_same_run = asked, is_same_run
+        self._now = read_setups(scratch.project)
+        self._remade: list[RecordedStage] = []  # whose data or weights are not the recorded ones
+        self._rounded: list[RecordedStage] = []
+        self._said: set[str] = set()
+
+    def _setups(self, stage: RecordedStage) -> tuple[Setup | None, Setup | None]:
+        fingerprint = dvc_hash(self._project / fingerprint_file(stage.name)) or ""
+        return self._record.setup_of(stage), self._now.get((stage.name, fingerprint))
+
+    def _has_other_setup(self, stage: RecordedStage) -> bool:
+        """Whether it may round otherwise than it did. It says why."""
+        then, now = self._setups(stage)
+        if now is None:  # a user's own stage, or one that was skipped
+            return False
+        if then is None:
+            reason = "setups.jsonl does not say what the recorded run ran on."
+        elif then.resumed_across:
+            reason = f"{stage.name} was resumed across changes: {'; '.join(then.resumed_across)}."
+        elif others := then.differences(now):
+            reason = f"This is another set-up: {listed(others, 5, '; ')}."
+        else:
+            return False
+        if reason not in self._said:
+            say(reason)
+        self._said.add(reason)
+        return True
+
+    def _has_other_noise(self, stage: RecordedStage) -> bool:
+        """Each kind of GPU draws other random numbers, so its samples are other samples."""
+        then, now = self._setups(stage)
+        return bool(then and now and then.gpu_kind != now.gpu_kind)
+
+    def _moved(self, outputs: Sequence[str], allowance: Allowance) -> list[str]:
+        """Scores and figures by what moved in them, and data and weights by their files."""
+        details: list[str] = []
+        for path in map(Path, outputs):
+            if path.parts[0] not in ("data", MODELS.name) or path == MODELS / "config.json":
+                details += moved_results(path, self._project, allowance)
+            else:
+                names = [file.name for file in other_files(path, self._project / path)]
+                details.append(f"{path} has other bytes, in {some_of(names, 3)}")
+        return details
+
+    def __call__(self, stage: RecordedStage) -> Finding:
+        wanted = stage.results
+        edited = [p for p, md5 in wanted.items() if dvc_hash(Path(p)) not in (md5, None)]
+        other = [p for p, md5 in wanted.items() if dvc_hash(self._project / p) != md5]
+        has_other_setup = self._has_other_setup(stage)
+        if not (edited or other):
+            return Finding(stage.name, IDENTICAL)
+        has_new_inputs = any(earlier.feeds(stage) for earlier in self._remade)
+        may_move = has_other_setup or has_new_inputs or self._asked is not None
+        may_move |= any(earlier.feeds(stage) for earlier in self._rounded)
+        if edited or not (may_move and self._is_same_run):
+            details = [*_edited(edited), *self._moved(other, EXACT)]
+            return Finding(stage.name, DIFFERENT, details or [f"{other[0]} has other bytes"])
+        if has_new_inputs or self._has_other_noise(stage) or not _only_scores(stage):
+            self._remade.append(stage)
+            return self._of_another_run(stage, other)
+        self._rounded.append(stage)
+        if faults := self._moved(other, self._asked or ROUNDING):
+            return Finding(stage.name, DIFFERENT, faults)
+        return Finding(stage.name, WITHIN, [f"{path} has other bytes" for path in other])
+
+    def _of_another_run(self, stage: RecordedStage, other: Sequence[str]) -> Finding:
+        """It differs as another seed's would, so only a user's tolerance can call it a match."""
+        details = self._moved(other, EXACT)
+        if self._asked is None:
+            return Finding(stage.name, UNDECIDED, details)
+        faults = self._moved([METRICS], self._asked) if METRICS in other else []
+        return Finding(stage.name, DIFFERENT if faults else WITHIN, faults or details)
 
 
-def _set_up(history: Mapping[str, Any]) -> str:
-    packages = (f"{name} {(history['packages'] or {}).get(name)}" for name in DECIDE_RESULTS)
-    return ", ".join([str(history["machine"]), *packages])
-
-
-def _default_tolerance(record: Record, scratch: Scratch, family: Family, trains: bool) -> float:
-    then = {name: run for name, run in histories(record, family.name).items() if run["machine"]}
-    if not then:
-        say("MLflow does not know this run's hardware. If it was other, give --tolerance 0.05.")
-    again = stage_histories(family.name, {name: {} for name in then}, {}, scratch.dvc_root)
-    for name, now in again.items():
-        if departures := then[name]["resumed_across"]:
-            say(f"{name} was resumed across changes, so the tolerance is {_AFTER_TRAINING}.")
-            say(f"  They were: {departures}")
-            return _AFTER_TRAINING
-        if _set_up(then[name]) != _set_up(now):
-            tolerance = _AFTER_TRAINING if trains else _FROM_WEIGHTS
-            say(f"This is another set-up, so the tolerance is {tolerance}.")
-            say(f"  Then: {_set_up(then[name])}\n  Now:  {_set_up(now)}")
-            return tolerance
-    return 0
+def _only_scores(stage: RecordedStage) -> bool:
+    """Whether it makes scores or figures, and neither data nor weights."""
+    is_report = (Path(path).is_relative_to(REPORTS) for path in stage.results)
+    return stage.name == EVALUATE or all(is_report)
 
 
 def _changed_links(record: Record, rerun: Sequence[RecordedStage], scratch: Scratch) -> list[str]:
@@ -152,19 +184,18 @@ def _changed_links(record: Record, rerun: Sequence[RecordedStage], scratch: Scra
     return [path for path in links if dvc_hash(scratch.project / path) != then[path]]
 
 
-def _makes_weights(stage: RecordedStage) -> bool:
-    return stage.name != EVALUATE and any(Path(p).is_relative_to(MODELS) for p in stage.outputs)
-
-
 def _rerun(
-    record: Record, family: Family, start: str | None, tolerance: float | None
+    record: Record, start: str | None, tolerance: Allowance | None, is_same_run: bool
 ) -> list[Finding]:
-    asked, failure, scale = _stages_from(record, start), [], family.card.scale
+    asked, failure = _stages_from(record, start), []
     stages = [stage for stage in asked if not stage.is_frozen]
+    threads = _recorded_threads([setup for stage in stages if (setup := record.setup_of(stage))])
     with tempfile.TemporaryDirectory(prefix="vlrepro-verify-") as place:
-        scratch = Scratch.make(Path(place).resolve(), dict.fromkeys(_UNSET))
+        variables = {**dict.fromkeys(_UNSET), **threads, VERIFY_VARIABLE: "1"}
+        scratch = Scratch.make(Path(place).resolve(), variables)
         settings = "[core]\n    no_scm = true\n    check_update = false\n"
         write_text(scratch.dvc_root / ".dvc" / "config", settings)
+        (scratch.project / SETUPS).unlink(missing_ok=True)
         findings = _lend_inputs(record, stages, scratch)
         names = [FINGERPRINT, *(stage.name for stage in stages)]
         if error := scratch.dvc("repro", "--single-item", "--no-commit", "--force", *names):
@@ -176,14 +207,8 @@ def _rerun(
             stages = stages[: stages.index(failed)]
         if links := _changed_links(record, stages, scratch):
             say(f"Warning: the data or model behind {some_of(links)} is not the recorded run's.")
-            tolerance = 0
-        if tolerance is None:
-            tolerance = _default_tolerance(
-                record, scratch, family, any(map(_makes_weights, stages))
-            )
-        findings += [
-            _compare(stage, scratch, tolerance, scale) for stage in stages if stage.results
-        ]
+        judge = _Judge(record, scratch, tolerance, is_same_run and not links)
+        findings += [judge(stage) for stage in stages if stage.results]
     return [
         *(Finding(stage.name, FROZEN) for stage in asked if stage.is_frozen),
         *findings,
@@ -196,13 +221,15 @@ def verify(family: Family, start: str | None, tolerance: float | None) -> list[F
     for change in (changes := edits(record))[:5]:
         say(f"Warning: {change}.")
     # A tolerance is for other hardware, and never for other code, params or data.
-    findings = _rerun(record, family, start, 0 if changes else tolerance)
+    is_same_run, asked = not changes and tolerance != 0, None
+    if tolerance:
+        asked = replace(ROUNDING, share=tolerance, least_size=family.card.scale)
+    findings = _rerun(record, start, asked, is_same_run)
     verdicts = {finding.stage: finding.verdict for finding in findings}
-    has_new_weights = any(
-        verdicts.get(s.name) == WITHIN for s in record.stages if _makes_weights(s)
-    )
-    if has_new_weights and DIFFERENT not in verdicts.values():
-        say("The new weights are not the recorded ones, so those are scored as well.")
-        again = _rerun(record, family, EVALUATE, _FROM_WEIGHTS if tolerance is None else tolerance)
+    remade = (stage for stage in record.stages if verdicts.get(stage.name) in (WITHIN, UNDECIDED))
+    has_new_weights = any(not _only_scores(stage) for stage in remade)
+    if has_new_weights and EVALUATE in verdicts and DIFFERENT not in verdicts.values():
+        say("The new data or weights are not the recorded ones, so those are scored as well.")
+        again = _rerun(record, EVALUATE, asked, is_same_run)
         findings += [replace(one, stage=f"{one.stage}, from the recorded weights") for one in again]
     return findings

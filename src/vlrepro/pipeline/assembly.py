@@ -1,14 +1,24 @@
 """Makes a model folder of checkpoints and their draft."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from vlrepro.errors import UserError, listed, say, suggest
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest
-from vlrepro.io.layout import BEST_CHECKPOINT, DRAFT, LAST_MODEL, MODELS, RUN_RECORD, checkpoints_in
+from vlrepro.io.layout import (
+    BEST_CHECKPOINT,
+    DRAFT,
+    LAST_MODEL,
+    MODELS,
+    RUN_RECORD,
+    checkpoints_in,
+    runs_in,
+)
 from vlrepro.pipeline.family import Family
+from vlrepro.pipeline.lineage import Present
 from vlrepro.pipeline.parts import CONFIG, FILES, MADE_WITH, read_network
 from vlrepro.pipeline.stock import EDITS
 
@@ -32,32 +42,65 @@ def _draft_config(checkpoint: Path) -> dict[str, Any]:
     return read_manifest(draft_of(checkpoint) / CONFIG, "Copy its run's folder again, whole.")
 
 
-def latest_runs(project: Path) -> Iterator[tuple[str, dict[str, Path]]]:
-    """Each network's name, with the checkpoints of its latest run by what a user calls them."""
+def _checkpoints_of(run: Path) -> dict[str, Path]:
+    """By what a user calls them."""
+    kept = {str(step): path for step, path in checkpoints_in(run).items()}
+    if kept:
+        kept["last"] = [*kept.values()][-1]
+    if kept and (run / BEST_CHECKPOINT).is_file():
+        kept["best"] = run / BEST_CHECKPOINT
+    return kept
+
+
+def current_runs(project: Path) -> tuple[dict[str, dict[str, Path]], dict[str, str]]:
+    """Find each network's run with the project's present params and code.
+
+    Failing that, it is the latest one that was not abandoned. Returns the runs' checkpoints, and
+    for a network with only abandoned runs, why they are passed over.
+    """
+    from vlrepro.engine.workspace import is_abandoned
+
+    present, chosen, passed_over = Present(project), {}, {}
     for stage in sorted(project.glob("work/*/")):
-        records = (p for p in stage.glob(f"*/{RUN_RECORD}") if p.with_name(DRAFT).is_dir())
-        if record := max(records, key=lambda path: path.stat().st_mtime_ns, default=None):
-            kept = {str(step): path for step, path in checkpoints_in(record.parent).items()}
-            if kept:
-                kept["last"], best = [*kept.values()][-1], record.with_name(BEST_CHECKPOINT)
-                kept |= {"best": best} if best.is_file() else {}
-                yield Path(_draft_config(record)["network"]).name, kept
+        runs = [run for run in runs_in(stage) if (run / DRAFT).is_dir()]
+        runs.sort(key=lambda run: (run / RUN_RECORD).stat().st_mtime_ns, reverse=True)
+        drafts = {run: _draft_config(run / RUN_RECORD) for run in runs}
+        same = [run for run in runs if not present.differences(drafts[run])]
+        same.sort(key=lambda run: not present.has_data_of(drafts[run]))
+        usable = same or [run for run in runs if not is_abandoned(run)]
+        run = next(iter(usable or runs), None)
+        if run is None or not (kept := _checkpoints_of(run)):
+            continue
+        network = Path(drafts[run]["network"]).name
+        if usable:
+            chosen[network] = kept
+        else:
+            passed_over[network] = (
+                f"The stopped run of {network} differs from the project in "
+                f"{listed(present.differences(drafts[run]), 3)}. To use it all the same, give "
+                f"--model {shlex.quote(str(kept['last']))} in place of --checkpoint."
+            )
+    return chosen, passed_over
 
 
 def find_checkpoints(project: Path, wishes: Sequence[str]) -> list[Path]:
     """A wish is [NAME=]STEP. Without a name, it is for every network that has that step."""
-    runs, found = dict(latest_runs(project)), dict[str, Path]()
-    if not runs:
+    (runs, passed_over), found = current_runs(project), dict[str, Path]()
+    if not (runs or passed_over):
         raise UserError(
             f"--checkpoint: {project / 'work'} holds none yet. Give the project's folder as "
             "--model, or wait for train.checkpoint_every_steps."
         )
     for wish in sorted(wishes, key=lambda wish: "=" in wish):
         name, _, step = wish.rpartition("=")
-        if name and name not in runs:
-            raise UserError(f"--checkpoint {wish}: {name} has no checkpoint. {suggest(name, runs)}")
+        if name and name not in (known := [*runs, *passed_over]):
+            raise UserError(
+                f"--checkpoint {wish}: {name} has no checkpoint. {suggest(name, known)}"
+            )
         step = step.lstrip("0") or step
         hits = {n: kept[step] for n, kept in runs.items() if name in ("", n) and step in kept}
+        if not hits and (reasons := [why for n, why in passed_over.items() if name in ("", n)]):
+            raise UserError(f"--checkpoint {wish}: no current run has it. {reasons[0]}")
         if not hits:
             offer = listed([f"{n}={step}" for n, kept in runs.items() for step in kept], 30)
             raise UserError(f"--checkpoint {wish} is not kept. Choose from: {offer}.")

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from vlrepro.config.params import parse_yaml, read_yaml
 from vlrepro.errors import UserError, say
-from vlrepro.io.layout import FINGERPRINTS, LINKS
-from vlrepro.pipeline.family import FINGERPRINT, Family, Stage
+from vlrepro.io.layout import FINGERPRINTS, LINKS, PREPARED, REPORTS, WATCHED
+from vlrepro.pipeline.family import FINGERPRINT, Family, Stage, overlap
 from vlrepro.pipeline.fingerprints import fingerprint_file
 
 AFFECTS_RESULTS = False
@@ -27,7 +28,19 @@ _OUTPUT_OPTIONS = {
     str(FINGERPRINTS): {"cache": False},
     str(LINKS): {"cache": False, "persist": True},  # so that it can be frozen after a failure
     "data/raw": {"persist": True},  # or DVC would delete, unasked, any files that a user put there
+    # In trying to delete such a link, DVC would let everyone write to the folder behind it.
+    **{str(WATCHED / p.name): {"cache": False, "persist": True} for p in (PREPARED, REPORTS)},
 }
+
+
+def is_persistent(out: str) -> bool:
+    return _OUTPUT_OPTIONS.get(out, {}).get("persist", False)
+
+
+def watched_folders(family: Family) -> dict[Path, Path]:
+    """Those in which a user's file makes the first stage run, by their links. See `rescue`."""
+    outs = [out for stage in family.stages for out in stage.outs]
+    return {WATCHED / p.name: p for p in (PREPARED, REPORTS) if overlap([str(p)], outs)}
 
 
 def _listed(entries: Iterable[Any]) -> CommentedSeq:
@@ -55,7 +68,7 @@ def _entry(command: str, params: Iterable[Any], deps: Iterable[str], outs: Itera
 def _declared(family: Family, stage: Stage, command: str) -> Any:
     key = "${key}" * (stage.foreach is not None)
     name = "@".join(filter(None, [stage.name, key]))
-    deps = [str(fingerprint_file(name)), *stage.deps, *(str(LINKS / k) for k in stage.weights)]
+    deps = [str(fingerprint_file(name)), *_own_dependencies(stage)]
     params = [param for param in stage.params if param not in family.new_keys]
     entry = _entry(f"{command} {stage.name} {key}".strip(), params, deps, stage.outs)
     if stage.foreach is None:
@@ -69,9 +82,8 @@ def _stages(family: Family, root: str) -> dict[str, Any]:
     """`root` is the way from the pipeline's folder to the one with src/."""
     command = f"exec env PYTHONPATH={root}src python -m {RUNNER} {family.full_name}"
     watched = [f"{root}src", f"{root}requirements.txt"]
-    first = _entry(
-        f"{command} {FINGERPRINT}", [{"params.yaml": None}], watched, [str(FINGERPRINTS)]
-    )
+    outs = map(str, [FINGERPRINTS, *watched_folders(family)])
+    first = _entry(f"{command} {FINGERPRINT}", [{"params.yaml": None}], watched, outs)
     return {
         FINGERPRINT: first,
         **{stage.name: _declared(family, stage, command) for stage in family.stages},
@@ -147,6 +159,35 @@ def _paths(entries: Iterable[Any]) -> set[str]:
     return {entry if isinstance(entry, str) else next(iter(entry)) for entry in entries}
 
 
+@cache
+def _written_stages(path: Path, written_ns: int) -> dict[str, Any]:
+    return {name: _body(stage) for name, stage in read_yaml(path).get("stages", {}).items()}
+
+
+def _stages_here() -> dict[str, Any]:
+    path = Path("dvc.yaml").absolute()
+    return _written_stages(path, path.stat().st_mtime_ns) if path.is_file() else {}
+
+
 def frozen_stages() -> set[str]:
-    written = read_yaml(Path("dvc.yaml"))["stages"].items() if Path("dvc.yaml").is_file() else ()
-    return {name for name, stage in written if _body(stage).get("frozen")}
+    return {name for name, stage in _stages_here().items() if stage.get("frozen")}
+
+
+def added_dependencies(stage: Stage) -> list[str]:
+    """The files that a user has added to its `deps` in dvc.yaml, or as files of `params`."""
+    entry = _stages_here().get(stage.name.partition("@")[0], {})
+    files = [each for each in entry.get("params", []) if not isinstance(each, str)]
+    written = {
+        path.replace("${key}", stage.item) for path in _paths([*entry.get("deps", []), *files])
+    }
+    ours = {str(fingerprint_file(stage.name)), "params.yaml", *_own_dependencies(stage)}
+    return sorted(path for path in written - ours if "${" not in path)
+
+
+def _own_dependencies(stage: Stage) -> list[str]:
+    return [*stage.deps, *(str(LINKS / key) for key in stage.weights)]
+
+
+def dependencies_of(stage: Stage) -> list[str]:
+    """All that DVC watches for it, beside params.yaml and its fingerprint."""
+    return [*_own_dependencies(stage), *added_dependencies(stage)]

@@ -9,6 +9,7 @@ from vlrepro.io.files import hash_value, replacing_folder, write_manifest
 from vlrepro.io.provenance import deciding_versions
 from vlrepro.pipeline.family import Call, P, Stage, overlap
 from vlrepro.pipeline.fingerprints import Fingerprints
+from vlrepro.pipeline.lineage import LINEAGE, lineage_of
 from vlrepro.pipeline.parts import (
     CONFIG,
     FILES,
@@ -57,6 +58,7 @@ class Draft:
                 "networks": {parts_made_by([s])[0]: self.bonds(s) for s in self._networks},
                 "params": asdict(call.params),  # type: ignore[call-overload]
                 "packages": deciding_versions(code.packages),
+                LINEAGE: lineage_of(call.stage, prints),
                 FILES: self._files,
                 **carry_code(prints.source, code.hashes, folder),
             }

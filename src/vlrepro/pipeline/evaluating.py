@@ -31,6 +31,7 @@ from vlrepro.pipeline.reports import print_metrics, write_metrics
 from vlrepro.pipeline.running import on_its_devices, tracked
 from vlrepro.pipeline.starting import STARTS, data_credit
 from vlrepro.pipeline.stock import EDITS, carry_code, top_packages
+from vlrepro.pipeline.tallies import TALLIES, gather_tallies
 from vlrepro.plotting.curves import draw_losses, read_all_curves
 
 # Completes the model folder with its config.json. Call it first, in case scoring fails.
@@ -99,6 +100,7 @@ def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, An
     code = prints.predicting()
     about = {
         "data_credit": data_credit(call.params, config.get("data_credit")),
+        TALLIES: gather_tallies(call.stage.deps, networks.values()),
         STARTS: {part: network[STARTS] for part, network in networks.items() if STARTS in network},
         "packages": deciding_versions(code.packages),
         FILES: files,

@@ -3,7 +3,7 @@
 A name that starts with a dot is relative to the family's package.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -29,7 +29,8 @@ READING = (
     "exclude",
 )
 NEW_KEYS = ("data.captions", "data.caption_lines", "data.exclude")
-OWN_DATA = *(f"data.{key}" for key in (*READING, "split_seed")), CREDIT, "download"
+_ACCEPTING = "max_rejected_share", "max_cut_share"
+OWN_DATA = *(f"data.{key}" for key in (*READING, *_ACCEPTING, "split_seed")), CREDIT, "download"
 
 
 class Params(Protocol):
@@ -109,6 +110,15 @@ class Stage:
 def overlap(paths: Collection[str], others: Collection[str]) -> bool:
     pairs = ((Path(one), Path(other)) for other in others for one in paths)
     return any(one.is_relative_to(other) or other.is_relative_to(one) for one, other in pairs)
+
+
+def with_upstream(stage: Stage, stages: Sequence[Stage]) -> list[Stage]:
+    """List those of `stages` that lead to `stage`, in their order, and then itself."""
+    chain = [stage]
+    for earlier in reversed(stages):
+        if earlier != stage and any(overlap(earlier.outs, later.deps) for later in chain):
+            chain.insert(0, earlier)
+    return chain
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,15 +1,13 @@
 """The first stage. It checks the params, and writes every other stage's fingerprint."""
 
-import os
-from pathlib import Path
-
 from vlrepro.io.files import write_text
 from vlrepro.io.layout import FINGERPRINTS
 from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.definition import frozen_stages, require_declared
-from vlrepro.pipeline.family import LINK, Family, Params, Stage
+from vlrepro.pipeline.family import LINK, Family, Params
 from vlrepro.pipeline.fingerprints import Fingerprints, fingerprint_file, is_local
 from vlrepro.pipeline.linking import link_weights, mend_links
+from vlrepro.pipeline.rescue import rescue_strays, watch_outputs
 
 
 def write_fingerprints(family: Family, params: Params) -> None:
@@ -28,17 +26,5 @@ def write_fingerprints(family: Family, params: Params) -> None:
         write_text(FINGERPRINTS / ".gitignore", "/local\n")
         note = "Git leaves this out, so that a clone checks its links to local files first.\n"
         write_text(FINGERPRINTS / "local", note)
-
-
-def refresh_fingerprint(family: Family, stage: Stage, params: Params) -> None:
-    """DVC records it after the stage has run, so it must be of the code that is running.
-
-    The first stage was left out by `--single-item`, or the user has edited since it ran.
-    """
-    if "DVC_STAGE" not in os.environ or "RANK" in os.environ:
-        return
-    path, source = fingerprint_file(stage.name), Source()
-    watched = (file for file in source.root.rglob("*.*") if file.suffix != ".pyc")
-    inputs = [Path("params.yaml"), source.root.with_name("requirements.txt"), *watched]
-    if max(file.lstat().st_ctime_ns for file in inputs) >= path.stat().st_mtime_ns:
-        write_text(path, Fingerprints(family, params, source).text(stage))
+    rescue_strays(fingerprints.stages)
+    watch_outputs(family)

@@ -1,4 +1,4 @@
-"""What each stage's result depends on beside its data: code, pinned packages and params.
+"""What each stage's result depends on beside its data: code, packages and params.
 
 The first stage writes that to a file for each of the others, which is their dependency. DVC then
 skips every stage whose file came out the same.
@@ -20,6 +20,7 @@ from vlrepro.config.schema import Settings, flatten
 from vlrepro.errors import UserError
 from vlrepro.io.files import FORMAT_VERSION, hash_file
 from vlrepro.io.layout import FINGERPRINTS
+from vlrepro.io.provenance import installed_versions
 from vlrepro.io.textfiles import read_lines
 from vlrepro.pipeline.code import Reach, Source
 from vlrepro.pipeline.family import (
@@ -167,6 +168,12 @@ class Fingerprints:
         used = distributions(reach.packages)
         return [(name, pin) for name, pin in self._pins if name in used]
 
+    def installed(self, reach: Reach) -> dict[str, str]:
+        """The versions of the packages that it imports, where they are not the pinned ones."""
+        pinned = {(name, *re.findall(r"==\s*([\w.!]+)", pin)[:1]) for name, pin in self.pins(reach)}
+        versions = installed_versions(sorted(distributions(reach.packages)))
+        return {name: number for name, number in versions.items() if (name, number) not in pinned}
+
     def text(self, stage: Stage) -> str:
         reach, values = self.inputs(stage)
         for package, importer in reach.packages.items():
@@ -178,6 +185,8 @@ class Fingerprints:
             "pins": [pin for _, pin in self.pins(reach)],
             "code": reach.hashes,
         }
+        if installed := self.installed(reach):
+            content["installed"] = installed
         if stage.name == LINK:  # so that it reruns where those files are elsewhere, or absent
             content["local"] = [key for key, value in values.items() if is_local(value)]
         return json.dumps(content, indent=2) + "\n"

@@ -23,6 +23,7 @@ from vlrepro.io.layout import LINKS, MODEL_CODE
 from vlrepro.io.provenance import nearest_dvc_root
 from vlrepro.pipeline.family import FINGERPRINT, overlap
 from vlrepro.pipeline.fingerprints import fingerprint_file
+from vlrepro.pipeline.setups import Setup, read_setups
 
 METRICS, _CURVES = "reports/metrics.json", "reports/plots"
 
@@ -130,7 +131,17 @@ class Record:
     @property
     def params(self) -> dict[str, Any]:
         """Those that the results came from, whatever `params.yaml` says now."""
-        return dict(sorted((self.all_params | self._params(self.stages)).items()))
+        # A key that DVC watches only through fingerprints may be newer than the first stage.
+        recorded = (s for s in self.stages if self._has_its_fingerprint(s))
+        files = (self.project / fingerprint_file(stage.name) for stage in recorded)
+        watched = {k: v for file in files for k, v in read_manifest(file, "")["params"].items()}
+        first = {key: watched.get(key, value) for key, value in self.all_params.items()}
+        frozen = self._params(stage for stage in self.stages if stage.is_frozen)
+        return dict(sorted((first | self._params(self.stages) | frozen).items()))
+
+    def _has_its_fingerprint(self, stage: RecordedStage) -> bool:
+        path = fingerprint_file(stage.name)
+        return dvc_hash(self.project / path) == stage.inputs.get(str(path), "")
 
     @staticmethod
     def _params(stages: Iterable[RecordedStage]) -> dict[str, Any]:
@@ -145,7 +156,8 @@ class Record:
 
     def odd_stage(self) -> str | None:
         """A run that failed or was stopped leaves new early stages beside old scores."""
-        params, made = self.params, {p: h for s in self.stages for p, h in s.outputs.items()}
+        params = self._params(stage for stage in self.stages if not stage.is_frozen)
+        made = {path: md5 for stage in self.stages for path, md5 in stage.outputs.items()}
         for stage in (each for each in self.stages if not each.is_frozen):
             odd = [key for key, value in stage.params.items() if params[key] != value]
             odd += [path for path, md5 in stage.inputs.items() if made.get(path, md5) != md5]
@@ -165,6 +177,14 @@ class Record:
     def fingerprints(self) -> list[dict[str, Any]]:
         files = (self.project / fingerprint_file(stage.name) for stage in self.stages)
         return [read_manifest(file, "Run `dvc repro`.") for file in files if file.is_file()]
+
+    @cached_property
+    def _setups(self) -> dict[tuple[str, str], Setup]:
+        return read_setups(self.project)
+
+    def setup_of(self, stage: RecordedStage) -> Setup | None:
+        fingerprint = stage.inputs.get(str(fingerprint_file(stage.name)), "")
+        return self._setups.get((stage.name, fingerprint))
 
     @property
     def code(self) -> dict[str, str]:

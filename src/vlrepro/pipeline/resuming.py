@@ -15,6 +15,7 @@ from vlrepro.engine.plan import ROUNDING, SCHEDULE, VALIDATION, Plan
 from vlrepro.engine.processes import process_count
 from vlrepro.io.files import hash_file, hash_files, hash_value
 from vlrepro.io.provenance import WORK_VARIABLE, deciding_versions
+from vlrepro.pipeline.definition import added_dependencies
 from vlrepro.pipeline.family import Stage, value_at
 from vlrepro.pipeline.fingerprints import (
     Fingerprints,
@@ -38,7 +39,7 @@ def _hash_input(path: Path) -> str:
 def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
     code, values = prints.inputs(stage)
     named = {key: value_at(prints.params, key) for key in stage.weights}
-    read = {path: path for path in stage.deps}
+    read = {path: path for path in (*stage.deps, *added_dependencies(stage))}
     read |= {k: v for k, v in named.items() if isinstance(v, str) and is_local(v)}
     selecting = stage.selecting if job.settings.final_weights == "last" else ()
     spared = stage.train_key, *stage.harmless, *selecting
@@ -58,8 +59,9 @@ def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
 
 def rounding_of(stage: Stage, plan: Plan, prints: Fingerprints) -> dict[str, Any]:
     """What a stopped run resumes across, though a finished one must be trained again for it."""
-    pins: dict[str, str] = {}
-    for name, pin in prints.pins(prints.inputs(stage)[0]):
+    code = prints.inputs(stage)[0]
+    pins = {f"the installed {name}": number for name, number in prints.installed(code).items()}
+    for name, pin in prints.pins(code):
         key = f"the pin of {name}"
         pins[key] = f"{pins[key]} and {pin}" if key in pins else pin
     return plan.values(ROUNDING) | pins

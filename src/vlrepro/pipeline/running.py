@@ -1,11 +1,16 @@
 """What the drivers of all stages share."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import dropwhile
+from pathlib import Path
 from typing import Any, cast
 
+from vlrepro.config.params import read_yaml
+from vlrepro.config.schema import flatten
+from vlrepro.pipeline.definition import frozen_stages
 from vlrepro.pipeline.family import Call, P
+from vlrepro.pipeline.setups import record_setup
 from vlrepro.tracking.relay import Run, track
 
 AFFECTS_RESULTS = False
@@ -16,13 +21,35 @@ class _Untracked:
         return lambda *_, **__: None
 
 
-def tracked(call: Call[P], key: str | None = None) -> AbstractContextManager[Run]:
+def _params_of_frozen_stages() -> dict[str, Any]:
+    """Those that have been edited since such a stage ran, with the values that it had."""
+    if not (frozen := frozen_stages()):
+        return {}
+    from vlrepro.pipeline.record import locked_stages, params_of  # DVC, which is slow to import
+
+    locked = (each for name, each in locked_stages(Path()).items() if name.split("@")[0] in frozen)
+    now = flatten(read_yaml(Path("params.yaml")))
+    return {k: v for each in locked for k, v in params_of(each).items() if now.get(k) != v}
+
+
+@contextmanager
+def tracked(
+    call: Call[P], key: str | None = None, resumed_across: Sequence[str] = ()
+) -> Iterator[Run]:
+    """Log to MLflow, and at the end record the set-up, with what `resumed_across` holds by then."""
     if not call.is_tracked:
-        return nullcontext(cast(Run, _Untracked()))
+        yield cast(Run, _Untracked())
+        return
     family, name = call.family, call.stage.name
     _, *after = dropwhile(lambda stage: stage.name != name.partition("@")[0], family.stages)
     later = [each.name for stage in after for each in stage.expanded(call.params)]
-    return track(family.name, name, call.params, *call.stage.params, later=later, key=key)
+    sections, frozen = call.stage.params, _params_of_frozen_stages()
+    with track(
+        family.name, name, call.params, *sections, later=later, key=key, frozen=frozen
+    ) as run:
+        yield run
+        run.log_departures(resumed_across)
+        record_setup(call, resumed_across)
 
 
 def on_its_devices(call: Call[P], work: Callable[[], None]) -> None:

@@ -108,7 +108,8 @@ def start_from_weights(
     else:
         load_weights(model, given, remedy)
     announce(f"Starting from the weights in {given}.")
-    if given.absolute().is_relative_to(Path("work").absolute()):
-        announce(f"A later run may replace {given}. To keep it, name a copy outside work/.")
+    if given.parent.is_symlink() and given.absolute().is_relative_to(Path("work").absolute()):
+        lasting = given.parent.with_name(given.parent.readlink().name) / given.name
+        announce(f"A later run may take the name {given.parent}. That of {lasting} lasts.")
     starts[-1]["data_credit"] = about.get("data_credit")
     return [*starts, *(s for s in about.get("config", {}).get(STARTS, []) if s not in starts[:-1])]

@@ -12,6 +12,7 @@ from vlrepro.pipeline.code import Source
 AFFECTS_RESULTS = False
 STOCK = Path("vlrepro", "stock.json")
 EDITS = "edited_code"  # in the config.json of a network that was trained with some: its hash
+UNCHECKED = "code_is_unchecked"  # in that of a model from a checkout, which has no stock
 LITTER = shutil.ignore_patterns("__pycache__", ".DS_Store")
 
 
@@ -26,7 +27,7 @@ def record_stock(root: Path) -> None:
 
 
 def edited(source: Source, hashes: Mapping[str, str]) -> list[str]:
-    """Without a record, as in a checkout or an installed package, the library is the stock."""
+    """The units that are known to be a user's. Without a record, none of the library is."""
     if not (source.root / STOCK).is_file():
         return [unit for unit in hashes if not unit.startswith("vlrepro/")]
     stock = read_manifest(source.root / STOCK, "Restore it from git.")["code"]
@@ -41,8 +42,12 @@ def top_packages(source: Source, units: Iterable[str]) -> list[Path]:
 def carry_code(
     source: Source, hashes: Mapping[str, str], model: Path, *, anyway: bool = False
 ) -> dict[str, Any]:
-    """Puts the code that predicts into the `model` if it is edited. Returns its config's entry."""
-    folder, is_needed = model / MODEL_CODE.name, anyway or edited(source, hashes)
+    """Put the code that predicts into the `model`, unless it is known to be unedited.
+
+    Returns the entries for its config.
+    """
+    is_edited = anyway or bool(edited(source, hashes))
+    folder, is_needed = model / MODEL_CODE.name, is_edited or not (source.root / STOCK).is_file()
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     for path in top_packages(source, hashes) if is_needed else []:
@@ -52,4 +57,5 @@ def carry_code(
             shutil.copyfile(path, folder / path.name)
     if not is_needed:  # or DVC warns of an empty folder
         write_text(folder / "none.txt", "This model runs on vlrepro as it is installed.\n")
-    return {"code": hashes} if is_needed else {}
+        return {}
+    return {"code": hashes} if is_edited else {"code": hashes, UNCHECKED: True}

@@ -117,12 +117,13 @@ def _lead(call: Call[P], training: Training, device: torch.device, work: Workspa
     say(f"{name}: {size}, {len(job.train)} examples, {hardware}.")
     if not len(job.valid):
         say("There is no validation data, so nothing is validated and the last weights are kept.")
-    with tracked(call, work.run_key) as run:
+    departures: list[str] = []
+    with tracked(call, work.run_key, departures) as run:
         run.log_metrics({"weights": weights})
         with ExitStack() as stack:
             outcome = fit(job, folder, device, Watcher(name, training.preview, run, folder, stack))
         run.log_metrics({"seconds": outcome.seconds})
-        run.log_departures(outcome.departures)
+        departures += outcome.departures
         save_weights(model_folder, outcome.model.state_dict())
         training.save_all_but_weights(model_folder, step=outcome.step)
         _write_curves(curve_folder, outcome.history)

@@ -16,7 +16,7 @@ from vlrepro.errors import UserError, say
 from vlrepro.families.registry import family_packages, find_family
 from vlrepro.io.files import write_text
 from vlrepro.io.git import git
-from vlrepro.io.layout import OUTPUTS
+from vlrepro.io.layout import OUTPUTS, SETUPS
 from vlrepro.io.provenance import PACKAGE, nearest_dvc_root
 from vlrepro.io.transactions import adding_files
 from vlrepro.pipeline.definition import render_pipeline
@@ -119,6 +119,7 @@ def create_project(folder: Path, family: Family, params: str) -> None:
         raise UserError("git is not on the PATH. Install it, then run this again.")
     files = {"dvc.yaml": render_pipeline(family), "params.yaml": params, **_DVC_FILES}
     files |= template_files(family.name)
+    files[str(SETUPS)] = ""  # tracked from the start, so that commits and experiments take it along
     is_built_in = family.package.startswith("vlrepro")
     copied = [] if is_built_in else [f"src/{family.package.replace('.', '/')}"]
     # DVC deletes whatever it finds where a stage's outputs go.

@@ -88,10 +88,12 @@ def track(
     *sections: str,
     later: Collection[str] = (),
     key: str | None = None,
+    frozen: Mapping[str, Any] | None = None,
 ) -> Iterator[Run]:
     """Track a stage that uses the given `sections` of `params`, as dotted keys.
 
     `later` are the stages that come after it. An earlier run with the same `key` is continued.
+    The pipeline's run gets the values with which `frozen` stages ran, in place of the present ones.
     """
     values = flatten(asdict(params))
     stage_params = {
@@ -100,7 +102,7 @@ def track(
         if any(f"{name}.".startswith(f"{section}.") for section in sections)
     }
     run, status = Run(), "KILLED"
-    run.make(family, stage, values, later, time.monotonic())
+    run.make(family, stage, {**values, **(frozen or {})}, later, time.monotonic())
     run.start(stage_params, key or uuid.uuid4().hex)
     run.check_store()
     try:

@@ -1,0 +1,164 @@
+"""Lets DVC record a stage only with the inputs that it really had.
+
+DVC hashes a stage's params and dependencies after the stage has ended. Whatever was edited
+meanwhile would go into dvc.lock, and into the run cache, as what the outputs were made from.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from vlrepro.config.params import read_yaml
+from vlrepro.config.schema import flatten
+from vlrepro.errors import UserError, listed
+from vlrepro.io.files import write_text
+from vlrepro.io.layout import LINKS
+from vlrepro.io.links import NOTHING
+from vlrepro.io.provenance import SOURCE, is_verifying, nearest_dvc_root
+from vlrepro.pipeline.code import Source
+from vlrepro.pipeline.definition import dependencies_of, frozen_stages
+from vlrepro.pipeline.family import FINGERPRINT, LINK, Stage, with_upstream
+from vlrepro.pipeline.fingerprints import Fingerprints, fingerprint_file, is_recorded, within
+
+AFFECTS_RESULTS = False
+_GUARDED = "_VLREPRO_GUARDED"  # so that the processes which a stage starts leave this to it
+_PARAMS = Path("params.yaml")
+
+
+def is_dvcs_child() -> bool:
+    return "DVC_STAGE" in os.environ and not {"RANK", _GUARDED} & os.environ.keys()
+
+
+class Snapshot:
+    """The size and time of every file that DVC hashes for a dependency."""
+
+    def __init__(self, dependency: Path) -> None:
+        self._dependency, self._target = dependency, dependency.resolve()
+        self._before = self._stamps()
+
+    def _stamps(self) -> dict[str, tuple[int, int]]:
+        paths = [] if self._target.is_dir() else [str(self._target)]
+        for folder, subfolders, names in os.walk(self._target):
+            subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+            paths += [f"{folder}/{name}" for name in names]
+        stamps = {}
+        for path in paths:
+            with suppress(OSError):  # it has just gone
+                status = os.stat(path)  # noqa: PTH116  (there may be millions)
+                stamps[path] = status.st_size, status.st_mtime_ns
+        return stamps
+
+    def changed(self) -> list[Path]:
+        """The files that have come, gone or been written to, except those in .dvcignore."""
+        if not (paths := {Path(path) for path, _ in self._before.items() ^ self._stamps().items()}):
+            return []
+        from dvc.fs import localfs
+        from dvc.ignore import DvcIgnoreFilter
+
+        rules, seen_as = (
+            DvcIgnoreFilter(localfs, str(nearest_dvc_root())),
+            self._dependency.absolute(),
+        )
+        return sorted(
+            path
+            for path in paths
+            if not rules.is_ignored_file(str(seen_as / path.relative_to(self._target)))
+        )
+
+
+class Guard:
+    """Make it before the params are read or a user's code is imported."""
+
+    def __init__(self) -> None:
+        os.environ[_GUARDED] = "1"
+        self._params = flatten(read_yaml(_PARAMS)) if _PARAMS.is_file() else {}
+        self._sources = [Snapshot(SOURCE), Snapshot(SOURCE.with_name("requirements.txt"))]
+
+    def _changed_keys(self, sections: Iterable[str] | None = None) -> list[str]:
+        then, now = self._params, flatten(read_yaml(_PARAMS))
+        changed = [key for key in then | now if then.get(key) != now.get(key)]
+        if sections is None:
+            return changed
+        return [key for key in changed if any(within(key, section) for section in sections)]
+
+    def require_nothing_edited(self) -> None:
+        """For the first stage, which depends on all of the params and the source."""
+        _require_unchanged(FINGERPRINT, [*self._changed_keys(), *_changed_files(self._sources)])
+
+    @contextmanager
+    def around(self, stage: Stage, prints: Fingerprints) -> Iterator[None]:
+        """Start `stage` under a true fingerprint, and fail it if its inputs do not stay."""
+        # The first stage was left out by `--single-item`, or the user has edited since it ran.
+        path, text = fingerprint_file(stage.name), prints.text(stage)
+        if not path.is_file() or path.read_text("utf-8") != text:
+            write_text(path, text)
+        before = json.loads(text)
+        # An edit since the process began may have come after its module was imported.
+        files = {SOURCE / unit.partition(":")[0] for unit in before["code"]}
+        _require_unchanged(
+            stage.name, [_shown(p) for p in self._sources[0].changed() if p in files]
+        )
+        if not is_verifying():
+            _require_current_upstream(stage, prints)
+        paths = (Path(name) for name in dependencies_of(stage))
+        dependencies = [Snapshot(p) for p in paths if p.resolve() != (LINKS / NOTHING).resolve()]
+        try:
+            yield
+        except SystemExit as stop:  # as a launcher ends
+            if stop.code:
+                raise
+        after = json.loads(replace(prints, source=Source()).text(stage))
+        keys = self._changed_keys([*stage.params, *before["params"]])
+        changes = [*keys, *_differences(before, after), *_changed_files(dependencies)]
+        _require_unchanged(stage.name, changes)
+
+
+def _shown(path: Path) -> str:
+    return str(path.relative_to(here) if path.is_relative_to(here := Path.cwd()) else path)
+
+
+def _changed_files(snapshots: Iterable[Snapshot]) -> list[str]:
+    return [_shown(path) for snapshot in snapshots for path in snapshot.changed()]
+
+
+def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Name the params, source files and pins in which two fingerprints differ."""
+
+    def keys(section: str) -> list[str]:
+        old, new = then[section], now[section]
+        return [key for key in old | new if old.get(key) != new.get(key)]
+
+    files = sorted({f"src/{unit.partition(':')[0]}" for unit in keys("code")})
+    return [*keys("params"), *files, *(["requirements.txt"] if then["pins"] != now["pins"] else [])]
+
+
+def _require_unchanged(stage: str, changes: list[str]) -> None:
+    if changes:
+        raise UserError(
+            f"{listed(changes, 3)} changed while {stage} ran, so its result is not recorded. Run "
+            "`dvc repro` again. Checkpoints stay, so if you undo the change first, no training "
+            "is repeated."
+        )
+
+
+def _require_current_upstream(stage: Stage, prints: Fingerprints) -> None:
+    """Or this stage's record would give the new params and code for outputs of the old."""
+    frozen = frozen_stages()
+    thawed = [each for each in prints.stages if each.name.partition("@")[0] not in frozen]
+    for earlier in with_upstream(stage, thawed):
+        if earlier.name in (stage.name, LINK):
+            continue
+        cause = "it has not run with its present fingerprint"
+        if is_recorded(earlier.name):
+            recorded = json.loads(fingerprint_file(earlier.name).read_bytes())
+            if not (changes := _differences(recorded, json.loads(prints.text(earlier)))):
+                continue
+            cause = f"{listed(changes, 3)} changed since it ran"
+        raise UserError(
+            f"{stage.name} needs the outputs of {earlier.name}, and {cause}. Run `dvc repro`, or "
+            f"keep them as they are with `dvc freeze {earlier.name.partition('@')[0]}`."
+        )

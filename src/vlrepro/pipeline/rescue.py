@@ -1,0 +1,129 @@
+"""Moves a user's files out of the folders that DVC empties before it runs a stage.
+
+DVC runs nothing of ours before that, unless an earlier stage is due. So the first stage has links
+to the folders where people put files, as outputs that are not cached. A `.dvcignore` beside the
+links hides every file that a stage wrote. Any other file makes the first stage due, and otherwise
+`dvc status` stays clean.
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from vlrepro.errors import listed, say
+from vlrepro.io.files import write_text
+from vlrepro.io.layout import MODEL_CODE, PREPARED, REPORTS, RESCUED, WATCHED
+from vlrepro.io.provenance import is_verifying, nearest_dvc_root
+from vlrepro.pipeline.definition import frozen_stages, is_persistent, watched_folders
+from vlrepro.pipeline.family import Family, Stage
+
+AFFECTS_RESULTS = False
+_RUNNING = Path("work/.running")  # what a killed stage leaves in its outputs is no user's
+_KNOWN = WATCHED / ".dvcignore"
+_HEADER = "# The files that stages wrote. Any other is moved to rescued/ before DVC deletes it.\n"
+_PLACEHOLDER = ".empty"
+_LITTER = ".DS_Store", "__pycache__"
+
+
+def _pattern(path: Path) -> str:
+    """A file's line in .dvcignore. That of a file outside the watched folders matches nothing."""
+    name = path.as_posix().removeprefix(f"{PREPARED.parent}/")
+    return "/" + re.sub(r"([][*?\\ ])", r"\\\1", name)
+
+
+def _known() -> set[str]:
+    return set(_KNOWN.read_text("utf-8").splitlines()[1:]) if _KNOWN.is_file() else set()
+
+
+def _remember(paths: Iterable[Path]) -> None:
+    known = _known()
+    if (more := known | set(map(_pattern, paths))) != known or not _KNOWN.is_file():
+        write_text(_KNOWN, _HEADER + "".join(f"{line}\n" for line in sorted(more)))
+
+
+def _files_in(out: Path) -> list[Path]:
+    if out == MODEL_CODE or out.is_symlink():  # a copy of src/, or a user's place for large data
+        return []
+    paths = (path for path in [out, *sorted(out.rglob("*"))] if not path.is_dir())
+    return [p for p in paths if os.path.lexists(p) and not {*_LITTER} & {*p.parts}]
+
+
+def _emptied_by(stage: Stage) -> list[Path]:
+    return [Path(out) for out in stage.outs if not is_persistent(out)]
+
+
+def _recorded_in(folder: Path) -> set[Path]:
+    """The files that dvc.lock has for an output, as after `dvc pull` or from the run cache."""
+    from dvc.repo import Repo
+
+    from vlrepro.pipeline.record import locked_stages
+
+    outs = (out for stage in locked_stages(Path()).values() for out in stage.get("outs", []))
+    entry: dict[str, Any] = next((out for out in outs if Path(out["path"]) == folder), {})
+    files = entry.get("files", [])
+    if entry.get("md5", "").endswith(".dir"):
+        with Repo(str(nearest_dvc_root()), config={"core": {"no_scm": True}}) as repo:
+            listing = Path(repo.cache.local.oid_to_path(entry["md5"]))
+        if not listing.is_file():  # the cache is gone, but the folder may be as recorded
+            from vlrepro.pipeline.record import dvc_hash
+
+            return set(_files_in(folder)) if dvc_hash(folder) == entry["md5"] else set()
+        files = json.loads(listing.read_bytes())
+    return {folder / file["relpath"] for file in files}
+
+
+def _move_to_safety(path: Path) -> None:
+    names = (path.with_stem(f"{path.stem}-{number}") if number else path for number in count())
+    place = next(RESCUED / name for name in names if not os.path.lexists(RESCUED / name))
+    place.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(path, place)
+
+
+def rescue_strays(stages: Iterable[Stage]) -> None:
+    """Move every file that no stage wrote from the outputs of `stages` to `rescued/`."""
+    if is_verifying():  # its outputs are lent by the real project
+        return
+    known, frozen, ours, strays = _known(), frozen_stages(), list[Path](), list[Path]()
+    for stage in stages:
+        stays = stage.name.partition("@")[0] in frozen or (_RUNNING / stage.name).exists()
+        for out in _emptied_by(stage):
+            if unknown := {path for path in _files_in(out) if _pattern(path) not in known}:
+                recorded = _recorded_in(out) if out.is_dir() else {out}
+                ours += unknown & recorded
+                strays += [] if stays else sorted(unknown - recorded)
+    _remember(ours)
+    for path in strays:
+        _move_to_safety(path)
+    if strays:
+        names = listed(list(map(str, strays)), 3)
+        say(f"Moved {names} to {RESCUED}/, since DVC deletes what no stage wrote in an output.")
+
+
+def watch_outputs(family: Family) -> None:
+    """Make the first stage's links, and the folders to which they lead."""
+    write_text(WATCHED / ".gitignore", "# Or `dvc exp run` would follow the links.\n/*/**\n")
+    for link, folder in watched_folders(family).items():
+        if not (folder.is_dir() and any(folder.iterdir())):
+            (folder / _PLACEHOLDER).mkdir(parents=True)  # or DVC warns of an empty output
+        link.unlink(missing_ok=True)
+        link.symlink_to(os.path.relpath(folder, WATCHED))
+
+
+@contextmanager
+def claiming_outputs(stage: Stage, others: Iterable[Stage]) -> Iterator[None]:
+    """Note what `stage` writes. Then clear the `others`' outputs, one of which DVC empties next."""
+    with suppress(OSError):
+        (REPORTS / _PLACEHOLDER).rmdir()
+    write_text(marker := _RUNNING / stage.name, "")
+    try:
+        yield
+    finally:
+        _remember(path for out in _emptied_by(stage) for path in _files_in(out))
+        marker.unlink(missing_ok=True)
+    rescue_strays(others)
