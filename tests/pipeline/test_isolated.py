@@ -29,17 +29,19 @@ from vlrepro.families.sign.extractor import extractor
 from vlrepro.families.sign.videos import extract, keypoints_of
 
 SIGNS = "ask", "buy", "come back"
-# In the extractor's environment, which has PyAV. A phone held upright stores its frames turned.
+# In the extractor's environment, which has PyAV. A phone held upright stores its frames turned, and
+# its front camera may store them mirrored.
 FILM = """
 import sys, av, numpy as np
 source, out, how = sys.argv[1:]
 size = {"width": 640, "height": 360}
 frames = [f.to_ndarray(format="rgb24", **size) for f in av.open(source).decode(video=0)]
-frames = {"phone": [np.rot90(f) for f in frames for _ in "ab"], "empty": [0 * frames[0]] * 5}[how]
+phone = [np.rot90(np.fliplr(f)) for f in frames for _ in "ab"]
+frames = {"phone": phone, "empty": [0 * frames[0]] * 5}[how]
 with av.open(out, "w") as video:
     stream = video.add_stream("mpeg4", rate=60, bit_rate=8_000_000)
     stream.height, stream.width, _ = frames[0].shape
-    stream.set_display_rotation(-90)
+    stream.set_display_rotation(-90, hflip=True)
     for frame in frames:
         video.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
     video.mux(stream.encode())
@@ -115,7 +117,7 @@ def test_inspect_says_how_the_clips_are_read(project, tmp_path):
     assert np.ptp(Image.open(said.split()[-1])) > 200
 
 
-def test_a_phones_rotation_and_frame_rate_are_followed(tmp_path):
+def test_a_phones_rotation_mirroring_and_frame_rate_are_followed(tmp_path):
     film(video := shared("sign-videos/yo_001.mp4"), tmp_path / "phone.mp4", "phone")
     usual, phone = (keypoints_of(extract(path)) for path in (video, tmp_path / "phone.mp4"))
     assert abs(len(usual) - len(phone)) <= 1

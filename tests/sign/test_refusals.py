@@ -14,6 +14,7 @@ from vlrepro.families.sign.design import Design
 from vlrepro.families.sign.isolated.training import require_signs
 from vlrepro.families.sign.language import new_language
 from vlrepro.families.sign.poses import Poses
+from vlrepro.families.sign.ranges import frame_range
 from vlrepro.families.sign.rows import clips_of
 from vlrepro.families.sign.skeletons import find_skeleton
 from vlrepro.families.sign.stages.evaluate import require_room_for
@@ -100,6 +101,37 @@ def test_a_table_that_is_not_unicode_is_read_by_its_named_encoding(tmp_path):
 def test_a_row_that_would_be_misread_is_refused(tmp_path, clip, message):
     with pytest.raises(UserError, match=f"row 1: the clip .*{message}"):
         read({"keypoints": clip}, tmp_path)
+
+
+def test_only_the_frames_that_a_row_names_are_read(tmp_path):
+    (source := tmp_path / "clips").mkdir()
+    np.save(source / "long.npy", long := np.concatenate([clip_of("A"), clip_of("B")]))
+    row = {"keypoints": "long.npy", "gloss": "A", "frame_start": 1, "frame_end": 10}
+    later = row | {"gloss": "B", "frame_start": 11, "frame_end": -1}
+    write_rows(source / "train.jsonl", [row, later])
+    train = prepared(source, "data.valid_share=0", "data.test_share=0")[0]
+    assert [row.name for row in train.rows] == ["long.npy[1:10]", "long.npy[11:-1]"]
+    np.testing.assert_array_equal(np.stack(list(train.clips))[..., :2], [long[:10], long[10:]])
+    ((clip, _),) = read(later, source)
+    np.testing.assert_array_equal(clip[..., :2], long[10:])
+
+    second_second = frame_range({"frame_start": 26, "frame_end": 50, "fps": 25}, True, "")
+    assert second_second.cut(np.arange(90), "").tolist() == [*range(30, 60)]
+    with pytest.raises(UserError, match='as "fps"'):
+        frame_range(later, True, "")
+
+
+@pytest.mark.parametrize(
+    ("bounds", "message"),
+    [
+        ({"frame_start": 0}, "0 to -1 is no range of frames. Count frames from 1"),
+        ({"frame_end": 11}, "the file has only 10 frames"),
+        ({"start_time": 0.1}, "'start_time' is not read"),
+    ],
+)
+def test_bounds_that_would_give_other_frames_are_refused(tmp_path, bounds, message):
+    with pytest.raises(UserError, match=f"row 1: {message}"):
+        read({"keypoints": CLIP, **bounds}, tmp_path)
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):

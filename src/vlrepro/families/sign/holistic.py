@@ -20,6 +20,15 @@ _FORMATS = "mov,mp4,matroska,webm,avi,mpeg,mpegts,asf,flv,ogg,gif"
 _TOO_LONG = f"it is longer than {MOST_SECONDS // 60} minutes"
 
 
+def _as_shown(pixels: np.ndarray, frame: Any) -> np.ndarray:
+    """Applies the frame's display matrix, whose angle counts from after any vertical flip."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+        if np.linalg.det(np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2]) < 0:
+            pixels = pixels[::-1]
+        pixels = np.rot90(pixels, round(frame.rotation / 90))
+    return np.ascontiguousarray(pixels)
+
+
 def _frames(path: str) -> Iterator[tuple[float, np.ndarray]]:
     """Each with its time, upright and with square pixels, as a player shows it."""
     import av
@@ -39,10 +48,7 @@ def _frames(path: str) -> Iterator[tuple[float, np.ndarray]]:
                 size = frame.width * float(stream.sample_aspect_ratio or 1), frame.height
                 width, height = (round(n * min(_LONGEST_SIDE / max(size), 1)) for n in size)
                 pixels = frame.to_ndarray(width=width, height=height, format="rgb24")
-                yield (
-                    time - start,
-                    np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90))),
-                )
+                yield time - start, _as_shown(pixels, frame)
                 last = time
 
 

@@ -18,6 +18,7 @@ from vlrepro.families.sign.animation import Actor, Scene
 from vlrepro.families.sign.poses import Poses
 from vlrepro.families.sign.preparation import prepare, too_many_rejected
 from vlrepro.families.sign.prepared import ClipSplit
+from vlrepro.families.sign.ranges import WHOLE
 from vlrepro.families.sign.reader import Reading
 from vlrepro.families.sign.sources import Entry, Source, user_source
 from vlrepro.families.sign.videos import FRAMES_PER_SECOND, Extracted, extract, keypoints_of
@@ -88,9 +89,10 @@ def inspect(params: Any, rows: bool) -> None:
         if len(filmed) > _VIDEOS:
             say(f"Of the {len(filmed)} videos in {file}, the lines below are of {_VIDEOS}.")
         for entry in islice(filmed[:: max(len(filmed) // _VIDEOS, 1)], _VIDEOS):
-            videos[source.name_of(entry)] = entry.path
+            if entry.frames == WHOLE:  # the stills are of the video's start
+                videos[source.name_of(entry)] = entry.path
             yield entry._replace(
-                load=partial(lambda path: keypoints_of(extracted(path)), entry.path)
+                read=partial(lambda path: keypoints_of(extracted(path)), entry.path)
             )
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -16,13 +16,14 @@ from vlrepro.errors import UserError, say
 from vlrepro.families.sign.clips import ClipFormat, checked, find_clip, read_array
 from vlrepro.families.sign.holistic import MOST_SECONDS
 from vlrepro.families.sign.poses import Poses
+from vlrepro.families.sign.ranges import RANGE_KEYS, frame_range
 from vlrepro.families.sign.skeletons import MEDIAPIPE
 from vlrepro.families.sign.sources import SIGNER_KEYS, clip_key, signer_of
 from vlrepro.families.sign.videos import FRAMES_PER_SECOND, extract, is_video, keypoints_of
 from vlrepro.io.serving import about_a_file, is_serving
 from vlrepro.pipeline.predicting import PlacedRows
 
-ROW_KEYS = "keypoints", "video", *SIGNER_KEYS
+ROW_KEYS = "keypoints", "video", *SIGNER_KEYS, *RANGE_KEYS
 # Of any type, so that MLflow takes a path or the content itself, and rows without a signer.
 COLUMNS = dict.fromkeys(ROW_KEYS, "any?")
 MOST_FRAMES = MOST_SECONDS * FRAMES_PER_SECOND + 1  # as many as the longest video gives
@@ -70,7 +71,7 @@ def _require_few_frames(frames: int, most: int, place: str) -> None:
         )
 
 
-def _array(
+def _recording(
     row: Mapping[str, Any], form: ClipFormat, beside: Path, place: str, most_frames: int
 ) -> tuple[np.ndarray, bool]:
     """Reads a row's array, and says whether it is from a video. A huge one is refused unread."""
@@ -96,6 +97,14 @@ def _array(
         return read_array(path, place), False
     except (UserError, OSError) as error:
         raise about_a_file(place, str(error).removeprefix(f"{place}: ")) from None
+
+
+def _array(
+    row: Mapping[str, Any], form: ClipFormat, beside: Path, place: str, most_frames: int
+) -> tuple[np.ndarray, bool]:
+    """Like `_recording`, with only the frames that the row names."""
+    array, is_from_video = _recording(row, form, beside, place, most_frames)
+    return frame_range(row, is_from_video, place).cut(array, place), is_from_video
 
 
 def clips_of(

@@ -17,6 +17,7 @@ from vlrepro.errors import UserError, suggest
 from vlrepro.families.sign.clips import checked, find_clip, read_array
 from vlrepro.families.sign.folders import clips_under, labels_of, require_clear
 from vlrepro.families.sign.prepared import Row
+from vlrepro.families.sign.ranges import RANGE_KEYS, WHOLE, FrameRange, frame_range
 from vlrepro.families.sign.settings import GENERATED_SIGNER
 from vlrepro.families.sign.videos import is_video, stored_keypoints
 from vlrepro.io.pickles import read_pickle
@@ -33,20 +34,34 @@ _TABLE, _PICKLE = r"({})\.jsonl(\.gz)?", r".+\.({0})(\.gz)?|(.*[._-])?({0})\.(pk
 _FOLDER = "{}"
 SQUARE = "square_pixels"
 SIGNER_KEYS = "signer", "signer_id", "speaker"
-_ROW_KEYS = {"keypoints", "video", "gloss", "text", "name", "split", SQUARE, *SIGNER_KEYS}
+_ROW_KEYS = {
+    "keypoints",
+    "video",
+    "gloss",
+    "text",
+    "name",
+    "split",
+    SQUARE,
+    *SIGNER_KEYS,
+    *RANGE_KEYS,
+}
 _EXAMPLE = '{"keypoints": "clip.npy", "gloss": "JOHN BUY CAR"}'
 
 
 class Entry(NamedTuple):
     row: Row
     place: str
-    load: Callable[[], np.ndarray]
+    read: Callable[[], np.ndarray]  # the whole file
     path: Path | None = None
     is_video: bool = False
     has_square_pixels: bool = False  # x and y are both in the picture's heights
     split: str = ""  # the source's own: the row's, or else its file's
     key: str = ""  # what the hold-out hashes
     unread_keys: frozenset[str] = frozenset()
+    frames: FrameRange = WHOLE
+
+    def load(self) -> np.ndarray:
+        return self.frames.cut(self.read(), self.place)
 
     @classmethod
     def of_file(cls, row: Row, place: str, path: Path, is_a_video: bool) -> "Entry":
@@ -104,10 +119,12 @@ def _read_table(table: Path, encoding: str | None) -> Iterator[Entry]:
         place = f"{table}, line {number}"
         key = clip_key(record)
         path = find_clip(record.get(key), table.parent, place, key)
-        row = _row(record, record[key], place)
-        entry = Entry.of_file(row, place, path, key == "video" or is_video(path))
-        yield entry._replace(
-            has_square_pixels=entry.is_video or record.get(SQUARE) is True,
+        is_filmed = key == "video" or is_video(path)
+        frames = frame_range(record, is_filmed, place)
+        row = _row(record, record[key] + frames.suffix, place)
+        yield Entry.of_file(row, place, path, is_filmed)._replace(
+            frames=frames,
+            has_square_pixels=is_filmed or record.get(SQUARE) is True,
             split=_split_of(record, place),
             unread_keys=frozenset(record.keys() - _ROW_KEYS),
         )
