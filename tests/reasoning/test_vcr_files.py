@@ -164,6 +164,17 @@ def numbers_of_images(split):
     return {int(split[row].question.id.partition("-")[2]) // 2 for row in range(len(split))}
 
 
+def test_a_record_in_the_training_file_goes_to_the_split_that_it_names(source):
+    before = len(prepared(source, "valid", "before"))
+    rows = [record("train", n) | {"split": "val" if n > 3 else "train"} for n in range(6)]
+    write_table(source / "train.jsonl", rows)
+    assert numbers_of_images(prepared(source)) == {0, 1}
+    assert len(prepared(source, "valid", "after")) == before + 2
+    write_table(source / "train.jsonl", rows[4:])
+    with pytest.raises(UserError, match="Every row names a held-out split"):
+        prepared(source, name="none")
+
+
 def test_a_missing_split_is_carved_by_image_with_its_copies_under_other_names(tmp_path):
     source = vcr(tmp_path / "vcr", [("train", 80)])
     for number in range(20):

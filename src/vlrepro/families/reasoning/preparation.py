@@ -103,7 +103,9 @@ def prepare(
         say(note)
     if "train" not in splits.held.splits:
         fix = "Add some, or lower data.valid_share and data.test_share."
-        if None in splits.held.splits:
+        if layout.splits_of_rows and "train" not in layout.splits_of_rows:
+            fix = 'Every row names a held-out split. Write train as the "split" of some.'
+        elif None in splits.held.splits:
             fix = (
                 "Its images are also in the held-out splits. Split the source by image, or take "
                 "its splits away, so that data.valid_share and data.test_share make them."

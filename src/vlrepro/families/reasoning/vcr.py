@@ -57,15 +57,19 @@ class Layout:
         return Columns.of(self.tables["train"], self.encoding)
 
     @cached_property
+    def splits_of_rows(self) -> set[str]:
+        """Those that the training table's rows belong to."""
+        records = read_records(self.tables["train"], self.encoding)
+        return {split_of(record, place) for place, record in records}
+
+    @property
     def splits(self) -> set[str]:
-        """Those that have a table, or that the training table's rows name."""
-        records = read_records(self.tables["train"], self.encoding) if self.columns else []
-        return {*self.tables, *(split_of(record, place) for place, record in records)}
+        return {*self.tables, *self.splits_of_rows}
 
     def _records(self, split: str) -> Iterator[tuple[str, Record]]:
-        if split == "train" or (self.columns and split in self.splits):
+        if split in self.splits_of_rows:
             for place, record in read_records(self.tables["train"], self.encoding):
-                if not self.columns or split_of(record, place) == split:
+                if split_of(record, place) == split:
                     yield place, record
         if split != "train" and split in self.tables:
             yield from read_records(self.tables[split], self.encoding)
