@@ -61,7 +61,8 @@ def compare(params: Params) -> dict[str, int]:
     if settings.models and not sets:
         raise UserError(
             "params.yaml: comparisons.models have no benchmark and no swap to score. Name a "
-            "benchmark, raise comparisons.swaps, or write [] for the models."
+            "benchmark and set evaluate.split to test, raise comparisons.swaps, or write [] for "
+            "the models."
         )
     if settings.models and (side := params.data.image_size) < _USUAL_SIDE:
         say(

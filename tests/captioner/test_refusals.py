@@ -1,0 +1,74 @@
+"""The stages stop where a score would not mean what it says. All in this process."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+from torch import nn
+
+from support import CPU, ROOT
+from vlrepro.config.params import parse_yaml, validate
+from vlrepro.errors import UserError
+from vlrepro.families.captioner.parser import StandInParser
+from vlrepro.families.captioner.settings import Params
+from vlrepro.families.captioner.stages.benchmarks import store_benchmarks
+from vlrepro.families.captioner.stages.comparisons import compare
+from vlrepro.families.captioner.stages.encode import encode
+from vlrepro.families.captioner.stages.evaluate import evaluate
+from vlrepro.families.captioner.stages.train import training
+from vlrepro.families.registry import find_family
+from vlrepro.io.files import read_manifest
+from vlrepro.io.layout import ENCODED, PREPARED
+from vlrepro.project.presets import parse_change, render_preset
+
+
+@pytest.fixture
+def params(tmp_path, monkeypatch, tiny_vit):
+    """Gives the params of a project whose captions all have three words."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torch.set_num_threads", lambda _: None)  # they would stay so
+    shutil.copytree(ROOT / "tests/stored/version-1/captioner/prepared", PREPARED)
+    StandInParser().save(tmp_path / "parser")
+    own = f"image_encoder.model={tiny_vit}", f"text.parser={tmp_path}/parser", "data.image_size=16"
+
+    def changed(*changes):
+        parsed = [*map(parse_change, ["data.source=pictures", *own, *changes])]
+        text = render_preset(find_family("captioner"), "smoke", parsed)
+        return validate(Params, parse_yaml(text, ""), "smoke")
+
+    store_benchmarks(changed())
+    return changed
+
+
+def test_cut_captions_stop_the_run_until_their_share_is_accepted(params):
+    refusal = r"(\d+) of \1 captions are cut to fit text.max_pieces.* data.max_cut_share to 1\."
+    with pytest.raises(UserError, match=refusal):
+        encode(params("text.max_pieces=2"))
+    assert not list(ENCODED.glob("*features*"))
+    encode(params("text.max_pieces=2", "data.max_cut_share=1"))
+    cut, total = read_manifest(ENCODED / "manifest.json", "")["tallies"]["cut"]
+    assert cut == total > 0
+    with pytest.raises(UserError, match=refusal):
+        evaluate(params("text.max_pieces=2"), print)
+
+
+def test_other_models_with_nothing_to_score_are_refused(params):
+    encode(params())
+    with pytest.raises(UserError, match="no benchmark and no swap to score"):
+        compare(params("comparisons.swaps=0", "comparisons.models=[clip]"))
+
+
+def test_a_decoder_that_cannot_write_is_refused_only_if_it_should(params):
+    def wrapped(decoder):
+        wrapper = nn.Sequential(decoder)
+        wrapper.blank, wrapper.settings, wrapper.sizes = decoder.blank, None, decoder.sizes
+        return wrapper
+
+    def train(learns_ends):
+        given = params("decoder.order=sequential", f"decoder.learns_ends={learns_ends}")
+        return training(replace(given, decoder=replace(given.decoder, custom=wrapped)), CPU)
+
+    encode(params())
+    with pytest.raises(UserError, match="cannot write captions"):
+        train("true")
+    train("false")
