@@ -51,6 +51,14 @@ def test_a_key_that_may_mean_another_is_refused(key):
         Lengths().predict([{"prompt": "a"}, {"prompt": "a", key: 1}])
 
 
+@pytest.mark.parametrize(
+    ("key", "message"), [("CFG", "Rename it 'guidance'"), ("size", "has no setting 'size'")]
+)
+def test_another_programs_setting_is_refused(key, message):
+    with pytest.raises(vlrepro.UserError, match=message):
+        vlrepro.load(CASCADE).predict([{"prompt": "red", key: 7}])
+
+
 def test_notes_in_a_row_are_named_once_and_do_no_harm(capsys):
     row = {"prompt": "a", "id": 1, "image_id": 2, "label": 3, "prompt_source": 4}
     assert Lengths().predict([row, row]) == [{"length": 1}] * 2

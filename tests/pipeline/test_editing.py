@@ -18,6 +18,9 @@ from vlrepro.data.resize import to_square
 NOISE = Image.fromarray(np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8))
 MIDDLE = np.pad(np.ones((7, 9), bool), [(4, 5), (3, 4)])
 MASK = Image.fromarray(MIDDLE)
+WITH_HOLE = Image.merge(
+    "LA", [Image.new("L", MASK.size, 255), Image.fromarray(~MIDDLE).convert("L")]
+)
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +109,7 @@ def test_guidance_leads_away_from_the_negative_prompt(model, capsys):
     ("row", "message"),
     [
         ({"mask": MASK}, "a mask needs a picture"),
+        ({"init_image": NOISE, "mask": WITH_HOLE}, "white with a transparent hole"),
         ({"strength": 0.5}, "a strength needs a picture"),
         ({"init_image": NOISE, "strength": 50}, "from 0"),
         ({"init_image": NOISE, "strength": float("nan")}, "from 0"),

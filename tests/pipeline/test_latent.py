@@ -113,6 +113,8 @@ def test_the_logged_model_draws_the_same_at_any_size(project, monkeypatch):
     assert Image.open(io.BytesIO(base64.b64decode(encoded))).tobytes() == ours["image"].tobytes()
     with pytest.raises(vlrepro.UserError, match="row 1: height is 50, but this model needs"):
         model.predict(pd.DataFrame([ROW | {"height": 50}]))
+    with pytest.raises(vlrepro.UserError, match="Rename it 'negative'"):
+        model.predict(pd.DataFrame([ROW | {"negative_prompt": "blue"}]))
 
 
 def test_it_verifies_and_sweeps_and_the_report_has_both_references(project):

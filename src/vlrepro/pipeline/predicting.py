@@ -48,7 +48,9 @@ def _may_mean(given: str, key: str) -> bool:
 
 class BasePredictor(ABC):
     _row_keys: ClassVar[tuple[str, ...]] = ()  # if it names them, any other key is reported
-    # Those of them that may hold a file's content or an array, and so may be of any length.
+    # Other programs' settings, which are refused. Each has our key for it, if there is one.
+    _foreign_keys: ClassVar[Mapping[str, str | None]] = {}
+    # The keys that may hold a file's content or an array, and so may be of any length.
     _content_keys: ClassVar[tuple[str, ...]] = (
         "image",
         "init_image",
@@ -93,16 +95,21 @@ class BasePredictor(ABC):
     def _name_unused_keys(self, rows: PlacedRows) -> None:
         """Refuses one that may mean a key which its row lacks. Rows often carry others, as ids."""
         unused: dict[str, str] = {}
+        known = ", ".join(self._row_keys)
         for row, place in rows:
             absent = [key for key in self._row_keys if key not in row]
             for given in (str(key)[:80] for key in row if key not in self._row_keys):
-                if meant := next((key for key in absent if _may_mean(given, key)), None):
+                similar = (key for key in absent if _may_mean(given, key))
+                if meant := self._foreign_keys.get(given.lower(), next(similar, None)):
                     raise UserError(
                         f"{place}: {given!r} is not a known key. Rename it {meant!r} if you mean "
                         "that, or else remove it."
                     )
+                if given.lower() in self._foreign_keys:
+                    raise UserError(
+                        f"{place}: this model has no setting {given!r}. Give only {known}."
+                    )
                 unused.setdefault(given, place)
-        known = ", ".join(self._row_keys)
         for given, place in unused.items():
             say(f"Warning: {place}: the key {given!r} is not used. The model reads {known}.")
 

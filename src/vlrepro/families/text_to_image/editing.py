@@ -15,7 +15,7 @@ from vlrepro.data.resize import to_shape
 from vlrepro.errors import UserError
 
 EDIT_KEYS = "init_image", "strength", "mask"
-_BLACK = 0, 0, 0
+_BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 _GREY = 48  # the most that its channels lie apart
 
 
@@ -67,6 +67,11 @@ class Edit:
     ) -> np.ndarray:
         mask = open_given(given, _BLACK, max(shape), f"{self.place}, mask")
         name = f"{self.place}: the mask" + (f" {given}" if isinstance(given, Path) else "")
+        if _has_hole(mask, open_given(given, _WHITE, max(shape), f"{self.place}, mask")):
+            raise UserError(
+                f"{name} is white with a transparent hole, so either part may be meant. Make the "
+                "part to redraw white, and all else black."
+            )
         # Either may have been shrunk on opening, and is then a pixel off.
         skew = abs(mask.width * picture.height - mask.height * picture.width)
         if mask.size[::-1] != shape:
@@ -89,6 +94,12 @@ class Edit:
                 "redraw white, and all else black."
             )
         return is_white
+
+
+def _has_hole(on_black: Image.Image, on_white: Image.Image) -> bool:
+    """Tells a hole that is cut into white from white strokes on a transparent layer."""
+    white, white_or_clear = (np.asarray(mask.convert("L")) > 127 for mask in (on_black, on_white))
+    return bool(white_or_clear.all() and 0.5 < white.mean() < 1)
 
 
 def read_edit(row: Mapping[str, Any], beside: Path, place: str) -> Edit | None:

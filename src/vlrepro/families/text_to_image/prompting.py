@@ -9,7 +9,12 @@ from PIL import Image
 from vlrepro.errors import say
 from vlrepro.families.text_to_image.pictures import PictureFolder
 from vlrepro.families.text_to_image.pipeline import PromptPipeline
-from vlrepro.families.text_to_image.requests import OPTIONS, repeated_requests, request_of_row
+from vlrepro.families.text_to_image.requests import (
+    FOREIGN_OPTIONS,
+    OPTIONS,
+    repeated_requests,
+    request_of_row,
+)
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
 
@@ -22,6 +27,7 @@ class PromptPredictor(BasePredictor):
     """
 
     _row_keys = "prompt", "seed", *OPTIONS, "file_name", "model"
+    _foreign_keys = FOREIGN_OPTIONS
     _usual_out = Path("predictions")
     _pipeline: PromptPipeline
 

@@ -14,6 +14,17 @@ from vlrepro.pipeline.predicting import require_short
 
 CHANGEABLE = "steps", "guidance", "sampler", "width", "height"  # of the sampling settings
 OPTIONS = *CHANGEABLE, "negative", *EDIT_KEYS
+# What diffusers, A1111, ComfyUI and OpenAI call their settings, with our names for them.
+FOREIGN_OPTIONS: Mapping[str, str | None] = {
+    "negative_prompt": "negative",
+    "num_inference_steps": "steps",
+    "mask_image": "mask",
+    **dict.fromkeys(["guidance_scale", "cfg", "cfg_scale"], "guidance"),
+    **dict.fromkeys(["sampler_name", "scheduler"], "sampler"),
+    **dict.fromkeys(["image", "init_images"], "init_image"),
+    **dict.fromkeys(["denoise", "denoising_strength"], "strength"),
+    **dict.fromkeys(["size", "n", "count", "num_images_per_prompt", "eta", "clip_skip"]),
+}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from vlrepro.engine.sharing import everywhere
 from vlrepro.errors import say
 from vlrepro.families.text_to_image import measures
 from vlrepro.families.text_to_image.evaluation import Evaluation, Scored
-from vlrepro.families.text_to_image.requests import OPTIONS
+from vlrepro.families.text_to_image.requests import FOREIGN_OPTIONS, OPTIONS
 from vlrepro.families.text_to_image.sheets import held_out_sheet, memorisation_sheet
 from vlrepro.io.layout import EVALUATION_FIGURES, PREPARED
 from vlrepro.metrics.features import Clip, Remembering, load_describers
@@ -75,7 +75,8 @@ def score_model(evaluation: Evaluation, device: torch.device, sampling: Any) -> 
     else:
         say(f"The {split} split is empty, so nothing is scored. Raise data.{split}_share.")
     columns = {"prompt": "string", "seed": "long?"}
-    inputs = columns | dict.fromkeys(OPTIONS, "any?")
+    # MLflow drops a column that the signature lacks, so the model could not refuse it.
+    inputs = columns | dict.fromkeys([*OPTIONS, *FOREIGN_OPTIONS], "any?")
     return Scores(metrics, inputs, {**columns, "image": "string"}, {"sampling": asdict(sampling)})
 
 
