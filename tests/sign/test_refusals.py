@@ -103,6 +103,12 @@ def test_a_row_that_would_be_misread_is_refused(tmp_path, clip, message):
         read({"keypoints": clip}, tmp_path)
 
 
+def test_a_split_and_a_signer_count_under_keys_in_any_case(tmp_path):
+    fields = {"Split": lambda gloss: "test" if gloss == "C" else "train", "SIGNER": lambda _: "Ann"}
+    write_split(source := tmp_path / "clips", "train", **fields)
+    assert [(row.gloss, row.signer) for row in prepared(source)[2].rows] == [("C", "Ann")]
+
+
 def test_only_the_frames_that_a_row_names_are_read(tmp_path):
     (source := tmp_path / "clips").mkdir()
     np.save(source / "long.npy", long := np.concatenate([clip_of("A"), clip_of("B")]))

@@ -115,7 +115,8 @@ def _row(record: Mapping[str, Any], name: str, place: str) -> Row:
 
 
 def _read_table(table: Path, encoding: str | None) -> Iterator[Entry]:
-    for number, record in read_json_lines(table, encoding):
+    for number, written in read_json_lines(table, encoding):
+        record = {key.lower(): value for key, value in sorted(written.items())}
         place = f"{table}, line {number}"
         key = clip_key(record)
         path = find_clip(record.get(key), table.parent, place, key)
