@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import string
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,8 @@ for name in ("DVC_ROOT", "VLREPRO_SERVE_FILES"):
     os.environ.pop(name, None)
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DVC_NO_ANALYTICS="1")
 os.environ.update(VLREPRO_PROCESSES="1")
+# Or a project would take the checkout's uncommitted work for its user's edits.
+os.environ["GIT_CEILING_DIRECTORIES"] = str(Path(__file__).resolve().parents[1])
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 gc.set_threshold(100_000)  # a full collection walks all of torch's and MLflow's objects

@@ -17,6 +17,7 @@ from support import (
     append,
     commit,
     edit,
+    git,
     metrics_of,
     new_project,
     run,
@@ -26,7 +27,9 @@ from support import (
     tracked_runs,
 )
 from vlrepro.config.params import read_yaml
+from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.record import Record
+from vlrepro.pipeline.stock import edited, library_hashes
 
 # With MEANWHILE set, this stands for a user who edits a file in another terminal.
 MEANWHILE = """
@@ -191,3 +194,14 @@ def test_a_model_from_a_checkout_carries_its_edited_library(copy, tmp_path):
         text=True,
     )
     assert str(vlrepro.load(moved, trust_code=True).predict([ROW])) == inside.strip()
+
+
+def test_a_checkouts_edits_remain_edits_in_a_project_made_from_it(tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__")
+    source = shutil.copytree(ROOT / "src", tmp_path / "checkout/src", ignore=ignored)
+    git(source.parent, "init", "--quiet")
+    commit(source.parent)
+    append(source / (unet := "vlrepro/families/text_to_image/unet.py"), "MINE = 1\n")
+    run(tmp_path, "vlrepro", "init", "mine", PYTHONPATH=str(source))
+    library = Source(tmp_path / "mine/src")
+    assert edited(library, library_hashes(library)) == [unet]

@@ -1,7 +1,7 @@
 """The library as `init` or `upgrade` wrote it, and the code of a model that departs from that."""
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,12 @@ def library_hashes(source: Source) -> dict[str, str | None]:
     return {unit: source.hash(unit) for unit in source.units_under(source.root / "vlrepro")}
 
 
-def record_stock(root: Path) -> None:
+def record_stock(root: Path, edited_files: Container[str] = ()) -> None:
     """A copy of another project's library keeps that one's record, so edits remain edits."""
     if not (root / STOCK).exists():
-        write_manifest(root / STOCK, {"code": library_hashes(Source(root))})
+        hashes = library_hashes(Source(root))
+        unedited = (unit for unit in hashes if unit.partition(":")[0] not in edited_files)
+        write_manifest(root / STOCK, {"code": {unit: hashes[unit] for unit in unedited}})
 
 
 def edited(source: Source, hashes: Mapping[str, str]) -> list[str]:

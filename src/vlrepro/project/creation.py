@@ -57,9 +57,16 @@ def say_kept(names: Iterable[str]) -> None:
         say(f"Kept your {name}. {advice} for vlrepro's.")
 
 
+def _edits_in_checkout() -> list[str]:
+    """List the library's files that a user has changed in the checkout that is running, if any."""
+    published = git(PACKAGE, "merge-base", "HEAD", "@{upstream}", check=False) or "HEAD"
+    names = git(PACKAGE, "diff", "--name-only", "--relative", "-z", published, check=False)
+    return [f"{PACKAGE.name}/{name}" for name in names.split("\0") if name]
+
+
 def copy_library(project: Path) -> None:
     shutil.copytree(PACKAGE, project / LIBRARY, ignore=LITTER)
-    record_stock(project / "src")
+    record_stock(project / "src", _edits_in_checkout())
 
 
 @contextmanager
