@@ -9,6 +9,8 @@ stages:
     outs:
       - .fingerprints: {cache: false}
       - .watched/prepared: {cache: false, persist: true}
+      - .watched/encoded: {cache: false, persist: true}
+      - .watched/models: {cache: false, persist: true}
       - .watched/reports: {cache: false, persist: true}
 
   link:

@@ -240,7 +240,7 @@ def test_a_frozen_stage_is_named_and_frozen_scores_are_refused(copy):
     run(copy, "dvc", "freeze", "generate")
     assert verify(copy, "--from", "evaluate").startswith("generate: frozen, not checked\n")
     run(copy, "dvc", "freeze", "evaluate")
-    assert "dvc unfreeze evaluate" in the_error(run(copy, "vlrepro", "verify", check=False))
+    assert "evaluate is frozen" in the_error(run(copy, "vlrepro", "verify", check=False))
 
 
 def test_a_users_own_stages_and_ignored_files_stop_no_report(copy):

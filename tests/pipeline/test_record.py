@@ -1,6 +1,7 @@
 """The record stays true and no work is lost, whatever a user does beside and between runs."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -119,6 +120,11 @@ def test_a_caption_that_is_corrected_while_it_is_read_is_read_again(tmp_path):
     assert "a dog, number 0" in pd.read_parquet(project / "data/raw/index.parquet").to_json()
 
 
+def threads_of_evaluate(project):
+    record = Record.read(project)
+    return record.setup_of(record.stages[-1]).machine["threads"]
+
+
 def test_a_file_that_a_metric_opens_is_an_input_or_refused(copy):
     append(copy / "src/custom/metrics.py", SCALED)
     (copy / "scale.txt").write_text("2")
@@ -134,7 +140,19 @@ def test_a_file_that_a_metric_opens_is_an_input_or_refused(copy):
     (copy / "scale.txt").write_text("3")
     run(copy, "dvc", "repro")
     assert metrics_of(copy)["extra"]["scaled"]["model"] == 3
-    assert status(copy) == set()
+
+    # What DVC restores from its cache keeps the set-up that made it.
+    (copy / "scale.txt").write_text("4")
+    first = threads_of_evaluate(copy)
+    run(copy, "dvc", "repro", OMP_NUM_THREADS="2" if first == 1 else "1")
+    assert threads_of_evaluate(copy) != first
+    (copy / "scale.txt").write_text("3")
+    assert stages_run(run(copy, "dvc", "repro")) == []
+    assert threads_of_evaluate(copy) == first
+
+    (copy / "scale.parquet").touch()
+    append(copy / "src/custom/metrics.py", "TABLE = 'scale.parquet'\n")
+    assert "evaluate names scale.parquet" in the_error(run(copy, "dvc", "repro", check=False))
 
 
 def test_a_users_files_among_the_outputs_are_saved_also_if_nothing_else_changed(project, copy):
@@ -144,6 +162,11 @@ def test_a_users_files_among_the_outputs_are_saved_also_if_nothing_else_changed(
     (copy / ".watched/.dvcignore").unlink()  # as if the outputs had been pulled
     mode = (copy / "reports").stat().st_mode
     assert stages_run(run(copy, "dvc", "repro")) == []
+    append(copy / names[1], "alone")
+    assert f"Moved {names[1]} to rescued/" in run(copy, "dvc", "repro").stderr
+    run(copy, "dvc", "freeze", "evaluate")
+    append(copy / "work/.running/evaluate", "")  # as a kill leaves it, some time ago
+    os.utime(copy / "work/.running/evaluate", (0, 0))
     append(copy / names[0], "another")
     result = run(copy, "dvc", "repro")
     assert f"Moved {names[0]} to rescued/" in result.stderr
@@ -152,10 +175,11 @@ def test_a_users_files_among_the_outputs_are_saved_also_if_nothing_else_changed(
         "my [best] figure-1.png": "another",
         "notes.txt": f"rescued/{names[1]}",
         "notes-1.txt": names[1],
+        "notes-2.txt": "alone",
     }
     assert (copy / "reports/paper.tex").is_file()
     assert (copy / "reports").stat().st_mode == mode
-    assert (stages_run(result), status(copy)) == ([], set())
+    assert status(copy) == set()
     assert (
         recorded(copy)["reports/figures/evaluate"] == recorded(project)["reports/figures/evaluate"]
     )
@@ -174,6 +198,9 @@ def test_the_last_checkpoint_is_never_an_abandoned_ideas(copy):
     (copy / "params.yaml").write_text(params)
     assert "stopped run of mlp differs from the project in train.steps" in the_error(last())
     shutil.move(aside / "train" / good.name, good)
+    newer = shutil.copytree(good, good.with_name(f"{good.name}-1"))
+    edit(newer / "draft/config.json", '"train.accumulation": null', '"train.accumulation": 2')
+    (newer / "run.json").touch()
     assert f"Using {good.relative_to(copy)}/step-000000020.pt" in last().stderr
 
 

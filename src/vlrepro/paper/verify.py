@@ -16,8 +16,8 @@ from vlrepro.paper.differences import EXACT, ROUNDING, Allowance, moved_results,
 from vlrepro.paper.scratch import Scratch
 from vlrepro.pipeline.changes import edits
 from vlrepro.pipeline.family import EVALUATE, FINGERPRINT, Family
-from vlrepro.pipeline.fingerprints import fingerprint_file
-from vlrepro.pipeline.record import METRICS, Record, RecordedStage, dvc_hash, locked_stages
+from vlrepro.pipeline.lock import dvc_hash, locked_stages
+from vlrepro.pipeline.record import METRICS, Record, RecordedStage
 from vlrepro.pipeline.setups import Setup, read_setups
 
 IDENTICAL, WITHIN, UNDECIDED, DIFFERENT = "identical", "within tolerance", "undecided", "different"
@@ -44,7 +44,7 @@ def _stages_from(record: Record, start: str | None) -> list[RecordedStage]:
         name = EVALUATE if EVALUATE in frozen else frozen[0]
         raise UserError(
             f"dvc.yaml: {name} is frozen, so its results cannot be checked. "
-            f"Run `dvc unfreeze {name}`."
+            "Remove its line `frozen: true`, as `dvc unfreeze` does."
         )
     return asked
 
@@ -96,14 +96,13 @@ class _Judge:
         """`asked` is the user's tolerance. Unless it `is_same_run`, only the same bytes pass."""
         self._record, self._project = record, scratch.project
         self._asked, self._is_same_run = asked, is_same_run
-        self._now = read_setups(scratch.project)
+        self._now = {setup.stage: setup for setup in read_setups(scratch.project).values()}
         self._remade: list[RecordedStage] = []  # whose data or weights are not the recorded ones
         self._rounded: list[RecordedStage] = []
         self._said: set[str] = set()
 
     def _setups(self, stage: RecordedStage) -> tuple[Setup | None, Setup | None]:
-        fingerprint = dvc_hash(self._project / fingerprint_file(stage.name)) or ""
-        return self._record.setup_of(stage), self._now.get((stage.name, fingerprint))
+        return self._record.setup_of(stage), self._now.get(stage.name)
 
     def _has_other_setup(self, stage: RecordedStage) -> bool:
         """Whether it may round otherwise than it did. It says why."""

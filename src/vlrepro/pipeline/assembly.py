@@ -66,7 +66,7 @@ def current_runs(project: Path) -> tuple[dict[str, dict[str, Path]], dict[str, s
         runs.sort(key=lambda run: (run / RUN_RECORD).stat().st_mtime_ns, reverse=True)
         drafts = {run: _draft_config(run / RUN_RECORD) for run in runs}
         same = [run for run in runs if not present.differences(drafts[run])]
-        same.sort(key=lambda run: not present.has_data_of(drafts[run]))
+        same.sort(key=lambda run: present.lesser_differences(drafts[run]))
         usable = same or [run for run in runs if not is_abandoned(run)]
         run = next(iter(usable or runs), None)
         if run is None or not (kept := _checkpoints_of(run)):

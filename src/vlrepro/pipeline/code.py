@@ -71,6 +71,9 @@ class Source:
     def attributes(self, units: Iterable[str]) -> set[str]:
         return {word for name in units if (unit := self._unit(name)) for word in unit.attributes}
 
+    def strings(self, units: Iterable[str]) -> set[str]:
+        return {text for name in units if (unit := self._unit(name)) for text in unit.strings}
+
     def units_under(self, folder: Path) -> list[str]:
         files = (path.relative_to(self.root).as_posix() for path in sorted(folder.rglob("*.py")))
         return [_name(file, definition) for file in files for definition in self._units(file)]

@@ -12,7 +12,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from vlrepro.config.params import parse_yaml, read_yaml
 from vlrepro.errors import UserError, say
-from vlrepro.io.layout import FINGERPRINTS, LINKS, PREPARED, REPORTS, WATCHED
+from vlrepro.io.layout import FINGERPRINTS, LINKS, OUTPUTS, WATCHED
 from vlrepro.pipeline.family import FINGERPRINT, Family, Stage, overlap
 from vlrepro.pipeline.fingerprints import fingerprint_file
 
@@ -29,7 +29,7 @@ _OUTPUT_OPTIONS = {
     str(LINKS): {"cache": False, "persist": True},  # so that it can be frozen after a failure
     "data/raw": {"persist": True},  # or DVC would delete, unasked, any files that a user put there
     # In trying to delete such a link, DVC would let everyone write to the folder behind it.
-    **{str(WATCHED / p.name): {"cache": False, "persist": True} for p in (PREPARED, REPORTS)},
+    **{str(WATCHED / Path(out).name): {"cache": False, "persist": True} for out in OUTPUTS},
 }
 
 
@@ -40,7 +40,8 @@ def is_persistent(out: str) -> bool:
 def watched_folders(family: Family) -> dict[Path, Path]:
     """Those in which a user's file makes the first stage run, by their links. See `rescue`."""
     outs = [out for stage in family.stages for out in stage.outs]
-    return {WATCHED / p.name: p for p in (PREPARED, REPORTS) if overlap([str(p)], outs)}
+    emptied = (Path(out) for out in OUTPUTS if overlap([out], outs) and not is_persistent(out))
+    return {WATCHED / folder.name: folder for folder in emptied}
 
 
 def _listed(entries: Iterable[Any]) -> CommentedSeq:
@@ -173,9 +174,19 @@ def frozen_stages() -> set[str]:
     return {name for name, stage in _stages_here().items() if stage.get("frozen")}
 
 
+def how_to_freeze(stages: Iterable[Stage]) -> str:
+    """Word the advice. `dvc freeze` cannot do it for a stage with `foreach`."""
+    is_plain = {stage.group: not stage.item for stage in stages}
+    plain = " ".join(name for name in is_plain if is_plain[name])
+    steps = [f"run `dvc freeze {plain}`"] if plain else []
+    for name in (name for name in is_plain if not is_plain[name]):
+        steps.append(f"write `frozen: true` under the `do:` of {name} in dvc.yaml")
+    return ", and ".join(steps)
+
+
 def added_dependencies(stage: Stage) -> list[str]:
     """The files that a user has added to its `deps` in dvc.yaml, or as files of `params`."""
-    entry = _stages_here().get(stage.name.partition("@")[0], {})
+    entry = _stages_here().get(stage.group, {})
     files = [each for each in entry.get("params", []) if not isinstance(each, str)]
     written = {
         path.replace("${key}", stage.item) for path in _paths([*entry.get("deps", []), *files])

@@ -85,6 +85,11 @@ class Stage:
     starts: tuple[str, ...] = ()  # those of `weights` from which its network may start
 
     @property
+    def group(self) -> str:
+        """Its name in dvc.yaml, without the key of a `foreach`."""
+        return self.name.partition("@")[0]
+
+    @property
     def item(self) -> str:
         return self.name.partition("@")[2]
 

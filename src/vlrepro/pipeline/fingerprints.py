@@ -134,8 +134,8 @@ class Fingerprints:
 
     def _unlisted_keys(self, stage: Stage, reach: Reach) -> Iterator[str]:
         """Those that its code reads though it does not list them, as after a user's edit."""
-        group = stage.name.partition("@")[0]
-        listed = [key for s in self.stages if s.name.partition("@")[0] == group for key in s.params]
+        group = stage.group
+        listed = [key for s in self.stages if s.group == group for key in s.params]
         for key in filter(None, (deepest_key(self.params, key) for key in reach.params)):
             if not any(within(key, other) or within(other, key) for other in listed):
                 yield key

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from vlrepro.config.params import read_yaml
-from vlrepro.config.schema import flatten
+from vlrepro.config.schema import changed_keys, flatten
 from vlrepro.errors import UserError, listed
 from vlrepro.io.files import write_text
 from vlrepro.io.layout import LINKS
 from vlrepro.io.links import NOTHING
 from vlrepro.io.provenance import SOURCE, is_verifying, nearest_dvc_root
-from vlrepro.pipeline.code import Source
-from vlrepro.pipeline.definition import dependencies_of, frozen_stages
+from vlrepro.pipeline.code import Source, files_of
+from vlrepro.pipeline.definition import dependencies_of, frozen_stages, how_to_freeze
 from vlrepro.pipeline.family import FINGERPRINT, LINK, Stage, with_upstream
 from vlrepro.pipeline.fingerprints import Fingerprints, fingerprint_file, is_recorded, within
 
@@ -79,8 +79,7 @@ class Guard:
         self._sources = [Snapshot(SOURCE), Snapshot(SOURCE.with_name("requirements.txt"))]
 
     def _changed_keys(self, sections: Iterable[str] | None = None) -> list[str]:
-        then, now = self._params, flatten(read_yaml(_PARAMS))
-        changed = [key for key in then | now if then.get(key) != now.get(key)]
+        changed = changed_keys(self._params, flatten(read_yaml(_PARAMS)))
         if sections is None:
             return changed
         return [key for key in changed if any(within(key, section) for section in sections)]
@@ -127,13 +126,9 @@ def _changed_files(snapshots: Iterable[Snapshot]) -> list[str]:
 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """Name the params, source files and pins in which two fingerprints differ."""
-
-    def keys(section: str) -> list[str]:
-        old, new = then[section], now[section]
-        return [key for key in old | new if old.get(key) != new.get(key)]
-
-    files = sorted({f"src/{unit.partition(':')[0]}" for unit in keys("code")})
-    return [*keys("params"), *files, *(["requirements.txt"] if then["pins"] != now["pins"] else [])]
+    pins = ["requirements.txt"] if then["pins"] != now["pins"] else []
+    files = files_of(changed_keys(then["code"], now["code"]))
+    return [*changed_keys(then["params"], now["params"]), *files, *pins]
 
 
 def _require_unchanged(stage: str, changes: list[str]) -> None:
@@ -148,7 +143,7 @@ def _require_unchanged(stage: str, changes: list[str]) -> None:
 def _require_current_upstream(stage: Stage, prints: Fingerprints) -> None:
     """Or this stage's record would give the new params and code for outputs of the old."""
     frozen = frozen_stages()
-    thawed = [each for each in prints.stages if each.name.partition("@")[0] not in frozen]
+    thawed = [each for each in prints.stages if each.group not in frozen]
     for earlier in with_upstream(stage, thawed):
         if earlier.name in (stage.name, LINK):
             continue
@@ -160,5 +155,5 @@ def _require_current_upstream(stage: Stage, prints: Fingerprints) -> None:
             cause = f"{listed(changes, 3)} changed since it ran"
         raise UserError(
             f"{stage.name} needs the outputs of {earlier.name}, and {cause}. Run `dvc repro`, or "
-            f"keep them as they are with `dvc freeze {earlier.name.partition('@')[0]}`."
+            f"to keep them as they are, {how_to_freeze([earlier])}."
         )

@@ -1,12 +1,13 @@
 """The params, code and data that a training run descends from, beside a project's present ones."""
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from vlrepro.config.params import read_yaml
-from vlrepro.config.schema import flatten
+from vlrepro.config.schema import changed_keys, flatten
 from vlrepro.io.files import hash_file
 from vlrepro.io.provenance import nearest_dvc_root
 from vlrepro.pipeline.code import Source, files_of
@@ -27,11 +28,15 @@ def lineage_of(stage: Stage, prints: Fingerprints) -> dict[str, Any]:
         "sections": sorted({key for each in chain for key in each.params}),
         "but": [*free, *stage.harmless],
     }
+    params, rounding = _written_params(Path()), [f"{stage.train_key}.{key}" for key in ROUNDING]
+    manifests = (f"{folder}/manifest.json" for folder in stage.deps)
+    requirements = prints.source.root.with_name("requirements.txt")
     return {
         **scope,
-        "params": _in_scope(_written_params(Path()), scope),
+        "params": _in_scope(params, scope),
         "code": {u: sha for each in chain for u, sha in prints.inputs(each)[0].hashes.items()},
-        "data": _manifest_hashes(Path(), stage.deps),
+        "files": _hashes(Path(), [*manifests, os.path.relpath(requirements)]),
+        "rounding": {key: params.get(key) for key in rounding},
     }
 
 
@@ -48,9 +53,8 @@ def _in_scope(params: Mapping[str, Any], scope: Mapping[str, Any]) -> dict[str, 
     return {key: params[key] for key in keys if not is_under(key, scope["but"])}
 
 
-def _manifest_hashes(project: Path, folders: Iterable[str]) -> dict[str, str]:
-    manifests = {folder: project / folder / "manifest.json" for folder in folders}
-    return {folder: hash_file(path) for folder, path in manifests.items() if path.is_file()}
+def _hashes(project: Path, files: Iterable[str]) -> dict[str, str]:
+    return {name: hash_file(project / name) for name in files if (project / name).is_file()}
 
 
 class Present:
@@ -70,8 +74,10 @@ class Present:
             return [key for key, value in self._params.items() if then.get(key, value) != value]
         then, now = lineage["params"], _in_scope(self._params, lineage)
         edited = (unit for unit, sha in lineage["code"].items() if self._source.hash(unit) != sha)
-        return [*(key for key in then | now if then.get(key) != now.get(key)), *files_of(edited)]
+        return [*changed_keys(then, now), *files_of(edited)]
 
-    def has_data_of(self, draft: Mapping[str, Any]) -> bool:
-        then = draft.get(LINEAGE, {}).get("data", {})
-        return _manifest_hashes(self._project, then) == then
+    def lesser_differences(self, draft: Mapping[str, Any]) -> int:
+        """Count those in its data, pins and rounding, which tell runs of equal params apart."""
+        lineage = draft.get(LINEAGE, {"files": {}, "rounding": {}})
+        files = changed_keys(lineage["files"], _hashes(self._project, lineage["files"]))
+        return len(files) + sum(self._params.get(k) != v for k, v in lineage["rounding"].items())

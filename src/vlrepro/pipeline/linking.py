@@ -7,6 +7,7 @@ from pathlib import Path
 from vlrepro.errors import UserError, say
 from vlrepro.io.layout import LINKS, MODELS
 from vlrepro.io.links import NOTHING, holds_outputs, relink, write_links
+from vlrepro.pipeline.definition import how_to_freeze
 from vlrepro.pipeline.family import LINK, Call, P, Params, Stage, value_at
 from vlrepro.pipeline.fingerprints import is_local
 
@@ -54,19 +55,20 @@ def run_link(call: Call[P], find_data: Callable[[P], Targets]) -> None:
 
 def mend_links(stages: list[Stage], frozen: set[str]) -> bool:
     """DVC fails on a link that leads nowhere, as in a clone without the data. True if one did."""
-    readers: dict[str, list[str]] = {}
+    readers: dict[str, list[Stage]] = {}
     for stage in stages:
         names = [Path(path).name for path in stage.deps if Path(path).parent == LINKS]
         for name in (*names, *stage.weights):
-            readers.setdefault(name, []).append(stage.name.partition("@")[0])
+            readers.setdefault(name, []).append(stage)
     write_links({})
     lost = {path.name: path.readlink() for path in LINKS.iterdir() if not path.exists()}
     write_links(dict.fromkeys([*lost, *(name for name in readers if not (LINKS / name).exists())]))
     lost = {name: target for name, target in lost.items() if target != Path(NOTHING)}
-    needing = dict.fromkeys([LINK, *(stage for name in lost for stage in readers.get(name, []))])
-    if lost and not needing.keys() <= frozen:
+    needing = [stage for stage in stages if stage.name == LINK]
+    needing += [stage for name in lost for stage in readers.get(name, [])]
+    if lost and not {stage.group for stage in needing} <= frozen:
         say(
             f"Warning: this machine lacks {', '.join(map(str, lost.values()))}. To go on with "
-            f"what DVC has, run `dvc freeze {' '.join(needing)}` and `dvc checkout`."
+            f"what DVC has, {how_to_freeze(needing)} and `dvc checkout`."
         )
     return bool(lost)

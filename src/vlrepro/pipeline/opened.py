@@ -1,6 +1,7 @@
 """Refuses a user's code a file of the project that DVC does not watch for its stage.
 
-It sees what Python opens, as for `open`, NumPy, pandas' CSV reader, Pillow and `torch.load`.
+It sees what Python opens, as for `open`, NumPy, pandas' CSV reader, Pillow and `torch.load`. Some
+formats are opened in C, and such a file counts as read if code or settings spell its path.
 """
 
 import os
@@ -19,6 +20,8 @@ from vlrepro.pipeline.fingerprints import Fingerprints
 
 AFFECTS_RESULTS = False
 _MODULES = (".py", ".pyc")  # an import from outside src/ is refused by the fingerprint
+_OPENED_IN_C = (".safetensors", ".parquet", ".arrow", ".feather", ".h5", ".hdf5", ".onnx")
+_NOT_INPUTS = (".git", ".dvc", ".cache")
 
 
 def _callers(frame: FrameType | None) -> list[str]:
@@ -63,35 +66,48 @@ class OpenedFiles:
             self._judge(Path(name), _callers(sys._getframe(1)))
 
     def _is_watched(self, path: Path) -> bool:
-        top, *rest = path.relative_to(self._root).parts
-        is_in_cache = top.startswith(".") and bool(rest)  # such as .venv and .cache
-        if is_in_cache or path in self._written or not path.is_file():
+        top = path.relative_to(self._root).parts[0]
+        # In a folder of work/ lie runs and downloads.
+        is_ours = top in _NOT_INPUTS or path.parent.parent.is_relative_to(Path("work").absolute())
+        if is_ours or path in self._written or not path.is_file():
             return True
         return any(p.is_relative_to(a) for p in (path, path.resolve()) for a in self._allowed)
 
     def _judge(self, path: Path, callers: Iterable[str]) -> None:
         if culprit := next((file for file in callers if file in self._users_files), None):
-            name = os.path.relpath(path)
-            move = "" if path.is_relative_to(SOURCE / "custom") else "Move it to src/custom/. Or "
-            self._refusal = UserError(
-                f"src/{culprit} opens {name}, where a change would not rerun {self._stage}. "
-                f"{move}{'add' if move else 'Add'} {name} to that stage's deps in dvc.yaml."
-            )
-            raise self._refusal
+            self._refuse(path, f"src/{culprit} opens")
+
+    def _refuse(self, path: Path, reading: str) -> None:
+        name = os.path.relpath(path)
+        advice = f"Move it to src/custom/, or add it to the deps of {self._stage} in dvc.yaml."
+        if name == "params.yaml":
+            advice = "Give the function the value as one of its `settings`."
+        elif path.is_relative_to(SOURCE / "custom"):
+            advice = f"Add it to the deps of {self._stage} in dvc.yaml."
+        self._refusal = UserError(f"{reading} {name}, where a change would rerun nothing. {advice}")
+        raise self._refusal
 
     def confine_to(self, stage: Stage, prints: Fingerprints) -> None:
         """From now on, and for what was read so far, allow only the inputs of `stage`."""
-        code = prints.inputs(stage)[0].hashes
+        reach, values = prints.inputs(stage)
+        code = reach.hashes
         chain = with_upstream(stage, prints.stages)
         paths = [Path(name) for each in chain for name in (*dependencies_of(each), *each.outs)]
         paths += [SOURCE / unit for unit in code if ".py" not in unit]
-        paths += [Path("work"), PACKAGE, Path(sys.prefix)]
+        paths += [PACKAGE, Path(sys.prefix)]
         self._allowed = [form for path in paths for form in (path.absolute(), path.resolve())]
-        self._users_files = {unit.partition(":")[0] for unit in stock.edited(prints.source, code)}
+        users = stock.edited(prints.source, code)
+        self._users_files = {unit.partition(":")[0] for unit in users}
         self._stage = stage.name
         for path, callers in self._reads:
             if not self._is_watched(path):
                 self._judge(path, callers)
+        settings = (value for key, value in values.items() if ".settings." in key)
+        for text in (*prints.source.strings(users), *settings):
+            if isinstance(text, str) and text.endswith(_OPENED_IN_C):
+                path = Path(text).absolute()
+                if path.is_relative_to(self._root) and not self._is_watched(path):
+                    self._refuse(path, f"Your code in {stage.name} names")
 
     def require_none_refused(self) -> None:
         """A user's code may have caught the refusal, and gone on with a default."""

@@ -52,7 +52,7 @@ def _still_to_run(family: Family, params: Params, current: str) -> list[Stage]:
     due, frozen = list[Stage](), frozen_stages()
     for stage in family.expanded(params):
         is_stale = not is_recorded(stage.name) or any(overlap(d.outs, stage.deps) for d in due)
-        if stage.name == current or (is_stale and stage.name.partition("@")[0] not in frozen):
+        if stage.name == current or (is_stale and stage.group not in frozen):
             due.append(stage)
     return due
 

@@ -1,9 +1,6 @@
 """What DVC has recorded of a project's last run, in `dvc.lock`."""
 
-import hashlib
-import json
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,34 +9,18 @@ from typing import Any, Self
 
 from dvc.exceptions import DvcException
 from dvc.fs import localfs
-from dvc.ignore import DvcIgnoreFilter
 from dvc.parsing import DataResolver
 
 from vlrepro.config.params import read_yaml
-from vlrepro.config.schema import flatten
 from vlrepro.errors import UserError
-from vlrepro.io.files import hash_file, read_manifest
+from vlrepro.io.files import read_manifest
 from vlrepro.io.layout import LINKS, MODEL_CODE
-from vlrepro.io.provenance import nearest_dvc_root
 from vlrepro.pipeline.family import FINGERPRINT, overlap
 from vlrepro.pipeline.fingerprints import fingerprint_file
-from vlrepro.pipeline.setups import Setup, read_setups
+from vlrepro.pipeline.lock import dvc_hash, hashes_of, locked_outputs, locked_stages, params_of
+from vlrepro.pipeline.setups import Setup, hash_inputs, read_setups
 
 METRICS, _CURVES = "reports/metrics.json", "reports/plots"
-
-
-def _folder_hash(files: Mapping[str, str]) -> str:
-    listing = json.dumps([{"md5": files[name], "relpath": name} for name in sorted(files)])
-    return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
-
-
-def dvc_hash(path: Path) -> str | None:
-    """As DVC writes it. `dvc status` would hide an edit behind "not in cache"."""
-    if not path.is_dir():
-        return hash_file(path, "md5") if path.is_file() else None
-    rules = DvcIgnoreFilter(localfs, str(nearest_dvc_root(path)))
-    files = (p for p in path.rglob("*") if p.is_file() and not rules.is_ignored_file(str(p)))
-    return _folder_hash({p.relative_to(path).as_posix(): hash_file(p, "md5") for p in files})
 
 
 def remembered_hashes(root: Path, paths: Sequence[Path]) -> dict[Path, str | None]:
@@ -64,22 +45,6 @@ def declared_stages(project: Path) -> dict[str, Any]:
         raise UserError(f"{path} does not fit params.yaml ({cause}). Restore the key.") from None
 
 
-def locked_stages(project: Path) -> dict[str, Any]:
-    path = project / "dvc.lock"
-    return read_yaml(path).get("stages", {}) if path.is_file() else {}
-
-
-def _hashes(entries: Iterable[Mapping[str, Any]], wdir: str) -> dict[str, str]:
-    """A push to a version-aware remote leaves a folder's `files` in place of its hash."""
-
-    def digest(entry: Mapping[str, Any]) -> str:
-        if "md5" in entry or "files" not in entry:
-            return entry.get("md5", "")
-        return _folder_hash({file["relpath"]: file["md5"] for file in entry["files"]})
-
-    return {os.path.normpath(Path(wdir, entry["path"])): digest(entry) for entry in entries}
-
-
 @dataclass(frozen=True)
 class RecordedStage:
     name: str
@@ -101,12 +66,6 @@ class RecordedStage:
         }
 
 
-def params_of(stage: Mapping[str, Any], wdir: str = ".") -> dict[str, Any]:
-    """Those of the project's params.yaml, and not of a file of that name in the stage's folder."""
-    files = {os.path.normpath(Path(wdir, name)): v for name, v in stage.get("params", {}).items()}
-    return flatten(files.get("params.yaml", {}))
-
-
 @dataclass(frozen=True)
 class Record:
     project: Path
@@ -123,7 +82,7 @@ class Record:
             if name not in locked:
                 raise UserError(f"{path} has no record of the stage {name}. Run `dvc repro` first.")
             entry, wdir = locked[name], stage.get("wdir", ".")
-            inputs, outputs = (_hashes(entry.get(key, []), wdir) for key in ("deps", "outs"))
+            inputs, outputs = (hashes_of(entry.get(key, []), wdir) for key in ("deps", "outs"))
             params, is_frozen = params_of(entry, wdir), bool(stage.get("frozen"))
             stages.append(RecordedStage(name, params, inputs, outputs, is_frozen))
         return cls(project, stages, params_of(locked.get(FINGERPRINT, {})))
@@ -182,9 +141,13 @@ class Record:
     def _setups(self) -> dict[tuple[str, str], Setup]:
         return read_setups(self.project)
 
+    @cached_property
+    def _locked_outputs(self) -> dict[str, str]:
+        return hashes_of(locked_outputs(self.project))
+
     def setup_of(self, stage: RecordedStage) -> Setup | None:
-        fingerprint = stage.inputs.get(str(fingerprint_file(stage.name)), "")
-        return self._setups.get((stage.name, fingerprint))
+        inputs = hash_inputs(stage.inputs, self._locked_outputs, stage.inputs.get)
+        return self._setups.get((stage.name, inputs))
 
     @property
     def code(self) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Moves a user's files out of the folders that DVC empties before it runs a stage.
 
 DVC runs nothing of ours before that, unless an earlier stage is due. So the first stage has links
-to the folders where people put files, as outputs that are not cached. A `.dvcignore` beside the
+to those folders, as outputs that are not cached. A `.dvcignore` beside the
 links hides every file that a stage wrote. Any other file makes the first stage due, and otherwise
 `dvc status` stays clean.
 """
@@ -10,21 +10,23 @@ import json
 import os
 import re
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from vlrepro.errors import listed, say
 from vlrepro.io.files import write_text
-from vlrepro.io.layout import MODEL_CODE, PREPARED, REPORTS, RESCUED, WATCHED
+from vlrepro.io.layout import MODEL_CODE, PREPARED, RESCUED, WATCHED
 from vlrepro.io.provenance import is_verifying, nearest_dvc_root
 from vlrepro.pipeline.definition import frozen_stages, is_persistent, watched_folders
 from vlrepro.pipeline.family import Family, Stage
+from vlrepro.pipeline.lock import dvc_hash, locked_outputs
 
 AFFECTS_RESULTS = False
-_RUNNING = Path("work/.running")  # what a killed stage leaves in its outputs is no user's
+_HEARTBEATS = Path("work/.running")  # by which a killed stage's files are told from later ones
+_SECONDS_BETWEEN_BEATS = 0.5
 _KNOWN = WATCHED / ".dvcignore"
 _HEADER = "# The files that stages wrote. Any other is moved to rescued/ before DVC deletes it.\n"
 _PLACEHOLDER = ".empty"
@@ -32,7 +34,7 @@ _LITTER = ".DS_Store", "__pycache__"
 
 
 def _pattern(path: Path) -> str:
-    """A file's line in .dvcignore. That of a file outside the watched folders matches nothing."""
+    """A file's line in .dvcignore, which sees it through its folder's link."""
     name = path.as_posix().removeprefix(f"{PREPARED.parent}/")
     return "/" + re.sub(r"([][*?\\ ])", r"\\\1", name)
 
@@ -43,7 +45,7 @@ def _known() -> set[str]:
 
 def _remember(paths: Iterable[Path]) -> None:
     known = _known()
-    if (more := known | set(map(_pattern, paths))) != known or not _KNOWN.is_file():
+    if (more := known | set(map(_pattern, [MODEL_CODE, *paths]))) != known:
         write_text(_KNOWN, _HEADER + "".join(f"{line}\n" for line in sorted(more)))
 
 
@@ -58,24 +60,28 @@ def _emptied_by(stage: Stage) -> list[Path]:
     return [Path(out) for out in stage.outs if not is_persistent(out)]
 
 
-def _recorded_in(folder: Path) -> set[Path]:
-    """The files that dvc.lock has for an output, as after `dvc pull` or from the run cache."""
+def _recorded_in(folder: Path) -> set[Path] | None:
+    """List the files that dvc.lock has for an output, as after `dvc pull` or from the run cache.
+
+    None if the cache has lost that list, and the folder is no longer as recorded.
+    """
     from dvc.repo import Repo
 
-    from vlrepro.pipeline.record import locked_stages
+    entry = next((out for out in locked_outputs(Path()) if Path(out["path"]) == folder), None)
+    if entry is None or "files" in entry:
+        return {folder / file["relpath"] for file in entry["files"]} if entry else set()
+    with Repo(str(nearest_dvc_root()), config={"core": {"no_scm": True}}) as repo:
+        listing = Path(repo.cache.local.oid_to_path(entry["md5"]))
+    if listing.is_file() and entry["md5"].endswith(".dir"):
+        return {folder / file["relpath"] for file in json.loads(listing.read_bytes())}
+    return set(_files_in(folder)) if dvc_hash(folder) == entry["md5"] else None
 
-    outs = (out for stage in locked_stages(Path()).values() for out in stage.get("outs", []))
-    entry: dict[str, Any] = next((out for out in outs if Path(out["path"]) == folder), {})
-    files = entry.get("files", [])
-    if entry.get("md5", "").endswith(".dir"):
-        with Repo(str(nearest_dvc_root()), config={"core": {"no_scm": True}}) as repo:
-            listing = Path(repo.cache.local.oid_to_path(entry["md5"]))
-        if not listing.is_file():  # the cache is gone, but the folder may be as recorded
-            from vlrepro.pipeline.record import dvc_hash
 
-            return set(_files_in(folder)) if dvc_hash(folder) == entry["md5"] else set()
-        files = json.loads(listing.read_bytes())
-    return {folder / file["relpath"] for file in files}
+def _left_by_a_kill(stage: Stage, paths: Iterable[Path]) -> set[Path]:
+    if not (heartbeat := _HEARTBEATS / stage.name).exists():
+        return set()
+    died = heartbeat.stat().st_mtime + _SECONDS_BETWEEN_BEATS
+    return {path for path in paths if path.lstat().st_ctime <= died}
 
 
 def _move_to_safety(path: Path) -> None:
@@ -91,12 +97,13 @@ def rescue_strays(stages: Iterable[Stage]) -> None:
         return
     known, frozen, ours, strays = _known(), frozen_stages(), list[Path](), list[Path]()
     for stage in stages:
-        stays = stage.name.partition("@")[0] in frozen or (_RUNNING / stage.name).exists()
         for out in _emptied_by(stage):
             if unknown := {path for path in _files_in(out) if _pattern(path) not in known}:
                 recorded = _recorded_in(out) if out.is_dir() else {out}
-                ours += unknown & recorded
-                strays += [] if stays else sorted(unknown - recorded)
+                if recorded is None and stage.group in frozen:  # nothing would make them again
+                    continue
+                ours += unknown & (recorded or set())
+                strays += sorted(unknown - (recorded or set()) - _left_by_a_kill(stage, unknown))
     _remember(ours)
     for path in strays:
         _move_to_safety(path)
@@ -115,15 +122,25 @@ def watch_outputs(family: Family) -> None:
         link.symlink_to(os.path.relpath(folder, WATCHED))
 
 
+def _beat(heartbeat: Path, ended: threading.Event) -> None:
+    while not ended.wait(_SECONDS_BETWEEN_BEATS):
+        with suppress(OSError):
+            os.utime(heartbeat)
+
+
 @contextmanager
 def claiming_outputs(stage: Stage, others: Iterable[Stage]) -> Iterator[None]:
     """Note what `stage` writes. Then clear the `others`' outputs, one of which DVC empties next."""
-    with suppress(OSError):
-        (REPORTS / _PLACEHOLDER).rmdir()
-    write_text(marker := _RUNNING / stage.name, "")
+    for placeholder in WATCHED.glob(f"*/{_PLACEHOLDER}"):
+        placeholder.rmdir()
+    write_text(heartbeat := _HEARTBEATS / stage.name, "")
+    threading.Thread(
+        target=_beat, args=[heartbeat, ended := threading.Event()], daemon=True
+    ).start()
     try:
         yield
     finally:
+        ended.set()
         _remember(path for out in _emptied_by(stage) for path in _files_in(out))
-        marker.unlink(missing_ok=True)
+        heartbeat.unlink(missing_ok=True)
     rescue_strays(others)

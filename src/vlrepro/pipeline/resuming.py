@@ -23,6 +23,7 @@ from vlrepro.pipeline.fingerprints import (
     is_recorded,
     within,
 )
+from vlrepro.pipeline.lock import locked_stages, params_of
 from vlrepro.pipeline.stock import edited
 
 AFFECTS_RESULTS = False
@@ -77,8 +78,6 @@ def is_forced(stage: Stage) -> bool:
     """DVC has recorded it with this fingerprint and these params, and runs it all the same."""
     if not is_recorded(stage.name):
         return False
-    from vlrepro.pipeline.record import locked_stages, params_of
-
     # A key that is added with its default value changes these, but not the fingerprint.
     now = flatten(read_yaml(Path("params.yaml"))).items()
     listed = {key: value for key, value in now if any(within(key, own) for own in stage.params)}

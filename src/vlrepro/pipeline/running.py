@@ -10,6 +10,7 @@ from vlrepro.config.params import read_yaml
 from vlrepro.config.schema import flatten
 from vlrepro.pipeline.definition import frozen_stages
 from vlrepro.pipeline.family import Call, P
+from vlrepro.pipeline.lock import locked_stages, params_of
 from vlrepro.pipeline.setups import record_setup
 from vlrepro.tracking.relay import Run, track
 
@@ -25,8 +26,6 @@ def _params_of_frozen_stages() -> dict[str, Any]:
     """Those that have been edited since such a stage ran, with the values that it had."""
     if not (frozen := frozen_stages()):
         return {}
-    from vlrepro.pipeline.record import locked_stages, params_of  # DVC, which is slow to import
-
     locked = (each for name, each in locked_stages(Path()).items() if name.split("@")[0] in frozen)
     now = flatten(read_yaml(Path("params.yaml")))
     return {k: v for each in locked for k, v in params_of(each).items() if now.get(k) != v}
@@ -41,7 +40,7 @@ def tracked(
         yield cast(Run, _Untracked())
         return
     family, name = call.family, call.stage.name
-    _, *after = dropwhile(lambda stage: stage.name != name.partition("@")[0], family.stages)
+    _, *after = dropwhile(lambda stage: stage.name != call.stage.group, family.stages)
     later = [each.name for stage in after for each in stage.expanded(call.params)]
     sections, frozen = call.stage.params, _params_of_frozen_stages()
     with track(

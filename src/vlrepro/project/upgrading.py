@@ -16,6 +16,7 @@ from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.registry import family_packages, find_family
 from vlrepro.io.files import hash_value, read_manifest, write_text
 from vlrepro.io.git import git
+from vlrepro.io.layout import SETUPS
 from vlrepro.io.provenance import PACKAGE
 from vlrepro.io.textfiles import read_text
 from vlrepro.pipeline.code import Source
@@ -170,6 +171,8 @@ def upgrade(project: Path) -> None:
         return
     params, messages = _new_params(project, family)
     changed = {_PARAMS: params} if messages else {}
+    if not (project / SETUPS).exists():
+        changed[str(SETUPS)] = ""
     if family:
         changed[_PIPELINE] = _new_pipeline(project, family, base_pipeline, is_old)
     ours = commit_changed(project, "HEAD", base, as_ours, "The project's edits")
