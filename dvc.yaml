@@ -8,10 +8,12 @@ stages:
     deps: [src, requirements.txt]
     outs:
       - .fingerprints: {cache: false}
-      - .watched/prepared: {cache: false, persist: true}
-      - .watched/encoded: {cache: false, persist: true}
-      - .watched/models: {cache: false, persist: true}
-      - .watched/reports: {cache: false, persist: true}
+      - .watched/data/encoded: {cache: false, persist: true}
+      - .watched/data/prepared: {cache: false, persist: true}
+      - .watched/models/text_encoder: {cache: false, persist: true}
+      - .watched/models/unets: {cache: false, persist: true}
+      - .watched/reports/figures: {cache: false, persist: true}
+      - .watched/reports/plots: {cache: false, persist: true}
 
   link:
     cmd: exec env PYTHONPATH=src python -m vlrepro.cli.stage text-to-image link

@@ -16,7 +16,7 @@ FAMILY = Family(
             "train", ".stages.training", network="mlp", params=["data", "width", "train"]
         ),
         stages.evaluation_stage(
-            ".stages.evaluate", ".stages.held_out_rows", params=["data"], deps=["models/mlp"]
+            ".scoring.evaluate", ".scoring.held_out_rows", params=["data"], deps=["models/mlp"]
         ),
     ),
 )

@@ -4,11 +4,9 @@ from torch.nn import functional as F
 from vlrepro.engine.fit import Job
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Loss, MeanLossTask
-from vlrepro.io.layout import MODELS
-from vlrepro.pipeline.evaluating import Scores
 from vlrepro.pipeline.training import Training
 
-from .predictor import Predictor, mlp
+from .predictor import mlp
 
 
 class Spirals:
@@ -36,22 +34,3 @@ def training(params, device):
     train, valid = Spirals(params.data, "train"), Spirals(params.data, "valid")
     job = Job(mlp(params.width), Classification(), train, valid, params.train, params.seed)
     return Training(job, config={"width": params.width})
-
-
-def held_out_rows(params):
-    points = Spirals(params.data, params.evaluate.split).points
-    return [{"x": x, "y": y} for x, y in points.tolist()]
-
-
-def evaluate(params, save_config):
-    save_config({})
-    train, held_out = Spirals(params.data, "train"), Spirals(params.data, params.evaluate.split)
-    results = Predictor(MODELS).predict(held_out_rows(params))
-    answers = {
-        "model": torch.tensor([result["spiral"] for result in results]),
-        "neighbour": train.labels[torch.cdist(held_out.points, train.points).argmin(1)],
-    }
-    accuracy = {who: (got == held_out.labels).float().mean().item() for who, got in answers.items()}
-    data = {"split": params.evaluate.split, "generated": True, "points": len(held_out)}
-    metrics = {"data": data, "accuracy": accuracy}
-    return Scores(metrics, inputs={"x": "double", "y": "double"}, outputs={"spiral": "long"})

@@ -8,10 +8,13 @@ stages:
     deps: [../../src, ../../requirements.txt]
     outs:
       - .fingerprints: {cache: false}
-      - .watched/prepared: {cache: false, persist: true}
-      - .watched/codes: {cache: false, persist: true}
-      - .watched/models: {cache: false, persist: true}
-      - .watched/reports: {cache: false, persist: true}
+      - .watched/data/codes: {cache: false, persist: true}
+      - .watched/data/prepared: {cache: false, persist: true}
+      - .watched/models/latents: {cache: false, persist: true}
+      - .watched/models/network: {cache: false, persist: true}
+      - .watched/models/prior: {cache: false, persist: true}
+      - .watched/reports/figures: {cache: false, persist: true}
+      - .watched/reports/plots: {cache: false, persist: true}
 
   link:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage autoencoder link

@@ -8,12 +8,15 @@ stages:
     deps: [../../src, ../../requirements.txt]
     outs:
       - .fingerprints: {cache: false}
-      - .watched/prepared: {cache: false, persist: true}
-      - .watched/encoded: {cache: false, persist: true}
-      - .watched/benchmarks: {cache: false, persist: true}
-      - .watched/comparisons: {cache: false, persist: true}
-      - .watched/models: {cache: false, persist: true}
-      - .watched/reports: {cache: false, persist: true}
+      - .watched/data/benchmarks: {cache: false, persist: true}
+      - .watched/data/comparisons: {cache: false, persist: true}
+      - .watched/data/encoded: {cache: false, persist: true}
+      - .watched/data/prepared: {cache: false, persist: true}
+      - .watched/models/decoder: {cache: false, persist: true}
+      - .watched/models/image_encoder: {cache: false, persist: true}
+      - .watched/models/text: {cache: false, persist: true}
+      - .watched/reports/figures: {cache: false, persist: true}
+      - .watched/reports/plots: {cache: false, persist: true}
 
   link:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner link

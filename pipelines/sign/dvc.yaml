@@ -8,9 +8,12 @@ stages:
     deps: [../../src, ../../requirements.txt]
     outs:
       - .fingerprints: {cache: false}
-      - .watched/prepared: {cache: false, persist: true}
-      - .watched/models: {cache: false, persist: true}
-      - .watched/reports: {cache: false, persist: true}
+      - .watched/data/prepared: {cache: false, persist: true}
+      - .watched/models/recogniser: {cache: false, persist: true}
+      - .watched/models/translator: {cache: false, persist: true}
+      - .watched/reports/figures: {cache: false, persist: true}
+      - .watched/reports/plots: {cache: false, persist: true}
+      - .watched/reports/sentences: {cache: false, persist: true}
 
   link:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage sign link

@@ -113,7 +113,11 @@ def test_resized_twins_stay_together_and_are_counted_across_a_sources_own_splits
         ("train", "test")
     }
     manifest = json.loads((tmp_path / "own-data/prepared/manifest.json").read_text())
-    assert manifest["tallies"] == {"near_copies": [9, 10]}
+    assert manifest["tallies"] == {
+        "rejected": [0, 19],
+        "copies_left_out": [0, 9],
+        "near_copies": [9, 10],
+    }
 
 
 def test_a_sources_own_splits_stand_and_a_missing_one_is_carved(tmp_path):

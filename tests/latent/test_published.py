@@ -116,7 +116,7 @@ def test_a_cached_snapshot_is_credited_by_name_and_its_lora_keeps_its_meaning(ba
     models = trained(base := base.rename(cached / "abc")) / "models"
     starts = json.loads((models / "config.json").read_bytes())["starting_weights"]
     assert starts["denoiser"][0]["weights"] == "lab/pets@abc"
-    with pytest.raises(vlrepro.UserError, match=r"reads at most 77\. Shorten it\.$"):
+    with pytest.raises(vlrepro.UserError, match=r"reads at most 77 pieces\. Shorten it\.$"):
         vlrepro.load(models).generate("red " * 77)
     for key, value, name in (
         ("denoiser.lora.alpha", 64, "lora"),

@@ -85,10 +85,8 @@ def test_a_rate_that_changes_under_a_run_is_not_recorded_and_costs_no_step(copy)
 
 def test_an_edit_for_a_later_stage_stops_nothing_but_one_to_running_code_does(copy):
     set_param(copy, "seed", 1)
-    append(copy / "src/custom/metrics.py", SCALED)
-    metric = "extra_metrics: {scaled: {function: custom.metrics.scaled}}"
-    run(copy, "dvc", "repro", MEANWHILE=f"params.yaml|split: test|split: test, {metric}")
-    assert metrics_of(copy)["extra"]["scaled"]["model"] == 1
+    run(copy, "dvc", "repro", MEANWHILE="params.yaml|split: test|split: valid")
+    assert metrics_of(copy)["data"]["split"] == "valid"
     set_param(copy, "seed", 2)
     change = "src/custom/spirals/predictor.py|SiLU|Tanh"
     failed = run(copy, "dvc", "repro", check=False, MEANWHILE=change)
@@ -183,6 +181,15 @@ def test_a_users_files_among_the_outputs_are_saved_also_if_nothing_else_changed(
     assert (
         recorded(copy)["reports/figures/evaluate"] == recorded(project)["reports/figures/evaluate"]
     )
+
+
+def test_outputs_that_are_deleted_come_back_and_are_never_taken_for_empty(project, copy):
+    for name in ("models", "reports"):
+        shutil.rmtree(copy / name)
+    run(copy, "dvc", "repro", "fingerprint")
+    assert not (copy / "models").exists()
+    assert stages_run(run(copy, "dvc", "repro")) == []
+    assert (recorded(copy), status(copy)) == (recorded(project), set())
 
 
 def test_the_last_checkpoint_is_never_an_abandoned_ideas(copy):

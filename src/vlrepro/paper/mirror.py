@@ -9,7 +9,7 @@ from vlrepro.config.params import read_yaml
 from vlrepro.errors import UserError
 from vlrepro.io.files import share_file
 from vlrepro.io.git import git
-from vlrepro.io.layout import LINKS, OUTPUTS, SETUPS
+from vlrepro.io.layout import LINKS, OUTPUTS, SETUPS, WATCHED
 from vlrepro.io.provenance import nearest_dvc_root
 from vlrepro.pipeline.record import declared_stages
 
@@ -21,7 +21,7 @@ _COPIED: tuple[str, ...] = (
     "src",
     "requirements.txt",
 )
-_COPIED += (str(LINKS), str(SETUPS))
+_COPIED += (str(LINKS), str(SETUPS), str(WATCHED))
 _WRITTEN = (*OUTPUTS, "work", "dvc.lock", ".git", ".dvc", "mlflow.db", "mlruns")
 
 
@@ -30,7 +30,8 @@ def _declared_outputs(home: Path) -> Iterator[Path]:
     for stage in declared_stages(home).values():
         for entry in (each for key in ("outs", "metrics", "plots") for each in stage.get(key, [])):
             name = entry if isinstance(entry, str) else next(iter(entry))
-            yield Path(os.path.normpath(home / stage.get("wdir", "") / name))
+            if not Path(name).is_relative_to(WATCHED):  # other outputs again, through links
+                yield Path(os.path.normpath(home / stage.get("wdir", "") / name))
 
 
 def _fill(project: Path, root: Path, tracked: set[Path], target: Path) -> None:

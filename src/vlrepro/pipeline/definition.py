@@ -12,8 +12,8 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from vlrepro.config.params import parse_yaml, read_yaml
 from vlrepro.errors import UserError, say
-from vlrepro.io.layout import FINGERPRINTS, LINKS, OUTPUTS, WATCHED
-from vlrepro.pipeline.family import FINGERPRINT, Family, Stage, overlap
+from vlrepro.io.layout import FINGERPRINTS, LINKS, MODEL_CODE, WATCHED
+from vlrepro.pipeline.family import FINGERPRINT, Family, Stage
 from vlrepro.pipeline.fingerprints import fingerprint_file
 
 AFFECTS_RESULTS = False
@@ -28,8 +28,6 @@ _OUTPUT_OPTIONS = {
     str(FINGERPRINTS): {"cache": False},
     str(LINKS): {"cache": False, "persist": True},  # so that it can be frozen after a failure
     "data/raw": {"persist": True},  # or DVC would delete, unasked, any files that a user put there
-    # In trying to delete such a link, DVC would let everyone write to the folder behind it.
-    **{str(WATCHED / Path(out).name): {"cache": False, "persist": True} for out in OUTPUTS},
 }
 
 
@@ -37,11 +35,19 @@ def is_persistent(out: str) -> bool:
     return _OUTPUT_OPTIONS.get(out, {}).get("persist", False)
 
 
-def watched_folders(family: Family) -> dict[Path, Path]:
-    """Those in which a user's file makes the first stage run, by their links. See `rescue`."""
-    outs = [out for stage in family.stages for out in stage.outs]
-    emptied = (Path(out) for out in OUTPUTS if overlap([out], outs) and not is_persistent(out))
-    return {WATCHED / folder.name: folder for folder in emptied}
+def watched_folders(family: Family) -> list[Path]:
+    """List those in which a user's file makes the first stage run, as `rescue` explains."""
+    known = (stage for stage in family.stages if not isinstance(stage.foreach, str))
+    stages = [*family.stages, *(each for stage in known for each in stage.expanded(None))]
+    outs = (Path(out) for stage in stages for out in stage.outs if not is_persistent(out))
+    folders = {Path(*out.parts[:2]) for out in outs if len(out.parts) > 1} - {MODEL_CODE}
+    return sorted(folder for folder in folders if re.fullmatch(r"[\w-]+", folder.name))
+
+
+def _with_options(out: str) -> Any:
+    if Path(out).is_relative_to(WATCHED):
+        return {out: _flow({"cache": False, "persist": True})}
+    return {out: _flow(_OUTPUT_OPTIONS[out])} if out in _OUTPUT_OPTIONS else out
 
 
 def _listed(entries: Iterable[Any]) -> CommentedSeq:
@@ -58,7 +64,7 @@ def _flow(values: Mapping[str, Any]) -> CommentedMap:
 
 
 def _entry(command: str, params: Iterable[Any], deps: Iterable[str], outs: Iterable[str]) -> Any:
-    made = [{p: _flow(_OUTPUT_OPTIONS[p])} if p in _OUTPUT_OPTIONS else p for p in outs]
+    made = list(map(_with_options, outs))
     metrics = [path for path in made if path == "reports/metrics.json"]
     lists: tuple[Iterable[Any], ...]
     lists = params, deps, [path for path in made if path not in metrics], metrics
@@ -83,7 +89,7 @@ def _stages(family: Family, root: str) -> dict[str, Any]:
     """`root` is the way from the pipeline's folder to the one with src/."""
     command = f"exec env PYTHONPATH={root}src python -m {RUNNER} {family.full_name}"
     watched = [f"{root}src", f"{root}requirements.txt"]
-    outs = map(str, [FINGERPRINTS, *watched_folders(family)])
+    outs = map(str, [FINGERPRINTS, *(WATCHED / folder for folder in watched_folders(family))])
     first = _entry(f"{command} {FINGERPRINT}", [{"params.yaml": None}], watched, outs)
     return {
         FINGERPRINT: first,

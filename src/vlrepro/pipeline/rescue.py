@@ -1,9 +1,9 @@
 """Moves a user's files out of the folders that DVC empties before it runs a stage.
 
-DVC runs nothing of ours before that, unless an earlier stage is due. So the first stage has links
-to those folders, as outputs that are not cached. A `.dvcignore` beside the
-links hides every file that a stage wrote. Any other file makes the first stage due, and otherwise
-`dvc status` stays clean.
+DVC runs nothing of ours before that, unless an earlier stage is due. So the first stage has those
+folders as outputs too, uncached, and through links in `.watched/` so that DVC sees no overlap. A
+`.dvcignore` there hides every file that a stage wrote. Any other file makes the first stage due,
+and otherwise `dvc status` stays clean.
 """
 
 import json
@@ -18,7 +18,7 @@ from pathlib import Path
 
 from vlrepro.errors import listed, say
 from vlrepro.io.files import write_text
-from vlrepro.io.layout import MODEL_CODE, PREPARED, RESCUED, WATCHED
+from vlrepro.io.layout import MODEL_CODE, RESCUED, WATCHED
 from vlrepro.io.provenance import is_verifying, nearest_dvc_root
 from vlrepro.pipeline.definition import frozen_stages, is_persistent, watched_folders
 from vlrepro.pipeline.family import Family, Stage
@@ -29,14 +29,13 @@ _HEARTBEATS = Path("work/.running")  # by which a killed stage's files are told 
 _SECONDS_BETWEEN_BEATS = 0.5
 _KNOWN = WATCHED / ".dvcignore"
 _HEADER = "# The files that stages wrote. Any other is moved to rescued/ before DVC deletes it.\n"
-_PLACEHOLDER = ".empty"
+_STAND_INS = Path("work/.absent")
 _LITTER = ".DS_Store", "__pycache__"
 
 
 def _pattern(path: Path) -> str:
     """A file's line in .dvcignore, which sees it through its folder's link."""
-    name = path.as_posix().removeprefix(f"{PREPARED.parent}/")
-    return "/" + re.sub(r"([][*?\\ ])", r"\\\1", name)
+    return "/" + re.sub(r"([][*?\\ ])", r"\\\1", path.as_posix())
 
 
 def _known() -> set[str]:
@@ -44,8 +43,8 @@ def _known() -> set[str]:
 
 
 def _remember(paths: Iterable[Path]) -> None:
-    known = _known()
-    if (more := known | set(map(_pattern, [MODEL_CODE, *paths]))) != known:
+    known, inside = _known(), (path for path in paths if len(path.parts) > 2)
+    if (more := known | set(map(_pattern, inside))) != known:
         write_text(_KNOWN, _HEADER + "".join(f"{line}\n" for line in sorted(more)))
 
 
@@ -97,9 +96,9 @@ def rescue_strays(stages: Iterable[Stage]) -> None:
         return
     known, frozen, ours, strays = _known(), frozen_stages(), list[Path](), list[Path]()
     for stage in stages:
-        for out in _emptied_by(stage):
+        for out in filter(Path.is_dir, _emptied_by(stage)):
             if unknown := {path for path in _files_in(out) if _pattern(path) not in known}:
-                recorded = _recorded_in(out) if out.is_dir() else {out}
+                recorded = _recorded_in(out)
                 if recorded is None and stage.group in frozen:  # nothing would make them again
                     continue
                 ours += unknown & (recorded or set())
@@ -112,14 +111,26 @@ def rescue_strays(stages: Iterable[Stage]) -> None:
         say(f"Moved {names} to {RESCUED}/, since DVC deletes what no stage wrote in an output.")
 
 
+def _link(name: str, target: Path) -> None:
+    (WATCHED / name).unlink(missing_ok=True)
+    (WATCHED / name).symlink_to(Path("..", target))
+
+
 def watch_outputs(family: Family) -> None:
-    """Make the first stage's links, and the folders to which they lead."""
+    """Make the links behind which the first stage's outputs lie.
+
+    DVC demands that they exist, and an empty real folder would pass for another stage's result. So
+    while one is absent its link leads to a stand-in, until the next stage starts.
+    """
     write_text(WATCHED / ".gitignore", "# Or `dvc exp run` would follow the links.\n/*/**\n")
-    for link, folder in watched_folders(family).items():
-        if not (folder.is_dir() and any(folder.iterdir())):
-            (folder / _PLACEHOLDER).mkdir(parents=True)  # or DVC warns of an empty output
-        link.unlink(missing_ok=True)
-        link.symlink_to(os.path.relpath(folder, WATCHED))
+    folders = watched_folders(family)
+    lacking = {folder.parent for folder in folders if not folder.exists()}
+    for folder in folders:
+        target = folder
+        if folder.parent in lacking:
+            target = _STAND_INS / folder
+            (target / "empty").mkdir(parents=True, exist_ok=True)  # or DVC warns that it is so
+        _link(folder.parent.name, target.parent)
 
 
 def _beat(heartbeat: Path, ended: threading.Event) -> None:
@@ -131,8 +142,8 @@ def _beat(heartbeat: Path, ended: threading.Event) -> None:
 @contextmanager
 def claiming_outputs(stage: Stage, others: Iterable[Stage]) -> Iterator[None]:
     """Note what `stage` writes. Then clear the `others`' outputs, one of which DVC empties next."""
-    for placeholder in WATCHED.glob(f"*/{_PLACEHOLDER}"):
-        placeholder.rmdir()
+    for link in filter(Path.is_symlink, WATCHED.glob("*")):
+        _link(link.name, Path(link.name))
     write_text(heartbeat := _HEARTBEATS / stage.name, "")
     threading.Thread(
         target=_beat, args=[heartbeat, ended := threading.Event()], daemon=True
