@@ -44,7 +44,7 @@ def seconds(project: Path, command: str, variables: dict[str, str], is_busy: boo
 
 def main(source: str, repeats: str = "3") -> None:
     with tempfile.TemporaryDirectory() as place:
-        ignored = shutil.ignore_patterns("work", "mlruns", "cache")
+        ignored = shutil.ignore_patterns("work", "mlruns", "cache", ".venv")
         project = shutil.copytree(source, Path(place, "copy"), symlinks=True, ignore=ignored)
         cases = [(name, is_busy) for is_busy in (False, True) for name in SETTINGS]
         for command in ("generate", "train"):

@@ -15,8 +15,8 @@ from vlrepro.io.provenance import SOURCE
 def run(family_name: str, stage_name: str) -> None:
     from vlrepro.config.params import read_params
     from vlrepro.families.registry import find_family
-    from vlrepro.pipeline.code import Source
-    from vlrepro.pipeline.family import FINGERPRINT, LINK, Call
+    from vlrepro.pipeline.code import running_source
+    from vlrepro.pipeline.family import FINGERPRINT, Call
     from vlrepro.pipeline.fingerprinting import write_fingerprints
     from vlrepro.pipeline.fingerprints import Fingerprints
     from vlrepro.pipeline.guard import Guard, is_dvcs_child
@@ -25,7 +25,6 @@ def run(family_name: str, stage_name: str) -> None:
     from vlrepro.pipeline.parts import keep_if_whole
     from vlrepro.pipeline.preflight import check_ahead
     from vlrepro.pipeline.rescue import claiming_outputs
-    from vlrepro.tracking.relay import start_tracker
 
     is_worker = "RANK" in os.environ
     guard, opened = Guard() if is_dvcs_child() else None, OpenedFiles()
@@ -42,9 +41,7 @@ def run(family_name: str, stage_name: str) -> None:
     stages = {stage.name: stage for stage in family.expanded(params)}
     if stage_name not in stages:
         raise UserError(f"{family.name} has no stage {stage_name}. {suggest(stage_name, stages)}")
-    stage, prints = stages.pop(stage_name), Fingerprints(family, params, Source())
-    if stage_name != LINK and not is_worker:
-        start_tracker()
+    stage, prints = stages.pop(stage_name), Fingerprints(family, params, running_source())
     relink_weights(stage, params)
     with ExitStack() as stack:
         if guard:
@@ -61,9 +58,20 @@ def run(family_name: str, stage_name: str) -> None:
         opened.require_none_refused()
 
 
+def _start_tracker(stage_name: str) -> None:
+    """First of all, so that its imports are over before training wants every core."""
+    from vlrepro.pipeline.family import FINGERPRINT, LINK
+    from vlrepro.tracking.relay import start_tracker
+
+    if stage_name not in (FINGERPRINT, LINK) and "RANK" not in os.environ:
+        start_tracker()
+
+
 def main(arguments: Sequence[str]) -> None:
+    stage_name = "@".join(arguments[1:])
     try:
-        run(arguments[0], "@".join(arguments[1:]))
+        _start_tracker(stage_name)
+        run(arguments[0], stage_name)
     except ModuleNotFoundError as error:
         if "." in (error.name or "."):
             raise

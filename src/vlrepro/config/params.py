@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,8 +40,13 @@ def _load(yaml: YAML, text: str) -> Any:
     raise MaxDepthExceededError
 
 
-def plain_yaml(text: str) -> Any:
+@lru_cache(maxsize=8)  # a stage reads params.yaml, dvc.yaml and dvc.lock several times
+def _parsed(text: str) -> Any:
     return _load(YAML(typ="safe", pure=True), text)
+
+
+def plain_yaml(text: str) -> Any:
+    return deepcopy(_parsed(text))
 
 
 def _place(origin: str, error: YAMLError) -> str:

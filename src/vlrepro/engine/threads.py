@@ -22,8 +22,9 @@ AFFECTS_RESULTS = False
 # With these, GNU's runtime spins 300,000 times as usual, and 1,000 times when it is throttled.
 _SPINS = {"OMP_WAIT_POLICY": "ACTIVE", "GOMP_SPINCOUNT": "300001"}
 _BOUND = {"OMP_PLACES": "cores", "OMP_PROC_BIND": "close"}
-_SECONDS_TO_LOOK, _SECONDS_THROTTLED = 0.05, 0.5
-_BUSY_SHARE = 0.2  # of the time, spent queueing for a core
+_SECONDS_TO_LOOK, _SECONDS_THROTTLED = 0.05, 1.0
+_BUSY_SHARE = 0.25  # of the time, spent queueing for a core
+_LOOKS = 3  # in a row, since brief work of others, such as our own logging, does no harm
 _first_core: set[int] = set()  # which `bind_workers` has left to the main thread
 
 
@@ -46,7 +47,8 @@ def spin_only_when_idle() -> None:
 
 def _follow_load() -> None:
     while True:
-        if _is_contended() and (library := sys.modules.get("torch._C")):
+        is_busy = all(_is_contended() for _ in range(_LOOKS))
+        if is_busy and (library := sys.modules.get("torch._C")):
             throttle = threading.Thread(target=_throttle, args=[library.__file__], daemon=True)
             throttle.start()
             throttle.join()

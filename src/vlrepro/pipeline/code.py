@@ -143,3 +143,9 @@ class Source:
             words={word for unit in units.values() for word in unit.attributes | unit.strings},
             params={key for unit in units.values() for key in unit.params},
         )
+
+
+@cache
+def running_source() -> Source:
+    """This process's own, as it first read it."""
+    return Source()

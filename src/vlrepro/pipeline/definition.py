@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -166,14 +165,9 @@ def _paths(entries: Iterable[Any]) -> set[str]:
     return {entry if isinstance(entry, str) else next(iter(entry)) for entry in entries}
 
 
-@cache
-def _written_stages(path: Path, written_ns: int) -> dict[str, Any]:
-    return {name: _body(stage) for name, stage in read_yaml(path).get("stages", {}).items()}
-
-
 def _stages_here() -> dict[str, Any]:
-    path = Path("dvc.yaml").absolute()
-    return _written_stages(path, path.stat().st_mtime_ns) if path.is_file() else {}
+    written = read_yaml(Path("dvc.yaml")) if Path("dvc.yaml").is_file() else {}
+    return {name: _body(stage) for name, stage in written.get("stages", {}).items()}
 
 
 def frozen_stages() -> set[str]:

@@ -14,7 +14,7 @@ from vlrepro.errors import UserError, say
 from vlrepro.io.files import write_manifest
 from vlrepro.io.layout import EVALUATION_FIGURES, MODELS, REPORTS
 from vlrepro.io.provenance import deciding_versions
-from vlrepro.pipeline.code import Source
+from vlrepro.pipeline.code import running_source
 from vlrepro.pipeline.family import Call, P
 from vlrepro.pipeline.fingerprints import Fingerprints, distributions
 from vlrepro.pipeline.parts import (
@@ -119,7 +119,7 @@ def run_evaluation(
 def _evaluate(
     call: Call[P], score: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
 ) -> None:
-    prints = Fingerprints(call.family, call.params, Source())
+    prints = Fingerprints(call.family, call.params, running_source())
     code = prints.predicting()
     packages = top_packages(prints.source, code.hashes)
     with tracked(call) as run:

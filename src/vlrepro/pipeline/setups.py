@@ -16,7 +16,7 @@ from vlrepro.io.files import hash_value, json_lines, write_text
 from vlrepro.io.layout import FINGERPRINTS, LINKS, SETUPS
 from vlrepro.io.provenance import DECIDE_RESULTS, installed_versions, machine_facts
 from vlrepro.io.textfiles import read_json_lines
-from vlrepro.pipeline.code import Source
+from vlrepro.pipeline.code import running_source
 from vlrepro.pipeline.definition import dependencies_of
 from vlrepro.pipeline.family import Call, P, overlap
 from vlrepro.pipeline.fingerprints import Fingerprints, distributions, fingerprint_file
@@ -75,7 +75,7 @@ def record_setup(call: Call[P], resumed_across: Sequence[str]) -> None:
     """Call it in the process that did the work, when that is done."""
     if "DVC_STAGE" not in os.environ:
         return
-    code, _ = Fingerprints(call.family, call.params, Source()).inputs(call.stage)
+    code, _ = Fingerprints(call.family, call.params, running_source()).inputs(call.stage)
     names = distributions(code.packages) | {*DECIDE_RESULTS}
     deps = [str(fingerprint_file(call.stage.name)), *dependencies_of(call.stage)]
     setup = Setup(

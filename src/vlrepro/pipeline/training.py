@@ -24,7 +24,7 @@ from vlrepro.errors import UserError, say
 from vlrepro.io.files import hash_value, write_manifest, write_text
 from vlrepro.io.layout import DRAFT
 from vlrepro.io.provenance import work_folder
-from vlrepro.pipeline.code import Source
+from vlrepro.pipeline.code import running_source
 from vlrepro.pipeline.drafts import Draft
 from vlrepro.pipeline.family import Call, P, value_at
 from vlrepro.pipeline.fingerprints import Fingerprints
@@ -79,7 +79,7 @@ def new_training(call: Call[P], prepare: Callable[..., Training], device: torch.
 
 def train(call: Call[P], training: Training, device: torch.device) -> None:
     stage, job = call.stage, training.job
-    prints = Fingerprints(call.family, call.params, Source())
+    prints = Fingerprints(call.family, call.params, running_source())
     draft, must_match = Draft(call, prints), {n: training.config[n] for n in training.must_match}
     bonds = draft.bonds(stage)
     starts = start_from_weights(stage, call.params, job.model, must_match, bonds.get(MADE_WITH, {}))
