@@ -3,7 +3,7 @@
 python benchmarks/rounding.py PROJECT
 
 It runs `evaluate` and `generate` on a copy, on one thread and with older vector instructions.
-`verify` allows a little more than this finds.
+`verify` allows what this finds.
 """
 
 import json
@@ -36,13 +36,8 @@ def compare(project: Path, again: Path) -> None:
     old, new = (
         flatten(json.loads((p / "reports/metrics.json").read_bytes())) for p in (project, again)
     )
-    moves = {
-        name: abs(value - new[name]) / max(abs(value), abs(new[name]), ROUNDING.least_size)
-        for name, value in old.items()
-        if isinstance(value, float)
-    }
-    for name in sorted(moves, key=moves.__getitem__)[-3:]:
-        print(f"  {name}: {old[name]} and {new[name]}, a share of {moves[name]:.1e}")
+    for name in (name for name, value in old.items() if value != new[name]):
+        print(f"  {name}: {old[name]} and {new[name]}")
     for path in sorted(project.glob("reports/figures/*/*.png")):
         ours, theirs = (
             np.asarray(Image.open(file), np.int16)

@@ -103,7 +103,7 @@ def test_no_cell_starts_a_formula(text):
 
 def test_a_tolerance_is_for_scores_and_not_for_counts():
     recorded = {"clips": 200, "wer": {"model": 20.0}, "match": 0.5, "split": "test"}
-    close, allowance = {**recorded, "wer": {"model": 20.9}, "match": 0.54}, Allowance(0.05, 1)
+    close, allowance = {**recorded, "wer": {"model": 20.9}, "match": 0.54}, Allowance(share=0.05)
     assert not list(moved_values(recorded, close, allowance))
     for change in ({"clips": 199}, {"wer": {"model": 22.0}}, {"match": 0.56}, {"more": 1.0}):
         assert len(list(moved_values(recorded, recorded | change, allowance))) == 1
@@ -123,6 +123,10 @@ def test_rounding_excuses_a_last_digit_and_a_level_but_no_edit(tmp_path, monkeyp
     write("recorded", 0.87654, 100, '{"text": "a cat", "p": 0.2500001}')
     monkeypatch.chdir(tmp_path / "recorded")
     assert moved(0.87655, 101, '{"text": "a cat", "p": 0.25}') == []
+    for recorded, edited in [(82.609, 82.618), (207.69, 207.699)]:
+        write("recorded", edited, 100, "")
+        assert len(moved(recorded, 100, "")) == 1
+    write("recorded", 0.87654, 100, '{"text": "a cat", "p": 0.2500001}')
     assert moved(0.87754, 110, '{"text": "a dog", "p": 0.25}') == [
         "reports/metrics.json: match is recorded as 0.87654, and came out as 0.87754",
         "reports/rows.jsonl: line 1 came out otherwise",

@@ -70,7 +70,7 @@ OTHER_THREADS = {"OMP_NUM_THREADS": "2" if os.environ.get("OMP_NUM_THREADS") == 
 
 def test_an_edited_score_and_figure_fail_also_after_dvc_commit_on_other_threads(copy):
     metrics = json.loads((path := copy / "reports/metrics.json").read_bytes())
-    metrics["ins_rate"]["constant"] += 0.009
+    metrics["wer"]["model"] += 0.009
     rewrite(path, metrics)
     assert "is not what dvc.lock records" in the_error(
         run(copy, "vlrepro", "report", "out", check=False)
@@ -80,7 +80,7 @@ def test_an_edited_score_and_figure_fail_also_after_dvc_commit_on_other_threads(
     run(copy, "dvc", "commit", "--force")
     (copy / "mlflow.db").unlink()  # as in a clone
     printed = verify(copy, "--from", "evaluate", **OTHER_THREADS)
-    assert f"ins_rate.constant is recorded as {metrics['ins_rate']['constant']}" in printed
+    assert f"wer.model is recorded as {metrics['wer']['model']}" in printed
     assert re.search(
         r"generate: different\n  reports/figures/generate/errors.png: \S+ pixels", printed
     )

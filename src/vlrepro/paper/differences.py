@@ -1,6 +1,7 @@
 """Names what differs between a recorded result and a new one: scores, pixels and text."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from vlrepro.config.schema import flatten
 from vlrepro.errors import listed
 from vlrepro.io.files import hash_files
 from vlrepro.io.layout import MODELS
+from vlrepro.pipeline.record import METRICS
+from vlrepro.pipeline.reports import rounded
 
 _DECIMAL = re.compile(rb"(-?\d+\.\d+(?:e[-+]?\d+)?)")
 _PICTURES, _TEXTS = (".png", ".gif"), (".jsonl", ".csv", ".tsv", ".txt", ".md", ".html")
@@ -24,17 +27,22 @@ _PICTURES, _TEXTS = (".png", ".gif"), (".jsonl", ".csv", ".tsv", ".txt", ".md", 
 class Allowance:
     """How far a result may move. No count and no word may."""
 
-    share: float = 0  # of a score's size, or of `least_size` if that is more
-    least_size: float = 0
-    levels: int = 0  # of 255, in any pixel
+    rounding: bool = False  # as measured for the same weights on other threads or instructions
+    share: float = 0  # of a score's size, or of `scale` if that is more
+    scale: float = 1
+
+    @property
+    def levels(self) -> int:
+        """Of 255, in any pixel."""
+        return 1 if self.rounding else 0
 
     def admits(self, old: float, new: float) -> bool:
-        return abs(old - new) <= self.share * max(abs(old), abs(new), self.least_size)
+        size = max(abs(old), abs(new))
+        last_digit = 10.0 ** (math.floor(math.log10(max(size, 1))) - 4) if self.rounding else 0
+        return abs(old - new) <= max(1.001 * last_digit, self.share * max(size, self.scale))
 
 
-EXACT = Allowance()
-# For the same weights on other threads or instructions. docs/paper.md has the measurements.
-ROUNDING = Allowance(share=2e-4, least_size=0.01, levels=2)
+EXACT, ROUNDING = Allowance(), Allowance(rounding=True)
 
 
 def moved_values(
@@ -87,7 +95,9 @@ def _moved_in_file(recorded: Path, found: Path, allowance: Allowance) -> Iterato
         elif recorded == MODELS / "config.json":  # which also tells of the set-up
             yield from moved_values(old | {"packages": {}}, new | {"packages": {}}, allowance)
         else:
-            yield from moved_values(old, new, allowance)
+            # A score with more digits than `evaluate` writes has been edited, however slightly.
+            is_edited = str(recorded) == METRICS and rounded(old) != old and not allowance.share
+            yield from moved_values(old, new, EXACT if is_edited else allowance)
     else:
         yield "it has other bytes"
 

@@ -222,7 +222,7 @@ def verify(family: Family, start: str | None, tolerance: float | None) -> list[F
     # A tolerance is for other hardware, and never for other code, params or data.
     is_same_run, asked = not changes and tolerance != 0, None
     if tolerance:
-        asked = replace(ROUNDING, share=tolerance, least_size=family.card.scale)
+        asked = replace(ROUNDING, share=tolerance, scale=family.card.scale)
     findings = _rerun(record, start, asked, is_same_run)
     verdicts = {finding.stage: finding.verdict for finding in findings}
     remade = (stage for stage in record.stages if verdicts.get(stage.name) in (WITHIN, UNDECIDED))
