@@ -51,9 +51,7 @@ def test_beside_busy_programs_a_worker_has_its_own_core_and_sleeps_between_opera
     assert printed(SLEEPS_WHEN_BUSY, VLREPRO_DEVICE="cpu") == "sleeps"
 
 
-@pytest.mark.parametrize(
-    "own", [{"OMP_WAIT_POLICY": "passive"}, {"OMP_WAIT_POLICY": "ACTIVE"}, {"GOMP_SPINCOUNT": "7"}]
-)
+@pytest.mark.parametrize("own", [{"OMP_WAIT_POLICY": "active"}, {"GOMP_SPINCOUNT": "7"}])
 def test_a_users_own_setting_is_left_alone(own):
     code = "print({k: v for k, v in os.environ.items() if 'OMP_' in k}, threading.active_count())"
     assert printed(code, **own) == f"{own} 1"

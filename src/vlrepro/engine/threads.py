@@ -12,6 +12,7 @@ import shutil
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -19,13 +20,14 @@ from pathlib import Path
 
 AFFECTS_RESULTS = False
 
-# With these, GNU's runtime spins 300,000 times as usual, and 1,000 times when it is throttled.
-_SPINS = {"OMP_WAIT_POLICY": "ACTIVE", "GOMP_SPINCOUNT": "300001"}
+_BRIEF_SPIN = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "1"}  # for GNU's runtime, and LLVM's
 _BOUND = {"OMP_PLACES": "cores", "OMP_PROC_BIND": "close"}
 _SECONDS_TO_LOOK, _SECONDS_THROTTLED = 0.05, 1.0
 _BUSY_SHARE = 0.25  # of the time, spent queueing for a core
 _LOOKS = 3  # in a row, since brief work of others, such as our own logging, does no harm
+_SHORT_PASS_SECONDS = 0.025
 _first_core: set[int] = set()  # which `bind_workers` has left to the main thread
+_latest_passes = deque([0.0], maxlen=10)  # their seconds
 
 
 def spin_only_when_idle() -> None:
@@ -33,22 +35,19 @@ def spin_only_when_idle() -> None:
 
     Call it before torch is imported, which is when OpenMP reads its variables.
     """
-    if any(os.environ.get(name, ours) != ours for name, ours in _SPINS.items()):
+    if {"OMP_WAIT_POLICY", *_BRIEF_SPIN} & os.environ.keys():
         return
-    if _SPINS.keys() & os.environ.keys() == {"OMP_WAIT_POLICY"}:  # ours come as a pair
-        return
-    if not Path("/proc/self/schedstat").is_file():  # the load cannot be seen, as on macOS
-        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-        os.environ.setdefault("KMP_BLOCKTIME", "1")
-        return
-    os.environ.update(_SPINS)
-    threading.Thread(target=_follow_load, daemon=True).start()
+    if Path("/proc/self/schedstat").is_file():
+        threading.Thread(target=_follow_load, daemon=True).start()
+    else:  # the load cannot be seen, as on macOS
+        os.environ.update(_BRIEF_SPIN)
 
 
 def _follow_load() -> None:
+    streak = 0  # of looks that found contention
     while True:
-        is_busy = all(_is_contended() for _ in range(_LOOKS))
-        if is_busy and (library := sys.modules.get("torch._C")):
+        streak = streak + 1 if _is_contended() else 0
+        if streak >= _LOOKS and (library := sys.modules.get("torch._C")):
             throttle = threading.Thread(target=_throttle, args=[library.__file__], daemon=True)
             throttle.start()
             throttle.join()
@@ -108,13 +107,17 @@ def bind_workers() -> None:
 
 @contextmanager
 def apart_from_workers() -> Iterator[None]:
-    """Keep this thread on the core that `bind_workers` left free, if it has run."""
-    if not _first_core:
-        yield
-        return
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, _first_core)
+    """Run a backward pass on the core that `bind_workers` left free, if passes are short.
+
+    A long pass loses less at the barriers than it would by halving a core with a busy program.
+    """
+    started, cores = time.perf_counter(), set[int]()
+    if _first_core and min(_latest_passes) < _SHORT_PASS_SECONDS:
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, _first_core)
     try:
         yield
     finally:
-        os.sched_setaffinity(0, cores)
+        if cores:
+            os.sched_setaffinity(0, cores)
+        _latest_passes.append(time.perf_counter() - started)
