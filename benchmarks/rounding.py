@@ -19,7 +19,7 @@ from PIL import Image
 
 from vlrepro.config.schema import flatten
 from vlrepro.paper.differences import ROUNDING, moved_results
-from vlrepro.pipeline.definition import RUNNER, family_name
+from vlrepro.pipeline.dvc_yaml import RUNNER, family_name
 
 SETUPS = {
     "one thread": {"OMP_NUM_THREADS": "1"},

@@ -21,8 +21,8 @@ from vlrepro.data.pairs import Pairs
 from vlrepro.data.resize import resize, to_unit
 from vlrepro.engine.randomness import permutation
 from vlrepro.families.text_to_image import measures
-from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
+from vlrepro.families.text_to_image.cascade_model import Cascade
 from vlrepro.families.text_to_image.evaluation import Evaluation
 from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vlrepro.families.registry import DEFAULT_FAMILY, family_packages, find_family, with_variants
 from vlrepro.io.files import write_text
-from vlrepro.pipeline.definition import render_pipeline
+from vlrepro.pipeline.dvc_yaml import render_pipeline
 from vlrepro.pipeline.family import Family
 from vlrepro.project.creation import TEMPLATE, template_files
 

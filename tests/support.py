@@ -142,7 +142,7 @@ def run(folder, module, *arguments, check=True, **variables):
 
 def stage_command(project, *names):
     """A stage as DVC starts it, after `python -m`."""
-    from vlrepro.pipeline.definition import RUNNER, family_name
+    from vlrepro.pipeline.dvc_yaml import RUNNER, family_name
 
     return [RUNNER, family_name((project / "dvc.yaml").read_text()), *names]
 

@@ -270,7 +270,7 @@ print(json.dumps(files))
 @pytest.mark.slow
 def test_reading_the_source_finds_every_module_that_python_imports(monkeypatch):
     families = map(find_family, FAMILIES)
-    names = {f.absolute(name) for f in families for stage in f.stages for name in stage.code}
+    names = {name for f in families for stage in f.stages for name in f.code_of(stage)}
     command = [sys.executable, "-c", LIST_IMPORTS, *names]
     output = subprocess.check_output(command, cwd=ROOT, env=environment(is_cold=True))
     read = code.read_units

@@ -13,7 +13,7 @@ from vlrepro.config.schema import flatten
 from vlrepro.families.registry import family_packages, find_family, with_variants
 from vlrepro.io.layout import LINKS
 from vlrepro.io.links import NOTHING
-from vlrepro.pipeline.definition import render_pipeline, require_declared
+from vlrepro.pipeline.dvc_yaml import render_pipeline, require_declared
 from vlrepro.pipeline.linking import link_weights
 from vlrepro.project.presets import changed_params, render_preset
 

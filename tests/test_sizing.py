@@ -11,9 +11,9 @@ from vlrepro.config.params import parse_yaml, validate
 from vlrepro.engine import device, gpus
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
+from vlrepro.pipeline.estimate import GIB, Sizing
 from vlrepro.pipeline.family import value_at
 from vlrepro.pipeline.preflight import check_ahead
-from vlrepro.pipeline.sizing import GIB, Sizing
 from vlrepro.project.presets import render_preset
 
 pytestmark = pytest.mark.slow

@@ -16,9 +16,9 @@ from torch import nn
 
 from support import train_settings
 from vlrepro.engine.device import claim_device
+from vlrepro.engine.distributed import process_rank
 from vlrepro.engine.fit import Job
 from vlrepro.engine.launch import in_each_process
-from vlrepro.engine.processes import process_rank
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.stopping import run_stage
 from vlrepro.engine.task import Loss

@@ -95,7 +95,7 @@ def repeat_shared_stages_alone():
     def outputs():
         return [hash_files(Path(name)) for name in ("data/encoded", "models", "reports")]
 
-    @around(sharing._Crew, "run")
+    @around(sharing._WorkerPool, "run")
     def run(original, crew, jobs):
         _, _, is_loading = jobs[0]
         if len(jobs) > 1 and not is_loading:

@@ -15,9 +15,9 @@ import torch
 
 from support import CPU, Pictures, design, new_unet, train_settings
 from vlrepro.engine import gradients
+from vlrepro.engine.distributed import all_gather, is_leader, process_rank
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.launch import in_each_process
-from vlrepro.engine.processes import from_all, is_leader, process_rank
 from vlrepro.engine.sharding import is_shard
 from vlrepro.engine.stopping import run_stage
 from vlrepro.engine.weights import save_weights
@@ -70,7 +70,7 @@ def train(folder, changes):
     )
     job = Job(model, task, PICTURES, PICTURES, settings, 0, may_skip_weights=skips)
     outcome = fit(job, folder, CPU, watcher)
-    held = from_all(getattr(watcher, "held", before) - before)
+    held = all_gather(getattr(watcher, "held", before) - before)
     if is_leader():
         save_weights(folder, outcome.model.state_dict())
         (folder / "run.json").write_text(json.dumps({"held": held, "history": outcome.history}))
@@ -83,7 +83,7 @@ def work():
         if (source := changes.pop("from", None)) and is_leader():
             Path(name).mkdir()
             Path(name, Path(source).name).hardlink_to(source)
-        from_all(None)
+        all_gather(None)
         train(Path(name), changes)
 
 

@@ -25,9 +25,9 @@ from vlrepro.families.text_to_image.stages.early_checks import check_scoring
 from vlrepro.families.text_to_image.stages.train import stored_design
 from vlrepro.io.layout import LINKS
 from vlrepro.pipeline.code import Source
-from vlrepro.pipeline.downloading import open_data, run_download, run_link
 from vlrepro.pipeline.family import Call
 from vlrepro.pipeline.fingerprints import Fingerprints
+from vlrepro.pipeline.image_stages import open_data, run_download, run_link
 from vlrepro.project.presets import changed_params
 
 CPU, DEFAULT_SHARE = torch.device("cpu"), settings().max_rejected_share

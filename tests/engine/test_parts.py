@@ -8,10 +8,10 @@ from torch import nn
 from support import train_settings
 from vlrepro.engine.batches import rows_at
 from vlrepro.engine.device import choose_device
+from vlrepro.engine.history import Stopwatch
 from vlrepro.engine.muon import Muon, orthogonalise
 from vlrepro.engine.optimizers import Optimizers, learning_rate_at
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.stopwatch import Stopwatch
 from vlrepro.engine.weights import load_weights, read_config, save_network
 from vlrepro.errors import UserError
 from vlrepro.io.files import atomic_write

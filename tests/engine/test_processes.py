@@ -12,8 +12,7 @@ import torch
 
 from runs import await_file, curve, finish, outputs, start, weights
 from support import tracked_runs
-from vlrepro.engine.cluster import read_cluster
-from vlrepro.engine.launch import in_each_process
+from vlrepro.engine.launch import in_each_process, read_cluster
 from vlrepro.errors import UserError
 
 slow = pytest.mark.slow

@@ -18,8 +18,7 @@ from support import CPU, train_settings
 from trainee import Points, Regression
 from vlrepro.engine.checkpoints import read_checkpoint
 from vlrepro.engine.fit import Job, Observer, fit
-from vlrepro.engine.plan import ROUNDING, SCHEDULE, VALIDATION, Plan
-from vlrepro.engine.workspace import is_abandoned, workspace
+from vlrepro.engine.workspace import ROUNDING, SCHEDULE, VALIDATION, Plan, is_abandoned, workspace
 from vlrepro.io.layout import checkpoints_in, runs_in
 
 WORK = Path("work")
@@ -85,7 +84,7 @@ def test_work_is_kept_only_for_equal_inputs(capsys):
 def test_a_harmless_edit_costs_no_step_and_leaves_no_trace(edit, stop):
     _, key, _ = train(stop=stop)
     first, new_key, outcome = train(**edit)
-    assert (first, new_key == key, outcome.departures) == (5 if stop else 20, bool(stop), [])
+    assert (first, new_key == key, outcome.resume_changes) == (5 if stop else 20, bool(stop), [])
     assert_as_fresh(outcome, **edit)
 
 
@@ -93,7 +92,7 @@ def test_the_validation_interval_is_harmless_only_for_the_last_weights():
     train(stop=7)
     first, _, outcome = train(validate_every_steps=3)
     assert first == 5
-    assert outcome.departures == ["at step 5, train.validate_every_steps (4 -> 3)"]
+    assert outcome.resume_changes == ["at step 5, train.validate_every_steps (4 -> 3)"]
     assert_as_fresh(outcome, curves=False, validate_every_steps=3)
     train(stop=7, final_weights="best")
     assert train(final_weights="best", validate_every_steps=3)[0] == 0
@@ -105,7 +104,7 @@ def test_a_stopped_run_resumes_across_rounding_and_says_so(edit, capsys):
     train(stop=17, **edit)
     assert f"resumes across train.{next(iter(edit))}" in capsys.readouterr().err
     first, _, outcome = train(**edit)
-    assert (first, len(outcome.departures)) == (15, 1)
+    assert (first, len(outcome.resume_changes)) == (15, 1)
     assert "resumes across" not in capsys.readouterr().err
 
 

@@ -61,8 +61,7 @@ def trained(tmp_path_factory, started):
         family, params = started(folder, source, changes, preset)
         with chdir(folder):
             for stage in family.expanded(params):
-                driver, *parts = map(family.load, stage.code)
-                driver(Call(family, stage, params, is_tracked=False), *parts)
+                family.runner(stage)(Call(family, stage, params, is_tracked=False))
                 torch.set_num_threads(threads)
                 if stage.name == until:
                     break

@@ -13,7 +13,7 @@ from servers import Hub, serving
 from support import ROOT
 from vlrepro.families.text_to_image.latent.fitting import fitting_design
 from vlrepro.families.text_to_image.latent.published import PIXART, STABLE_DIFFUSION
-from vlrepro.pipeline.sizing import Sizing, heavy, smallest_gpu
+from vlrepro.pipeline.estimate import Sizing, heavy, smallest_gpu
 
 GROUP = "latent"
 SD = STABLE_DIFFUSION

@@ -28,7 +28,7 @@ from support import (
     the_error,
 )
 from vlrepro.families.registry import family_packages, find_family
-from vlrepro.pipeline.definition import render_pipeline
+from vlrepro.pipeline.dvc_yaml import render_pipeline
 from vlrepro.project.version import VERSION
 
 AWKWARD = ["red heart", '../"quoted" $(x) é $\\frac$', "007"]

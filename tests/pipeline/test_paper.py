@@ -37,7 +37,7 @@ from support import (
 )
 from vlrepro.config.params import read_yaml
 from vlrepro.families.registry import find_family
-from vlrepro.pipeline.definition import render_pipeline
+from vlrepro.pipeline.dvc_yaml import render_pipeline
 from vlrepro.pipeline.record import Record
 from vlrepro.plotting.figures import described, save_figure
 

@@ -29,8 +29,8 @@ from support import (
 )
 from vlrepro.config.params import read_yaml
 from vlrepro.pipeline.code import Source
+from vlrepro.pipeline.model_store import edited, library_hashes
 from vlrepro.pipeline.record import Record
-from vlrepro.pipeline.stock import edited, library_hashes
 
 # With MEANWHILE set, this stands for a user who edits a file in another terminal.
 MEANWHILE = """

@@ -28,7 +28,7 @@ from support import (
 )
 from vlrepro.config.schema import flatten
 from vlrepro.families.registry import family_packages, find_family
-from vlrepro.pipeline.definition import render_pipeline
+from vlrepro.pipeline.dvc_yaml import render_pipeline
 from vlrepro.project.presets import render_preset
 from vlrepro.project.suiting import first_params
 from vlrepro.project.version import VERSION

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from support import Pictures, design, new_unet, sampling
-from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
+from vlrepro.families.text_to_image.cascade_model import Cascade
 
 
 class Split(Pictures):

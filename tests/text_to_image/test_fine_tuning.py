@@ -17,7 +17,7 @@ from vlrepro.data.resize import resized, to_pixels
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image.cascade import Cascade
+from vlrepro.families.text_to_image.cascade_model import Cascade
 from vlrepro.families.text_to_image.replay import Replayed, vocabulary_prompts
 from vlrepro.families.text_to_image.sampling import Conditioning, sample, while_training
 from vlrepro.families.text_to_image.settings import Params, ReplaySettings

@@ -17,10 +17,10 @@ def estimate(
     family = family_of_project()
 
     from vlrepro.config.params import read_params
-    from vlrepro.engine.cluster import read_cluster
     from vlrepro.engine.gpus import least_gib
+    from vlrepro.engine.launch import read_cluster
+    from vlrepro.pipeline.estimate import Sizing, heavy, smallest_gpu
     from vlrepro.pipeline.preflight import require_batches
-    from vlrepro.pipeline.sizing import Sizing, heavy, smallest_gpu
 
     params, gib = read_params(family.params_type), gib or least_gib()
     stages, count = heavy(family.expanded(params)), gpus or read_cluster().total

@@ -10,7 +10,7 @@ from vlrepro.engine.startup import after_imports, before_imports
 from vlrepro.errors import listed, say
 from vlrepro.families.loading import StoredModel
 from vlrepro.io.layout import MODELS
-from vlrepro.pipeline.assembly import project_of
+from vlrepro.pipeline.drafts import project_of
 from vlrepro.pipeline.predicting import BasePredictor
 
 Model = Annotated[Path, Option(metavar="DIR", help="A trained model, or a checkpoint's file.")]

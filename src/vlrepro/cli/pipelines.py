@@ -5,7 +5,7 @@ from pathlib import Path
 from vlrepro.errors import exit_on_error
 from vlrepro.families.registry import family_of_project
 from vlrepro.io.textfiles import read_text
-from vlrepro.pipeline.definition import render_pipeline
+from vlrepro.pipeline.dvc_yaml import render_pipeline
 from vlrepro.project.rewriting import rewrite
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ def preset(
 ) -> None:
     """Rewrite this project's params.yaml to a preset. Your data and the scored split stay."""
     from vlrepro.config.params import read_params
-    from vlrepro.pipeline.definition import RUNNER, render_pipeline
-    from vlrepro.pipeline.lock import locked_stages
+    from vlrepro.pipeline.dvc_yaml import RUNNER, render_pipeline
+    from vlrepro.pipeline.record import locked_stages
     from vlrepro.project.presets import kept_params, render_preset
     from vlrepro.project.rewriting import rewrite, set_aside
 

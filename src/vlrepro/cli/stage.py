@@ -17,12 +17,11 @@ def run(family_name: str, stage_name: str) -> None:
     from vlrepro.families.registry import find_family
     from vlrepro.pipeline.code import running_source
     from vlrepro.pipeline.family import FINGERPRINT, Call
-    from vlrepro.pipeline.fingerprinting import write_fingerprints
     from vlrepro.pipeline.fingerprints import Fingerprints
-    from vlrepro.pipeline.guard import Guard, is_dvcs_child
+    from vlrepro.pipeline.first_stage import write_fingerprints
+    from vlrepro.pipeline.guard import Guard, OpenedFiles, is_dvcs_child
     from vlrepro.pipeline.linking import relink_weights
-    from vlrepro.pipeline.opened import OpenedFiles
-    from vlrepro.pipeline.parts import keep_if_whole
+    from vlrepro.pipeline.model_store import keep_if_whole
     from vlrepro.pipeline.preflight import check_ahead
     from vlrepro.pipeline.rescue import claiming_outputs
 
@@ -50,11 +49,11 @@ def run(family_name: str, stage_name: str) -> None:
         opened.confine_to(stage, prints)
         if stage.network:
             bind_workers()
-        driver, *parts = map(family.load, stage.code)
+        run_it = family.runner(stage)
         if not is_worker:
             check_ahead(family, params, stage_name)
         after_imports()
-        driver(Call(family, stage, params), *parts)
+        run_it(Call(family, stage, params))
         opened.require_none_refused()
 
 

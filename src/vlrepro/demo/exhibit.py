@@ -14,7 +14,7 @@ from PIL import Image
 
 from vlrepro.config.params import read_params
 from vlrepro.errors import UserError
-from vlrepro.pipeline.assembly import current_runs
+from vlrepro.pipeline.drafts import current_runs
 from vlrepro.pipeline.family import EVALUATE, Family
 from vlrepro.pipeline.predicting import Row
 
@@ -22,7 +22,7 @@ EXAMPLES, _LOOKED_AT = 4, 100
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class DemoModel:
     family: Family
     config: Mapping[str, Any]
     model: Any  # its predictor
@@ -65,7 +65,9 @@ class Exhibit:
         if self.project and self.params:
             with suppress(UserError, OSError, StopIteration), chdir(self.project):
                 stage = next(stage for stage in self.family.stages if stage.name == EVALUATE)
-                rows = list(islice(self.family.load(stage.code[2])(self.params), _LOOKED_AT))
+                rows = list(
+                    islice(self.family.load(stage.functions["rows"])(self.params), _LOOKED_AT)
+                )
                 return rows[:: max(len(rows) // EXAMPLES, 1)][:EXAMPLES]  # neighbours are alike
         return []
 

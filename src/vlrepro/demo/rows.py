@@ -7,13 +7,13 @@ from typing import Any
 
 import gradio as gr
 
-from vlrepro.demo.exhibit import Exhibit
+from vlrepro.demo.exhibit import DemoModel
 from vlrepro.demo.widgets import examples, on
 from vlrepro.io.serving import VARIABLE, serving
 from vlrepro.io.textfiles import parse_json_line
 
 
-def build(exhibit: Exhibit) -> None:
+def build(exhibit: DemoModel) -> None:
     def answer(text: str) -> str:
         with serving():
             (result,) = exhibit.model.predict([parse_json_line(text, "row", json.JSONDecoder())])

@@ -7,7 +7,7 @@ import gradio as gr
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from vlrepro.demo.exhibit import Exhibit
+from vlrepro.demo.exhibit import DemoModel
 from vlrepro.demo.widgets import MOST_MEGABYTES, render
 from vlrepro.errors import say
 
@@ -17,7 +17,7 @@ _HEADING = """<h1>{{ card.title }}</h1><p>{{ card.summary }}</p>
 {% if card.limits %}<p class="note"><b>Limits:</b> {{ card.limits | join(" ") }}</p>{% endif %}"""
 
 
-def serve(exhibit: Exhibit, port: int | None) -> None:
+def serve(exhibit: DemoModel, port: int | None) -> None:
     card, cleaning = exhibit.family.card, (_SECONDS_KEPT, _SECONDS_KEPT)
     with gr.Blocks(title=card.title, analytics_enabled=False, delete_cache=cleaning) as page:
         gr.HTML(render(_HEADING, card=card, data=exhibit.trained_on()), padding=False)

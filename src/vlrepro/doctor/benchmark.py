@@ -15,12 +15,11 @@ from vlrepro.engine.batches import micro_batch_size
 from vlrepro.engine.ema import EMA
 from vlrepro.engine.gpus import least_gib
 from vlrepro.engine.gradients import Gradients, Objective
-from vlrepro.engine.memory import META, estimate, halvings
+from vlrepro.engine.memory import META, AsOnCuda, estimate, halvings
 from vlrepro.engine.optimizers import Optimizers
 from vlrepro.engine.precision import tf32, training_dtype
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.engine.tracing import AsOnCuda
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.workloads import denoising

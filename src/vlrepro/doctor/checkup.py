@@ -10,8 +10,8 @@ from typing import Any
 
 from vlrepro.doctor.machine import examine
 from vlrepro.engine.device import claim_device, memory_advice
+from vlrepro.engine.distributed import announce, is_leader
 from vlrepro.engine.launch import in_each_process
-from vlrepro.engine.processes import announce, is_leader
 from vlrepro.errors import UserError, say
 
 _FOLDER = "_VLREPRO_DOCTOR"  # where all its processes work

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from vlrepro.engine.cluster import read_cluster
 from vlrepro.engine.device import choose_device, named_device, require_usable_gpus
 from vlrepro.engine.gpus import gpu_properties, install_command
+from vlrepro.engine.launch import read_cluster
 from vlrepro.engine.precision import training_dtype
 from vlrepro.errors import UserError
 from vlrepro.io.nvidia import driver_version

@@ -16,9 +16,9 @@ from vlrepro.config.params import read_params
 from vlrepro.doctor.miniatures import RESUMED_FROM, write_miniature
 from vlrepro.doctor.probing import CPU, probe
 from vlrepro.engine.device import choose_device
+from vlrepro.engine.distributed import all_gather, is_leader, process_count
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.precision import training_dtype
-from vlrepro.engine.processes import from_all, is_leader, process_count
 from vlrepro.engine.weights import WEIGHTS
 from vlrepro.errors import UserError, first_line
 from vlrepro.families.loading import StoredModel
@@ -42,7 +42,7 @@ class _Interruption(Observer, Exception):
 def _job(call: Call[Any], device: torch.device) -> Job:
     from vlrepro.pipeline.training import new_training
 
-    return new_training(call, call.family.load(call.stage.code[1]), device).job
+    return new_training(call, call.family.load(call.stage.function), device).job
 
 
 def _resumed_difference(call: Call[Any], device: torch.device) -> float:
@@ -78,7 +78,7 @@ def _check_network(call: Call[Any], device: torch.device) -> tuple[dict[str, Any
 def _predict(call: Call[Any]) -> int:
     from vlrepro.pipeline.evaluating import HeldOut
 
-    rows = [*islice(call.family.load(call.stage.code[2])(call.params), 2)]
+    rows = [*islice(call.family.load(call.stage.functions["rows"])(call.params), 2)]
     return len(HeldOut(StoredModel.find(MODELS).predictor(), rows, "test").predictions)
 
 
@@ -88,15 +88,14 @@ def _run_stages(name: str, report: dict[str, Any]) -> None:
     family, device, threads = find_family(name), choose_device(), torch.get_num_threads()
     if is_leader():
         write_miniature(name, process_count())
-    from_all(None)
+    all_gather(None)
     params = read_params(family.params_type)
     for stage in family.expanded(params):
         report["stage"], call = stage.name, Call(family, stage, params, is_tracked=False)
         if is_leader() or stage.network or stage.is_shared:
-            driver, *parts = map(family.load, stage.code)
-            driver(call, *parts)
+            family.runner(stage)(call)
             torch.set_num_threads(threads)  # a data stage may lower it
-        from_all(None)
+        all_gather(None)
         if stage.network and Path(stage.outs[0], WEIGHTS).exists():  # or it was skipped
             report["networks"][stage.network], faults = _check_network(call, device)
             report["problems"] += faults

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from vlrepro.engine.device import seed_generator, send_all
-from vlrepro.engine.processes import process_count, process_rank
+from vlrepro.engine.distributed import process_count, process_rank
 from vlrepro.engine.randomness import Randomness, derive_seed, permutation
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.task import Batch, Dataset

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from vlrepro.engine.processes import from_leader, is_leader
+from vlrepro.engine.distributed import broadcast, is_leader
 from vlrepro.errors import UserError, first_line, say
 from vlrepro.io.files import FORMAT_VERSION, atomic_write, check_version
 from vlrepro.io.layout import BEST_CHECKPOINT, checkpoint_name, checkpoints_in
@@ -50,7 +50,7 @@ class Checkpoints:
 
     def latest(self, mmap: bool = False) -> dict[str, Any] | None:
         """The newest checkpoint that is whole."""
-        name = from_leader(self._newest_whole() if is_leader() else None)
+        name = broadcast(self._newest_whole() if is_leader() else None)
         return _read(self.folder / name, mmap) if name else None
 
     def _newest_whole(self) -> str | None:

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import torch
 
-from vlrepro.engine.allocator import keep_freed_memory
 from vlrepro.engine.gpus import gpu_fault
 from vlrepro.engine.precision import allow_tf32, has_bfloat16
+from vlrepro.engine.startup import keep_freed_memory
 from vlrepro.errors import UserError, first_line, say
 from vlrepro.io.nvidia import with_driver
 

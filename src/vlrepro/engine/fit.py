@@ -11,22 +11,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from vlrepro.engine import processes
+from vlrepro.engine import distributed
 from vlrepro.engine.batches import Loader, MicroBatch, validation_batches
 from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.engine.device import compile_in_place, memory_advice
+from vlrepro.engine.distributed import announce
 from vlrepro.engine.ema import EMA, ShardedEMA
 from vlrepro.engine.gradients import Gradients, Objective
-from vlrepro.engine.history import History, Row
+from vlrepro.engine.history import History, Row, Stopwatch
 from vlrepro.engine.optimizers import Optimizers, decay_start, learning_rate_at
-from vlrepro.engine.plan import differences
 from vlrepro.engine.precision import LossScale, tf32
-from vlrepro.engine.processes import announce
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.sharding import load_shards, local, on_leader, twin_of
 from vlrepro.engine.stopping import deferred_stop
-from vlrepro.engine.stopwatch import Stopwatch
 from vlrepro.engine.task import Dataset, Task
+from vlrepro.engine.workspace import differences
 from vlrepro.errors import UserError, first_line
 
 
@@ -66,7 +65,7 @@ class Outcome:
     model: nn.Module
     step: int  # the step that `model` is from
     history: list[Row]  # holds no timings, so equal runs have equal histories
-    departures: list[str]  # the changes of set-up that it resumed across
+    resume_changes: list[str]  # the changes of set-up that it resumed across
     seconds: Mapping[str, float]  # by phase, since the run started or resumed
 
 
@@ -75,7 +74,7 @@ def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None 
 
     Every process calls this. The outcome is the leader's.
     """
-    settings, count = job.settings, processes.process_count()
+    settings, count = job.settings, distributed.process_count()
     settings.require_enough_for(count, job.key)
     try:
         with memory_advice(settings.ways_to_save_memory(job.key, count)):
@@ -95,7 +94,7 @@ class _Loop:
     def __init__(self, job: Job, folder: Path, device: torch.device, observer: Observer) -> None:
         self.job, self.settings, self.device, self.observer = job, job.settings, device, observer
         self.model, power = job.model, self.settings.averaging_power
-        self.is_sharded = self.settings.is_sharded(processes.process_count())
+        self.is_sharded = self.settings.is_sharded(distributed.process_count())
         twin = twin_of(self.model) if self.is_sharded else None
         objective = Objective(self.model, job.task, self.settings)
         self.gradients = Gradients(objective, self.settings, device, job.may_skip_weights)
@@ -111,7 +110,7 @@ class _Loop:
         self.step = 0
         self.best: dict[str, Any] = {}  # in every checkpoint, if the outcome depends on it
         self.history = History()
-        self.departures: list[str] = []
+        self.resume_changes: list[str] = []
 
     def run(self) -> Outcome:
         self._resume()
@@ -124,7 +123,7 @@ class _Loop:
                 self.step += 1
                 self._update(loader)
                 self._after_update()
-                if signal := max(processes.from_each(stop.number)):
+                if signal := max(distributed.all_gather_int(stop.number)):
                     self._stop(signal)
         # After the last checkpoint, which must hold nothing that a longer run would lack.
         self._measure(
@@ -136,7 +135,7 @@ class _Loop:
         if self.best:
             model.load_state_dict(self.best["average"])
             step = self.best["step"]
-        return Outcome(model, step, self._rows(), self.departures, self.stopwatch.seconds)
+        return Outcome(model, step, self._rows(), self.resume_changes, self.stopwatch.seconds)
 
     def _loader(self, last_step: int) -> Loader:
         steps = range(self.step + 1, last_step + 1)
@@ -170,7 +169,9 @@ class _Loop:
     def _stop(self, signal: int) -> None:
         self._save()
         announce(f"Asked to stop: saved step {self.step}. `dvc repro` resumes from there.")
-        processes.from_each(0)  # the first to leave would have the leader killed while it saves
+        distributed.all_gather_int(
+            0
+        )  # the first to leave would have the leader killed while it saves
         raise SystemExit(128 + signal)
 
     def _after_update(self) -> None:
@@ -187,7 +188,7 @@ class _Loop:
 
     def _show(self) -> None:
         is_idle = self.is_sharded and not any(
-            processes.from_each(self.observer.needs_model(self.step))
+            distributed.all_gather_int(self.observer.needs_model(self.step))
         )
         with (
             torch.no_grad(),
@@ -231,8 +232,8 @@ class _Loop:
     def _validate(self) -> None:
         self._require_finite_steps()
         batches = validation_batches(self.job.valid, self.settings, self.device)
-        processes.copy_from_leader(self.ema.model.buffers())
-        dealt = processes.from_all(
+        distributed.broadcast_tensors(self.ema.model.buffers())
+        dealt = distributed.all_gather(
             [self.job.task.validation_step(self.ema.model, *b) for b in batches]
         )
         in_order = [
@@ -250,7 +251,7 @@ class _Loop:
             best: dict[str, Any] = {"step": self.step, "average": weights, "about": self.job.about}
             with self.stopwatch.timing("checkpoints"):
                 self.checkpoints.save_best(best)
-            if self.settings.final_weights != "last" and processes.is_leader():
+            if self.settings.final_weights != "last" and distributed.is_leader():
                 copies = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
                 self.best = best | {"average": copies}
         self.history.validations[self.step] = metrics
@@ -273,7 +274,7 @@ class _Loop:
     def _save(self) -> None:
         self._require_finite_steps()
         is_finite = all(local(weight).isfinite().all() for weight in self.model.parameters())
-        if not all(processes.from_each(is_finite)):
+        if not all(distributed.all_gather_int(is_finite)):
             raise self._diverged("model", self.step)
         state = {
             "step": self.step,
@@ -283,7 +284,7 @@ class _Loop:
             "best": self.best,
             "about": self.job.about,
             "setup": dict(self.job.setup),
-            "departures": self.departures,
+            "departures": self.resume_changes,
         }
         if self.gradients.scale:
             state["loss_scale"] = self.gradients.scale.state_dict()
@@ -295,8 +296,8 @@ class _Loop:
         if (state := self.checkpoints.latest(mmap=self.is_sharded)) is None:
             return
         self.step, self.history = state["step"], History.of(state)
-        self.best, self.departures = (
-            state["best"] if processes.is_leader() else {},
+        self.best, self.resume_changes = (
+            state["best"] if distributed.is_leader() else {},
             state["departures"],
         )
         load_shards(self.model, state["model"])
@@ -309,7 +310,7 @@ class _Loop:
             self.checkpoints.save_best(self.best)
         announce(f"Resuming from step {self.step} of {self.total_steps}.")
         if changes := ", ".join(differences(state["setup"], self.job.setup)):
-            self.departures.append(f"at step {self.step}, {changes}")
+            self.resume_changes.append(f"at step {self.step}, {changes}")
             announce(
                 f"Warning: this resumes across {changes}, so rounding, batch statistics or the "
                 "curves may differ from an unchanged run's. That is recorded for `vlrepro verify`."

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vlrepro.engine.distributed import all_gather_int, all_reduce, process_count
 from vlrepro.engine.extending import Step, with_terms
 from vlrepro.engine.precision import LossScale, autocast, training_dtype
-from vlrepro.engine.processes import from_each, process_count, summed
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.sharding import local, shard
@@ -112,8 +112,10 @@ class Gradients:
             count += micro_batch_count
             for name, value in losses.items():
                 sums[name] += value.detach().float()
-        count = sum(from_each(count))
-        means = {n: total / count for n, total in zip(sums, summed([*sums.values()]), strict=True)}
+        count = sum(all_gather_int(count))
+        means = {
+            n: total / count for n, total in zip(sums, all_reduce([*sums.values()]), strict=True)
+        }
         # The gradients are already the processes' mean.
         return {**means, "gradient_norm": self._clip(count / process_count())}
 
@@ -122,7 +124,7 @@ class Gradients:
         gradients = [local(weight.grad) for weight in self._weights if weight.grad is not None]
         norm = nn.utils.get_total_norm(gradients)
         if self._is_sharded:
-            norm = summed([norm.square()])[0].sqrt()
+            norm = all_reduce([norm.square()])[0].sqrt()
         if self.scale:
             divisor = divisor * self.scale.value
         norm, limit = norm / divisor, self._settings.clip_norm or math.inf

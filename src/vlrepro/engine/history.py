@@ -1,12 +1,17 @@
 """What a run has measured. It keeps every step's figures, so that any log interval can be drawn."""
 
+import time
 from array import array
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+
+from vlrepro.config.marks import does_not_affect_results
 
 Row = dict[str, float]
 
@@ -49,3 +54,30 @@ class History:
 
 def _tensor(values: "array[float]") -> Tensor:
     return torch.frombuffer(values, dtype=torch.float32)
+
+
+@does_not_affect_results
+class Stopwatch:
+    """Sums the host's time by phase. A GPU's work counts in the phase that waits for it."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._running: list[str] = []
+        self._since = 0.0
+
+    def _book(self) -> None:
+        now = time.perf_counter()
+        if self._running:
+            self.seconds[self._running[-1]] += now - self._since
+        self._since = now
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        """Phases nest, and time counts for the innermost only."""
+        self._book()
+        self._running.append(phase)
+        try:
+            yield
+        finally:
+            self._book()
+            self._running.pop()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vlrepro.engine.processes import exchange, process_count, process_rank
+from vlrepro.engine.distributed import all_gather_in_place, process_count, process_rank
 from vlrepro.engine.sharding import is_shard, local, sharded_like, whole
 from vlrepro.nn.linear import product
 
@@ -68,7 +68,7 @@ def _orthogonalise_in_turn(matrices: Sequence[Tensor]) -> list[Tensor]:
     mine = slice(process_rank(), None, process_count())
     if matrices[mine]:
         updates[mine] = orthogonalise(matrices[mine])
-    exchange(updates)
+    all_gather_in_place(updates)
     return updates
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vlrepro.engine.processes import is_leader, process_count
+from vlrepro.engine.distributed import is_leader, process_count
 from vlrepro.errors import UserError
 from vlrepro.nn.recompute import Recomputable
 

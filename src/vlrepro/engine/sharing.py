@@ -16,7 +16,7 @@ import torch
 from torch import distributed as dist
 
 from vlrepro.engine.device import claim_device, memory_advice
-from vlrepro.engine.processes import is_leader, process_count
+from vlrepro.engine.distributed import is_leader, process_count
 
 AFFECTS_RESULTS = False
 P = ParamSpec("P")
@@ -24,7 +24,7 @@ T = TypeVar("T")
 _PATIENCE = timedelta(days=7)  # helpers wait through all that the leader does alone
 
 
-class _Crew:
+class _WorkerPool:
     def __init__(self) -> None:
         self.group: Any = dist.new_group(backend="gloo", timeout=_PATIENCE)
         self.device, self.is_busy = claim_device(), False
@@ -86,14 +86,14 @@ class _Crew:
         self._deal([None] * process_count())
 
 
-_crews: list[_Crew] = []
+_crews: list[_WorkerPool] = []
 
 
 def with_helpers(work: Callable[[], None]) -> None:
     """Every process calls this, and the leader alone does the `work`."""
     if process_count() == 1:
         return work()
-    crew = _Crew()
+    crew = _WorkerPool()
     if not is_leader():
         return crew.serve()
     _crews.append(crew)
@@ -104,7 +104,7 @@ def with_helpers(work: Callable[[], None]) -> None:
     return crew.dismiss()
 
 
-def _free_crew() -> _Crew | None:
+def _free_crew() -> _WorkerPool | None:
     return next((crew for crew in _crews if not crew.is_busy), None)
 
 

@@ -1,11 +1,12 @@
-"""Keeps the garbage collector off a program's imports, which saves seconds at its start and end."""
+"""Tunes the garbage collector and the C allocator for a command or a stage, never for a library."""
 
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 AFFECTS_RESULTS = False
-
 _USUAL = gc.get_threshold()
 
 
@@ -28,3 +29,12 @@ def importing() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands large blocks back, and each step or image faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 * 2**20)
+        libc.mallopt(trim_threshold, 2**30)

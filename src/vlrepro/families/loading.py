@@ -12,11 +12,10 @@ from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.hosting import HostedModel
 from vlrepro.families.registry import family_of
 from vlrepro.io.layout import LAST_MODEL, MODEL_CODE, MODELS
-from vlrepro.pipeline.assembly import Assembly, draft_of, find_checkpoints, project_of
 from vlrepro.pipeline.code import Source, files_of
-from vlrepro.pipeline.parts import CONFIG, whole_config
+from vlrepro.pipeline.drafts import Assembly, draft_of, find_checkpoints, project_of
+from vlrepro.pipeline.model_store import CONFIG, UNCHECKED, UNEDITED_HASHES, edited, whole_config
 from vlrepro.pipeline.predicting import BasePredictor
-from vlrepro.pipeline.stock import STOCK, UNCHECKED, edited
 
 AFFECTS_RESULTS = False
 
@@ -95,7 +94,7 @@ class StoredModel:
                 f"{self.stands_in_for} is not whole, as while a new model trains, so this is the "
                 f"last whole model, in {self.folder}."
             )
-        if "code" not in self.config and (source.root / STOCK).is_file():
+        if "code" not in self.config and (source.root / UNEDITED_HASHES).is_file():
             family = family_of(self.config)
             predictor, params = map(family.absolute, (family.predictor, family.params))
             if changed := edited(source, source.reach([predictor], [params]).hashes):

@@ -8,7 +8,7 @@ from typing import Any
 
 from vlrepro.config.lazy import resolve
 from vlrepro.errors import UserError, suggest
-from vlrepro.pipeline.family import Family
+from vlrepro.pipeline.family import Family, Variants
 
 DEFAULT_FAMILY = "text-to-image"
 
@@ -23,17 +23,28 @@ def family_packages() -> dict[str, str]:
     return packages
 
 
-def find_family(full_name: str) -> Family:
-    name, _, variant = full_name.partition("/")
+def _declared_in(package: str) -> Any:
+    return resolve(f"{package}.family.FAMILY")
+
+
+def _variant_packages(name: str) -> dict[str, str]:
+    """Map a family's variants to their packages. The default variant has the empty name."""
     if name not in (packages := family_packages()):
-        raise UserError(f"There is no family {full_name!r}. {suggest(name, packages)}")
-    family = replace(resolve(f"{packages[name]}.family.FAMILY"), package=packages[name])
-    if not variant:
-        return family
-    if variant not in family.variants:
+        raise UserError(f"There is no family {name!r}. {suggest(name, packages)}")
+    package, declared = packages[name], _declared_in(packages[name])
+    if not isinstance(declared, Variants):
+        return {"": package}
+    others = {variant: f"{package}.{variant}" for variant in declared.others}
+    return {"": f"{package}.{declared.default}", **others}
+
+
+def find_family(full_name: str) -> Family:
+    """Find a family by a name such as `sign`, or `sign/isolated` for a variant."""
+    name, _, variant = full_name.partition("/")
+    if variant not in (packages := _variant_packages(name)):
         raise UserError(f"This vlrepro's {name} family has no {variant!r} models. Upgrade it.")
-    package = f"{family.package}.{variant}"
-    return replace(resolve(f"{package}.family.FAMILY"), package=package, variant=variant)
+    package = packages[variant]
+    return replace(_declared_in(package), name=name, variant=variant, package=package)
 
 
 def family_of(stored: Mapping[str, Any]) -> Family:
@@ -42,8 +53,7 @@ def family_of(stored: Mapping[str, Any]) -> Family:
 
 
 def with_variants(name: str) -> list[Family]:
-    family = find_family(name)
-    return [family, *(find_family(f"{name}/{variant}") for variant in family.variants)]
+    return [find_family(f"{name}/{variant}") for variant in _variant_packages(name)]
 
 
 def family_with_preset(name: str, preset: str) -> Family:
@@ -54,7 +64,7 @@ def family_with_preset(name: str, preset: str) -> Family:
 
 
 def family_of_project(project: Path = Path()) -> Family:
-    from vlrepro.pipeline.definition import family_name
+    from vlrepro.pipeline.dvc_yaml import family_name
 
     pipeline = project / "dvc.yaml"
     if pipeline.is_file() and (name := family_name(pipeline.read_text("utf-8", "replace"))):

@@ -8,9 +8,9 @@ from vlrepro.families.loading import StoredModel
 from vlrepro.io.files import write_text
 from vlrepro.paper.rendering import render
 from vlrepro.pipeline.card import Card
-from vlrepro.pipeline.parts import read_network
-from vlrepro.pipeline.starting import STARTS
-from vlrepro.pipeline.tallies import TALLIES, describe_tallies
+from vlrepro.pipeline.init_from import STARTS
+from vlrepro.pipeline.model_store import read_network
+from vlrepro.pipeline.reports import TALLIES, describe_tallies
 
 
 def write_card(out: Path, card: Card, model: StoredModel, facts: Mapping[str, Any]) -> None:

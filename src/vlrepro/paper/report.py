@@ -26,7 +26,7 @@ from vlrepro.paper.text import as_csv
 from vlrepro.pipeline.changes import changes_since
 from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.record import Record
-from vlrepro.pipeline.tallies import describe_tallies
+from vlrepro.pipeline.reports import describe_tallies
 
 _MANIFEST = "manifest.json"
 

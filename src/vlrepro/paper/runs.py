@@ -11,8 +11,7 @@ from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifes
 from vlrepro.io.layout import MODELS, REPORTS
 from vlrepro.io.provenance import describe_machine
 from vlrepro.pipeline.record import Record
-from vlrepro.pipeline.reports import read_metrics
-from vlrepro.pipeline.tallies import TALLIES
+from vlrepro.pipeline.reports import TALLIES, read_metrics
 from vlrepro.plotting.curves import Curves, read_all_curves
 from vlrepro.tracking.history import stage_histories
 

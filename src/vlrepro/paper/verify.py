@@ -16,9 +16,15 @@ from vlrepro.paper.differences import EXACT, ROUNDING, Allowance, moved_results,
 from vlrepro.paper.scratch import Scratch
 from vlrepro.pipeline.changes import edits
 from vlrepro.pipeline.family import EVALUATE, FINGERPRINT, Family
-from vlrepro.pipeline.lock import dvc_hash, locked_stages
-from vlrepro.pipeline.record import METRICS, Record, RecordedStage
-from vlrepro.pipeline.setups import Setup, read_setups
+from vlrepro.pipeline.record import (
+    METRICS,
+    Record,
+    RecordedStage,
+    Setup,
+    dvc_hash,
+    locked_stages,
+    read_setups,
+)
 
 IDENTICAL, WITHIN, UNDECIDED, DIFFERENT = "identical", "within tolerance", "undecided", "different"
 FROZEN = "frozen, not checked"

@@ -17,21 +17,21 @@ from vlrepro.io.provenance import deciding_versions
 from vlrepro.pipeline.code import running_source
 from vlrepro.pipeline.family import Call, P
 from vlrepro.pipeline.fingerprints import Fingerprints, distributions
-from vlrepro.pipeline.parts import (
+from vlrepro.pipeline.init_from import STARTS, data_credit
+from vlrepro.pipeline.model_store import (
     CONFIG,
+    EDITS,
     FILES,
+    carry_code,
     hash_whole_model,
     keep_model,
     parts_made_by,
     read_network,
+    top_packages,
 )
 from vlrepro.pipeline.predicting import BasePredictor, Row
-from vlrepro.pipeline.publishing import publish
-from vlrepro.pipeline.reports import print_metrics, write_metrics
-from vlrepro.pipeline.running import on_its_devices, tracked
-from vlrepro.pipeline.starting import STARTS, data_credit
-from vlrepro.pipeline.stock import EDITS, carry_code, top_packages
-from vlrepro.pipeline.tallies import TALLIES, gather_tallies
+from vlrepro.pipeline.reports import TALLIES, gather_tallies, print_metrics, write_metrics
+from vlrepro.pipeline.running import on_its_devices, publish, tracked
 from vlrepro.plotting.curves import draw_losses, read_all_curves
 
 # Completes the model folder with its config.json. Call it first, in case scoring fails.
@@ -111,19 +111,19 @@ def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, An
 
 
 def run_evaluation(
-    call: Call[P], score: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
+    call: Call[P], function: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
 ) -> None:
-    on_its_devices(call, lambda: _evaluate(call, score, rows))
+    on_its_devices(call, lambda: _evaluate(call, function, rows))
 
 
 def _evaluate(
-    call: Call[P], score: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
+    call: Call[P], function: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
 ) -> None:
     prints = Fingerprints(call.family, call.params, running_source())
     code = prints.predicting()
     packages = top_packages(prints.source, code.hashes)
     with tracked(call) as run:
-        scores = score(call.params, partial(_complete_model, call, prints))
+        scores = function(call.params, partial(_complete_model, call, prints))
         extra = _extra_metrics(call, scores.metrics["data"], rows(call.params))
         needs = distributions(code.packages)
         run.log_model(MODELS, scores.inputs, scores.outputs, scores.settings, packages, needs)

@@ -1,11 +1,13 @@
-"""A model family and its stages. Code is named here, not imported, so that this loads at once.
+"""Declares a model family and its stages. Code is named here, not imported, so it loads at once.
 
-A name that starts with a dot is relative to the family's package.
+Names are relative as in Python's imports: `.train.training` is in the family's own package, and a
+variant reaches the package that it shares with its siblings by `..data.preprocess`.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
-from functools import reduce
+from functools import partial, reduce
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -63,12 +65,16 @@ def deepest_key(params: object, key: str) -> str:
     return key
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stage:
     """A stage of `dvc.yaml`. The functions in `stages.py` make the usual kinds."""
 
     name: str
-    code: tuple[str, ...]  # a function that takes a `Call`, then what else it takes
+    driver: str  # the shared function that runs it. It takes a `Call`, then `functions` by name
+    function: str  # the family's part of the work
+    rows: str | None = None  # of `evaluate`: yields the held-out rows
+    unless: str | None = None  # of a training stage: may return a reason to skip it
+    more_links: str | None = None  # of `link`: finds folders beside those of the images
     params: tuple[str, ...] = ()
     deps: tuple[str, ...] = ()
     outs: tuple[str, ...] = ()
@@ -83,6 +89,12 @@ class Stage:
     # A function of params, the number of processes and any key. Its `Workload` estimates memory.
     workload: str | None = None
     starts: tuple[str, ...] = ()  # those of `weights` from which its network may start
+
+    @property
+    def functions(self) -> dict[str, str]:
+        """The family's functions that the driver takes, by the name of its argument."""
+        names = "function", "rows", "unless", "more_links"
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
 
     @property
     def group(self) -> str:
@@ -128,11 +140,7 @@ def with_upstream(stage: Stage, stages: Sequence[Stage]) -> list[Stage]:
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """`FAMILY` in a package's `family.py`. The package also has `presets/default.yaml`.
-
-    A variant is a family with other params and stages, in a package inside this one's. Its presets
-    choose it, and the first of them has its name.
-    """
+    """`FAMILY` in a package's `family.py`. The package also has `presets/default.yaml`."""
 
     card: Card
     stages: tuple[Stage, ...]
@@ -150,13 +158,10 @@ class Family:
     page: str = "vlrepro.demo.rows.build"  # lays out `vlrepro demo`'s page, given an `Exhibit`
     # A released params.yaml lacks these, and DVC would refuse it. Fingerprints alone watch them.
     new_keys: tuple[str, ...] = NEW_KEYS
-    variants: tuple[str, ...] = ()
-    package: str = ""  # the registry fills in this and the next
-    variant: str = ""
-
-    @property
-    def name(self) -> str:
-        return self.package.split(".")[-2 if self.variant else -1].replace("_", "-")
+    # The registry fills in these three.
+    name: str = ""
+    variant: str = ""  # empty for the default one, as in dvc.yaml and in stored models
+    package: str = ""
 
     @property
     def full_name(self) -> str:
@@ -185,13 +190,33 @@ class Family:
         return self.load(self.params)
 
     def absolute(self, name: str) -> str:
-        return self.package + name if name.startswith(".") else name
+        return resolve_name(name, self.package)
 
     def load(self, name: str) -> Any:
         return resolve(self.absolute(name))
 
+    def code_of(self, stage: Stage) -> list[str]:
+        """List the absolute names of a stage's driver and functions."""
+        return [self.absolute(name) for name in (stage.driver, *stage.functions.values())]
+
+    def runner(self, stage: Stage) -> Callable[["Call[Any]"], None]:
+        """Import a stage's code, and return the function that runs it."""
+        functions = {argument: self.load(name) for argument, name in stage.functions.items()}
+        return partial(self.load(stage.driver), **functions)
+
     def expanded(self, params: Params) -> list[Stage]:
         return [each for stage in self.stages for each in stage.expanded(params)]
+
+
+@dataclass(frozen=True)
+class Variants:
+    """`FAMILY` in a package whose subpackages are sibling families under one name.
+
+    A preset chooses the variant. Each of the `others` has a whole preset with its own name.
+    """
+
+    default: str
+    others: tuple[str, ...]
 
 
 @dataclass(frozen=True)

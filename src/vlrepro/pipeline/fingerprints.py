@@ -144,7 +144,7 @@ class Fingerprints:
     def inputs(self, stage: Stage) -> tuple[Reach, dict[str, Any]]:
         """The code that it can run, and the params that it can read."""
         upstream = (other for other in self.stages if overlap(other.outs, stage.deps))
-        names = [*stage.code, *self._custom_networks(upstream)]
+        names = [*self.family.code_of(stage), *self._custom_networks(upstream)]
         names += [self.family.predictor] if stage.name == EVALUATE else []  # it logs the model
         keys = {*stage.params}
         if stage.name == LINK:
@@ -180,7 +180,7 @@ class Fingerprints:
             _require_watched(package, self.source.root / importer)
         content = {
             "format_version": FORMAT_VERSION,
-            "runs": list(map(self.family.absolute, stage.code)),
+            "runs": self.family.code_of(stage),
             "params": values,
             "pins": [pin for _, pin in self.pins(reach)],
             "code": reach.hashes,

@@ -7,7 +7,7 @@ from pathlib import Path
 from vlrepro.errors import UserError, say
 from vlrepro.io.layout import LINKS, MODELS
 from vlrepro.io.links import NOTHING, holds_outputs, relink, write_links
-from vlrepro.pipeline.definition import how_to_freeze
+from vlrepro.pipeline.dvc_yaml import how_to_freeze
 from vlrepro.pipeline.family import LINK, Call, P, Params, Stage, value_at
 from vlrepro.pipeline.fingerprints import is_local
 
@@ -48,9 +48,9 @@ def relink_weights(stage: Stage, params: Params) -> None:
             relink(key, path)
 
 
-def run_link(call: Call[P], find_data: Callable[[P], Targets]) -> None:
+def run_link(call: Call[P], function: Callable[[P], Targets]) -> None:
     link_weights(call.family.expanded(call.params), call.params)
-    write_links(find_data(call.params))
+    write_links(function(call.params))
 
 
 def mend_links(stages: list[Stage], frozen: set[str]) -> bool:

@@ -11,7 +11,7 @@ from multiprocessing import get_context
 from vlrepro.errors import UserError, say
 from vlrepro.io.files import hash_value, write_text
 from vlrepro.io.provenance import work_folder
-from vlrepro.pipeline.definition import frozen_stages
+from vlrepro.pipeline.dvc_yaml import frozen_stages
 from vlrepro.pipeline.family import Family, Params, Stage, overlap, value_at
 from vlrepro.pipeline.fingerprints import is_recorded
 
@@ -26,8 +26,8 @@ def check_ahead(family: Family, params: Params, current: str) -> None:
         raise UserError(f"{_SWITCH} is {switch!r}. Set it to true or false, or unset it.")
     if switch == "false" or _is_one_plain_process():
         return
-    from vlrepro.engine.cluster import read_cluster
     from vlrepro.engine.device import require_usable_gpus, uses_cuda
+    from vlrepro.engine.launch import read_cluster
 
     require_usable_gpus()
     if (processes := read_cluster().total) == 1 and not uses_cuda():
@@ -67,13 +67,13 @@ def require_batches(
 
 def _is_skipped(family: Family, params: Params, stage: Stage) -> bool:
     with suppress(UserError):  # it may depend on data that is not there yet
-        return any(family.load(unless)(params) for unless in stage.code[2:])
+        return bool(stage.unless and family.load(stage.unless)(params))
     return False
 
 
 def _check_memory(family: Family, params: Params, due: Sequence[Stage], processes: int) -> None:
     from vlrepro.engine.gpus import least_gib
-    from vlrepro.pipeline.sizing import Sizing, heavy
+    from vlrepro.pipeline.estimate import Sizing, heavy
 
     gib, passed = least_gib(), work_folder() / ".memory-checked"
     keys = {stage: hash_value([stage.name, repr(params), processes, gib]) for stage in heavy(due)}

@@ -1,7 +1,17 @@
-"""What DVC has recorded of a project's last run, in `dvc.lock`."""
+"""Reads what a project has recorded of its runs: `dvc.lock`, and `setups.jsonl` beside it.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+The lock is read here because DVC itself is slow to import. `setups.jsonl` has the machine and the
+installed packages that each stage ran with. It belongs in git and is no output, since equal runs on
+two machines must have equal outputs. A line is found by its stage's inputs, so it is still there
+when DVC restores that run from its cache.
+"""
+
+import hashlib
+import json
+import os
+import platform
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,13 +22,131 @@ from dvc.fs import localfs
 from dvc.parsing import DataResolver
 
 from vlrepro.config.params import read_yaml
+from vlrepro.config.schema import flatten
 from vlrepro.errors import UserError
-from vlrepro.io.files import read_manifest
-from vlrepro.io.layout import LINKS, MODEL_CODE
-from vlrepro.pipeline.family import FINGERPRINT, overlap
-from vlrepro.pipeline.fingerprints import fingerprint_file
-from vlrepro.pipeline.lock import dvc_hash, hashes_of, locked_outputs, locked_stages, params_of
-from vlrepro.pipeline.setups import Setup, hash_inputs, read_setups
+from vlrepro.io.files import hash_file, hash_value, json_lines, read_manifest, write_text
+from vlrepro.io.layout import FINGERPRINTS, LINKS, MODEL_CODE, SETUPS
+from vlrepro.io.provenance import (
+    DECIDE_RESULTS,
+    installed_versions,
+    machine_facts,
+    nearest_dvc_root,
+)
+from vlrepro.io.textfiles import read_json_lines
+from vlrepro.pipeline.code import running_source
+from vlrepro.pipeline.dvc_yaml import dependencies_of
+from vlrepro.pipeline.family import FINGERPRINT, Call, P, overlap
+from vlrepro.pipeline.fingerprints import Fingerprints, distributions, fingerprint_file
+
+AFFECTS_RESULTS = False
+
+
+def _folder_hash(files: Mapping[str, str]) -> str:
+    listing = json.dumps([{"md5": files[name], "relpath": name} for name in sorted(files)])
+    return hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
+
+
+def dvc_hash(path: Path) -> str | None:
+    """As DVC writes it. `dvc status` would hide an edit behind "not in cache"."""
+    if not path.is_dir():
+        return hash_file(path, "md5") if path.is_file() else None
+    from dvc.fs import localfs
+    from dvc.ignore import DvcIgnoreFilter
+
+    rules = DvcIgnoreFilter(localfs, str(nearest_dvc_root(path)))
+    files = (p for p in path.rglob("*") if p.is_file() and not rules.is_ignored_file(str(p)))
+    return _folder_hash({p.relative_to(path).as_posix(): hash_file(p, "md5") for p in files})
+
+
+def locked_stages(project: Path) -> dict[str, Any]:
+    path = project / "dvc.lock"
+    return read_yaml(path).get("stages", {}) if path.is_file() else {}
+
+
+def hashes_of(entries: Iterable[Mapping[str, Any]], wdir: str = ".") -> dict[str, str]:
+    """A push to a version-aware remote leaves a folder's `files` in place of its hash."""
+
+    def digest(entry: Mapping[str, Any]) -> str:
+        if "md5" in entry or "files" not in entry:
+            return entry.get("md5", "")
+        return _folder_hash({file["relpath"]: file["md5"] for file in entry["files"]})
+
+    return {os.path.normpath(Path(wdir, entry["path"])): digest(entry) for entry in entries}
+
+
+def locked_outputs(project: Path) -> list[dict[str, Any]]:
+    return [out for stage in locked_stages(project).values() for out in stage.get("outs", [])]
+
+
+def params_of(stage: Mapping[str, Any], wdir: str = ".") -> dict[str, Any]:
+    """Those of the project's params.yaml, and not of a file of that name in the stage's folder."""
+    files = {os.path.normpath(Path(wdir, name)): v for name, v in stage.get("params", {}).items()}
+    return flatten(files.get("params.yaml", {}))
+
+
+@dataclass(frozen=True)
+class Setup:
+    stage: str
+    inputs: str  # their hash
+    machine: Mapping[str, Any]
+    packages: Mapping[str, str]
+    resumed_across: Sequence[str]
+
+    @property
+    def gpu_kind(self) -> str:
+        """Without its driver."""
+        return self.machine.get("gpu", "").partition(",")[0]
+
+    def differences(self, now: "Setup") -> list[str]:
+        """What can make the two round differently. Cores count only through the threads."""
+        old, new = ({**each.machine, **each.packages} for each in (self, now))
+        names = (name for name in old | new if name != "cores" and old.get(name) != new.get(name))
+        return [f"{name} {old.get(name, 'none')}, now {new.get(name, 'none')}" for name in names]
+
+
+def hash_inputs(
+    deps: Iterable[str], made: Mapping[str, str], hash_of: Callable[[str], str | None]
+) -> str:
+    """Hash a stage's `deps`, alike while it runs and from dvc.lock afterwards.
+
+    One that other stages have `made` counts by their hashes, so no large folder is read. The links
+    are left out, since they differ between machines.
+    """
+    hashes: dict[str, str | None] = {}
+    for dep in (os.path.normpath(dep) for dep in deps if not overlap([dep], [str(LINKS)])):
+        parts = {out: md5 for out, md5 in made.items() if overlap([out], [dep])}
+        hashes |= parts if parts and Path(dep).parent != FINGERPRINTS else {dep: hash_of(dep)}
+    return hash_value(hashes)[:16]
+
+
+def read_setups(project: Path) -> dict[tuple[str, str], Setup]:
+    """By stage and inputs."""
+    setups = {}
+    for number, line in read_json_lines(path) if (path := project / SETUPS).is_file() else []:
+        try:
+            setups[line["stage"], line["inputs"]] = Setup(**line)
+        except (KeyError, TypeError):
+            raise UserError(f"{path}, line {number} is damaged. Restore it from git.") from None
+    return setups
+
+
+def record_setup(call: Call[P], resumed_across: Sequence[str]) -> None:
+    """Call it in the process that did the work, when that is done."""
+    if "DVC_STAGE" not in os.environ:
+        return
+    code, _ = Fingerprints(call.family, call.params, running_source()).inputs(call.stage)
+    names = distributions(code.packages) | {*DECIDE_RESULTS}
+    deps = [str(fingerprint_file(call.stage.name)), *dependencies_of(call.stage)]
+    setup = Setup(
+        stage=call.stage.name,
+        inputs=hash_inputs(deps, hashes_of(locked_outputs(Path())), lambda p: dvc_hash(Path(p))),
+        machine=machine_facts(),
+        packages={"python": platform.python_version(), **installed_versions(sorted(names))},
+        resumed_across=resumed_across,
+    )
+    setups = read_setups(Path()) | {(setup.stage, setup.inputs): setup}
+    write_text(SETUPS, json_lines(map(asdict, setups.values())))
+
 
 METRICS, _CURVES = "reports/metrics.json", "reports/plots"
 

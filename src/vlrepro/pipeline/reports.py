@@ -1,12 +1,16 @@
-"""`reports/metrics.json`, as every family writes it."""
+"""Writes and reads `reports/metrics.json`, and gathers the tallies for a model's card.
+
+A tally counts what the data lost or shares across splits. A stage puts
+`"tallies": {NAME: [count, total]}` in its data's manifest or its network's config.
+"""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from vlrepro.config.schema import flatten
-from vlrepro.io.files import write_json
+from vlrepro.io.files import read_manifest, write_json
 
 
 def rounded(value: Any) -> Any:
@@ -30,3 +34,26 @@ def read_metrics(folder: Path) -> dict[str, Any]:
 def print_metrics(metrics: Mapping[str, Any]) -> None:
     for name, value in flatten(metrics).items():
         print(f"{name:48} {value}")
+
+
+TALLIES = "data_tallies"  # in a model's config.json
+_WORDING = {
+    "rejected": "{:,} of the source's {:,} rows were rejected.",
+    "cut": "{:,} of {:,} texts were cut to fit.",
+    "copies_left_out": "{:,} of {:,} training items were left out, as copies of held-out ones.",
+    "near_copies": "{:,} of {:,} held-out items have a near copy in training.",
+}
+
+
+def gather_tallies(
+    folders: Iterable[str], networks: Iterable[Mapping[str, Any]]
+) -> dict[str, Sequence[int]]:
+    """Collect those of the data `folders` and the `networks`. Of two alike, the larger stands."""
+    paths = (Path(folder, "manifest.json") for folder in folders if folder.startswith("data/"))
+    manifests = [read_manifest(path, "Run `dvc repro`.") for path in paths if path.is_file()]
+    found = (pair for each in (*manifests, *networks) for pair in each.get("tallies", {}).items())
+    return dict(sorted(found))
+
+
+def describe_tallies(tallies: Mapping[str, Sequence[int]]) -> list[str]:
+    return [words.format(*tallies[name]) for name, words in _WORDING.items() if name in tallies]

@@ -20,9 +20,9 @@ from vlrepro.errors import listed, say
 from vlrepro.io.files import write_text
 from vlrepro.io.layout import MODEL_CODE, RESCUED, WATCHED
 from vlrepro.io.provenance import is_verifying, nearest_dvc_root
-from vlrepro.pipeline.definition import frozen_stages, is_persistent, watched_folders
+from vlrepro.pipeline.dvc_yaml import frozen_stages, is_persistent, watched_folders
 from vlrepro.pipeline.family import Family, Stage
-from vlrepro.pipeline.lock import dvc_hash, locked_outputs
+from vlrepro.pipeline.record import dvc_hash, locked_outputs
 
 AFFECTS_RESULTS = False
 _HEARTBEATS = Path("work/.running")  # by which a killed stage's files are told from later ones

@@ -10,12 +10,12 @@ import torch
 from vlrepro.config.params import read_yaml
 from vlrepro.config.schema import flatten
 from vlrepro.engine.device import describe_hardware
+from vlrepro.engine.distributed import process_count
 from vlrepro.engine.fit import Job
-from vlrepro.engine.plan import ROUNDING, SCHEDULE, VALIDATION, Plan
-from vlrepro.engine.processes import process_count
+from vlrepro.engine.workspace import ROUNDING, SCHEDULE, VALIDATION, Plan
 from vlrepro.io.files import hash_file, hash_files, hash_value
 from vlrepro.io.provenance import WORK_VARIABLE, deciding_versions
-from vlrepro.pipeline.definition import added_dependencies
+from vlrepro.pipeline.dvc_yaml import added_dependencies
 from vlrepro.pipeline.family import Stage, value_at
 from vlrepro.pipeline.fingerprints import (
     Fingerprints,
@@ -23,8 +23,8 @@ from vlrepro.pipeline.fingerprints import (
     is_recorded,
     within,
 )
-from vlrepro.pipeline.lock import locked_stages, params_of
-from vlrepro.pipeline.stock import edited
+from vlrepro.pipeline.model_store import edited
+from vlrepro.pipeline.record import locked_stages, params_of
 
 AFFECTS_RESULTS = False
 _OF_THE_SCHEDULE = {*SCHEDULE, "epochs", "total_steps"}

@@ -8,10 +8,13 @@ from typing import Any, cast
 
 from vlrepro.config.params import read_yaml
 from vlrepro.config.schema import flatten
-from vlrepro.pipeline.definition import frozen_stages
+from vlrepro.io.layout import MODELS, REPORTS, SAMPLE_FIGURES
+from vlrepro.pipeline.dvc_yaml import frozen_stages
 from vlrepro.pipeline.family import Call, P
-from vlrepro.pipeline.lock import locked_stages, params_of
-from vlrepro.pipeline.setups import record_setup
+from vlrepro.pipeline.model_store import whole_config
+from vlrepro.pipeline.record import locked_stages, params_of, record_setup
+from vlrepro.pipeline.reports import read_metrics
+from vlrepro.plotting.curves import read_all_curves
 from vlrepro.tracking.relay import Run, track
 
 AFFECTS_RESULTS = False
@@ -47,7 +50,7 @@ def tracked(
         family.name, name, call.params, *sections, later=later, key=key, frozen=frozen
     ) as run:
         yield run
-        run.log_departures(resumed_across)
+        run.log_resume_changes(resumed_across)
         record_setup(call, resumed_across)
 
 
@@ -60,9 +63,23 @@ def on_its_devices(call: Call[P], work: Callable[[], None]) -> None:
     return in_each_process(lambda: with_helpers(work), awaits_machines=False)
 
 
-def run_plain(call: Call[P], work: Callable[..., Mapping[str, Any] | None]) -> None:
+def run_plain(call: Call[P], function: Callable[..., Mapping[str, Any] | None]) -> None:
     def tracked_work() -> None:
         with tracked(call) as run:
-            run.log_metrics(work(call.params, *filter(None, [call.stage.item])) or {})
+            run.log_metrics(function(call.params, *filter(None, [call.stage.item])) or {})
 
     on_its_devices(call, tracked_work)
+
+
+def publish(call: Call[P], run: Run) -> None:
+    """With the scores and curves, since a stage that reruns alone has a row of its own."""
+    files = [path for path in map(Path, call.stage.outs) if path.is_relative_to(REPORTS)]
+    run.summarise(read_metrics(REPORTS), read_all_curves(REPORTS, call.networks), files)
+
+
+def run_generation(call: Call[P], function: Callable[[P], None]) -> None:
+    with tracked(call) as run:
+        whole_config(MODELS)
+        SAMPLE_FIGURES.mkdir(parents=True, exist_ok=True)
+        function(call.params)
+        publish(call, run)

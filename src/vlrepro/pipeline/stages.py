@@ -1,20 +1,25 @@
-"""The kinds of stage that a family's pipeline is made of. Each names the family's function."""
+"""The kinds of stage that a family's pipeline is made of.
+
+Each pairs a shared driver with a function of the family. The functions have usual names, such as
+`training` in the family's `train.py`, so a `family.py` names only those that lie elsewhere.
+"""
 
 from collections.abc import Mapping, Sequence
 
 from vlrepro.pipeline.family import EVALUATE, LINK, READING, Stage
 
 Names = Sequence[str]
-_SHARED = "vlrepro.pipeline"
+_DRIVERS = "vlrepro.pipeline"
 _FILTERING = ("limit", "min_side", "shrink_to", "background", "max_rejected_share")
 _SOURCE = [f"data.{key}" for key in READING]
 FRAMING = ("data.background", "data.image_size", "data.fit")
 SPLITTING = ("data.split_seed", "data.valid_share", "data.test_share")
+IMAGE_READER = f"{_DRIVERS}.image_stages.open_data"
 
 
 def plain_stage(
     name: str,
-    function: str,
+    function: str | None = None,
     *,
     outs: Names,
     params: Names = (),
@@ -24,15 +29,19 @@ def plain_stage(
     is_shared: bool = False,
     workload: str | None = None,
 ) -> Stage:
-    """`function(params)`, with any key after them, writes the outs, and may return numbers."""
-    code = f"{_SHARED}.running.run_plain", function
+    """Declare a stage whose `function(params)` writes the outs, and may return numbers to log.
+
+    The function is usually the one with the stage's name in `data.py`. With `foreach`, it also
+    gets the key.
+    """
     return Stage(
-        name,
-        code,
-        (*params,),
-        (*deps,),
-        (*outs,),
-        (*weights,),
+        name=name,
+        driver=f"{_DRIVERS}.running.run_plain",
+        function=function or f".data.{name}",
+        params=tuple(params),
+        deps=tuple(deps),
+        outs=tuple(outs),
+        weights=tuple(weights),
         foreach={key: {} for key in foreach} or None,
         is_shared=is_shared,
         workload=workload,
@@ -40,8 +49,8 @@ def plain_stage(
 
 
 def training_stage(
-    name: str,
-    function: str,
+    name: str = "train",
+    function: str = ".train.training",
     *,
     network: str,
     params: Names,
@@ -56,35 +65,35 @@ def training_stage(
     unless: str | None = None,
     workload: str | None = None,
 ) -> Stage:
-    """`function(params, device)`, with the key of a `foreach` after them, returns a `Training`.
+    """Declare a stage that trains the `Training` which `function(params, device)` returns.
 
-    `unless(params)` may return a reason to skip it. A run resumes across `harmless` params. The
-    network starts from the models that `weights` name; `advisers` only teach or judge it.
+    With `foreach`, the function also gets the key. `unless(params)` may return a reason to skip
+    the stage. A run resumes across changes to `harmless` params. The network starts from the models
+    that `weights` name; `advisers` name models that only teach or judge it.
     """
-    code = f"{_SHARED}.training.run_training", function, *filter(None, [unless])
-    outs = f"{folder}/{network}", f"reports/plots/{network}"
     starts = *weights, f"{train_key}.init_from"
-    keys = "seed", *params
     return Stage(
-        name,
-        code,
-        keys,
-        (*deps,),
-        outs,
-        (*advisers, *starts),
-        network,
-        train_key,
-        (*harmless,),
-        (*selecting,),
-        foreach,
+        name=name,
+        driver=f"{_DRIVERS}.training.run_training",
+        function=function,
+        unless=unless,
+        params=("seed", *params),
+        deps=tuple(deps),
+        outs=(f"{folder}/{network}", f"reports/plots/{network}"),
+        weights=(*advisers, *starts),
         starts=starts,
+        network=network,
+        train_key=train_key,
+        harmless=tuple(harmless),
+        selecting=tuple(selecting),
+        foreach=foreach,
         workload=workload,
     )
 
 
 def evaluation_stage(
-    function: str,
-    rows: str,
+    function: str = ".evaluate.evaluate",
+    rows: str = ".evaluate.held_out_rows",
     *,
     deps: Names,
     params: Names = (),
@@ -93,60 +102,98 @@ def evaluation_stage(
     is_shared: bool = False,
     workload: str | None = None,
 ) -> Stage:
-    """`function(params, save_config)` returns `Scores`.
+    """Declare `evaluate`, whose `function(params, save_config)` returns `Scores`.
 
     `rows(params)` yields the held-out examples for users' metrics, as rows that `predict` takes.
     """
-    code = f"{_SHARED}.evaluating.run_evaluation", function, rows
     usual = "reports/metrics.json", "models/config.json", "models/code", "reports/figures/evaluate"
-    reads = *deps, "reports/plots"
     return Stage(
-        EVALUATE,
-        code,
-        (*params, "evaluate"),
-        reads,
-        (*usual, *outs),
-        (*weights,),
+        name=EVALUATE,
+        driver=f"{_DRIVERS}.evaluating.run_evaluation",
+        function=function,
+        rows=rows,
+        params=(*params, "evaluate"),
+        deps=(*deps, "reports/plots"),
+        outs=(*usual, *outs),
+        weights=tuple(weights),
         is_shared=is_shared,
         workload=workload,
     )
 
 
 def generation_stage(
-    function: str, *, params: Names, deps: Names = (), outs: Names = (), workload: str | None = None
+    function: str = ".figures.generate",
+    *,
+    params: Names,
+    deps: Names = (),
+    outs: Names = (),
+    workload: str | None = None,
 ) -> Stage:
-    """`function(params)` draws into `reports/figures/generate`."""
-    code = f"{_SHARED}.publishing.run_generation", function
-    made = "reports/figures/generate", *outs
+    """Declare `generate`, whose `function(params)` saves figures in `reports/figures/generate`."""
     return Stage(
-        "generate", code, ("seed", *params, "generate"), (*deps, "models"), made, workload=workload
+        name="generate",
+        driver=f"{_DRIVERS}.running.run_generation",
+        function=function,
+        params=("seed", *params, "generate"),
+        deps=(*deps, "models"),
+        outs=("reports/figures/generate", *outs),
+        workload=workload,
     )
 
 
-def link_stage(function: str, *, params: Names) -> Stage:
-    """`function(params)` returns the local folder, or None, for each name under `data/links`."""
-    return Stage(LINK, (f"{_SHARED}.linking.run_link", function), (*params,), outs=("data/links",))
+def link_stage(function: str = ".sources.source_links", *, params: Names) -> Stage:
+    """Declare `link`, whose `function(params)` maps each name under `data/links` to a folder.
+
+    A name whose data is not on this machine maps to None.
+    """
+    return Stage(
+        name=LINK,
+        driver=f"{_DRIVERS}.linking.run_link",
+        function=function,
+        params=tuple(params),
+        outs=("data/links",),
+    )
 
 
 def links(*names: str) -> list[str]:
+    """Return the paths of links, for a stage's `deps`."""
     return [f"data/links/{name}" for name in names]
 
 
-def image_link_stage(*code: str, params: Names = ()) -> Stage:
-    """For captioned images. `code` is the family's reader, and any function for further links."""
-    code = f"{_SHARED}.downloading.run_link", *code
-    return Stage(LINK, code, (*_SOURCE, *params), outs=("data/links",))
+def image_link_stage(
+    reader: str = IMAGE_READER, more_links: str | None = None, *, params: Names = ()
+) -> Stage:
+    """Declare `link` for captioned images, which `reader(params)` opens as a `Source`."""
+    return Stage(
+        name=LINK,
+        driver=f"{_DRIVERS}.image_stages.run_link",
+        function=reader,
+        more_links=more_links,
+        params=(*_SOURCE, *params),
+        outs=("data/links",),
+    )
 
 
-def image_download_stage(reader: str, *, params: Names = ()) -> Stage:
-    keys = *_SOURCE, *(f"data.{key}" for key in _FILTERING), *params, "download"
-    code = f"{_SHARED}.downloading.run_download", reader
-    return Stage("download", code, keys, (*links("source", "images"),), ("data/raw",))
+def image_download_stage(reader: str = IMAGE_READER, *, params: Names = ()) -> Stage:
+    """Declare `download`, which checks the reader's captioned images and writes `data/raw`."""
+    return Stage(
+        name="download",
+        driver=f"{_DRIVERS}.image_stages.run_download",
+        function=reader,
+        params=(*_SOURCE, *(f"data.{key}" for key in _FILTERING), *params, "download"),
+        deps=tuple(links("source", "images")),
+        outs=("data/raw",),
+    )
 
 
 def image_preprocess_stage(
-    function: str = f"{_SHARED}.preprocessing.preprocess", *, params: Names = (), deps: Names = ()
+    function: str = f"{_DRIVERS}.image_stages.preprocess", *, params: Names = (), deps: Names = ()
 ) -> Stage:
-    keys = *params, "data.image_size", "data.fit", "data.storage", *SPLITTING
-    reads = "data/raw", *deps
-    return plain_stage("preprocess", function, params=keys, deps=reads, outs=["data/prepared"])
+    """Declare `preprocess`, which resizes and splits `data/raw` into `data/prepared`."""
+    return plain_stage(
+        "preprocess",
+        function,
+        params=[*params, "data.image_size", "data.fit", "data.storage", *SPLITTING],
+        deps=["data/raw", *deps],
+        outs=["data/prepared"],
+    )

@@ -12,9 +12,9 @@ import torch
 
 from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.engine.device import claim_device, describe_hardware, memory_advice
+from vlrepro.engine.distributed import all_gather, is_leader, process_count
 from vlrepro.engine.fit import Job, fit
 from vlrepro.engine.launch import in_each_process
-from vlrepro.engine.processes import from_all, is_leader, process_count
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.task import Dataset
@@ -25,15 +25,14 @@ from vlrepro.io.files import hash_value, write_manifest, write_text
 from vlrepro.io.layout import DRAFT
 from vlrepro.io.provenance import work_folder
 from vlrepro.pipeline.code import running_source
-from vlrepro.pipeline.drafts import Draft
+from vlrepro.pipeline.drafts import PartialModel
 from vlrepro.pipeline.family import Call, P, value_at
 from vlrepro.pipeline.fingerprints import Fingerprints
-from vlrepro.pipeline.parts import MADE_WITH
+from vlrepro.pipeline.init_from import STARTS, about_checkpoints, start_from_weights
+from vlrepro.pipeline.model_store import MADE_WITH, edited
+from vlrepro.pipeline.monitor import Preview, Watcher
 from vlrepro.pipeline.resuming import is_forced, plan_of, rounding_of, setup_of
 from vlrepro.pipeline.running import tracked
-from vlrepro.pipeline.starting import STARTS, about_checkpoints, start_from_weights
-from vlrepro.pipeline.stock import edited
-from vlrepro.pipeline.watching import Preview, Watcher
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,9 @@ class Training:
 
 
 def run_training(
-    call: Call[P], prepare: Callable[..., Training], unless: Callable[[P], str | None] | None = None
+    call: Call[P],
+    function: Callable[..., Training],
+    unless: Callable[[P], str | None] | None = None,
 ) -> None:
     model_folder, curve_folder = map(Path, call.stage.outs)
     if reason := unless and unless(call.params):
@@ -67,28 +68,35 @@ def run_training(
         settings: TrainSettings = value_at(call.params, call.stage.train_key)
         device = claim_device(settings.deterministic)
         with memory_advice(f"The network of {call.stage.name} does not fit. Make it smaller."):
-            train(call, new_training(call, prepare, device), device)
+            train(call, new_training(call, function, device), device)
 
     in_each_process(work)
 
 
-def new_training(call: Call[P], prepare: Callable[..., Training], device: torch.device) -> Training:
+def new_training(
+    call: Call[P], function: Callable[..., Training], device: torch.device
+) -> Training:
     torch.manual_seed(derive_seed("weights", call.params.seed))
-    return prepare(call.params, device, *filter(None, [call.stage.item]))
+    return function(call.params, device, *filter(None, [call.stage.item]))
 
 
 def train(call: Call[P], training: Training, device: torch.device) -> None:
     stage, job = call.stage, training.job
     prints = Fingerprints(call.family, call.params, running_source())
-    draft, must_match = Draft(call, prints), {n: training.config[n] for n in training.must_match}
-    bonds = draft.bonds(stage)
-    starts = start_from_weights(stage, call.params, job.model, must_match, bonds.get(MADE_WITH, {}))
+    draft, must_match = (
+        PartialModel(call, prints),
+        {n: training.config[n] for n in training.must_match},
+    )
+    inputs = draft.input_hashes(stage)
+    starts = start_from_weights(
+        stage, call.params, job.model, must_match, inputs.get(MADE_WITH, {})
+    )
     if training.examples_from:
         job = replace(job, train=training.examples_from(job.model))
-    config = {**training.config, **bonds, **({STARTS: starts} if starts else {})}
+    config = {**training.config, **inputs, **({STARTS: starts} if starts else {})}
     plan = plan_of(stage, job, prints)
     rounding = rounding_of(stage, plan, prints)
-    if len(set(from_all(hash_value([plan.name, repr(plan.settings)])))) > 1:
+    if len(set(all_gather(hash_value([plan.name, repr(plan.settings)])))) > 1:
         raise UserError(
             f"The machines differ in the stage, params, data or source of {stage.name}. Start "
             "the same stage on each, in one project on a shared file system."
@@ -117,13 +125,13 @@ def _lead(call: Call[P], training: Training, device: torch.device, work: Workspa
     say(f"{name}: {size}, {len(job.train)} examples, {hardware}.")
     if not len(job.valid):
         say("There is no validation data, so nothing is validated and the last weights are kept.")
-    departures: list[str] = []
-    with tracked(call, work.run_key, departures) as run:
+    resume_changes: list[str] = []
+    with tracked(call, work.run_key, resume_changes) as run:
         run.log_metrics({"weights": weights})
         with ExitStack() as stack:
             outcome = fit(job, folder, device, Watcher(name, training.preview, run, folder, stack))
         run.log_metrics({"seconds": outcome.seconds})
-        departures += outcome.departures
+        resume_changes += outcome.resume_changes
         save_weights(model_folder, outcome.model.state_dict())
         training.save_all_but_weights(model_folder, step=outcome.step)
         _write_curves(curve_folder, outcome.history)

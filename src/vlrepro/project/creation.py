@@ -19,9 +19,9 @@ from vlrepro.io.git import git
 from vlrepro.io.layout import OUTPUTS, SETUPS
 from vlrepro.io.provenance import PACKAGE, nearest_dvc_root
 from vlrepro.io.transactions import adding_files
-from vlrepro.pipeline.definition import render_pipeline
+from vlrepro.pipeline.dvc_yaml import render_pipeline
 from vlrepro.pipeline.family import Family
-from vlrepro.pipeline.stock import LITTER, record_stock
+from vlrepro.pipeline.model_store import LITTER, record_unedited
 from vlrepro.project.repository import commit_project, repository_for
 
 LIBRARY, TEMPLATE = "src/vlrepro", PACKAGE / "project" / "template"
@@ -66,7 +66,7 @@ def _edits_in_checkout() -> list[str]:
 
 def copy_library(project: Path) -> None:
     shutil.copytree(PACKAGE, project / LIBRARY, ignore=LITTER)
-    record_stock(project / "src", _edits_in_checkout())
+    record_unedited(project / "src", _edits_in_checkout())
 
 
 @contextmanager

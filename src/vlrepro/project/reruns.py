@@ -9,7 +9,7 @@ from vlrepro.families.registry import family_of_project
 from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.family import Stage, overlap
 from vlrepro.pipeline.fingerprints import Fingerprints
-from vlrepro.pipeline.lock import locked_stages
+from vlrepro.pipeline.record import locked_stages
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from vlrepro.config.schema import flatten
 from vlrepro.data.rows import Rejected, Row
 from vlrepro.errors import UserError, say
 from vlrepro.families.loading import StoredModel
-from vlrepro.families.registry import family_of, family_with_preset
+from vlrepro.families.registry import family_of, family_with_preset, with_variants
 from vlrepro.pipeline.family import Family
 from vlrepro.project.presets import SPLIT, TUNING_SPLIT, render_preset
 
@@ -107,7 +107,7 @@ def choose_start(
     if given is None or not _names_a_pipeline(given):
         family = family_with_preset(family.name, preset)
         return family, preset, None if given is None else StartingModel.find(given, family, project)
-    if _LATENT not in family.variants:
+    if _LATENT not in [each.variant for each in with_variants(family.name)]:
         raise UserError(f"--from {given} is no {family.name} model. Leave out --family.")
     preset = _LATENT if preset == "default" else preset
     if not (family := family_with_preset(family.name, preset)).variant:

@@ -20,9 +20,9 @@ from vlrepro.io.layout import SETUPS
 from vlrepro.io.provenance import PACKAGE
 from vlrepro.io.textfiles import read_text
 from vlrepro.pipeline.code import Source
-from vlrepro.pipeline.definition import family_name, render_pipeline
+from vlrepro.pipeline.dvc_yaml import family_name, render_pipeline
 from vlrepro.pipeline.family import Family
-from vlrepro.pipeline.stock import STOCK, library_hashes
+from vlrepro.pipeline.model_store import UNEDITED_HASHES, library_hashes
 from vlrepro.project import moved
 from vlrepro.project.creation import LIBRARY, copy_library, say_kept, template_files
 from vlrepro.project.merging import commit_changed, merge
@@ -72,7 +72,7 @@ def _require_ready(project: Path) -> str:
 
 def _require_unedited(folder: Path) -> None:
     """Edits in the merge's base, as after an amended commit or a rebase, would be undone."""
-    found, record = library_hashes(Source(folder / "src")), folder / "src" / STOCK
+    found, record = library_hashes(Source(folder / "src")), folder / "src" / UNEDITED_HASHES
     wanted = hash_value(read_manifest(record, _BY_HAND)["code"]) if record.exists() else None
     if hash_value(found) != (wanted or moved.RELEASED_CODE):
         raise UserError(
@@ -82,7 +82,7 @@ def _require_unedited(folder: Path) -> None:
 
 
 def _follow_moves(folder: Path) -> None:
-    if (folder / "src" / STOCK).exists():
+    if (folder / "src" / UNEDITED_HASHES).exists():
         return
     for path in [path for path in folder.rglob("*") if path.is_file()]:
         if path.suffix == ".py" and not path.is_symlink():
@@ -136,7 +136,7 @@ def _new_params(project: Path, family: Family | None) -> tuple[str, list[str]]:
 def upgrade(project: Path) -> None:
     base, full_name = _require_ready(project), _family(read_text(project / _PIPELINE))
     name = full_name.partition("/")[0]
-    is_old = not (project / "src" / STOCK).exists()
+    is_old = not (project / "src" / UNEDITED_HASHES).exists()
     is_built_in = family_packages().get(name, "custom").startswith("vlrepro")
     family = find_family(full_name) if is_built_in else None
     base_pipeline = git(project, "show", f"{base}:./{_PIPELINE}") + "\n"

@@ -16,11 +16,11 @@ from vlrepro.io.provenance import lasting_root
 from vlrepro.tracking.background import BackgroundLogger
 from vlrepro.tracking.runs import (
     COMMIT,
-    DEPARTURES,
     DIGEST,
     MACHINE,
     PACKAGES,
     PARENT,
+    RESUME_CHANGES,
     SECONDS,
     as_params,
     digest,
@@ -48,7 +48,7 @@ def _described(run: Any) -> dict[str, Any]:
         "machine": tags.get(MACHINE),
         "packages": json.loads(tags.get(PACKAGES, "null")),
         "seconds": json.loads(tags.get(SECONDS, "null")),
-        "resumed_across": tags.get(DEPARTURES),
+        "resumed_across": tags.get(RESUME_CHANGES),
     }
 
 

@@ -22,7 +22,7 @@ P = ParamSpec("P")
 AllCurves = Mapping[str, Mapping[str, Mapping[int, float]]]  # by network, column and step
 PARENT, COMMIT, EXPERIMENT = "mlflow.parentRunId", "mlflow.source.git.commit", "dvc.experiment"
 MACHINE, PACKAGES, SECONDS = "hardware", "vlrepro.packages", "vlrepro.seconds"
-DEPARTURES = "vlrepro.resumed_across"
+RESUME_CHANGES = "vlrepro.resumed_across"
 DIGEST = "vlrepro.digest."  # and the key of a param that is logged with a part hidden
 _SECONDS_BETWEEN_FLUSHES = 5
 _DATA_FOLDERS = {"raw": "download", "prepared": "preprocess", "encoded": "encode"}
@@ -152,9 +152,9 @@ class StageRun:
             self.client.set_tag(self.run_id, MACHINE, f"{earlier}; then {now}" if earlier else now)
 
     @in_background
-    def log_departures(self, departures: Sequence[str]) -> None:
-        if departures:
-            self.client.set_tag(self.run_id, DEPARTURES, as_tag("; ".join(departures)))
+    def log_resume_changes(self, resume_changes: Sequence[str]) -> None:
+        if resume_changes:
+            self.client.set_tag(self.run_id, RESUME_CHANGES, as_tag("; ".join(resume_changes)))
 
     @in_background
     def log_file(self, path: Path, folder: str | None = None) -> None:

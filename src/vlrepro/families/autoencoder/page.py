@@ -5,13 +5,13 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from vlrepro.demo.exhibit import EXAMPLES, Exhibit
+from vlrepro.demo.exhibit import EXAMPLES, DemoModel
 from vlrepro.demo.widgets import content_of, examples, on, picture_result, picture_upload
 
 _STOPS, _MOST_ATTRIBUTES = 21, 200
 
 
-def build(exhibit: Exhibit) -> None:
+def build(exhibit: DemoModel) -> None:
     model, is_fitted = exhibit.model, not exhibit.config.get("params")  # a checkpoint has neither
 
     def show(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import gradio as gr
 
-from vlrepro.demo.exhibit import EXAMPLES, Exhibit
+from vlrepro.demo.exhibit import EXAMPLES, DemoModel
 from vlrepro.demo.widgets import content_of, examples, lines_of, on, picture_upload, render
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.scenes import make_scene
@@ -19,13 +19,13 @@ _RANKING = """{% for total, words in ranked %}
 <p class="note">Scores are log-probabilities. The darker a word, the more it surprises.</p>"""
 
 
-def _generated(exhibit: Exhibit) -> Iterator[Row]:
+def _generated(exhibit: DemoModel) -> Iterator[Row]:
     for number in range(EXAMPLES):
         scene, claims = make_scene(exhibit.default_params().scenes, 0, "test", number)
         yield {"image": scene.draw(), "captions": [str(claims[0])]}
 
 
-def build(exhibit: Exhibit) -> None:
+def build(exhibit: DemoModel) -> None:
     def rank(upload: str | None, text: str) -> str:
         image, lines = content_of(upload), lines_of(text)
         if not 0 < len(lines) <= _MOST_CAPTIONS:

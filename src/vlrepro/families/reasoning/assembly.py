@@ -4,7 +4,7 @@ from typing import Any
 
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.layout import NETWORK, TEXT_ONLY
-from vlrepro.pipeline.assembly import Assembly
+from vlrepro.pipeline.drafts import Assembly
 
 
 def assemble(assembly: Assembly) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import gradio as gr
 from PIL import ImageDraw
 
 from vlrepro.data.given import open_given
-from vlrepro.demo.exhibit import EXAMPLES, Exhibit
+from vlrepro.demo.exhibit import EXAMPLES, DemoModel
 from vlrepro.demo.widgets import (
     content_of,
     examples,
@@ -29,7 +29,7 @@ _SHOWN_SIDE = 512
 _OBJECT = re.compile(r"(.+?):" + r"[\s,]+(-?\d+\.?\d*)" * 4)
 
 
-def _generated(exhibit: Exhibit) -> Iterator[Row]:
+def _generated(exhibit: DemoModel) -> Iterator[Row]:
     for number in range(EXAMPLES):
         scene, records = make_scene(exhibit.default_params().scenes, 0, "test", number)
         boxes = [thing.box for thing in scene.things]
@@ -40,7 +40,7 @@ def _typed(*sentences: Sentence) -> str:
     return "\n".join(" ".join(map(str, words)) for words in sentences)
 
 
-def _example(row: Row, exhibit: Exhibit) -> list[str]:
+def _example(row: Row, exhibit: DemoModel) -> list[str]:
     """Fills the page's fields. A model that sees no box gets names in place of tags."""
     texts = [row["question"]], row["answer_choices"], row["rationale_choices"]
     picture = exhibit.example_picture(row["image"])
@@ -93,7 +93,7 @@ def _with_tags(content: bytes, boxes: list[list[float]]) -> Any:
     return image
 
 
-def build(exhibit: Exhibit) -> None:
+def build(exhibit: DemoModel) -> None:
     def ask(
         upload: str | None, question: str, answers: str, reasons: str, objects: str, truncate: bool
     ) -> list[Any]:

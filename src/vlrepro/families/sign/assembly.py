@@ -6,7 +6,7 @@ from vlrepro.families.sign.decoding import Decoder
 from vlrepro.families.sign.design import RECOGNISER, TRANSLATOR, Design
 from vlrepro.families.sign.settings import BEST, ENSEMBLE, SearchSettings
 from vlrepro.io.files import write_manifest
-from vlrepro.pipeline.assembly import Assembly
+from vlrepro.pipeline.drafts import Assembly
 
 
 def assemble(assembly: Assembly) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from torch import Tensor
 from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, load_tokenizer
 from vlrepro.data.settings import enough_share
 from vlrepro.data.tokenization import train_bpe
-from vlrepro.engine.processes import announce
+from vlrepro.engine.distributed import announce
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.sign.pruning import find_rows, take_rows
 from vlrepro.families.sign.settings import TranslatorSettings

@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from vlrepro.demo.exhibit import EXAMPLES, Exhibit
+from vlrepro.demo.exhibit import EXAMPLES, DemoModel
 from vlrepro.demo.widgets import examples, on
 from vlrepro.errors import UserError
 from vlrepro.families.sign.grammar import sentences
@@ -34,7 +34,7 @@ def _generated(poses: Poses) -> Iterator[Row]:
         yield {"keypoints": clip}
 
 
-def build(exhibit: Exhibit) -> None:
+def build(exhibit: DemoModel) -> None:
     def read(upload: str | None, signer: str) -> list[Any]:
         if not upload:
             raise UserError("Upload a clip first, or click an example.")

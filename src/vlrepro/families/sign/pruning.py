@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vlrepro.engine.processes import announce
+from vlrepro.engine.distributed import announce
 from vlrepro.errors import UserError, some_of
 from vlrepro.io.pickles import read_pickle
 

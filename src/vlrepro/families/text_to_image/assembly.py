@@ -3,8 +3,8 @@
 from typing import Any
 
 from vlrepro.errors import UserError, say
-from vlrepro.pipeline.assembly import Assembly
-from vlrepro.pipeline.parts import read_network
+from vlrepro.pipeline.drafts import Assembly
+from vlrepro.pipeline.model_store import read_network
 
 
 def assemble(assembly: Assembly) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from vlrepro.data.pairs import Pairs
 from vlrepro.data.resize import resize, resized, to_pixels
 from vlrepro.engine.sharing import shared_map
-from vlrepro.families.text_to_image.cascade import Cascade
+from vlrepro.families.text_to_image.cascade_model import Cascade
 from vlrepro.families.text_to_image.evaluation import Describe, Evaluation, pixels_of
 from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import Params, SamplingSettings

@@ -16,7 +16,7 @@ from vlrepro.families.text_to_image.settings import (
     UNetTraining,
     for_unet,
 )
-from vlrepro.pipeline.parts import CONFIG, read_network, whole_config
+from vlrepro.pipeline.model_store import CONFIG, read_network, whole_config
 
 _PICTURES, _EXAMPLES = 300, 44_800  # the recipe was chosen on so many, and each U-Net saw so many
 

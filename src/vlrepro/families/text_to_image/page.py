@@ -10,7 +10,7 @@ import gradio as gr
 import numpy as np
 from PIL import Image
 
-from vlrepro.demo.exhibit import Exhibit
+from vlrepro.demo.exhibit import DemoModel
 from vlrepro.demo.widgets import AT_ONCE, content_of, examples, on
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import Edit
@@ -44,7 +44,7 @@ def _edit(painted: dict[str, Any] | None, strengths: list[float]) -> dict[str, A
     return {"init_image": picture, "mask": mask, "strength": strengths[mask is not None]}
 
 
-def _captioned(sample: Sample, exhibit: Exhibit) -> list[tuple[str | None, str]]:
+def _captioned(sample: Sample, exhibit: DemoModel) -> list[tuple[str | None, str]]:
     seed = sample.recipe["seed"]
     return [
         (exhibit.saved(level), f"seed {seed}, {level.width} px") for level in sample.levels[::-1]
@@ -65,7 +65,7 @@ def _gallery(label: str, **options: Any) -> Any:
     return gr.Gallery(label=label, columns=4, format="png", object_fit="contain", **options)
 
 
-def build(exhibit: Exhibit) -> None:
+def build(exhibit: DemoModel) -> None:
     def draw(prompt: str, negative: str, *others: Any) -> Iterator[list[Any]]:
         seed, count, guidance, steps, painted, whole, masked, *names = others
         options = {"negative": negative, **_edit(painted, [whole, masked])}

@@ -14,7 +14,7 @@ from vlrepro.data.prompt_encoder import load_prompt_encoder
 from vlrepro.data.resize import to_pixels
 from vlrepro.engine.device import choose_device
 from vlrepro.errors import UserError
-from vlrepro.families.text_to_image.cascade import Cascade
+from vlrepro.families.text_to_image.cascade_model import Cascade
 from vlrepro.families.text_to_image.editing import Canvas
 from vlrepro.families.text_to_image.pipeline import PromptPipeline
 from vlrepro.families.text_to_image.prompting import PromptPredictor

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.resize import to_pixels
-from vlrepro.engine.processes import announce
+from vlrepro.engine.distributed import announce
 from vlrepro.engine.randomness import Randomness, permutation
 from vlrepro.engine.task import Batch, Loss
 from vlrepro.errors import UserError

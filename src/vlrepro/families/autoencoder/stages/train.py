@@ -17,8 +17,8 @@ from vlrepro.families.autoencoder.preview import draw_preview
 from vlrepro.families.autoencoder.settings import Params
 from vlrepro.families.autoencoder.task import ReconstructionTask, has_colour
 from vlrepro.io.layout import PREPARED
+from vlrepro.pipeline.monitor import Preview
 from vlrepro.pipeline.training import Training
-from vlrepro.pipeline.watching import Preview
 
 _PREVIEWS, _PREVIEWED = 8, 12
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from vlrepro.data.settings import SCENES
-from vlrepro.engine.allocator import keep_freed_memory
+from vlrepro.engine.startup import keep_freed_memory
 from vlrepro.errors import say
 from vlrepro.families.captioner.benchmarks.gathering import (
     locator,

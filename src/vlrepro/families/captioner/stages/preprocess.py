@@ -4,7 +4,7 @@ from vlrepro.families.captioner.benchmarks.overlap import barred_images
 from vlrepro.families.captioner.settings import Params
 from vlrepro.families.captioner.stages import BENCHMARKS
 from vlrepro.io.layout import RAW
-from vlrepro.pipeline.preprocessing import preprocess
+from vlrepro.pipeline.image_stages import preprocess
 
 
 def without_benchmarks(params: Params) -> dict[str, dict[str, int]]:

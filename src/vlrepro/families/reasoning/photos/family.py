@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vlrepro.families.reasoning.family import FAMILY as TRANSFORMER
+from vlrepro.families.reasoning.transformer.family import FAMILY as TRANSFORMER
 from vlrepro.pipeline import stages
 
 _CARD = replace(
@@ -48,4 +48,6 @@ _STAGES = (
         ".reporting.generate", params=["evaluate.split"], deps=["data/prepared", "data/encoded"]
     ),
 )
-FAMILY = replace(TRANSFORMER, card=_CARD, stages=_STAGES, predictor=".model.Predictor", variants=())
+FAMILY = replace(
+    TRANSFORMER, card=_CARD, stages=_STAGES, predictor=".model.Predictor", params=".settings.Params"
+)

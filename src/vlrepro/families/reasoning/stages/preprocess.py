@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from vlrepro.data.generated import GENERATED, generated_credit
-from vlrepro.engine.allocator import keep_freed_memory
+from vlrepro.engine.startup import keep_freed_memory
 from vlrepro.errors import say
 from vlrepro.families.reasoning.preparation import prepare
 from vlrepro.families.reasoning.settings import Params

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vlrepro.families.sign.family import FAMILY as CONTINUOUS
+from vlrepro.families.sign.continuous.family import FAMILY as CONTINUOUS
 from vlrepro.pipeline import stages
 from vlrepro.pipeline.card import Measure
 
@@ -23,7 +23,7 @@ _CARD = replace(
 _LINK, _DOWNLOAD, _PREPROCESS = CONTINUOUS.stages[:3]
 _STAGES = (
     _LINK,
-    replace(_DOWNLOAD, code=(_DOWNLOAD.code[0], ".download.download")),
+    replace(_DOWNLOAD, function=".download.download"),
     _PREPROCESS,
     stages.training_stage(
         "train",
@@ -43,4 +43,11 @@ _STAGES = (
         ".generation.generate", params=["evaluate.split"], deps=["data/prepared"]
     ),
 )
-FAMILY = replace(CONTINUOUS, card=_CARD, stages=_STAGES, assemble=None, variants=())
+FAMILY = replace(
+    CONTINUOUS,
+    card=_CARD,
+    stages=_STAGES,
+    assemble=None,
+    params=".settings.Params",
+    predictor=".predictor.Predictor",
+)

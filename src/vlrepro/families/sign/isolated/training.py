@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vlrepro.engine.distributed import announce
 from vlrepro.engine.fit import Job
-from vlrepro.engine.processes import announce
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss
 from vlrepro.errors import UserError

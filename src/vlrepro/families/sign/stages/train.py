@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from vlrepro.data.settings import SPLITS, enough_share
+from vlrepro.engine.distributed import announce
 from vlrepro.engine.fit import Job
-from vlrepro.engine.processes import announce
 from vlrepro.errors import UserError, some_of
 from vlrepro.families.sign.design import Design
 from vlrepro.families.sign.examples import ClipDataset, short_clips

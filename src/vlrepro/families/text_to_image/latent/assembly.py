@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vlrepro.pipeline.assembly import Assembly
+from vlrepro.pipeline.drafts import Assembly
 
 
 def assemble(assembly: Assembly) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vlrepro.families.text_to_image.family import FAMILY as CASCADE
+from vlrepro.families.text_to_image.cascade.family import FAMILY as CASCADE
 from vlrepro.pipeline import stages
 from vlrepro.pipeline.family import Family
 

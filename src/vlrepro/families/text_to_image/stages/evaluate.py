@@ -8,8 +8,8 @@ from vlrepro.data.pairs import Pairs
 from vlrepro.data.text_encoder import LIMIT
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.sharing import everywhere
-from vlrepro.families.text_to_image.cascade import Cascade
 from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
+from vlrepro.families.text_to_image.cascade_model import Cascade
 from vlrepro.families.text_to_image.scoring import score_model
 from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER

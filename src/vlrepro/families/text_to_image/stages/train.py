@@ -25,8 +25,8 @@ from vlrepro.families.text_to_image.teacher import Teacher
 from vlrepro.families.text_to_image.unet import UNet
 from vlrepro.io.layout import ENCODED, PREPARED
 from vlrepro.io.redaction import redact
+from vlrepro.pipeline.monitor import Preview
 from vlrepro.pipeline.training import Training
-from vlrepro.pipeline.watching import Preview
 
 _CAPTIONS_TO_CALIBRATE = 8192
 _IMAGES_TO_CALIBRATE = 256

@@ -15,8 +15,8 @@ from vlrepro.families.text_to_image.latent.stages import VAE
 from vlrepro.families.text_to_image.latent.stages.inputs import read_empty_prompt, read_splits
 from vlrepro.families.text_to_image.latent.task import LatentTask
 from vlrepro.families.text_to_image.latent.vae import Vae
+from vlrepro.pipeline.monitor import Preview
 from vlrepro.pipeline.training import Training
-from vlrepro.pipeline.watching import Preview
 
 
 def training(params: Params, device: torch.device) -> Training:

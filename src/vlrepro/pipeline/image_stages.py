@@ -1,20 +1,24 @@
-"""The `link` and `download` stages of every family that reads images with captions."""
+"""The `link`, `download` and `preprocess` stages of the families that read captioned images."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from vlrepro.data.collection import collect
 from vlrepro.data.links import source_links
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings, DownloadSettings
 from vlrepro.data.sources.recognise import open_source
-from vlrepro.engine.allocator import keep_freed_memory
-from vlrepro.io.layout import RAW
+from vlrepro.engine.startup import keep_freed_memory
+from vlrepro.errors import say
+from vlrepro.io.layout import PREPARED, RAW
 from vlrepro.io.links import relink
 from vlrepro.io.provenance import work_folder
 from vlrepro.pipeline import linking
 from vlrepro.pipeline.family import Call, Params
 from vlrepro.pipeline.running import tracked
+
+if TYPE_CHECKING:
+    from vlrepro.data.preparation import Barred
 
 
 class ImageParams(Params, Protocol):
@@ -34,11 +38,13 @@ def open_data(params: ImageParams) -> Source:
 
 
 def run_link(
-    call: Call[ImageParams], read: Reader, *more: Callable[[ImageParams], linking.Targets]
+    call: Call[ImageParams],
+    function: Reader,
+    more_links: Callable[[ImageParams], linking.Targets] | None = None,
 ) -> None:
     def targets(params: ImageParams) -> linking.Targets:
-        source = source_links(params.data, lambda: read(params))
-        return source | {name: path for find in more for name, path in find(params).items()}
+        source = source_links(params.data, lambda: function(params))
+        return {**source, **(more_links(params) if more_links else {})}
 
     linking.run_link(call, targets)
 
@@ -49,7 +55,7 @@ def _relink_images(data: DataSettings, source: Source) -> None:
         relink("images", images)
 
 
-def run_download(call: Call[ImageParams], read: Reader) -> None:
+def run_download(call: Call[ImageParams], function: Reader) -> None:
     keep_freed_memory()
     with tracked(call) as run:
 
@@ -58,5 +64,19 @@ def run_download(call: Call[ImageParams], read: Reader) -> None:
             run.log_file(RAW / "rejected.jsonl")
 
         params = call.params
-        _relink_images(params.data, source := read(params))
+        _relink_images(params.data, source := function(params))
         collect(source, params.data, params.download, RAW, work_folder() / "download", log)
+
+
+def preprocess(params: ImageParams, barred: "Barred | None" = None) -> dict[str, dict[str, int]]:
+    import torch  # here, since `link` and `download` do without it
+
+    from vlrepro.data.preparation import WITHHELD, prepare
+
+    keep_freed_memory()
+    torch.set_num_threads(1)  # each image has a thread of its own
+    counts = prepare(RAW, PREPARED, params.data, barred)
+    say("Images: " + ", ".join(f"{count} {split}" for split, count in counts.items()) + ".")
+    if "withheld" in counts:
+        say(f"Those withheld are also in a benchmark. {PREPARED / WITHHELD} lists them.")
+    return {"images": counts}

@@ -33,23 +33,23 @@ def announce(message: str) -> None:
         say(message)
 
 
-def from_leader(value: T) -> T:
+def broadcast(value: T) -> T:
     box = [value]
     if dist.is_initialized():
         dist.broadcast_object_list(box, device=torch.device("cpu"))
     return box[0]
 
 
-def from_all(value: T) -> list[T]:
-    """By rank."""
+def all_gather(value: T) -> list[T]:
+    """Return every process's value, in the order of their ranks."""
     values: list[Any] = [value] * process_count()
     if dist.is_initialized():
         dist.all_gather_object(values, value)
     return values
 
 
-def summed(values: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Scalars of one device."""
+def all_reduce(values: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Sum scalars of one device over the processes."""
     if not dist.is_initialized():
         return values
     together = torch.stack(list(values))
@@ -57,8 +57,8 @@ def summed(values: Sequence[Tensor]) -> Sequence[Tensor]:
     return together.unbind()
 
 
-def from_each(number: int) -> list[int]:
-    """`from_all`, but quick enough for every step: on the CPU, so that no GPU is waited for."""
+def all_gather_int(number: int) -> list[int]:
+    """Gather an integer quickly enough for every step: on the CPU, so no GPU is waited for."""
     if not dist.is_initialized():
         return [number]
     numbers = torch.zeros(process_count(), dtype=torch.int64)
@@ -67,12 +67,12 @@ def from_each(number: int) -> list[int]:
     return numbers.tolist()
 
 
-def copy_from_leader(tensors: Iterable[Tensor]) -> None:
+def broadcast_tensors(tensors: Iterable[Tensor]) -> None:
     for tensor in tensors if dist.is_initialized() else []:
         dist.broadcast(tensor, 0)
 
 
-def exchange(tensors: Sequence[Tensor]) -> None:
+def all_gather_in_place(tensors: Sequence[Tensor]) -> None:
     """In place: the processes have filled them in turn, and each gets them all."""
     count = process_count()
     if count > 1:

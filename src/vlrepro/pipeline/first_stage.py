@@ -3,7 +3,7 @@
 from vlrepro.io.files import write_text
 from vlrepro.io.layout import FINGERPRINTS
 from vlrepro.pipeline.code import Source
-from vlrepro.pipeline.definition import frozen_stages, require_declared
+from vlrepro.pipeline.dvc_yaml import frozen_stages, require_declared
 from vlrepro.pipeline.family import LINK, Family, Params
 from vlrepro.pipeline.fingerprints import Fingerprints, fingerprint_file, is_local
 from vlrepro.pipeline.linking import link_weights, mend_links

@@ -10,14 +10,14 @@ from typing import Any
 from torch import nn
 
 from vlrepro.engine.checkpoints import read_checkpoint
-from vlrepro.engine.processes import announce
+from vlrepro.engine.distributed import announce
 from vlrepro.engine.weights import WEIGHTS, load_weights, read_config, take_weights
 from vlrepro.errors import UserError
 from vlrepro.io.files import hash_value
 from vlrepro.io.layout import LAST_MODEL, MODELS, PREPARED
 from vlrepro.pipeline.family import CREDIT, Params, Stage, value_at
 from vlrepro.pipeline.fingerprints import is_local
-from vlrepro.pipeline.parts import CONFIG, MADE_WITH
+from vlrepro.pipeline.model_store import CONFIG, MADE_WITH
 
 STARTS = "starting_weights"  # in the config.json of a network, and of its model
 
