@@ -62,7 +62,7 @@ def predict(
         )
     with tempfile.TemporaryFile() as spool, tempfile.TemporaryFile("w+", encoding="ascii") as lines:
         batches = _Batches(file, spool)
-        results = opened(stored)._results_of_batches(batches, file.parent, out)
+        results = opened(stored).predict_batches(batches, file.parent, out)
         with Progress("Predicting", None) as progress:
             for done, result in enumerate(results, start=1):
                 lines.write(json.dumps(result) + "\n")

@@ -24,7 +24,7 @@ def build(exhibit: DemoModel) -> None:
     for given in exhibit.held_out():
         with suppress(TypeError):  # such as a picture
             shown.append(
-                [json.dumps({k: given[k] for k in exhibit.model._row_keys or given if k in given})]
+                [json.dumps({k: given[k] for k in exhibit.model.row_keys or given if k in given})]
             )
     top = gr.Column()
     row = gr.Textbox(label="A row, as JSON", lines=2)

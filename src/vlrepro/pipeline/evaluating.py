@@ -57,7 +57,7 @@ class HeldOut:
 
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
-        known = self.model._row_keys
+        known = self.model.row_keys
         rows = ({k: v for k, v in row.items() if k in (known or row)} for row in self.rows)
         return self.model.predict(rows)
 

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ class Predictor(BasePredictor):
     names a folder, `image` is the path of the reconstruction in it.
     """
 
+    _example_row = '{"image": "7.png"}'
     _row_keys = ("image",)
 
     def __init__(self, folder: Path) -> None:
@@ -149,8 +150,6 @@ class Predictor(BasePredictor):
         """Every row is checked before any result is given."""
         codes = []
         for row, place in rows:
-            if not isinstance(row, Mapping):
-                raise UserError(f'{place}: a row must be a mapping, such as {{"image": "7.png"}}.')
             codes.append(self._code(self._pixels(row.get("image"), beside, place)))
         names = unused_names(out) if out else iter([])
         for code in codes:

@@ -44,6 +44,7 @@ class Predictor(BasePredictor):
     folder, `figure` is the path of a PNG in it that shows each word's log-probability.
     """
 
+    _example_row = _EXAMPLE
     _row_keys = "image", "captions"
 
     def __init__(self, folder: Path) -> None:
@@ -110,8 +111,6 @@ class Predictor(BasePredictor):
         ]
 
     def _query(self, row: Mapping[str, Any], beside: Path, place: str) -> _Query:
-        if not isinstance(row, Mapping):
-            raise UserError(f"{place}: a row must be a mapping, such as {_EXAMPLE}.")
         image, given = given_image(row.get("image"), beside, place), row.get("captions")
         if given is None and self._model.writes:
             return _Query(image, [], place)

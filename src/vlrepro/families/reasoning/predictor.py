@@ -11,7 +11,6 @@ from PIL import Image
 from vlrepro.data.given import given_image, open_given, unused_names
 from vlrepro.data.resize import to_square
 from vlrepro.engine.device import choose_device
-from vlrepro.errors import UserError
 from vlrepro.families.reasoning import vcr
 from vlrepro.families.reasoning.answering import answer
 from vlrepro.families.reasoning.figure import Panel, draw_panels
@@ -35,8 +34,6 @@ _Opener = Callable[[], tuple[Image.Image, np.ndarray]]
 
 
 def _read(row: Mapping[str, Any], beside: Path, place: str) -> tuple[Question, _Opener]:
-    if not isinstance(row, Mapping):
-        raise UserError(f"{place}: a row must be a mapping, such as {_EXAMPLE}.")
     if plain(row.get("rationale_choices")) in (None, []):  # then only the answer is asked for
         row = {**row, "rationale_label": None}
     if "img_fn" in row and "image" not in row and not is_serving():
@@ -97,6 +94,7 @@ class Predictor(BasePredictor):
     """
 
     _kind = Model
+    _example_row = _EXAMPLE
     _row_keys = (
         "image",
         "question",
@@ -121,8 +119,7 @@ class Predictor(BasePredictor):
 
     def _name_unused_keys(self, rows: PlacedRows) -> None:
         """VCR's records have twenty more, such as the film's name."""
-        given = ((row, at) for row, at in rows if isinstance(row, Mapping))
-        super()._name_unused_keys([(_without_notes(row), at) for row, at in given])
+        super()._name_unused_keys([(_without_notes(row), at) for row, at in rows])
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

@@ -20,6 +20,7 @@ class Predictor(BasePredictor):
     a `video`, and may have `signer`. If `out` names a folder, `figure` is the path of an animation.
     """
 
+    _example_row = '{"keypoints": "a.npy"}'
     _row_keys = ROW_KEYS
 
     def __init__(self, folder: Path) -> None:

@@ -75,8 +75,6 @@ def _recording(
     row: Mapping[str, Any], form: ClipFormat, beside: Path, place: str, most_frames: int
 ) -> tuple[np.ndarray, bool]:
     """Reads a row's array, and says whether it is from a video. A huge one is refused unread."""
-    if not isinstance(row, Mapping):
-        raise UserError(f'{place}: a row must be a mapping, such as {{"keypoints": "a.npy"}}.')
     given: Any = row.get(key := clip_key(row))
     if key == "keypoints" and (isinstance(given, list | tuple) or hasattr(given, "shape")):
         _require_few_frames(len(given) if getattr(given, "ndim", 1) else 0, most_frames, place)

@@ -26,6 +26,7 @@ class PromptPredictor(BasePredictor):
     of `generate`, from `steps` to `mask`. A line of that folder's `metadata.jsonl` is such a row.
     """
 
+    _example_row = '{"prompt": "red apple"}'
     _row_keys = "prompt", "seed", *OPTIONS, "file_name", "model"
     _foreign_keys = FOREIGN_OPTIONS
     _usual_out = Path("predictions")

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from vlrepro.config.schema import MOST_IMAGES
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import EDIT_KEYS, Edit, read_edit
-from vlrepro.io.textfiles import is_damaged
-from vlrepro.pipeline.predicting import require_short
+from vlrepro.pipeline.predicting import checked_seed, checked_text
 
 CHANGEABLE = "steps", "guidance", "sampler", "width", "height"  # of the sampling settings
 OPTIONS = *CHANGEABLE, "negative", *EDIT_KEYS
@@ -39,26 +38,10 @@ class Request:
     changes: Mapping[str, Any] = field(default_factory=dict)
 
 
-def _text(value: object, key: str, place: str) -> str:
-    if not isinstance(value, str):
-        raise UserError(f'{place}: "{key}" must be text, as in {{"{key}": "red apple"}}.')
-    require_short(value, key, place)
-    if is_damaged(value):
-        raise UserError(f"{place}: the {key} is not valid Unicode. Give it as UTF-8.")
-    return value
-
-
 def _negative(value: object, place: str) -> str | None:
     """A blank one is none, as a table's empty cell or a page's empty box means."""
-    text = "" if value is None else _text(value, "negative", place)
+    text = "" if value is None else checked_text(value, "negative", place)
     return text if text.strip() else None
-
-
-def _seed(seed: Any, place: str) -> int:
-    whole = isinstance(seed, Real) and not isinstance(seed, bool) and seed % 1 == 0
-    if not (whole and 0 <= seed < 2**63):
-        raise UserError(f"{place}: the seed is {seed!r}. Use a whole number from 0 to 2^63 - 1.")
-    return int(seed)
 
 
 def repeated_requests(
@@ -72,7 +55,8 @@ def repeated_requests(
         read_edit(options, Path(), "generate"),
     )
     firsts = [
-        Request(_text(text, "prompt", at), _seed(seed, at), at, *shared) for text, at in prompts
+        Request(checked_text(text, "prompt", at), checked_seed(seed, at), at, *shared)
+        for text, at in prompts
     ]
     if len(firsts) * count > MOST_IMAGES:
         raise UserError(
@@ -80,16 +64,16 @@ def repeated_requests(
             "Lower the count, and go on in another call with a higher seed."
         )
     return [
-        replace(one, seed=_seed(one.seed + n, one.place)) for one in firsts for n in range(count)
+        replace(one, seed=checked_seed(one.seed + n, one.place))
+        for one in firsts
+        for n in range(count)
     ]
 
 
 def request_of_row(row: Mapping[str, Any], beside: Path, place: str) -> Request:
-    if not isinstance(row, Mapping):
-        raise UserError(f'{place}: a row must be a mapping, such as {{"prompt": "red apple"}}.')
     return Request(
-        _text(row.get("prompt"), "prompt", place),
-        _seed(0 if row.get("seed") is None else row["seed"], place),
+        checked_text(row.get("prompt"), "prompt", place),
+        checked_seed(0 if row.get("seed") is None else row["seed"], place),
         place,
         _negative(row.get("negative"), place),
         read_edit(row, beside, place),

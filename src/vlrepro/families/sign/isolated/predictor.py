@@ -29,6 +29,7 @@ class Predictor(BasePredictor):
     `glosses` with their `probabilities`. If `out` names a folder, `figure` is an animation's path.
     """
 
+    _example_row = '{"keypoints": "a.npy"}'
     _row_keys = ROW_KEYS
 
     def __init__(self, folder: Path) -> None:
