@@ -13,7 +13,7 @@ import vlrepro
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.randomness import permutation
 from vlrepro.io.layout import MODELS, PREPARED
-from vlrepro.plotting.figures import Card, contact_sheet
+from vlrepro.plotting.figures import Tile, contact_sheet
 
 
 def _report(name: str, filled: np.ndarray, real: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -69,7 +69,7 @@ def main(split: str, count: int, seed: int, sheet: Path) -> None:
     }
     shown = {"given": blanked, **shown, "real": real}
     cards = [
-        Card(captions[n], [(name, each[n]) for name, each in shown.items()]) for n in range(12)
+        Tile(captions[n], [(name, each[n]) for name, each in shown.items()]) for n in range(12)
     ]
     contact_sheet(cards, f"The first of the {split} pictures, picked by seed {seed}.").save(sheet)
 

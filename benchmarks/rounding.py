@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 from vlrepro.config.schema import flatten
-from vlrepro.paper.differences import ROUNDING, moved_results
+from vlrepro.paper.verify import ROUNDING, moved_results
 from vlrepro.pipeline.dvc_yaml import RUNNER, family_name
 
 SETUPS = {

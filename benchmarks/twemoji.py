@@ -24,7 +24,7 @@ from vlrepro.io.layout import PREPARED
 from vlrepro.io.textfiles import read_json_lines
 from vlrepro.metrics.distribution import kernel_distance
 from vlrepro.metrics.features import Dinov2
-from vlrepro.plotting.figures import Card, contact_sheet
+from vlrepro.plotting.figures import Tile, contact_sheet
 from vlrepro.project.presets import changed_params
 
 _SPLITS = {"train": slice(300), "valid": slice(300, 500), "test": slice(500, 700)}
@@ -66,7 +66,7 @@ def score(split: Path, models: list[Path], sheet: Path) -> None:
         match = matches(features, real, np.arange(len(names))).mean()
         print(f"{who}: KID {kid.value:.1f} ± {kid.high - kid.value:.1f}, prompt match {match:.3f}")
     shown = {Path(who).name: each for who, each in list(drawn.items())[1:]} | {"real": pixels}
-    cards = [Card(names[n], [(who, each[n]) for who, each in shown.items()]) for n in range(24)]
+    cards = [Tile(names[n], [(who, each[n]) for who, each in shown.items()]) for n in range(24)]
     contact_sheet(cards, f"The first names of the {split.name} split.").save(sheet)
 
 

@@ -7,7 +7,7 @@ from vlrepro import UserError
 from vlrepro.config.params import parse_yaml, read_yaml
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.requests import repeated_requests
-from vlrepro.paper.grid import read_axes
+from vlrepro.paper.sweep import read_axes
 from vlrepro.project.presets import parse_change, render_preset
 
 DEEP = "[" * 2000 + "]" * 2000

@@ -16,14 +16,13 @@ from PIL import Image
 from support import commit
 from vlrepro import UserError
 from vlrepro.families.registry import family_packages, find_family
-from vlrepro.paper.comparison import Comparison
-from vlrepro.paper.differences import ROUNDING, Allowance, moved_results, moved_values
-from vlrepro.paper.grid import read_axes, trials
+from vlrepro.paper.comparison import Comparison, Table, results_csv
 from vlrepro.paper.plots import band
+from vlrepro.paper.rendering import as_csv, latex, markdown
 from vlrepro.paper.runs import Run
 from vlrepro.paper.scratch import Scratch
-from vlrepro.paper.tables import Table, results_csv
-from vlrepro.paper.text import as_csv, latex, markdown
+from vlrepro.paper.sweep import read_axes, trials
+from vlrepro.paper.verify import ROUNDING, Allowance, moved_results, moved_values
 from vlrepro.pipeline.record import Record, RecordedStage
 from vlrepro.project.presets import render_preset
 

@@ -16,8 +16,7 @@ from vlrepro.engine.device import choose_device, claim_device, describe_hardware
 from vlrepro.engine.gpus import gpu_fault
 from vlrepro.engine.launch import in_each_process
 from vlrepro.errors import UserError
-from vlrepro.io.nvidia import driver_version
-from vlrepro.io.provenance import describe_machine
+from vlrepro.io.provenance import describe_machine, driver_version
 
 KERNELS = {
     "12.6": ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90a"],

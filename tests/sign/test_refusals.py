@@ -20,7 +20,7 @@ from vlrepro.families.sign.skeletons import find_skeleton
 from vlrepro.families.sign.stages.evaluate import require_room_for
 from vlrepro.families.sign.stages.train import require_long_enough
 from vlrepro.families.sign.stages.train_translator import cut_texts
-from vlrepro.io.serving import VARIABLE, serving
+from vlrepro.io.serving import SERVE_FILES_VARIABLE, serving
 
 SMOKE = params()
 FORM = ClipFormat(find_skeleton("auto", 4), 0.8, 0)
@@ -154,7 +154,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 @pytest.mark.parametrize("key", ["keypoints", "video"])
 def test_a_served_model_reads_no_file_unasked(tmp_path, monkeypatch, key):
     np.save(tmp_path / "a.npy", CLIP)
-    monkeypatch.delenv(VARIABLE, raising=False)
+    monkeypatch.delenv(SERVE_FILES_VARIABLE, raising=False)
     with serving(), pytest.raises(UserError, match="names no file that this model can use"):
         read({key: str(tmp_path / "a.npy")}, tmp_path)
 

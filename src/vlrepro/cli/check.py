@@ -4,12 +4,12 @@ import sqlite3
 from contextlib import suppress
 
 from vlrepro.io.layout import FINGERPRINTS, LINKS
-from vlrepro.io.provenance import lasting_root
+from vlrepro.io.provenance import persistent_root
 from vlrepro.tracking.moves import follow_move
 
 if __name__ == "__main__":
     with suppress(sqlite3.Error):  # the stages report what is wrong with the store
-        follow_move(lasting_root())
+        follow_move(persistent_root())
     # DVC fails on a link to a folder that has moved. This makes the stage that mends links due.
     if not all(link.exists() for link in LINKS.glob("*")):
         (FINGERPRINTS / "local").unlink(missing_ok=True)

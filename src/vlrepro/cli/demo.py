@@ -53,7 +53,7 @@ def demo(
             del os.environ[name]
         (served := Path(scratch, "served")).mkdir()
         os.environ.update(GRADIO_TEMP_DIR=str(served), GRADIO_ANALYTICS_ENABLED="False")
-        from vlrepro.demo.exhibit import DemoModel
+        from vlrepro.demo.model import DemoModel
         from vlrepro.demo.server import serve
 
         family, predictor = family_of(stored.config), opened(stored)

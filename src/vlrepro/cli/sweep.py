@@ -22,10 +22,9 @@ def sweep(
 ) -> None:
     """Run every combination with every seed, as DVC experiments. Run it again to resume."""
     from vlrepro.paper import sweep as sweeps
-    from vlrepro.paper.comparison import Comparison
-    from vlrepro.paper.grid import read_axes
+    from vlrepro.paper.comparison import Comparison, Table
     from vlrepro.paper.runs import Study
-    from vlrepro.paper.tables import Table
+    from vlrepro.paper.sweep import read_axes
 
     exit_on_sigterm()
     family, command = family_of_project(), shlex.join(["vlrepro", *sys.argv[1:]])

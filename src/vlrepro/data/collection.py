@@ -13,7 +13,7 @@ from vlrepro.data.subset import wanted_rows
 from vlrepro.data.urls.downloader import open_downloader
 from vlrepro.errors import UserError, say
 from vlrepro.io.files import seal
-from vlrepro.io.locks import taking_turns
+from vlrepro.io.locks import file_lock
 
 
 def collect(
@@ -29,7 +29,7 @@ def collect(
     say("\n".join(source.reading))
     rows, total = wanted_rows(source, data.limit)
     with (
-        taking_turns(work / ".lock", "downloading"),
+        file_lock(work / ".lock", "downloading"),
         new_catalogue(work) as catalogue,
         open_downloader(work, data, download) as downloads,
     ):

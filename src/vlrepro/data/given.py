@@ -16,7 +16,7 @@ from vlrepro.data.images import as_upright_rgb, decode, read_image_file
 from vlrepro.data.resize import MOST_SHRINKING
 from vlrepro.data.rows import Rejected
 from vlrepro.errors import UserError, first_line
-from vlrepro.io.serving import about_a_file, find_file
+from vlrepro.io.serving import file_error, find_file
 
 Given = Path | bytes | Image.Image
 
@@ -37,7 +37,7 @@ def given_image(value: Any, beside: Path, place: str, key: str = "image") -> Giv
         Image.open(io.BytesIO(content))
     except (binascii.Error, ValueError, OSError, Image.DecompressionBombError):
         hint = f"Paths start from {beside.resolve()}."
-        raise about_a_file(place, f"the {noun} {name[:200]!r} is no file. {hint}") from None
+        raise file_error(place, f"the {noun} {name[:200]!r} is no file. {hint}") from None
     return content
 
 
@@ -56,7 +56,7 @@ def open_given(
     except (Rejected, OSError, ValueError) as reason:
         problem = f"cannot be used: {first_line(reason)}. Save it again as PNG or JPEG."
         if isinstance(given, Path):
-            raise about_a_file(place, f"{given} {problem}") from None
+            raise file_error(place, f"{given} {problem}") from None
         raise UserError(f"{place}: the image {problem}") from None
     return image
 

@@ -9,7 +9,7 @@ from vlrepro.data.sources.archives import archives_in
 from vlrepro.data.sources.hub import PREFIX
 from vlrepro.data.sources.ownsplits import split_lists
 from vlrepro.data.sources.recognise import local_path
-from vlrepro.io.links import folder_outside, require_apart, watchable
+from vlrepro.io.links import folder_outside, require_outside_outputs, watchable
 
 
 def _image_folders(source: Source) -> Iterator[Path]:
@@ -30,7 +30,7 @@ def _images_outside(path: Path, data: DataSettings, opened: Callable[[], Source]
 
 def source_links(data: DataSettings, opened: Callable[[], Source]) -> dict[str, Path | None]:
     if source := local_path(data.source):
-        require_apart(source, f"params.yaml: data.source is {data.source}")
+        require_outside_outputs(source, f"params.yaml: data.source is {data.source}")
     images = None
     if source and not data.source.startswith(PREFIX):
         lists = split_lists(source.parent, source.parent, data) if source.is_file() else []

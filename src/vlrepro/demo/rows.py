@@ -7,9 +7,9 @@ from typing import Any
 
 import gradio as gr
 
-from vlrepro.demo.exhibit import DemoModel
+from vlrepro.demo.model import DemoModel
 from vlrepro.demo.widgets import examples, on
-from vlrepro.io.serving import VARIABLE, serving
+from vlrepro.io.serving import SERVE_FILES_VARIABLE, serving
 from vlrepro.io.textfiles import parse_json_line
 
 
@@ -19,7 +19,7 @@ def build(exhibit: DemoModel) -> None:
             (result,) = exhibit.model.predict([parse_json_line(text, "row", json.JSONDecoder())])
         return json.dumps(result, indent=2, default=str, ensure_ascii=False)
 
-    os.environ[VARIABLE] = "none"
+    os.environ[SERVE_FILES_VARIABLE] = "none"
     shown: list[Any] = []
     for given in exhibit.held_out():
         with suppress(TypeError):  # such as a picture

@@ -7,7 +7,7 @@ import gradio as gr
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from vlrepro.demo.exhibit import DemoModel
+from vlrepro.demo.model import DemoModel
 from vlrepro.demo.widgets import MOST_MEGABYTES, render
 from vlrepro.errors import say
 

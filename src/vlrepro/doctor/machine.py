@@ -16,8 +16,7 @@ from vlrepro.engine.gpus import gpu_properties, install_command
 from vlrepro.engine.launch import read_cluster
 from vlrepro.engine.precision import training_dtype
 from vlrepro.errors import UserError
-from vlrepro.io.nvidia import driver_version
-from vlrepro.io.provenance import describe_machine
+from vlrepro.io.provenance import describe_machine, driver_version
 
 _SHARED_MEMORY = Path("/dev/shm")
 

@@ -11,7 +11,7 @@ from vlrepro.engine.gpus import gpu_fault
 from vlrepro.engine.precision import allow_tf32, has_bfloat16
 from vlrepro.engine.startup import keep_freed_memory
 from vlrepro.errors import UserError, first_line, say
-from vlrepro.io.nvidia import with_driver
+from vlrepro.io.provenance import with_driver
 
 
 def named_device() -> str:

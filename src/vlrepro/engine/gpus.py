@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from vlrepro.errors import first_line
-from vlrepro.io.nvidia import compute_capabilities, driver_version
+from vlrepro.io.provenance import compute_capabilities, driver_version
 
 AFFECTS_RESULTS = False
 _OLDEST_DRIVER = {"12": 525, "13": 580}  # by the major version of CUDA

@@ -21,7 +21,7 @@ from vlrepro.engine.settings import TrainSettings
 from vlrepro.errors import listed, say
 from vlrepro.io.files import hash_value, share_file, write_json
 from vlrepro.io.layout import BEST_CHECKPOINT, RUN_RECORD, checkpoints_in, runs_in
-from vlrepro.io.locks import is_held, taking_turns
+from vlrepro.io.locks import file_lock, is_held
 
 AFFECTS_RESULTS = False
 HARMLESS = ("log_every_steps", "checkpoint_every_steps", "keep_checkpoints", "log_checkpoints")
@@ -131,8 +131,8 @@ def workspace(
     finished_lock = FileLock(parent / f".{_FINISHED}.lock")
     with (
         # The first guards the outputs, and the second the checkpoints, which experiments share.
-        taking_turns(parent / f".{hash_value(str(Path.cwd()))[:16]}.lock", "training"),
-        taking_turns(_lock_of(folder), "training"),
+        file_lock(parent / f".{hash_value(str(Path.cwd()))[:16]}.lock", "training"),
+        file_lock(_lock_of(folder), "training"),
     ):
         with finished_lock:
             if finished.is_dir() and not finished.is_symlink():  # as version 0.2.0 stored it

@@ -24,7 +24,7 @@ def holds_outputs(folder: Path) -> bool:
     return any((Path.cwd().resolve() / name).is_relative_to(folder) for name in OUTPUTS)
 
 
-def require_apart(path: Path, written: str) -> None:
+def require_outside_outputs(path: Path, written: str) -> None:
     """DVC cannot watch `path` if stages write in it. `written` says where the user named it."""
     if any(path.is_relative_to(Path.cwd().resolve() / name) for name in OUTPUTS):
         raise UserError(

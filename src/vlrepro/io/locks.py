@@ -12,7 +12,7 @@ AFFECTS_RESULTS = False
 
 
 @contextmanager
-def taking_turns(path: Path, work: str) -> Iterator[None]:
+def file_lock(path: Path, work: str) -> Iterator[None]:
     """It waits and does not fail, as experiments that run side by side share `work/`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)

@@ -1,21 +1,47 @@
-"""Where a run happens and what it is made from."""
+"""What NVIDIA's driver says of this machine, whether or not torch can use it."""
 
 import os
 import platform
 import re
+import subprocess
 import sys
 from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from vlrepro.io.files import hash_file, hash_value
 from vlrepro.io.git import git
-from vlrepro.io.nvidia import with_driver
 from vlrepro.io.parallel import core_count
 
 AFFECTS_RESULTS = False
+
+
+def _of_each_gpu(field: str) -> list[str]:
+    command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return answer.stdout.split()
+
+
+@cache
+def driver_version() -> str | None:
+    """None without a driver that has a GPU."""
+    return next(iter(_of_each_gpu("driver_version")), None)
+
+
+def compute_capabilities() -> list[float]:
+    """The compute capability of each GPU, such as 8.6. Drivers before 510 tell none."""
+    return [float(text) for text in _of_each_gpu("compute_cap") if re.fullmatch(r"\d+\.\d", text)]
+
+
+def with_driver(gpu: str) -> str:
+    return f"{gpu}, driver {driver_version() or 'unknown'}"
+
 
 PACKAGE = Path(__file__).resolve().parents[1]
 SOURCE = PACKAGE.parent  # in a project, its src/
@@ -36,19 +62,19 @@ def repository_root(project: Path) -> Path:
     return Path(git(project, "rev-parse", "--show-toplevel", check=False) or nearest_dvc_root())
 
 
-def lasting_root() -> Path:
+def persistent_root() -> Path:
     """The real DVC root, also for a queued experiment, which runs in a temporary copy."""
     named = os.environ.get(ROOT_VARIABLE) or os.environ.get("DVC_ROOT")
     return Path(named or nearest_dvc_root()).resolve()
 
 
-def lasting_folder() -> Path:
+def persistent_folder() -> Path:
     """The working folder's place under the real root."""
-    return lasting_root() / Path.cwd().relative_to(nearest_dvc_root())
+    return persistent_root() / Path.cwd().relative_to(nearest_dvc_root())
 
 
 def work_folder() -> Path:
-    return Path(os.environ.get(WORK_VARIABLE) or lasting_folder() / "work")
+    return Path(os.environ.get(WORK_VARIABLE) or persistent_folder() / "work")
 
 
 def is_verifying() -> bool:

@@ -10,18 +10,20 @@ from pathlib import Path
 from vlrepro.errors import UserError
 
 AFFECTS_RESULTS = False
-VARIABLE = "VLREPRO_SERVE_FILES"
+SERVE_FILES_VARIABLE = "VLREPRO_SERVE_FILES"
 _is_serving = ContextVar("is_serving", default=False)
 _turn = threading.Lock()
 
 
 def allowed_folder() -> Path | None:
     """The folder whose files a logged model's rows may name, or None if they may name none."""
-    named = os.environ.get(VARIABLE, "")
+    named = os.environ.get(SERVE_FILES_VARIABLE, "")
     if named.strip().lower() in ("", "none"):
         return None
     if not (folder := Path(named).expanduser()).is_dir():
-        raise UserError(f"{VARIABLE} is neither a folder nor none. Correct it, and start again.")
+        raise UserError(
+            f"{SERVE_FILES_VARIABLE} is neither a folder nor none. Correct it, and start again."
+        )
     return folder.resolve()
 
 
@@ -56,11 +58,12 @@ def find_file(name: str, beside: Path) -> Path | None:
     return None
 
 
-def about_a_file(place: str, problem: str) -> UserError:
+def file_error(place: str, problem: str) -> UserError:
     """A stranger learns neither whether it exists, nor where, nor what it holds."""
     if not is_serving():
         return UserError(f"{place}: {problem}")
     return UserError(
         f"{place} names no file that this model can use. Send the content itself: an image or a "
-        f"video in base64, or an array as nested lists. {VARIABLE} can name a folder of files."
+        "video in base64, or an array as nested lists. "
+        f"{SERVE_FILES_VARIABLE} can name a folder of files."
     )

@@ -16,13 +16,10 @@ from vlrepro.errors import UserError, listed, say
 from vlrepro.families.registry import family_of
 from vlrepro.io.files import hash_file, hash_files, hash_value, write_manifest, write_text
 from vlrepro.io.redaction import redact, redact_prose
-from vlrepro.paper.comparison import Comparison
-from vlrepro.paper.origin import git_state, manifest
+from vlrepro.paper.comparison import Comparison, Table, results_csv, runs_csv
 from vlrepro.paper.plots import Picture, draw_curves, draw_samples
-from vlrepro.paper.rendering import render
-from vlrepro.paper.runs import Run, Study, latest_sweep
-from vlrepro.paper.tables import Table, results_csv, runs_csv
-from vlrepro.paper.text import as_csv
+from vlrepro.paper.rendering import as_csv, render
+from vlrepro.paper.runs import Run, Study, git_state, latest_sweep, manifest
 from vlrepro.pipeline.changes import changes_since
 from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.record import Record

@@ -32,7 +32,7 @@ from vlrepro.pipeline.model_store import (
 from vlrepro.pipeline.predicting import BasePredictor, Row
 from vlrepro.pipeline.reports import TALLIES, gather_tallies, print_metrics, write_metrics
 from vlrepro.pipeline.running import on_its_devices, publish, tracked
-from vlrepro.plotting.curves import draw_losses, read_all_curves
+from vlrepro.plotting.curves import plot_losses, read_all_curves
 
 # Completes the model folder with its config.json. Call it first, in case scoring fails.
 SaveConfig = Callable[[Mapping[str, Any]], None]
@@ -131,6 +131,6 @@ def _evaluate(
         print_metrics(
             {key: metrics[key] for key in metrics if key == "extra" or not scores.is_printed}
         )
-        draw_losses(read_all_curves(REPORTS, call.networks), EVALUATION_FIGURES / "losses.png")
+        plot_losses(read_all_curves(REPORTS, call.networks), EVALUATION_FIGURES / "losses.png")
         run.log_metrics(metrics)
         publish(call, run)

@@ -39,7 +39,7 @@ def finish_panel(axes: "Axes", measure: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw_losses(networks: Mapping[str, Curves], path: Path) -> None:
+def plot_losses(networks: Mapping[str, Curves], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(4.5 * len(networks), 3.2), layout="constrained")

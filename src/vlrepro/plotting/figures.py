@@ -25,7 +25,7 @@ _Font = ImageFont.FreeTypeFont
 
 
 @dataclass(frozen=True)
-class Card:
+class Tile:
     """A caption over a row of pictures, each with a short name under it."""
 
     caption: str
@@ -55,7 +55,7 @@ def wrap(text: str, font: _Font, width: int, most_lines: int = 4) -> list[str]:
     return lines
 
 
-def contact_sheet(cards: Sequence[Card], title: str, width: int = 1200) -> Image.Image:
+def contact_sheet(cards: Sequence[Tile], title: str, width: int = 1200) -> Image.Image:
     """Pictures of one shape. Small ones are enlarged unsmoothed, so that every pixel shows."""
     rows = [[(name, Image.fromarray(np.asarray(p))) for name, p in card.pictures] for card in cards]
     largest = max((picture.size for row in rows for _, picture in row), key=max)

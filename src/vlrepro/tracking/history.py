@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import RunData
 
 from vlrepro.config.schema import as_text
-from vlrepro.io.provenance import lasting_root
+from vlrepro.io.provenance import persistent_root
 from vlrepro.tracking.background import BackgroundLogger
 from vlrepro.tracking.runs import (
     COMMIT,
@@ -63,7 +63,7 @@ def stage_histories(
     With a `root`, the store is the file there, whatever the environment says.
     """
     variables = {} if root else os.environ
-    uri, database = None if root else named_uri(), (root or lasting_root()) / "mlflow.db"
+    uri, database = None if root else named_uri(), (root or persistent_root()) / "mlflow.db"
     found: dict[str, dict[str, Any]] = {}
 
     def look_up() -> None:

@@ -18,7 +18,7 @@ from sqlalchemy import Engine, NullPool, create_engine, event
 from sqlalchemy.exc import ArgumentError
 
 from vlrepro.errors import UserError
-from vlrepro.io.provenance import lasting_folder, lasting_root
+from vlrepro.io.provenance import persistent_folder, persistent_root
 from vlrepro.tracking.background import reason_for
 from vlrepro.tracking.moves import follow_move
 
@@ -29,7 +29,7 @@ _DRIVERS = {"psycopg": "'psycopg[binary]'", "psycopg2": "psycopg2-binary", "MySQ
 
 
 def store_lock() -> FileLock:
-    return FileLock(lasting_root() / "work" / ".mlflow.lock")
+    return FileLock(persistent_root() / "work" / ".mlflow.lock")
 
 
 def named_uri() -> str | None:
@@ -41,7 +41,7 @@ def named_uri() -> str | None:
     if not uri:
         return None
     if uri.startswith(scheme):
-        return file_uri(Path(os.path.normpath(lasting_folder() / uri.removeprefix(scheme))))
+        return file_uri(Path(os.path.normpath(persistent_folder() / uri.removeprefix(scheme))))
     try:  # neither connects
         create_engine(uri) if _is_database(uri) else MlflowClient(uri)
     except ModuleNotFoundError as error:
@@ -90,7 +90,7 @@ def find_experiment(
 
 def open_store(family: str) -> tuple[MlflowClient, str]:
     """A client, and the id of the experiment that this family's runs go to."""
-    root = lasting_root()
+    root = persistent_root()
     local_uri = file_uri(root / "mlflow.db")
     uri = named_uri() or local_uri
     # Two processes that create the database together corrupt its schema.

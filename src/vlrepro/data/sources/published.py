@@ -17,7 +17,7 @@ from vlrepro.data.sources.arrays import (
 from vlrepro.data.sources.celeba import read_celeba
 from vlrepro.errors import UserError, first_line, say, suggest
 from vlrepro.io.files import cache_folder
-from vlrepro.io.locks import taking_turns
+from vlrepro.io.locks import file_lock
 
 TORCHVISION = "torchvision:"
 _CLASSES = {
@@ -45,7 +45,7 @@ def download_published(source: str) -> Path:
     if name not in _CLASSES:
         raise UserError(f"params.yaml: data.source is {source}. {suggest(name, _CLASSES)}")
     folder = cache_folder() / "data" / name
-    with taking_turns(folder.with_suffix(".lock"), f"downloading {name}"):
+    with file_lock(folder.with_suffix(".lock"), f"downloading {name}"):
         if not folder.is_dir():
             if name == "celeba" and find_spec("gdown") is None:
                 raise UserError(

@@ -5,7 +5,7 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from vlrepro.demo.exhibit import EXAMPLES, DemoModel
+from vlrepro.demo.model import EXAMPLES, DemoModel
 from vlrepro.demo.widgets import content_of, examples, on, picture_result, picture_upload
 
 _STOPS, _MOST_ATTRIBUTES = 21, 200

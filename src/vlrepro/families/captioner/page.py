@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import gradio as gr
 
-from vlrepro.demo.exhibit import EXAMPLES, DemoModel
+from vlrepro.demo.model import EXAMPLES, DemoModel
 from vlrepro.demo.widgets import content_of, examples, lines_of, on, picture_upload, render
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.scenes import make_scene

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vlrepro.errors import UserError, say
 from vlrepro.io.files import cache_folder
-from vlrepro.io.locks import taking_turns
+from vlrepro.io.locks import file_lock
 
 KEY = "params.yaml: text.parser"
 _SECONDS_TO_FETCH = 900
@@ -77,7 +77,7 @@ def fetch(name: str, version: str, routes: tuple[str, ...]) -> Path:
     folder, failures = cache_folder() / "parsers" / f"{name}-{version}", []
     if folder.is_dir():
         return folder
-    with taking_turns(folder.parent / ".lock", "fetching a parser"):
+    with file_lock(folder.parent / ".lock", "fetching a parser"):
         for route in routes:
             if folder.is_dir():
                 break

@@ -9,7 +9,7 @@ import gradio as gr
 from PIL import ImageDraw
 
 from vlrepro.data.given import open_given
-from vlrepro.demo.exhibit import EXAMPLES, DemoModel
+from vlrepro.demo.model import EXAMPLES, DemoModel
 from vlrepro.demo.widgets import (
     content_of,
     examples,

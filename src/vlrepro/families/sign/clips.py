@@ -11,7 +11,7 @@ import numpy as np
 
 from vlrepro.errors import UserError, first_line
 from vlrepro.families.sign.skeletons import MEDIAPIPE, Skeleton, find_skeleton, shared_joints
-from vlrepro.io.serving import about_a_file, find_file
+from vlrepro.io.serving import file_error, find_file
 
 _SAVE = "Save one array of frames × joints × 2, 3 or 4 with numpy.save."
 _GAP_MARKS = (0, -1)
@@ -24,9 +24,7 @@ def find_clip(name: Any, beside: Path, place: str, key: str = "keypoints") -> Pa
         raise UserError(f'{place}: "{key}" must be the path of a file, such as {hint}')
     if path := find_file(str(name), beside):
         return path
-    raise about_a_file(
-        place, f"{str(name)[:200]!r} is no file. Paths start from {beside.resolve()}."
-    )
+    raise file_error(place, f"{str(name)[:200]!r} is no file. Paths start from {beside.resolve()}.")
 
 
 def read_array(path: Path, place: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from vlrepro.errors import UserError, say
 from vlrepro.io.files import cache_folder, hash_value
-from vlrepro.io.locks import taking_turns
+from vlrepro.io.locks import file_lock
 
 # Later versions of MediaPipe do not carry the weights.
 PINS = (
@@ -46,7 +46,7 @@ def extractor() -> tuple[str, Path]:
         _SETTING_UP,
         nullcontext()
         if folder.is_dir()
-        else taking_turns(folder.parent / ".lock", "setting up MediaPipe"),
+        else file_lock(folder.parent / ".lock", "setting up MediaPipe"),
     ):
         if not folder.is_dir():
             say(f"Setting up MediaPipe in {folder}, once. It takes about 300 MB.")

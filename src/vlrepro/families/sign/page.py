@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from vlrepro.demo.exhibit import EXAMPLES, DemoModel
+from vlrepro.demo.model import EXAMPLES, DemoModel
 from vlrepro.demo.widgets import examples, on
 from vlrepro.errors import UserError
 from vlrepro.families.sign.grammar import sentences

@@ -20,7 +20,7 @@ from vlrepro.families.sign.ranges import RANGE_KEYS, frame_range
 from vlrepro.families.sign.skeletons import MEDIAPIPE
 from vlrepro.families.sign.sources import SIGNER_KEYS, clip_key, signer_of
 from vlrepro.families.sign.videos import FRAMES_PER_SECOND, extract, is_video, keypoints_of
-from vlrepro.io.serving import about_a_file, is_serving
+from vlrepro.io.serving import file_error, is_serving
 from vlrepro.pipeline.predicting import PlacedRows
 
 ROW_KEYS = "keypoints", "video", *SIGNER_KEYS, *RANGE_KEYS
@@ -46,7 +46,7 @@ def _of_video(video: Path | bytes, form: ClipFormat, place: str) -> np.ndarray:
         except Rejected as reason:
             problem = f"cannot be used, since {reason}. Give one that plays, and shows the signer."
             if isinstance(video, Path):
-                raise about_a_file(place, f"{video} {problem}") from None
+                raise file_error(place, f"{video} {problem}") from None
             raise UserError(f"{place}: the video {problem}") from None
         except UserError as error:
             if not is_serving():
@@ -94,7 +94,7 @@ def _recording(
             raise UserError(f"{path} {_TOO_LARGE}")
         return read_array(path, place), False
     except (UserError, OSError) as error:
-        raise about_a_file(place, str(error).removeprefix(f"{place}: ")) from None
+        raise file_error(place, str(error).removeprefix(f"{place}: ")) from None
 
 
 def _array(

@@ -14,7 +14,7 @@ from vlrepro.families.sign import holistic
 from vlrepro.families.sign.augmentation import at_times
 from vlrepro.families.sign.extractor import PINS, extractor
 from vlrepro.io.files import atomic_write, hash_file, hash_value, share_file, write_text
-from vlrepro.io.locks import taking_turns
+from vlrepro.io.locks import file_lock
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
 
@@ -95,7 +95,7 @@ def extract_all(videos: Sequence[Path], cache: Path, out: Path) -> None:
     cache /= hash_value([PINS, hash_file(Path(holistic.__file__)), FRAMES_PER_SECOND])[:12]
     distinct = dict(zip(ordered_map(hash_file, videos), videos, strict=True))
     with (
-        taking_turns(cache / ".lock", "extracting"),
+        file_lock(cache / ".lock", "extracting"),
         Progress("Extracting keypoints", len(distinct)) as progress,
     ):
         for done, found in enumerate(ordered_map(one, distinct.items()), start=1):

@@ -10,7 +10,7 @@ import gradio as gr
 import numpy as np
 from PIL import Image
 
-from vlrepro.demo.exhibit import DemoModel
+from vlrepro.demo.model import DemoModel
 from vlrepro.demo.widgets import AT_ONCE, content_of, examples, on
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import Edit

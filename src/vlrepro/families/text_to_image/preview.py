@@ -9,7 +9,7 @@ from vlrepro.data.resize import to_pixels
 from vlrepro.families.text_to_image.sampling import Conditioning, sample, while_training
 from vlrepro.families.text_to_image.settings import UNetSettings
 from vlrepro.families.text_to_image.task import real_images
-from vlrepro.plotting.figures import Card, contact_sheet
+from vlrepro.plotting.figures import Tile, contact_sheet
 
 AFFECTS_RESULTS = False
 
@@ -29,7 +29,7 @@ def draw_preview(unet: UNetSettings, pairs: Pairs, model: nn.Module) -> Image.Im
     }
     pixels = {name: to_pixels(batch) for name, batch in columns.items() if batch is not None}
     cards = [
-        Card(
+        Tile(
             pairs.prepared.caption(caption), [(name, batch[row]) for name, batch in pixels.items()]
         )
         for row, caption in enumerate(captions)

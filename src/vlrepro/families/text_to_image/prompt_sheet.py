@@ -8,7 +8,7 @@ from vlrepro.families.text_to_image.pipeline import PromptPipeline
 from vlrepro.families.text_to_image.requests import repeated_requests
 from vlrepro.families.text_to_image.settings import GenerateSettings
 from vlrepro.io.layout import SAMPLE_FIGURES
-from vlrepro.plotting.figures import Card, contact_sheet
+from vlrepro.plotting.figures import Tile, contact_sheet
 
 SHEET = SAMPLE_FIGURES / "samples.png"
 
@@ -23,7 +23,7 @@ def prompt_sheet(pipeline: PromptPipeline, settings: GenerateSettings, first: in
             for seed, sample in enumerate(islice(samples, settings.count), start=first)
             for image in sample.levels
         ]
-        cards.append(Card(prompt, pictures))
+        cards.append(Tile(prompt, pictures))
     sampling = pipeline.sampling
     title = f"Sampler {sampling.sampler}, steps {sampling.steps}, guidance {sampling.guidance}."
     return contact_sheet(cards, title)

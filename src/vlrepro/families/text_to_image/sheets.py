@@ -6,7 +6,7 @@ from PIL import Image
 from vlrepro.engine.randomness import permutation
 from vlrepro.families.text_to_image.evaluation import Evaluation
 from vlrepro.metrics.copies import Neighbours
-from vlrepro.plotting.figures import Card, contact_sheet
+from vlrepro.plotting.figures import Tile, contact_sheet
 
 _SHOWN = 24
 
@@ -21,7 +21,7 @@ def held_out_sheet(evaluation: Evaluation) -> Image.Image:
         "real": evaluation.real(captions),
     }
     cards = [
-        Card(text, [(name, pictures[row]) for name, pictures in columns.items()])
+        Tile(text, [(name, pictures[row]) for name, pictures in columns.items()])
         for row, text in enumerate(evaluation.texts(captions))
     ]
     title = f"Prompts from the {evaluation.settings.split} split, picked by seed {seed}."
@@ -38,6 +38,6 @@ def memorisation_sheet(evaluation: Evaluation, found: Neighbours, count: int) ->
             ("sample", evaluation.samples([caption])[0]),
             (f"training, {found.distances[index]:.3f} away", evaluation.training([image])[0]),
         ]
-        cards.append(Card(f"{evaluation.captions[caption]} | {theirs}", pictures))
+        cards.append(Tile(f"{evaluation.captions[caption]} | {theirs}", pictures))
     title = f"Of {count} samples, those nearest to a training image: prompt | its caption."
     return contact_sheet(cards, title)

@@ -19,7 +19,7 @@ from vlrepro.families.captioner.stages import BENCHMARKS, CAPTIONS, COMPARISONS
 from vlrepro.families.captioner.tree_figure import draw_panels, panel_of
 from vlrepro.io.layout import MODELS, PREPARED, SAMPLE_FIGURES
 from vlrepro.io.textfiles import read_json_lines
-from vlrepro.plotting.figures import Card, contact_sheet, save_figure
+from vlrepro.plotting.figures import Tile, contact_sheet, save_figure
 
 _SHOWN_SIDE = 160  # so that a caption fits above
 SHEET = SAMPLE_FIGURES / "samples.png"
@@ -67,6 +67,6 @@ def generate(params: Params) -> None:
     if written := [row["model"] for _, row in read_json_lines(CAPTIONS)]:
         rows = permutation(len(split), "samples", seed)[: 3 * params.generate.count]
         pixels = resized(split.pixels.take(rows), _SHOWN_SIDE)
-        cards = [Card(written[row], [("", each)]) for row, each in zip(rows, pixels, strict=True)]
+        cards = [Tile(written[row], [("", each)]) for row, each in zip(rows, pixels, strict=True)]
         title = f"The model's captions for {name} images, picked by seed {seed}."
         save_figure(contact_sheet(cards, title, 900), SAMPLE_FIGURES / "captions.png")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vlrepro.families.captioner.benchmarks.gathering import images_folder
 from vlrepro.families.captioner.settings import Params
-from vlrepro.io.links import require_apart, watchable
+from vlrepro.io.links import require_outside_outputs, watchable
 
 
 def benchmark_links(params: Params) -> dict[str, Path | None]:
@@ -13,7 +13,9 @@ def benchmark_links(params: Params) -> dict[str, Path | None]:
         path, images = files.local("path", name), files.local("images", name)
         for key, place in {"path": path, "images": images}.items():
             if place:
-                require_apart(place.resolve(), f"params.yaml: benchmarks.{name}.{key} is {place}")
+                require_outside_outputs(
+                    place.resolve(), f"params.yaml: benchmarks.{name}.{key} is {place}"
+                )
         if path and path.is_file() and not images:
             images = watchable(images_folder(name, files), str(path))
         targets |= {name: path, f"{name}_images": images}

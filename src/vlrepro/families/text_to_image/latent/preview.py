@@ -8,7 +8,7 @@ from vlrepro.families.text_to_image.latent.latents import LatentPairs
 from vlrepro.families.text_to_image.latent.sampling import sample
 from vlrepro.families.text_to_image.latent.settings import PreviewSettings, SamplingSettings
 from vlrepro.families.text_to_image.latent.vae import Vae
-from vlrepro.plotting.figures import Card, contact_sheet
+from vlrepro.plotting.figures import Tile, contact_sheet
 
 AFFECTS_RESULTS = False
 
@@ -24,5 +24,5 @@ def draw_preview(
         drawn = sample(model, pairs.encoded.take(caption), empty, [int(row)], shape, sampling)
         columns = {"sample": drawn, "reconstruction": pairs.moments([row]).chunk(2, dim=1)[0]}
         pictures = [(name, vae.decode(latents)[0]) for name, latents in columns.items()]
-        cards.append(Card(pairs.prepared.caption(caption[0]), pictures))
+        cards.append(Tile(pairs.prepared.caption(caption[0]), pictures))
     return contact_sheet(cards, f"{settings.steps} steps, guidance {settings.guidance:g}.")
