@@ -16,9 +16,7 @@ from transformers import ViTModel
 
 from fashion import Classifier
 from vlrepro.config.params import read_params
-from vlrepro.data.encoded import Encodings
-from vlrepro.data.pairs import Pairs
-from vlrepro.data.resize import resize, to_unit
+from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.engine.randomness import permutation
 from vlrepro.families.text_to_image import measures
 from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
@@ -27,8 +25,9 @@ from vlrepro.families.text_to_image.evaluation import Evaluation
 from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED
-from vlrepro.metrics.features import Dinov2, Remembering
-from vlrepro.nn.linear import speed_up
+from vlrepro.nn.layers import speed_up
+from vlrepro.nn.resize import resize, to_unit
+from vlrepro.pretrained.features import Dinov2, Remembering
 
 _CPU = torch.device("cpu")
 _SIDE = 64

@@ -23,8 +23,8 @@ from vlrepro.io.files import json_lines, write_text
 from vlrepro.io.layout import PREPARED
 from vlrepro.io.textfiles import read_json_lines
 from vlrepro.metrics.distribution import kernel_distance
-from vlrepro.metrics.features import Dinov2
 from vlrepro.plotting.figures import Tile, contact_sheet
+from vlrepro.pretrained.features import Dinov2
 from vlrepro.project.presets import changed_params
 
 _SPLITS = {"train": slice(300), "valid": slice(300, 500), "test": slice(500, 700)}

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from support import flat, image_bytes
-from vlrepro.data.collection import collect
 from vlrepro.data.images import decode
+from vlrepro.data.intake import collect
 from vlrepro.data.sources.recognise import open_source
 from vlrepro.families.registry import find_family
 from vlrepro.project.presets import changed_params

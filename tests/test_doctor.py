@@ -83,7 +83,7 @@ def test_an_h100_as_a_second_process_encodes_while_it_trains(tmp_path):
     assert (report["device"], compared_in(report)) == ("cuda", ("float32", "bfloat16"))
     assert seen["devices"] == ["cuda:1"]
     waits = {place for name in only.split() for place in seen[f"waits of {name}"]}
-    assert waits <= {"data/text_encoder.py"}  # transformers looks for padding
+    assert waits <= {"pretrained/text_encoders.py"}  # transformers looks for padding
     assert "tf32" not in seen["inference"]
 
 

@@ -15,7 +15,7 @@ from support import ROOT, environment
 from vlrepro.config.params import parse_yaml, validate
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.settings import Params
-from vlrepro.nn.linear import Linear
+from vlrepro.nn.layers import Linear
 from vlrepro.project.presets import render_preset
 
 FAMILY = find_family("text-to-image")

@@ -11,8 +11,7 @@ from safetensors.torch import load_file
 
 import vlrepro
 from support import CPU, ROOT, without_hashes
-from vlrepro.data.encoded import Encodings
-from vlrepro.data.pairs import Pairs
+from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.families.captioner import encoded

@@ -10,13 +10,13 @@ from torch import nn
 import peers
 from judge import Judge, Score
 from project import Project
-from vlrepro.data.resize import to_pixels
 from vlrepro.engine.fit import Job
 from vlrepro.families.text_to_image.baselines import most_similar_captions, regress
 from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import SamplingSettings, UNetSettings
 from vlrepro.families.text_to_image.shape import Aids
 from vlrepro.families.text_to_image.stages.train import new_unet
+from vlrepro.nn.resize import to_pixels
 
 OURS = "vlrepro"
 _ENDLESS = 10**9

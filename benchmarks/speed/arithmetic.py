@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from vlrepro.nn.linear import product
+from vlrepro.nn.layers import product
 
 
 def count_flops(action: Callable[[], object]) -> int:

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from fashion import Classifier
 from project import Project
-from vlrepro.data.pairs import Pairs
+from vlrepro.data.encoded import Pairs
 from vlrepro.engine.randomness import permutation
 from vlrepro.metrics.distribution import kernel_distance
-from vlrepro.metrics.features import Dinov2
+from vlrepro.pretrained.features import Dinov2
 
 MOST_KID, LEAST_RIGHT = 10, 0.75
 

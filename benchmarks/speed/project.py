@@ -8,8 +8,7 @@ from pathlib import Path
 from torch import nn
 
 from fashion import write_source
-from vlrepro.data.encoded import Encodings
-from vlrepro.data.pairs import Pairs
+from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job
 from vlrepro.families.registry import find_family

@@ -22,7 +22,7 @@ from vlrepro.families.autoencoder.task import (
     to_images,
 )
 from vlrepro.families.registry import find_family
-from vlrepro.nn.recompute import set_recomputing
+from vlrepro.nn.layers import set_recomputing
 from vlrepro.project.presets import render_preset
 
 FAMILY = find_family("autoencoder")

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 
-from vlrepro.metrics.clusters import f_scores
+from vlrepro.metrics.distribution import f_scores
 from vlrepro.metrics.pixels import ssim
 
 MODES = 100 * torch.eye(10).repeat(30, 1) + torch.randn(300, 10, generator=torch.manual_seed(0))

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from vlrepro.data.tokenization import train_bpe
 from vlrepro.families.captioner.baselines import borrowed_captions
 from vlrepro.families.captioner.network import Decoder, Sizes
 from vlrepro.families.captioner.settings import DecoderSettings
@@ -15,6 +14,7 @@ from vlrepro.families.captioner.trees import pack, reordered
 from vlrepro.families.captioner.writing import BeamSearch, spelt
 from vlrepro.metrics.captions import bleu4, cider
 from vlrepro.metrics.matching import Regression
+from vlrepro.pretrained.tokenization import train_bpe
 
 FEATURES = 3 * torch.randn(6, 2, 4, 5, generator=torch.Generator().manual_seed(0))
 REFERENCES = [

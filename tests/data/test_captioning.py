@@ -14,9 +14,9 @@ from ruamel.yaml import YAML
 from sources import Collected, settings, write
 from support import CPU, run, the_error
 from vlrepro.data.captioning import write_captions
-from vlrepro.data.describer import Describer, whole_sentences
-from vlrepro.data.hub import find_pretrained
 from vlrepro.errors import UserError
+from vlrepro.pretrained.describer import Describer, whole_sentences
+from vlrepro.pretrained.hub import find_pretrained
 
 FILES = {"train/a.png": 1, "train/a.txt": "mine", "train/b.png": 2, "test/c.png": 3, "d.png": "bad"}
 SMALL = {

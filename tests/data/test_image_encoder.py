@@ -7,10 +7,10 @@ import torch
 from transformers import AutoModel, ViTMAEConfig, ViTMAEModel
 
 from support import CPU
-from vlrepro.data.hub import find_pretrained
-from vlrepro.data.image_encoder import ImageEncoder
-from vlrepro.data.resize import IMAGENET
 from vlrepro.errors import UserError
+from vlrepro.nn.resize import IMAGENET
+from vlrepro.pretrained.hub import find_pretrained
+from vlrepro.pretrained.image_encoders import ImageEncoder
 
 
 def encoder_of(folder, side=16):

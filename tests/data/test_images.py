@@ -15,8 +15,8 @@ from resize_right import resize as resize_right
 from sources import settings
 from support import flat, image_bytes, shared
 from vlrepro.data import images
-from vlrepro.data.resize import resize, to_pixels, to_square, to_unit
 from vlrepro.data.rows import Rejected
+from vlrepro.nn.resize import resize, to_pixels, to_square, to_unit
 
 WHITE = (255, 255, 255)
 

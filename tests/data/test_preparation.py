@@ -12,23 +12,22 @@ from PIL import Image
 from pictures import photograph
 from sources import DOWNLOAD, settings
 from support import CPU, flat
-from vlrepro.data import raw, shards, text_encoder
-from vlrepro.data.collection import collect
-from vlrepro.data.encoded import Encodings, write_encoded
-from vlrepro.data.export import export
-from vlrepro.data.hub import find_pretrained
+from vlrepro.data import raw, shards
+from vlrepro.data.encoded import Encodings, Pairs, write_encoded
 from vlrepro.data.images import decode
-from vlrepro.data.pairs import Pairs
+from vlrepro.data.intake import collect
 from vlrepro.data.preparation import prepare, split_draw
-from vlrepro.data.prepared import PreparedSplit
+from vlrepro.data.prepared import PreparedSplit, export
 from vlrepro.data.settings import SPLITS, TextEncoderSettings
 from vlrepro.data.sources.openmoji import read_openmoji
 from vlrepro.data.sources.recognise import open_source
 from vlrepro.data.splits import Item, hold_out
-from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
 from vlrepro.io.files import json_lines, require_empty
+from vlrepro.pretrained import text_encoders
+from vlrepro.pretrained.hub import find_pretrained
+from vlrepro.pretrained.text_encoders import TextEncoder
 
 DATA = settings(image_size=8, max_rejected_share=1)
 ALL_TRAIN = replace(DATA, valid_share=0, test_share=0)
@@ -326,7 +325,7 @@ def test_a_model_keeps_its_text_encoders_precision(tmp_path, tiny_t5):
 def test_mixed_precision_rounds_training_captions_alone(
     tmp_path, tiny_t5, monkeypatch, precompute, offered
 ):
-    monkeypatch.setattr(text_encoder, "has_bfloat16", lambda _: offered)
+    monkeypatch.setattr(text_encoders, "has_bfloat16", lambda _: offered)
     for number, split in enumerate(SPLITS):
         add(tmp_path / "s" / split / "a.png", number, "abc")
     prepared(tmp_path / "s")

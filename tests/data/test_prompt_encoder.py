@@ -10,10 +10,9 @@ from safetensors.torch import load_file, save_file
 from transformers import T5Config, T5EncoderModel
 
 from support import CPU
-from vlrepro.data.hub import find_pretrained
-from vlrepro.data.prompt_encoder import load_prompt_encoder
-from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.errors import UserError
+from vlrepro.pretrained.hub import find_pretrained
+from vlrepro.pretrained.text_encoders import TextEncoder, load_prompt_encoder
 
 T5_SMALL = "google-t5/t5-small@df1b051c49625cf57a3d0d8d3863ed4d13564fe4"
 

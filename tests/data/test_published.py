@@ -17,10 +17,10 @@ from published_sets import bars, celeba, cifar, idx, mnist
 from servers import Handler, serving
 from support import dead_address, flat, image_bytes, run, shared
 from vlrepro.data.images import decode
-from vlrepro.data.resize import to_square
 from vlrepro.errors import UserError
 from vlrepro.families.autoencoder.source import open_data
 from vlrepro.families.registry import find_family
+from vlrepro.nn.resize import to_square
 from vlrepro.project.presets import changed_params
 
 IMAGES = "train-images-idx3-ubyte.gz"

@@ -10,15 +10,11 @@ import pytest
 import torch
 
 from sources import Collected, settings, write
-from vlrepro.data.cutting import check_encoded
-from vlrepro.data.encoded import write_encoded
-from vlrepro.data.hub import find_pretrained
+from vlrepro.data.encoded import check_encoded, write_encoded
 from vlrepro.data.links import source_links
 from vlrepro.data.preparation import prepare
-from vlrepro.data.prompt_encoder import load_prompt_encoder
 from vlrepro.data.settings import TextEncoderSettings
 from vlrepro.data.sources.recognise import open_source
-from vlrepro.data.text_encoder import LIMIT, TextEncoder
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.stages.early_checks import check_scoring
@@ -28,6 +24,8 @@ from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.family import Call
 from vlrepro.pipeline.fingerprints import Fingerprints
 from vlrepro.pipeline.image_stages import open_data, run_download, run_link
+from vlrepro.pretrained.hub import find_pretrained
+from vlrepro.pretrained.text_encoders import LIMIT, TextEncoder, load_prompt_encoder
 from vlrepro.project.presets import changed_params
 
 CPU, DEFAULT_SHARE = torch.device("cpu"), settings().max_rejected_share

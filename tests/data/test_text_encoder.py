@@ -6,9 +6,9 @@ from safetensors.torch import load_file, save_file
 from sentencepiece import SentencePieceTrainer
 
 from support import CPU
-from vlrepro.data.hub import find_pretrained
-from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.errors import UserError
+from vlrepro.pretrained.hub import find_pretrained
+from vlrepro.pretrained.text_encoders import TextEncoder
 
 
 def encoder_in(folder):

@@ -4,9 +4,9 @@ import pytest
 from transformers import AutoConfig
 
 from support import CPU
-from vlrepro.data.hub import Pretrained, load_tokenizer
 from vlrepro.errors import UserError
-from vlrepro.metrics.features import Clip
+from vlrepro.pretrained.features import Clip
+from vlrepro.pretrained.hub import Pretrained, load_tokenizer
 
 
 @pytest.mark.parametrize("kind", ["t5", "mt5", "clip", "bert", "gpt2", "bart", "mbart", "marian"])

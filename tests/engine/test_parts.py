@@ -15,7 +15,7 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.weights import load_weights, read_config, save_network
 from vlrepro.errors import UserError
 from vlrepro.io.files import atomic_write
-from vlrepro.nn.linear import Linear, WideLinear
+from vlrepro.nn.layers import Linear, WideLinear
 
 
 @given(st.integers(1, 50), st.integers(0, 2**40), st.integers(0, 9))

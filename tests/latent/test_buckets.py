@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from support import CPU, train_settings
-from vlrepro.data.resize import to_shape
 from vlrepro.engine.batches import BucketOrder, Loader, validation_batches
 from vlrepro.families.text_to_image.latent.buckets import bucket_shapes, nearest_shape
 from vlrepro.families.text_to_image.latent.settings import BucketSettings
+from vlrepro.nn.resize import to_shape
 
 GROUP = "latent"
 SIZES = st.lists(st.integers(1, 30), min_size=2, max_size=5)

@@ -14,9 +14,9 @@ from PIL import Image
 import vlrepro
 from support import ROOT
 from vlrepro.cli.convert import convert
-from vlrepro.families.text_to_image.latent.published import PIXART, STABLE_DIFFUSION
 from vlrepro.io.files import hash_files
 from vlrepro.paper import pipeline_card
+from vlrepro.pretrained.pipelines import PIXART, STABLE_DIFFUSION
 
 GROUP = "latent"
 pytestmark = pytest.mark.slow

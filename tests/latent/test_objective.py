@@ -15,9 +15,9 @@ from vlrepro.engine.gradients import Objective
 from vlrepro.engine.randomness import Randomness
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import published_design
-from vlrepro.families.text_to_image.latent.published import PIXART, STABLE_DIFFUSION, Published
 from vlrepro.families.text_to_image.latent.settings import DiffusionSettings, LoraSettings
 from vlrepro.families.text_to_image.latent.task import LatentTask
+from vlrepro.pretrained.pipelines import PIXART, STABLE_DIFFUSION, Published
 
 GROUP = "latent"
 RNG, LORA = Randomness.of(range(6)), LoraSettings(rank=2, alpha=3)

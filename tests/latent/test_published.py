@@ -12,8 +12,8 @@ from diffusers_files import real_configs, tiny_pipeline
 from servers import Hub, serving
 from support import ROOT
 from vlrepro.families.text_to_image.latent.fitting import fitting_design
-from vlrepro.families.text_to_image.latent.published import PIXART, STABLE_DIFFUSION
 from vlrepro.pipeline.estimate import Sizing, heavy, smallest_gpu
+from vlrepro.pretrained.pipelines import PIXART, STABLE_DIFFUSION
 
 GROUP = "latent"
 SD = STABLE_DIFFUSION

@@ -26,11 +26,11 @@ from support import (
     with_empty_store,
     without_hashes,
 )
-from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.families.captioner.benchmarks.overlap import barred_images
 from vlrepro.families.captioner.benchmarks.stored import StoredSet
 from vlrepro.families.captioner.evaluation import score_set
 from vlrepro.families.captioner.scoring import Captioner
+from vlrepro.pretrained.image_encoders import ImageEncoder
 
 WEIGHTS = "models/decoder/model.safetensors"
 

@@ -32,9 +32,9 @@ from support import (
 )
 from vlrepro.config.params import read_params
 from vlrepro.config.schema import flatten
-from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.families.captioner.scenes import make_scene
 from vlrepro.families.captioner.settings import Params
+from vlrepro.pretrained.image_encoders import ImageEncoder
 
 STAGES = [
     "download",

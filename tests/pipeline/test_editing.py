@@ -13,7 +13,7 @@ from PIL import Image
 
 import vlrepro
 from support import image_bytes, run, the_error
-from vlrepro.data.resize import to_square
+from vlrepro.nn.resize import to_square
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8))
 MIDDLE = np.pad(np.ones((7, 9), bool), [(4, 5), (3, 4)])

@@ -33,9 +33,9 @@ from support import (
 from vcr_files import colour_questions, record, vcr, write_table
 from vlrepro.config.params import read_params
 from vlrepro.config.schema import flatten
-from vlrepro.data.hub import find_pretrained
 from vlrepro.families.reasoning.settings import Params
 from vlrepro.io.layout import LINKS
+from vlrepro.pretrained.hub import find_pretrained
 
 STAGES = ["download", "preprocess", "encode", "train@network", "train@text_only"]
 STAGES += ["evaluate", "generate"]

@@ -110,7 +110,7 @@ def test_a_caption_that_is_corrected_while_it_is_read_is_read_again(tmp_path):
         (source / f"{number}.txt").write_text(f"a dgo, number {number}")
     project = new_project(tmp_path, "text-to-image", data=source)
     hook = "\n_collect = collect\ndef collect(*given):\n    _collect(*given)\n    meanwhile()\n"
-    append(project / "src/vlrepro/data/collection.py", MEANWHILE + hook)
+    append(project / "src/vlrepro/data/intake.py", MEANWHILE + hook)
     change = f"{source / '0.txt'}|dgo|dog"
     failed = run(project, "dvc", "repro", "download", check=False, MEANWHILE=change)
     assert f"{source / '0.txt'} changed while download ran" in the_error(failed)

@@ -185,7 +185,7 @@ def test_edits_to_source_params_and_pipeline_are_kept_through_two_upgrades(copy,
     before = (copy / "params.yaml").read_text().splitlines()
     messages = run(copy, "vlrepro", "upgrade").stderr
     assert "Kept your README.md" in messages
-    assert "plot.py imports 'vlrepro.data.tokenization.learn_pieces'" in messages
+    assert "plot.py imports 'vlrepro.pretrained.tokenization.learn_pieces'" in messages
     assert messages.count("Warning") == 1
     after = (copy / "params.yaml").read_text().splitlines()
     kept = [line.replace("split: test", "split: valid") for line in before]

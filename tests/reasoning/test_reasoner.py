@@ -14,8 +14,6 @@ from tokenizers import normalizers
 from support import CPU, train_settings
 from vcr_files import BOXES, record
 from vlrepro.config.params import parse_yaml, validate
-from vlrepro.data.hub import Pretrained
-from vlrepro.data.tokenization import train_bpe
 from vlrepro.engine.fit import Job, fit
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.encoding import new_region_encoder
@@ -37,6 +35,8 @@ from vlrepro.families.reasoning.settings import NetworkSettings, Params
 from vlrepro.families.reasoning.task import ABSENT, ChoiceTask, logits_of, outcomes
 from vlrepro.families.reasoning.vcr import read_item
 from vlrepro.families.registry import find_family
+from vlrepro.pretrained.hub import Pretrained
+from vlrepro.pretrained.tokenization import train_bpe
 from vlrepro.project.presets import changed_params, render_preset
 
 FAMILY = find_family("reasoning")

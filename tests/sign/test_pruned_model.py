@@ -12,7 +12,6 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, MBartConfig
 
 from sign_files import params
 from vlrepro import UserError
-from vlrepro.data.hub import Pretrained, load_tokenizer
 from vlrepro.families.sign.language import (
     Vocab,
     build_model,
@@ -20,6 +19,7 @@ from vlrepro.families.sign.language import (
     new_language,
     save_tokenizer,
 )
+from vlrepro.pretrained.hub import Pretrained, load_tokenizer
 
 TEXTS = ["regen im norden", "morgen wind"]
 SETTINGS = params("translation.network.mapper=embedding").translation.network

@@ -7,8 +7,6 @@ from torch import nn
 from torch.nn import functional as F
 
 from support import Pictures, design, new_unet, sampling, shape, train_settings
-from vlrepro.data.resize import IMAGENET, to_unit
-from vlrepro.data.resnet import load_timm_weights
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
@@ -19,6 +17,8 @@ from vlrepro.families.text_to_image.stages.train import load_teacher
 from vlrepro.families.text_to_image.task import DenoisingTask
 from vlrepro.families.text_to_image.teacher import Teacher
 from vlrepro.families.text_to_image.unet import Outputs
+from vlrepro.nn.resize import IMAGENET, to_unit
+from vlrepro.pretrained.image_encoders import load_timm_weights
 from vlrepro.project.presets import changed_params
 
 RESNET = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"

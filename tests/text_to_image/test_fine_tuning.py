@@ -11,9 +11,7 @@ import torch
 from sources import write
 from support import CPU, ROOT
 from vlrepro.config.params import parse_yaml, validate_params
-from vlrepro.data.encoded import Encodings
-from vlrepro.data.pairs import Pairs
-from vlrepro.data.resize import resized, to_pixels
+from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
@@ -21,6 +19,7 @@ from vlrepro.families.text_to_image.cascade_model import Cascade
 from vlrepro.families.text_to_image.replay import Replayed, vocabulary_prompts
 from vlrepro.families.text_to_image.sampling import Conditioning, sample, while_training
 from vlrepro.families.text_to_image.settings import Params, ReplaySettings
+from vlrepro.nn.resize import resized, to_pixels
 from vlrepro.project.presets import kept_params, render_preset
 from vlrepro.project.suiting import StartingModel, first_params
 

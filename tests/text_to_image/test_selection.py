@@ -6,14 +6,14 @@ import torch
 from torch import nn
 
 from support import CPU, Pictures
-from vlrepro.data.resize import resize, to_pixels, to_unit
 from vlrepro.engine.randomness import Randomness, permutation
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.selection import SampledTask
 from vlrepro.families.text_to_image.task import DenoisingTask
-from vlrepro.metrics.copies import neighbours
 from vlrepro.metrics.distribution import compare
+from vlrepro.metrics.pixels import neighbours
+from vlrepro.nn.resize import resize, to_pixels, to_unit
 from vlrepro.project.presets import changed_params
 
 PIXELS = np.random.default_rng(0).integers(256, size=(616, 8, 8, 3), dtype=np.uint8)

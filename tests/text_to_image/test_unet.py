@@ -7,14 +7,14 @@ from torch import nn
 from torch.nn import functional as F
 
 from support import TEXT_WIDTH, Pictures, design, flat, new_unet, sampling, shape
-from vlrepro.data.resize import to_unit
 from vlrepro.engine.randomness import Randomness
 from vlrepro.families.text_to_image import conditioning
 from vlrepro.families.text_to_image.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.settings import LowresSettings
 from vlrepro.families.text_to_image.stages.train import explain_window
 from vlrepro.families.text_to_image.task import DenoisingTask
-from vlrepro.nn.recompute import set_recomputing
+from vlrepro.nn.layers import set_recomputing
+from vlrepro.nn.resize import to_unit
 
 
 @pytest.fixture

@@ -57,11 +57,11 @@ def caption(
     trained = _trained_captioner(Path(model).expanduser(), prompt, trust_code)
 
     from vlrepro.data.captioning import write_captions
-    from vlrepro.data.describer import Describer
-    from vlrepro.data.hub import find_pretrained
     from vlrepro.data.sources.recognise import local_path
     from vlrepro.engine.device import claim_device
     from vlrepro.pipeline.family import READING
+    from vlrepro.pretrained.describer import Describer
+    from vlrepro.pretrained.hub import find_pretrained
     from vlrepro.project.presets import changed_params, parse_change
 
     if out.suffix != ".jsonl" or out.is_dir():

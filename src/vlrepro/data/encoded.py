@@ -1,26 +1,29 @@
 """`data/encoded`: the token vectors of each distinct caption, end to end, in float16."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vlrepro.config.marks import does_not_affect_results
 from vlrepro.data.prepared import PreparedSplit
-from vlrepro.data.settings import SPLITS, TextEncoderSettings
+from vlrepro.data.settings import SPLITS, TextEncoderSettings, enough_share
 from vlrepro.data.shards import ShardedArray, ShardWriter
-from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import send_all
-from vlrepro.engine.randomness import derive_seed, permutation
+from vlrepro.engine.randomness import Randomness, derive_seed, permutation
 from vlrepro.engine.sharing import shared_map
+from vlrepro.engine.task import Batch
 from vlrepro.errors import UserError
 from vlrepro.io.files import read_manifest, seal
 from vlrepro.io.progress import in_batches
 from vlrepro.io.textfiles import tidy
+from vlrepro.pretrained.text_encoders import TextEncoder
 
 _CAPTIONS_FOR_STATISTICS = 4096  # if they are not all encoded anyway
 _MOST_CONFUSED_SHARE = 0.1  # of the different captions, that may read as another
@@ -221,3 +224,55 @@ class Encodings:
         if self._encoder is None:
             return _Stored(self._folder, name)
         return _OnTheFly(_for_split(self._encoder, name, self._is_mixed), split)
+
+
+class Pairs:
+    """An example is an image. If it has several captions, each visit draws one."""
+
+    def __init__(self, prepared: Path, encodings: Encodings, split: str) -> None:
+        self.prepared = PreparedSplit(prepared, split)
+        self.encoded = encodings.of(split, self.prepared)
+
+    def __len__(self) -> int:
+        return len(self.prepared)
+
+    def pixels(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.prepared.pixels.take(rows))
+
+    def batch(self, rows: np.ndarray, rng: Randomness) -> dict[str, Tensor]:
+        return {"pixels": self.pixels(rows), **self.captions(rows, rng)}
+
+    def captions(self, rows: np.ndarray, rng: Randomness) -> dict[str, Tensor]:
+        choice = rng.below("caption", self.prepared.caption_counts[rows])
+        return self.encoded.batch(self.prepared.first_caption[rows] + choice)
+
+    def to_device(self, batch: Batch, device: torch.device) -> Batch:
+        """With `pixels`, `text` and `mask`."""
+        return self.encoded.to_device(batch, device)
+
+
+@does_not_affect_results
+def require_few_cut(
+    tally: Sequence[int], most_share: float, limit: str, what: str = "captions"
+) -> None:
+    """`tally` counts the cut captions and all of them. `limit` is the param that cut them."""
+    cut, total = tally
+    if cut and cut / total > most_share:
+        raise UserError(
+            f"params.yaml: {cut} of {total} {what} are cut to fit "
+            f"{limit}, and data.max_cut_share allows {most_share:g} of them. Shorten them, or "
+            f"raise {limit} if the encoder can read more. To go on without their ends, set "
+            f"data.max_cut_share to {enough_share(cut, total)}."
+        )
+
+
+@does_not_affect_results
+def check_before_encoding(params: Any, limit: str, tally: Sequence[int]) -> None:
+    """Read the share here, where no fingerprint follows."""
+    require_few_cut(tally, params.data.max_cut_share, limit)
+
+
+@does_not_affect_results
+def check_encoded(folder: Path, most_share: float, limit: str) -> None:
+    manifest = read_manifest(folder / "manifest.json", "Run `dvc repro encode` first.")
+    require_few_cut(manifest.get("tallies", {}).get("cut", (0, 0)), most_share, limit)

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.data.prepared import Images
 from vlrepro.data.shards import ShardedArray, ShardWriter
 from vlrepro.engine.device import send_all
 from vlrepro.engine.sharing import shared_map
 from vlrepro.io.progress import in_batches
+from vlrepro.pretrained.image_encoders import ImageEncoder
 
 
 def pooled(tokens: Tensor) -> Tensor:

@@ -8,13 +8,12 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from vlrepro.data.catalogue import Catalogue, new_catalogue
 from vlrepro.data.images import Accepted
-from vlrepro.data.intake import shortfall, summary, take_in
+from vlrepro.data.intake import shortfall, summary, take_in, wanted_rows
+from vlrepro.data.raw import Catalogue, new_catalogue
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.hub import PREFIX
-from vlrepro.data.subset import wanted_rows
 from vlrepro.errors import UserError, say
 from vlrepro.io.files import json_lines
 

@@ -1,15 +1,17 @@
-"""Checks a source's rows on all cores, and enters them in the catalogue in the source's order."""
+"""Applies `data.limit`."""
 
+import hashlib
+import heapq
 import unicodedata
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from vlrepro.data.catalogue import Catalogue
 from vlrepro.data.images import Accepted, accept, read_image_file
+from vlrepro.data.raw import Catalogue, new_catalogue, require_only_raw_files, write_raw
 from vlrepro.data.rows import (
     EXCLUDED,
     HELD_OUT_COPY,
@@ -18,12 +20,49 @@ from vlrepro.data.rows import (
     WITHOUT_CAPTIONS,
     Rejected,
     Row,
+    Source,
     Url,
 )
-from vlrepro.data.settings import DataSettings, enough_share
+from vlrepro.data.settings import DataSettings, DownloadSettings, enough_share
+from vlrepro.data.urls.downloader import open_downloader
+from vlrepro.errors import UserError, say
+from vlrepro.io.files import seal
+from vlrepro.io.locks import file_lock
 from vlrepro.io.parallel import worker_count
 from vlrepro.io.progress import Progress
 from vlrepro.io.textfiles import is_damaged, printable
+
+
+def _rank(row: Row) -> int:
+    """By hash, since the first rows of a sorted source are all alike. An image's rows share one."""
+    key = row.name if row.is_link else row.place
+    digest = hashlib.blake2b(key.encode("utf-8", "backslashreplace"), digest_size=8).digest()
+    return int.from_bytes(digest)
+
+
+def wanted_rows(source: Source, limit: int | None) -> tuple[Iterator[Row], int | None]:
+    """The rows of `limit` images, in the source's order, and their number if it can be known.
+
+    Counting reads a local source through, so a fault in its last line shows before hours of work.
+    """
+    if source.remote:
+        return source.rows(), limit
+    if limit is None:
+        return source.rows(), sum(1 for _ in source.rows())
+    kept: dict[int, int] = {}  # rows, by rank
+    heap: list[int] = []
+    for row in source.rows():
+        if isinstance(row.image, Rejected) and str(row.image) in UNWANTED:
+            continue
+        rank = _rank(row)
+        if rank not in kept:
+            kept[rank] = 0
+            heapq.heappush(heap, -rank)
+        kept[rank] += 1
+        if len(heap) > limit:
+            del kept[-heapq.heappop(heap)]
+    return (row for row in source.rows() if _rank(row) in kept), sum(kept.values())
+
 
 # Downloads go on behind a slow URL, up to this many rows ahead of it.
 _MOST_WAITING = 100_000
@@ -209,3 +248,34 @@ def shortfall(counts: Mapping[str, Any], most_share: float | None) -> str | None
         f"{most_share:g} of them. The commonest reason is: {reason}. {fix} "
         f"To go on without them, set that share to {enough_share(rejected, rows)}."
     )
+
+
+def collect(
+    source: Source,
+    data: DataSettings,
+    download: DownloadSettings,
+    raw: Path,
+    work: Path,
+    log: Callable[[Mapping[str, Any]], None],
+) -> None:
+    """`log` gets the counts, also if they fail the stage."""
+    require_only_raw_files(raw)
+    say("\n".join(source.reading))
+    rows, total = wanted_rows(source, data.limit)
+    with (
+        file_lock(work / ".lock", "downloading"),
+        new_catalogue(work) as catalogue,
+        open_downloader(work, data, download) as downloads,
+    ):
+        write_raw(raw, take_in(rows, total, catalogue, data, downloads), catalogue)
+        counts, copies = catalogue.counts(), catalogue.copies_left_out()
+    say("\n".join([*summary(counts), *catalogue.notes()]))
+    log(counts)
+    listing = f"{raw / 'rejected.jsonl'} lists each rejected row." if counts["rejected"] else ""
+    if problem := shortfall(counts, data.max_rejected_share):
+        raise UserError(f"{problem} {listing}".strip())
+    credit = " ".join(filter(None, [source.credit, *catalogue.labelling()])) or None
+    for line in filter(None, [listing, credit]):
+        say(line)
+    tallies = {"rejected": rejected_tally(counts), "copies_left_out": copies}
+    seal(raw, {"credit": credit, "background": data.background_rgb, **counts, "tallies": tallies})

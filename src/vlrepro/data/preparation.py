@@ -13,7 +13,6 @@ from PIL import Image
 
 from vlrepro.data.images import compress, decode
 from vlrepro.data.lookalikes import near_copies, sketch_file
-from vlrepro.data.resize import MOST_SHRINKING, to_square
 from vlrepro.data.settings import SPLITS, DataSettings
 from vlrepro.data.shards import RaggedWriter, ShardWriter
 from vlrepro.data.splits import Draw, HoldOut, Item, hold_out
@@ -21,6 +20,7 @@ from vlrepro.errors import UserError, say
 from vlrepro.io.files import hash_value, json_lines, read_manifest, seal, write_text
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
+from vlrepro.nn.resize import MOST_SHRINKING, to_square
 
 WITHHELD = "withheld.jsonl"
 Barred = Mapping[str | None, np.ndarray]  # for a split, which raw images may not be in it

@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
+from vlrepro.data.settings import SPLITS
 from vlrepro.data.shards import RaggedArray, ShardedArray
-from vlrepro.io.files import read_manifest
+from vlrepro.io.files import json_lines, read_manifest, write_text
 from vlrepro.io.parallel import ordered_map
+from vlrepro.io.progress import in_batches
 
 
 class _CompressedImages:
@@ -76,3 +78,18 @@ class PreparedSplit:
 
     def image_of_caption(self) -> np.ndarray:
         return np.repeat(np.arange(len(self)), self.caption_counts)
+
+
+def export(prepared: Path, out: Path) -> None:
+    splits = {name: PreparedSplit(prepared, name) for name in SPLITS}
+    for name, split in splits.items():
+        (out / name).mkdir(parents=True)
+        for images in in_batches(range(len(split)), 64, f"Writing {name}"):
+            for image, pixels in zip(images, split.pixels.take(np.array(images)), strict=True):
+                Image.fromarray(pixels).save(out / name / f"{image:07d}.png")
+        rows = (
+            {"file_name": f"{image:07d}.png", "caption": caption}
+            for image, captions in enumerate(split.captions_by_image())
+            for caption in captions or [""]
+        )
+        write_text(out / name / "metadata.jsonl", json_lines(rows))

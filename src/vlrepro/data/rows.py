@@ -6,8 +6,6 @@ from pathlib import Path
 
 MOST_IMAGE_BYTES = 2**29
 MOST_CAPTION_CHARACTERS = 100_000
-# No token is longer. So what follows this many for each piece is cut unread, at no cost.
-MOST_PIECE_CHARACTERS = 32
 LABELLED_BY = "labelled_by"  # the column that `vlrepro caption` signs
 UNLISTED = "in no caption table"  # such as COCO's test images
 EXCLUDED = "left out by data.exclude"

@@ -23,7 +23,7 @@ from vlrepro.engine.settings import TrainSettings
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.workloads import denoising
-from vlrepro.nn.linear import product
+from vlrepro.nn.layers import product
 from vlrepro.project.presets import render_preset
 
 PRESETS = "gpu", "conceptual-captions", "imagen"

@@ -18,7 +18,7 @@ from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.sharding import local, shard
 from vlrepro.engine.task import Batch, Task
 from vlrepro.engine.threads import apart_from_workers
-from vlrepro.nn.recompute import set_recomputing
+from vlrepro.nn.layers import set_recomputing
 
 
 class Objective(nn.Module):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from vlrepro.engine.distributed import all_gather_in_place, process_count, process_rank
 from vlrepro.engine.sharding import is_shard, local, sharded_like, whole
-from vlrepro.nn.linear import product
+from vlrepro.nn.layers import product
 
 _MOMENTUM = 0.9
 # Each ax + bx³ + cx⁵ is the nearest to 1 over what the one before leaves (Amsel et al. 2025), with

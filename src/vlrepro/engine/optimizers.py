@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from vlrepro.engine.muon import Muon
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.sharding import is_shard, sharded_like, whole
-from vlrepro.nn.linear import WideLinear
+from vlrepro.nn.layers import WideLinear
 
 _FACTOR = "rate_factor"
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from vlrepro.engine.distributed import is_leader, process_count
 from vlrepro.errors import UserError
-from vlrepro.nn.recompute import Recomputable
+from vlrepro.nn.layers import Recomputable
 
 
 def units(model: nn.Module) -> Iterator[nn.Module]:

@@ -1,9 +1,15 @@
 """Measures on pixels, (N, H, W, 3) uint8."""
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from vlrepro.nn.resize import resized
 
 
 def psnr(pixels: np.ndarray, real: np.ndarray) -> np.ndarray:
@@ -36,3 +42,44 @@ def thumbnails(pixels: np.ndarray, side: int = 16) -> Tensor:
             for part in torch.from_numpy(pixels).split(64)
         ]
     )
+
+
+_SIDE = 32
+_COPY_SIDE = 16  # at which a softened copy still counts
+_NEIGHBOURS = 10  # or a picture with a near-duplicate could be copied unnoticed
+_COPY_RATIO = 1 / 3  # Yoon et al. 2023
+_CHUNK = 256
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """(N,) each. A distance is a root mean square, on a scale of 0 to 1."""
+
+    rows: np.ndarray  # of the nearest training picture
+    distances: np.ndarray
+    are_copies: np.ndarray
+
+
+def _views(pixels: np.ndarray) -> list[Tensor]:
+    """Fine and coarse, scaled so that their distances are root mean squares."""
+    sides = (min(side, pixels.shape[1]) for side in (_SIDE, _COPY_SIDE))
+    return [thumbnails(pixels, side).double() / (3 * side**2) ** 0.5 for side in sides]
+
+
+def neighbours(
+    pixels: np.ndarray, take: Callable[[np.ndarray], np.ndarray], rows: np.ndarray
+) -> Neighbours:
+    """Among the training pictures that `take` gives for `rows`, at the size that was trained on."""
+    nearest, least = np.zeros(len(pixels), dtype=np.int64), np.full(len(pixels), math.inf)
+    queries, coarse = _views(pixels), torch.empty(len(pixels), 0, dtype=torch.float64)
+    for start in range(0, len(rows), _CHUNK):
+        part = rows[start : start + _CHUNK]
+        others = take(part)
+        if others.shape[1] != pixels.shape[1]:
+            others = resized(others, pixels.shape[1])
+        fine, more = map(torch.cdist, queries, _views(others))
+        closest, columns = (each.numpy() for each in fine.min(1))
+        nearest, least = np.where(closest < least, part[columns], nearest), np.fmin(closest, least)
+        coarse = torch.cat([coarse, more], dim=1).sort().values[:, :_NEIGHBOURS]
+    # Blur brings a picture nearer to all others, so the distance alone would not tell.
+    return Neighbours(nearest, least, (coarse[:, 0] <= _COPY_RATIO * coarse[:, 1:].mean(1)).numpy())

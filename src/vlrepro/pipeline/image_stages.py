@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from vlrepro.data.collection import collect
+from vlrepro.data.intake import collect
 from vlrepro.data.links import source_links
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings, DownloadSettings

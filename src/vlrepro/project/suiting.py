@@ -18,7 +18,7 @@ from vlrepro.pipeline.family import Family
 from vlrepro.project.presets import SPLIT, TUNING_SPLIT, render_preset
 
 if TYPE_CHECKING:  # its module imports torch, which a plain `init` does without
-    from vlrepro.families.text_to_image.latent.published import Published
+    from vlrepro.pretrained.pipelines import Published
 
 _ROWS, _REMOTE_ROWS = 5000, 50
 _LATENT = "latent"

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from vlrepro.data import images, metadata
-from vlrepro.data.database import database
+from vlrepro.data.raw import database
 from vlrepro.data.rows import Rejected
 from vlrepro.data.settings import DataSettings, DownloadSettings
 from vlrepro.errors import say

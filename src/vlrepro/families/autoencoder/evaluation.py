@@ -16,10 +16,8 @@ from vlrepro.families.autoencoder.coding import Coder, Model
 from vlrepro.families.autoencoder.settings import Corruption
 from vlrepro.families.autoencoder.task import from_images, reconstruction_loss
 from vlrepro.io.progress import in_batches
-from vlrepro.metrics.clusters import f_scores
-from vlrepro.metrics.copies import neighbours
-from vlrepro.metrics.distribution import compare
-from vlrepro.metrics.pixels import psnr, ssim
+from vlrepro.metrics.distribution import compare, f_scores
+from vlrepro.metrics.pixels import neighbours, psnr, ssim
 
 _IMAGES_FOR_THE_MEAN, _IMAGES_FOR_COPIES = 4096, 500
 

@@ -102,6 +102,6 @@ FAMILY = Family(
     stages=_STAGES,
     page=".page.build",
     reader=_READER,
-    export="vlrepro.data.export.export",
+    export="vlrepro.data.prepared.export",
     new_keys=(*NEW_KEYS, "prior"),
 )

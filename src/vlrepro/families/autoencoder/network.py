@@ -9,8 +9,7 @@ from torch.nn import functional as F
 
 from vlrepro.engine.extending import customised
 from vlrepro.families.autoencoder.settings import NetworkSettings
-from vlrepro.nn.linear import Linear
-from vlrepro.nn.recompute import Recomputable
+from vlrepro.nn.layers import Linear, Recomputable
 
 _SLOPE = 0.02
 _SMALLEST = 4  # the side of the features next to the code

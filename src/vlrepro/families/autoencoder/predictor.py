@@ -13,8 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from vlrepro.config.schema import MOST_IMAGES
-from vlrepro.data.given import given_image, open_given, unused_names
-from vlrepro.data.resize import to_square
+from vlrepro.data.user_images import find_user_image, open_user_image, unused_names
 from vlrepro.engine.device import choose_device
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.weights import read_config
@@ -30,6 +29,7 @@ from vlrepro.families.autoencoder.coding import (
 )
 from vlrepro.families.autoencoder.search import hamming_distances
 from vlrepro.families.autoencoder.task import has_colour
+from vlrepro.nn.resize import to_square
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 from vlrepro.plotting.figures import save_figure
 
@@ -162,7 +162,7 @@ class Predictor(BasePredictor):
 
     def _pixels(self, image: Any, beside: Path, place: str) -> np.ndarray:
         side, background = self._coder.network.side, tuple(self._framing["background"])
-        opened = open_given(given_image(image, beside, place), background, side, place)
+        opened = open_user_image(find_user_image(image, beside, place), background, side, place)
         pixels = to_square(opened, side, self._framing["fit"], background)
         if self._settings.channels == 1 and has_colour(pixels):
             raise UserError(

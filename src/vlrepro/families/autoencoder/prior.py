@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from vlrepro.engine.precision import inference
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss, MeanLossTask
-from vlrepro.nn.linear import Linear
+from vlrepro.nn.layers import Linear
 
 _LATEST = 0.75  # by then, noise flips one bit in 700
 _FREQUENCIES, _SAMPLING_STEPS = 8, 50

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlrepro.data.image_features import Features, pooled
-from vlrepro.data.sentence_encoder import SentenceEncoder
 from vlrepro.io.progress import in_batches
 from vlrepro.metrics.captions import Cider, References
 from vlrepro.metrics.matching import Regression, mean_vectors
+from vlrepro.pretrained.text_encoders import SentenceEncoder
 
 _NEIGHBOURS, _MOST_CAPTIONS = 10, 5  # of each picture
 

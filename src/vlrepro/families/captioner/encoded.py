@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.data.image_features import ComputedFeatures, Features, StoredFeatures, write_features
 from vlrepro.data.prepared import Images, PreparedSplit
 from vlrepro.data.settings import SPLITS, ImageEncoderSettings
@@ -15,6 +14,7 @@ from vlrepro.families.captioner.benchmarks.stored import StoredSet
 from vlrepro.families.captioner.reader import CaptionReader
 from vlrepro.io.files import read_manifest, seal
 from vlrepro.io.progress import in_batches
+from vlrepro.pretrained.image_encoders import ImageEncoder
 
 NEGATIVES = "negatives"  # the validation items, which are stored like a fourth split
 

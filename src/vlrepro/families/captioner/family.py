@@ -122,7 +122,7 @@ FAMILY = Family(
     stages=_STAGES,
     page=".page.build",
     reader=_READER,
-    export="vlrepro.data.export.export",
+    export="vlrepro.data.prepared.export",
     own_data=(*OWN_DATA, "benchmarks"),
     new_keys=(*NEW_KEYS, "comparisons"),
 )

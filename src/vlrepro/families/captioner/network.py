@@ -11,9 +11,7 @@ from torch.nn import functional as F
 from vlrepro.config.schema import Settings
 from vlrepro.engine.extending import customised
 from vlrepro.families.captioner.settings import DecoderSettings
-from vlrepro.nn.attention import attend
-from vlrepro.nn.linear import Linear, WideLinear
-from vlrepro.nn.recompute import Recomputable
+from vlrepro.nn.layers import Linear, Recomputable, WideLinear, attend
 
 
 @dataclass(frozen=True)

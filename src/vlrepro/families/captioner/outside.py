@@ -10,12 +10,12 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from vlrepro.data.describer import Describer
-from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, loading
 from vlrepro.engine.precision import inference
 from vlrepro.families.captioner.benchmarks.measures import Scores
 from vlrepro.families.captioner.benchmarks.stored import StoredSet
 from vlrepro.io.progress import in_batches
+from vlrepro.pretrained.describer import Describer
+from vlrepro.pretrained.hub import Pretrained, find_pretrained, load_frozen, loading
 
 _KEY, _AT_ONCE = "params.yaml: comparisons.models", 16
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from vlrepro.data.given import Given, given_image, open_given, unused_names
+from vlrepro.data.user_images import UserImage, find_user_image, open_user_image, unused_names
 from vlrepro.engine.device import choose_device
 from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
@@ -26,7 +26,7 @@ _EXAMPLE = '{"image": "cup.png", "captions": ["a red cup", "a blue cup"]}'
 
 @dataclass(frozen=True)
 class _Query:
-    image: Given
+    image: UserImage
     readings: list[Reading]
     place: str
 
@@ -54,7 +54,7 @@ class Predictor(BasePredictor):
     def caption(self, image: Any) -> str:
         """Writes one, if the decoder's order is sequential."""
         self._require_writer()
-        query = _Query(given_image(image, Path(), "image"), [], "image")
+        query = _Query(find_user_image(image, Path(), "image"), [], "image")
         return self._model.write(self._encode(query)[1], self._search)[0]
 
     def _require_writer(self) -> None:
@@ -111,7 +111,7 @@ class Predictor(BasePredictor):
         ]
 
     def _query(self, row: Mapping[str, Any], beside: Path, place: str) -> _Query:
-        image, given = given_image(row.get("image"), beside, place), row.get("captions")
+        image, given = find_user_image(row.get("image"), beside, place), row.get("captions")
         if given is None and self._model.writes:
             return _Query(image, [], place)
         given = given.tolist() if isinstance(given, np.ndarray) else given
@@ -131,6 +131,8 @@ class Predictor(BasePredictor):
 
     def _encode(self, query: _Query) -> tuple[np.ndarray, Tensor]:
         model = self._model
-        image = open_given(query.image, model.background, model.encoder.image_size, query.place)
+        image = open_user_image(
+            query.image, model.background, model.encoder.image_size, query.place
+        )
         pixels = model.square(image)
         return pixels, model.encoder.encode(pixels[None])

@@ -9,12 +9,11 @@ from typing import Self
 import numpy as np
 from tokenizers import Tokenizer
 
-from vlrepro.data.rows import MOST_PIECE_CHARACTERS
-from vlrepro.data.tokenization import read_tokenizer, train_bpe
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.parser import Parser, load_parser, tidy
 from vlrepro.families.captioner.trees import FIXED_LABELS, UNKNOWN, Word, require_forest, token_tree
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest, write_text
+from vlrepro.pretrained.tokenization import MOST_PIECE_CHARACTERS, read_tokenizer, train_bpe
 
 LIMIT = "text.max_pieces"
 _REMEDY = "Copy the model folder again, whole, or run `dvc repro`."

@@ -11,8 +11,6 @@ from PIL import Image
 from torch import Tensor
 
 from vlrepro.config.params import validate
-from vlrepro.data.image_encoder import ImageEncoder
-from vlrepro.data.resize import to_square
 from vlrepro.engine.precision import inference
 from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.errors import UserError
@@ -24,6 +22,8 @@ from vlrepro.families.captioner.settings import DecoderSettings
 from vlrepro.families.captioner.task import per_caption
 from vlrepro.families.captioner.trees import pack
 from vlrepro.families.captioner.writing import BeamSearch, spelt
+from vlrepro.nn.resize import to_square
+from vlrepro.pretrained.image_encoders import ImageEncoder
 
 _ROW_TOKENS = 128  # attention within a row costs the square of its length
 Trees = Sequence[np.ndarray]

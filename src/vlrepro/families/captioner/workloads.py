@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlrepro.data import outlines
 from vlrepro.engine.batches import micro_batch_size
 from vlrepro.engine.memory import Workload, halvings
 from vlrepro.families.captioner.network import Sizes, build_decoder
 from vlrepro.families.captioner.settings import Params
 from vlrepro.families.captioner.task import CaptionTask
 from vlrepro.families.captioner.trees import pack, reordered
+from vlrepro.pretrained import weightless
 
 AFFECTS_RESULTS = False
 _LABELS = 64
@@ -22,7 +22,7 @@ _LABELS = 64
 
 def _encoding(params: Params, count: int, key: str | None = None) -> Workload:
     settings = params.image_encoder
-    network, tokens = outlines.image_encoder(
+    network, tokens = weightless.image_encoder(
         settings.model, params.data.image_size, settings.precision
     )
     halved = {"image_encoder.precision": ["bfloat16"] * (settings.precision == "float32")}
@@ -38,7 +38,7 @@ def encode(params: Params, processes: int) -> Workload:
 def train(params: Params, processes: int) -> Workload:
     text, encoding = params.text, _encoding(params, micro_batch_size(params.train, processes))
     _, *shape = encoding.passes[0]().shape  # type: ignore[attr-defined]
-    config = text.tokenizer and outlines.config_of(text.tokenizer).get_text_config()
+    config = text.tokenizer and weightless.config_of(text.tokenizer).get_text_config()
     vocabulary = config.vocab_size if config else text.vocabulary
     decoder = build_decoder(params.decoder, Sizes(vocabulary, _LABELS, text.max_pieces, *shape))
     tree = reordered(np.zeros((text.max_pieces, 3), dtype=np.int32), "sequential", labels=False)

@@ -11,9 +11,7 @@ from tokenizers import Tokenizer, normalizers
 from torch import Tensor
 
 from vlrepro.data.prepared import Images
-from vlrepro.data.resnet import load_timm_weights
 from vlrepro.data.shards import ShardWriter
-from vlrepro.data.tokenization import pretrained_tokenizer, train_bpe
 from vlrepro.engine.sharing import shared_map
 from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.families.reasoning.prompts import SEPARATOR, START
@@ -21,6 +19,8 @@ from vlrepro.families.reasoning.questions import spelt
 from vlrepro.families.reasoning.resnet import RegionEncoder
 from vlrepro.families.reasoning.settings import ImageEncoderSettings, TextSettings
 from vlrepro.io.progress import in_batches
+from vlrepro.pretrained.image_encoders import load_timm_weights
+from vlrepro.pretrained.tokenization import pretrained_tokenizer, train_bpe
 
 
 def _words(train: QuestionSplit) -> Iterator[list[str]]:

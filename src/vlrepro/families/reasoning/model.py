@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from vlrepro.config.params import validate
-from vlrepro.data.tokenization import read_tokenizer
 from vlrepro.engine.precision import inference
 from vlrepro.engine.weights import WEIGHTS, load_weights, read_config
 from vlrepro.errors import UserError
@@ -22,6 +21,7 @@ from vlrepro.families.reasoning.resnet import RegionEncoder
 from vlrepro.families.reasoning.settings import NetworkSettings
 from vlrepro.families.reasoning.task import logits_of
 from vlrepro.io.files import hash_file
+from vlrepro.pretrained.tokenization import read_tokenizer
 
 
 def load_prompter(folder: Path, settings: NetworkSettings) -> Prompter:

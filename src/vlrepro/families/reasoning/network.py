@@ -14,10 +14,7 @@ from torch.nn import functional as F
 from vlrepro.config.schema import Settings
 from vlrepro.engine.extending import customised
 from vlrepro.families.reasoning.settings import NetworkSettings
-from vlrepro.nn.attention import attend
-from vlrepro.nn.casting import without_autocast
-from vlrepro.nn.linear import Linear
-from vlrepro.nn.recompute import Recomputable
+from vlrepro.nn.layers import Linear, Recomputable, attend, without_autocast
 
 _EPSILON = 1e-12  # BERT's
 _FREQUENCIES = 8

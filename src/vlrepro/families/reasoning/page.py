@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 from PIL import ImageDraw
 
-from vlrepro.data.given import open_given
+from vlrepro.data.user_images import open_user_image
 from vlrepro.demo.model import EXAMPLES, DemoModel
 from vlrepro.demo.widgets import (
     content_of,
@@ -75,7 +75,7 @@ def _choices(text: str, name: str) -> list[str]:
 
 
 def _with_tags(content: bytes, boxes: list[list[float]]) -> Any:
-    image = open_given(content, BACKGROUND, None, "picture")
+    image = open_user_image(content, BACKGROUND, None, "picture")
     scale = _SHOWN_SIDE / max(image.size)
     image = image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
     pen = ImageDraw.Draw(image)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vlrepro.data.given import given_image, open_given, unused_names
-from vlrepro.data.resize import to_square
+from vlrepro.data.user_images import find_user_image, open_user_image, unused_names
 from vlrepro.engine.device import choose_device
 from vlrepro.families.reasoning import vcr
 from vlrepro.families.reasoning.answering import answer
@@ -26,6 +25,7 @@ from vlrepro.families.reasoning.questions import (
 )
 from vlrepro.families.reasoning.regions import BACKGROUND, crops
 from vlrepro.io.serving import is_serving
+from vlrepro.nn.resize import to_square
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
 _EXAMPLE = '{"image": "a.png", "question": "Why?", "answer_choices": ["a", "b", "c", "d"]}'
@@ -39,11 +39,11 @@ def _read(row: Mapping[str, Any], beside: Path, place: str) -> tuple[Question, _
     if "img_fn" in row and "image" not in row and not is_serving():
         item = vcr.read_item(row, place, "")
         return item.question, lambda: vcr.open_picture(item, vcr.images_beside(beside))
-    given, boxes = given_image(row.get("image"), beside, place), plain(row.get("boxes"))
+    given, boxes = find_user_image(row.get("image"), beside, place), plain(row.get("boxes"))
     names = vcr.object_names(row, boxes, place)
 
     def opened() -> tuple[Image.Image, np.ndarray]:
-        image = open_given(given, BACKGROUND, None, place)
+        image = open_user_image(given, BACKGROUND, None, place)
         return image, vcr.regions_of(boxes, image.size, len(names), place)
 
     return read_question(row, "", names, place), opened

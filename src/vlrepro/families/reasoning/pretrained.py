@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from vlrepro.data.hub import Pretrained, load_frozen, loading
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.network import Reasoner
 from vlrepro.families.reasoning.settings import NetworkSettings
+from vlrepro.pretrained.hub import Pretrained, load_frozen, loading
 
 BERT_KEY = "params.yaml: text.bert"
 _LAYER_PARTS = {

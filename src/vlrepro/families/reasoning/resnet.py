@@ -7,9 +7,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from vlrepro.data.resize import IMAGENET
 from vlrepro.engine.precision import inference
 from vlrepro.engine.weights import load_weights, read_config
+from vlrepro.nn.resize import IMAGENET
 
 
 class RegionEncoder(nn.Module):

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlrepro.data import outlines
 from vlrepro.engine.memory import Workload, halvings
 from vlrepro.families.reasoning.examples import batch_of
 from vlrepro.families.reasoning.layout import TEXT_ONLY
@@ -16,6 +15,7 @@ from vlrepro.families.reasoning.questions import CHOICES
 from vlrepro.families.reasoning.resnet import RegionEncoder
 from vlrepro.families.reasoning.settings import Params
 from vlrepro.families.reasoning.task import STEPS, ChoiceTask, logits_of
+from vlrepro.pretrained import weightless
 
 AFFECTS_RESULTS = False
 _LIMITS = {"network.max_pieces": 16, "network.max_objects": 1}
@@ -40,7 +40,7 @@ def train(params: Params, processes: int, part: str = "") -> Workload:
     settings, encoder, sees = params.network, _encoder(params), part != TEXT_ONLY
     is_tuned, slots = sees and not params.image_encoder.frozen, settings.max_objects + 1
     reference = params.text.bert or params.text.tokenizer
-    config = reference and outlines.config_of(reference).get_text_config()
+    config = reference and weightless.config_of(reference).get_text_config()
     sizes = Sizes(
         config.vocab_size if config else params.text.vocabulary, encoder.width if sees else None
     )

@@ -13,15 +13,15 @@ import torch
 from tokenizers import decoders, pre_tokenizers
 from torch import Tensor
 
-from vlrepro.data.hub import Pretrained, find_pretrained, load_frozen, load_tokenizer
 from vlrepro.data.settings import enough_share
-from vlrepro.data.tokenization import train_bpe
 from vlrepro.engine.distributed import announce
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.sign.pruning import find_rows, take_rows
 from vlrepro.families.sign.settings import TranslatorSettings
 from vlrepro.io.files import hash_value
 from vlrepro.metrics.sentences import Level
+from vlrepro.pretrained.hub import Pretrained, find_pretrained, load_frozen, load_tokenizer
+from vlrepro.pretrained.tokenization import train_bpe
 
 _KEY = "params.yaml: translation.network.model"
 _UNTIED = "has_own_head"

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import torch
 
-from vlrepro.data.hub import Pretrained, load_tokenizer
 from vlrepro.engine.precision import inference
 from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.errors import UserError
@@ -16,6 +15,7 @@ from vlrepro.families.sign.language import Vocab, build_model
 from vlrepro.families.sign.network import Recognised, Recogniser
 from vlrepro.families.sign.settings import ENSEMBLE, SearchSettings
 from vlrepro.families.sign.translator import Translator
+from vlrepro.pretrained.hub import Pretrained, load_tokenizer
 
 
 class Recognition:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from vlrepro.families.sign.packed import Lengths, Norm, TimeConvolution, every, sinusoids, strided
 from vlrepro.families.sign.settings import ENSEMBLE, NetworkSettings
-from vlrepro.nn.recompute import Recomputable
+from vlrepro.nn.layers import Recomputable
 
 _NO_VARIANCE = 1e-10
 

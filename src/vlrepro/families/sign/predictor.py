@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from vlrepro.data.given import unused_names
+from vlrepro.data.user_images import unused_names
 from vlrepro.engine.device import choose_device
 from vlrepro.families.sign.animation import FRAMES_PER_SECOND, Scene, animate
 from vlrepro.families.sign.reader import Reader

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import torch
 
-from vlrepro.data import outlines
 from vlrepro.engine.extending import customised
 from vlrepro.engine.memory import Workload
 from vlrepro.engine.optimizers import scale_rate
@@ -20,6 +19,7 @@ from vlrepro.families.sign.settings import Params
 from vlrepro.families.sign.skeletons import COCO, MEDIAPIPE, find_skeleton, heads_of
 from vlrepro.families.sign.task import distillation_loss, outputs_of
 from vlrepro.families.sign.translator import Translator, smoothed_loss
+from vlrepro.pretrained import weightless
 
 AFFECTS_RESULTS = False
 _LIMITS = {"keypoints.max_frames": 16}
@@ -71,7 +71,9 @@ def train_translator(params: Params, processes: int) -> Workload:
     (recogniser, batch), settings = _recogniser(params), params.translation
     name = settings.network.model
     config = (
-        outlines.config_of(name) if name else new_language(settings.network, ["a"], []).model.config
+        weightless.config_of(name)
+        if name
+        else new_language(settings.network, ["a"], []).model.config
     )
     text = build_model(
         config.to_dict()

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from vlrepro.families.text_to_image.blocks import Modulation, unfold, zeroed
-from vlrepro.nn.linear import Linear
+from vlrepro.nn.layers import Linear
 
 TEACHER_WIDTH = 256  # of ResNet-18's third stage
 

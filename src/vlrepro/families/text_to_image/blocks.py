@@ -9,9 +9,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlrepro.nn.attention import attend
-from vlrepro.nn.linear import Linear
-from vlrepro.nn.recompute import Recomputable
+from vlrepro.nn.layers import Linear, Recomputable, attend
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from vlrepro.data.encoded import write_encoded
 from vlrepro.data.settings import TextEncoderSettings
-from vlrepro.data.text_encoder import KEY, TextEncoder
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.sharing import everywhere
 from vlrepro.errors import say, some_of
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER
 from vlrepro.io.layout import PREPARED
+from vlrepro.pretrained.text_encoders import KEY, TextEncoder
 
 
 def encode_captions(

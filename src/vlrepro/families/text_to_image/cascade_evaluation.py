@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from vlrepro.data.pairs import Pairs
-from vlrepro.data.resize import resize, resized, to_pixels
+from vlrepro.data.encoded import Pairs
 from vlrepro.engine.sharing import shared_map
 from vlrepro.families.text_to_image.cascade_model import Cascade
 from vlrepro.families.text_to_image.evaluation import Describe, Evaluation, pixels_of
@@ -19,6 +18,7 @@ from vlrepro.families.text_to_image.task import real_images
 from vlrepro.io.progress import in_batches
 from vlrepro.metrics.distribution import FEWEST_SAMPLES, kernel_distance
 from vlrepro.metrics.pixels import psnr
+from vlrepro.nn.resize import resize, resized, to_pixels
 
 _SUPER_RESOLVED = 100
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vlrepro.families.text_to_image.blocks import normalise, sinusoids, zeroed
-from vlrepro.nn.linear import Linear, WideLinear
+from vlrepro.nn.layers import Linear, WideLinear
 
 _LEVEL_FEATURES = 32
 

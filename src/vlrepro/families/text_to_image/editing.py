@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from vlrepro.config.schema import Settings
-from vlrepro.data.given import Given, given_image, open_given
-from vlrepro.data.resize import to_shape
+from vlrepro.data.user_images import UserImage, find_user_image, open_user_image
 from vlrepro.errors import UserError
+from vlrepro.nn.resize import to_shape
 
 EDIT_KEYS = "init_image", "strength", "mask"
 _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
@@ -44,14 +44,14 @@ class Canvas:
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    picture: Given
+    picture: UserImage
     strength: float | None
-    mask: Given | None
+    mask: UserImage | None
     place: str
 
     def open(self, framing: Framing, side: int) -> Image.Image:
         background = ImageColor.getrgb(framing.background)
-        return open_given(self.picture, background, side, self.place)
+        return open_user_image(self.picture, background, side, self.place)
 
     def fitted(
         self, picture: Image.Image, framing: Framing, shape: tuple[int, int], usual: float
@@ -63,11 +63,11 @@ class Edit:
         return Canvas(pixels, usual if self.strength is None else self.strength, mask)
 
     def _white_in(
-        self, given: Given, picture: Image.Image, fit: str, shape: tuple[int, int]
+        self, given: UserImage, picture: Image.Image, fit: str, shape: tuple[int, int]
     ) -> np.ndarray:
-        mask = open_given(given, _BLACK, max(shape), f"{self.place}, mask")
+        mask = open_user_image(given, _BLACK, max(shape), f"{self.place}, mask")
         name = f"{self.place}: the mask" + (f" {given}" if isinstance(given, Path) else "")
-        if _has_hole(mask, open_given(given, _WHITE, max(shape), f"{self.place}, mask")):
+        if _has_hole(mask, open_user_image(given, _WHITE, max(shape), f"{self.place}, mask")):
             raise UserError(
                 f"{name} is white with a transparent hole, so either part may be meant. Make the "
                 "part to redraw white, and all else black."
@@ -117,7 +117,10 @@ def read_edit(row: Mapping[str, Any], beside: Path, place: str) -> Edit | None:
             f"{place}: the strength is {strength!r}. Give a number from 0, which changes nothing, "
             "to 1, which draws anew."
         )
-    mask = None if mask is None else given_image(mask, beside, place, "mask")
+    mask = None if mask is None else find_user_image(mask, beside, place, "mask")
     return Edit(
-        given_image(picture, beside, place, "init_image"), strength and float(strength), mask, place
+        find_user_image(picture, beside, place, "init_image"),
+        strength and float(strength),
+        mask,
+        place,
     )

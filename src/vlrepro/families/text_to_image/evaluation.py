@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from vlrepro.data.pairs import Pairs
-from vlrepro.data.resize import resized
+from vlrepro.data.encoded import Pairs
 from vlrepro.engine.randomness import derive_seed, permutation
 from vlrepro.families.text_to_image.baselines import most_similar_captions, regress
 from vlrepro.families.text_to_image.prompt_match import choose_prompts
 from vlrepro.families.text_to_image.settings import EvaluateSettings
+from vlrepro.nn.resize import resized
 
 Describe = Callable[[np.ndarray], Tensor]
 _REGRESSION_CAPTIONS = 5000  # its memory grows with the square

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from vlrepro.data.resize import resize
 from vlrepro.engine.device import send
 from vlrepro.families.text_to_image.diffusion import add_noise, log_snr_at
+from vlrepro.nn.resize import resize
 
 
 def lowres_condition(small: Tensor, level: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

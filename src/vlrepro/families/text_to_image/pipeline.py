@@ -12,12 +12,12 @@ from PIL import Image
 
 from vlrepro.config.params import validate
 from vlrepro.config.schema import SettingError
-from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import Canvas, Edit, Framing
 from vlrepro.families.text_to_image.requests import Request
 from vlrepro.io.files import hash_value
+from vlrepro.pretrained.text_encoders import TextEncoder
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ from PIL import Image
 
 from vlrepro.config.params import validate
 from vlrepro.config.schema import require
-from vlrepro.data.prompt_encoder import load_prompt_encoder
-from vlrepro.data.resize import to_pixels
 from vlrepro.engine.device import choose_device
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.cascade_model import Cascade
@@ -22,6 +20,8 @@ from vlrepro.families.text_to_image.requests import Request
 from vlrepro.families.text_to_image.sampling import Conditioning, has_guided_step, require_guided
 from vlrepro.families.text_to_image.settings import SamplingSettings, for_unet
 from vlrepro.families.text_to_image.start import Start
+from vlrepro.nn.resize import to_pixels
+from vlrepro.pretrained.text_encoders import load_prompt_encoder
 
 
 class TextToImagePipeline(PromptPipeline):

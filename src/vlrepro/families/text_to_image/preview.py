@@ -4,11 +4,11 @@ import numpy as np
 from PIL import Image
 from torch import nn
 
-from vlrepro.data.pairs import Pairs
-from vlrepro.data.resize import to_pixels
+from vlrepro.data.encoded import Pairs
 from vlrepro.families.text_to_image.sampling import Conditioning, sample, while_training
 from vlrepro.families.text_to_image.settings import UNetSettings
 from vlrepro.families.text_to_image.task import real_images
+from vlrepro.nn.resize import to_pixels
 from vlrepro.plotting.figures import Tile, contact_sheet
 
 AFFECTS_RESULTS = False

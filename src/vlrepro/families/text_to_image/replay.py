@@ -11,15 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlrepro.data.pairs import Pairs
-from vlrepro.data.resize import resize, to_pixels, to_unit
-from vlrepro.data.text_encoder import TextEncoder
+from vlrepro.data.encoded import Pairs
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch
 from vlrepro.families.text_to_image.sampling import Conditioning, sample, while_training
 from vlrepro.families.text_to_image.settings import UNetSettings
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER
 from vlrepro.io.progress import in_batches
+from vlrepro.nn.resize import resize, to_pixels, to_unit
+from vlrepro.pretrained.text_encoders import TextEncoder
 
 _WORDS = 12_000
 _MOST_PIECES = 8  # of a prompt

@@ -18,11 +18,11 @@ from vlrepro.families.text_to_image.evaluation import Evaluation, Scored
 from vlrepro.families.text_to_image.requests import FOREIGN_OPTIONS, OPTIONS
 from vlrepro.families.text_to_image.sheets import held_out_sheet, memorisation_sheet
 from vlrepro.io.layout import EVALUATION_FIGURES, PREPARED
-from vlrepro.metrics.features import Clip, Remembering, load_describers
 from vlrepro.metrics.pixels import thumbnails
 from vlrepro.pipeline.evaluating import Scores
 from vlrepro.pipeline.predicting import Row
 from vlrepro.plotting.figures import save_figure
+from vlrepro.pretrained.features import Clip, Remembering, load_describers
 
 
 def _score(

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from vlrepro.data.prepared import PreparedSplit
-from vlrepro.data.resize import to_pixels
 from vlrepro.engine.distributed import announce
 from vlrepro.engine.randomness import Randomness, permutation
 from vlrepro.engine.task import Batch, Loss
@@ -17,8 +16,9 @@ from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.sampling import Conditioning, sample, while_training
 from vlrepro.families.text_to_image.settings import UNetSettings
 from vlrepro.families.text_to_image.task import DenoisingTask, real_images
-from vlrepro.metrics.copies import neighbours
 from vlrepro.metrics.distribution import FEWEST_SAMPLES, compare
+from vlrepro.metrics.pixels import neighbours
+from vlrepro.nn.resize import to_pixels
 
 _SEARCHED = 50_000  # training pictures, at most
 _COPIES_TOLERATED = 0.05  # beyond the share of real pictures that count as copies
@@ -42,7 +42,7 @@ class SampledTask:
     device: torch.device
 
     def __post_init__(self) -> None:
-        from vlrepro.metrics.features import Dinov2  # it takes seconds, and is seldom wanted
+        from vlrepro.pretrained.features import Dinov2  # it takes seconds, and is seldom wanted
 
         count = min(len(self.valid), self.unet.train.validation_examples or len(self.valid))
         if count < FEWEST_SAMPLES:

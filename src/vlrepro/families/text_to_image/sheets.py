@@ -5,7 +5,7 @@ from PIL import Image
 
 from vlrepro.engine.randomness import permutation
 from vlrepro.families.text_to_image.evaluation import Evaluation
-from vlrepro.metrics.copies import Neighbours
+from vlrepro.metrics.pixels import Neighbours
 from vlrepro.plotting.figures import Tile, contact_sheet
 
 _SHOWN = 24

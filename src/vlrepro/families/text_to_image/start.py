@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vlrepro.data.resize import resize, to_unit
+from vlrepro.nn.resize import resize, to_unit
 
 
 @dataclass(frozen=True)

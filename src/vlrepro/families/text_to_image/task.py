@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vlrepro.data.resize import resize, to_unit
 from vlrepro.engine.device import send
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss
@@ -17,6 +16,7 @@ from vlrepro.families.text_to_image.lowres import lowres_condition
 from vlrepro.families.text_to_image.settings import Denoising
 from vlrepro.families.text_to_image.teacher import Teacher
 from vlrepro.families.text_to_image.unet import Outputs, as_outputs
+from vlrepro.nn.resize import resize, to_unit
 
 
 def real_images(pixels: Tensor, design: Denoising) -> tuple[Tensor, Tensor | None]:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlrepro.data.resize import IMAGENET
 from vlrepro.families.text_to_image.aids import TEACHER_WIDTH
+from vlrepro.nn.resize import IMAGENET
 
 _STRIDE = 16  # of the third stage
 

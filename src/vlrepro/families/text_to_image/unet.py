@@ -20,7 +20,7 @@ from vlrepro.families.text_to_image.blocks import (
 )
 from vlrepro.families.text_to_image.conditioning import Caption, Conditioner, Sketch
 from vlrepro.families.text_to_image.shape import UNetShape
-from vlrepro.nn.linear import Linear
+from vlrepro.nn.layers import Linear
 
 
 class Outputs(NamedTuple):

@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from vlrepro.data import outlines
 from vlrepro.engine.batches import micro_batch_size
 from vlrepro.engine.extending import customised
 from vlrepro.engine.memory import Workload, halvings
@@ -14,6 +13,7 @@ from vlrepro.families.text_to_image.settings import Denoising, Params
 from vlrepro.families.text_to_image.task import DenoisingTask
 from vlrepro.families.text_to_image.teacher import Teacher
 from vlrepro.families.text_to_image.unet import UNet
+from vlrepro.pretrained import weightless
 
 AFFECTS_RESULTS = False
 _LIMITS = {"text_encoder.max_pieces": 8}
@@ -31,14 +31,14 @@ def _captions(params: Params, text_width: int, count: int) -> dict[str, Tensor]:
 
 def _with_encoder(params: Params, work: Workload, count: int) -> Workload:
     settings = params.text_encoder
-    encoder = outlines.text_encoder(settings.model, settings.precision)
+    encoder = weightless.text_encoder(settings.model, settings.precision)
     tokens = torch.zeros(count, settings.max_pieces, dtype=torch.long)
     halved = {"text_encoder.precision": ["bfloat16"] * (settings.precision == "float32")}
     return replace(work.beside(encoder, encoder, tokens), savings={**halved, **work.savings})
 
 
 def _text_width(params: Params) -> int:
-    return outlines.config_of(params.text_encoder.model).d_model
+    return weightless.config_of(params.text_encoder.model).d_model
 
 
 def encode(params: Params, processes: int) -> Workload:
@@ -89,7 +89,7 @@ def evaluate(params: Params, processes: int) -> Workload:
     work = replace(_sampling(params, count), savings={"evaluate.batch_size": halvings(count)})
     for reference, side in ((settings.dinov2, settings.dinov2_image_size), (settings.clip, 0)):
         if reference:
-            work = work.beside(*outlines.image_encoder(reference, side), 32)
+            work = work.beside(*weightless.image_encoder(reference, side), 32)
     return work if params.text_encoder.precompute else _with_encoder(params, work, count)
 
 

@@ -23,9 +23,9 @@ from vlrepro.families.autoencoder.search import score_search
 from vlrepro.families.autoencoder.settings import Corruption, Params
 from vlrepro.io.layout import MODELS, PREPARED
 from vlrepro.metrics.distribution import FEWEST_SAMPLES
-from vlrepro.metrics.features import load_describers
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
 from vlrepro.pipeline.predicting import Row
+from vlrepro.pretrained.features import load_describers
 
 
 def _score(

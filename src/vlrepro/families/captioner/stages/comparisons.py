@@ -3,10 +3,8 @@
 import numpy as np
 import torch
 
-from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.data.image_features import ComputedFeatures
 from vlrepro.data.prepared import PreparedSplit
-from vlrepro.data.sentence_encoder import SentenceEncoder
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import UserError, say
@@ -20,6 +18,8 @@ from vlrepro.families.captioner.settings import Params
 from vlrepro.families.captioner.stages import BENCHMARKS, COMPARISONS, IMAGE_ENCODER, TEXT
 from vlrepro.io.layout import ENCODED, PREPARED
 from vlrepro.metrics.matching import MOST_PICTURES
+from vlrepro.pretrained.image_encoders import ImageEncoder
+from vlrepro.pretrained.text_encoders import SentenceEncoder
 
 _USUAL_SIDE = 224
 

@@ -3,11 +3,8 @@
 from functools import partial
 from typing import Any
 
-from vlrepro.data.cutting import check_before_encoding
-from vlrepro.data.hub import find_pretrained
-from vlrepro.data.image_encoder import ImageEncoder
+from vlrepro.data.encoded import check_before_encoding
 from vlrepro.data.prepared import PreparedSplit
-from vlrepro.data.tokenization import pretrained_tokenizer
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.sharing import everywhere
 from vlrepro.errors import say
@@ -19,6 +16,9 @@ from vlrepro.families.captioner.reader import LIMIT, CaptionReader, caption_toke
 from vlrepro.families.captioner.settings import Params
 from vlrepro.families.captioner.stages import BENCHMARKS, IMAGE_ENCODER, TEXT
 from vlrepro.io.layout import ENCODED, PREPARED
+from vlrepro.pretrained.hub import find_pretrained
+from vlrepro.pretrained.image_encoders import ImageEncoder
+from vlrepro.pretrained.tokenization import pretrained_tokenizer
 
 
 def encode(params: Params) -> dict[str, Any]:

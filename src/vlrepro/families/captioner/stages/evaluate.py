@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from vlrepro.data.cutting import check_encoded, require_few_cut
+from vlrepro.data.encoded import check_encoded, require_few_cut
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.settings import SCENES
 from vlrepro.engine.device import claim_device, memory_advice

@@ -7,7 +7,6 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 
 from vlrepro.data.prepared import PreparedSplit
-from vlrepro.data.resize import resized
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import permutation
 from vlrepro.errors import say
@@ -19,6 +18,7 @@ from vlrepro.families.captioner.stages import BENCHMARKS, CAPTIONS, COMPARISONS
 from vlrepro.families.captioner.tree_figure import draw_panels, panel_of
 from vlrepro.io.layout import MODELS, PREPARED, SAMPLE_FIGURES
 from vlrepro.io.textfiles import read_json_lines
+from vlrepro.nn.resize import resized
 from vlrepro.plotting.figures import Tile, contact_sheet, save_figure
 
 _SHOWN_SIDE = 160  # so that a caption fits above

@@ -5,8 +5,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from vlrepro.data.hub import find_pretrained
-from vlrepro.data.sentence_encoder import SentenceEncoder
 from vlrepro.data.settings import SPLITS
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.randomness import derive_seed
@@ -21,6 +19,8 @@ from vlrepro.families.reasoning.photos.settings import Params
 from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.io.files import seal, write_manifest
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED
+from vlrepro.pretrained.hub import find_pretrained
+from vlrepro.pretrained.text_encoders import SentenceEncoder
 
 
 def _sentences(split: QuestionSplit) -> set[str]:

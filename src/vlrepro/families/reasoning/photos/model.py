@@ -7,15 +7,15 @@ import numpy as np
 from torch import Tensor
 
 from vlrepro.config.params import validate
-from vlrepro.data.image_encoder import ImageEncoder
 from vlrepro.data.image_features import pooled
-from vlrepro.data.sentence_encoder import SentenceEncoder
 from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.families.reasoning import model, predictor
 from vlrepro.families.reasoning.layout import IMAGE_ENCODER
 from vlrepro.families.reasoning.photos.network import Matcher, Sizes, as_customised
 from vlrepro.families.reasoning.photos.prompts import TEXT_ENCODER, Prompter, Vectors
 from vlrepro.families.reasoning.photos.settings import NetworkSettings
+from vlrepro.pretrained.image_encoders import ImageEncoder
+from vlrepro.pretrained.text_encoders import SentenceEncoder
 
 
 class PictureEncoder(ImageEncoder):

@@ -11,8 +11,7 @@ from vlrepro.config.schema import Settings
 from vlrepro.engine.extending import customised
 from vlrepro.families.reasoning.photos.overlaps import FEATURES
 from vlrepro.families.reasoning.photos.settings import NetworkSettings
-from vlrepro.nn.casting import without_autocast
-from vlrepro.nn.linear import Linear
+from vlrepro.nn.layers import Linear, without_autocast
 
 SHARPNESS = 8  # from a cosine to a logit
 _TOPICS = 8

@@ -4,7 +4,6 @@ from functools import partial
 
 import torch
 
-from vlrepro.data import outlines
 from vlrepro.engine.memory import Workload, halvings
 from vlrepro.engine.task import Batch
 from vlrepro.families.reasoning.photos.network import Matcher, Sizes, as_customised
@@ -12,13 +11,14 @@ from vlrepro.families.reasoning.photos.overlaps import FEATURES
 from vlrepro.families.reasoning.photos.settings import Params
 from vlrepro.families.reasoning.questions import MOST_CHOICES
 from vlrepro.families.reasoning.task import STEPS, ChoiceTask
+from vlrepro.pretrained import weightless
 
 AFFECTS_RESULTS = False
 _SIZES = Sizes(1024, 4096)  # as of large encoders, since the matcher is small even so
 
 
 def encode(params: Params, processes: int) -> Workload:
-    network, tokens = outlines.image_encoder(params.image_encoder.model, params.data.image_size)
+    network, tokens = weightless.image_encoder(params.image_encoder.model, params.data.image_size)
     count = params.image_encoder.batch_size
     savings = {"image_encoder.batch_size": halvings(count)}
     return Workload(frozen=[network], passes=[partial(tokens, count)], savings=savings)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlrepro.data.sentence_encoder import SentenceEncoder
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.sharing import everywhere
 from vlrepro.errors import say
@@ -33,6 +32,7 @@ from vlrepro.io.progress import in_batches
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
 from vlrepro.pipeline.predicting import Row
 from vlrepro.pipeline.reports import rounded
+from vlrepro.pretrained.text_encoders import SentenceEncoder
 
 TYPES, LEADERBOARD = REPORTS / "question_types.json", REPORTS / "leaderboard.csv"
 _INPUTS = {

@@ -4,7 +4,6 @@ from dataclasses import asdict
 
 import torch
 
-from vlrepro.data.hub import find_pretrained
 from vlrepro.engine.fit import Job
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.engine.weights import WEIGHTS, read_config
@@ -21,6 +20,7 @@ from vlrepro.families.reasoning.task import ChoiceTask
 from vlrepro.io.files import hash_file
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED
 from vlrepro.pipeline.training import Training
+from vlrepro.pretrained.hub import find_pretrained
 
 
 def training(params: Params, device: torch.device, part: str) -> Training:

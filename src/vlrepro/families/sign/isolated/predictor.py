@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from vlrepro.data.given import unused_names
+from vlrepro.data.user_images import unused_names
 from vlrepro.engine.device import choose_device
 from vlrepro.engine.precision import inference
 from vlrepro.engine.weights import load_weights

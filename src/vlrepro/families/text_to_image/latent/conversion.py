@@ -8,10 +8,10 @@ import transformers
 from peft import get_peft_model_state_dict
 from safetensors.torch import save_file
 
-from vlrepro.data.hub import quiet
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.predictor import Predictor
 from vlrepro.families.text_to_image.latent.sampling import scheduler_for
+from vlrepro.pretrained.hub import quiet
 
 _WITHOUT_CHECKER = {
     "safety_checker": None,

@@ -11,15 +11,14 @@ from diffusers.models.resnet import ResnetBlock2D
 from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
 
-from vlrepro.data.hub import Pretrained
 from vlrepro.engine.device import send
 from vlrepro.engine.ema import constants
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.text_to_image.latent.design import Design
-from vlrepro.families.text_to_image.latent.networks import build_network, load_network
 from vlrepro.families.text_to_image.latent.settings import LoraSettings
-from vlrepro.nn.linear import speed_up
-from vlrepro.nn.recompute import Recomputable
+from vlrepro.nn.layers import Recomputable, speed_up
+from vlrepro.pretrained.frozen import build_network, load_network
+from vlrepro.pretrained.hub import Pretrained
 
 
 class _TransformerBlock(Recomputable, BasicTransformerBlock): ...

@@ -6,18 +6,18 @@ from typing import Any
 
 from vlrepro.config.schema import Settings, require
 from vlrepro.errors import UserError
-from vlrepro.families.text_to_image.latent.published import (
-    DENOISERS,
-    PIXART,
-    STABLE_DIFFUSION,
-    Published,
-    vae_factor,
-)
 from vlrepro.families.text_to_image.latent.settings import (
     LoraSettings,
     Params,
     SamplingSettings,
     TransformerShape,
+)
+from vlrepro.pretrained.pipelines import (
+    DENOISERS,
+    PIXART,
+    STABLE_DIFFUSION,
+    Published,
+    vae_factor,
 )
 
 PIPELINE_KEY = "params.yaml: denoiser.model"

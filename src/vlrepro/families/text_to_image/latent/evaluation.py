@@ -9,16 +9,16 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from vlrepro.data.resize import to_square
 from vlrepro.engine.sharing import shared_map
 from vlrepro.families.text_to_image.evaluation import Describe, Evaluation
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.latents import LatentPairs, alike
 from vlrepro.families.text_to_image.latent.sampling import sample
 from vlrepro.families.text_to_image.latent.settings import Params, SamplingSettings
-from vlrepro.families.text_to_image.latent.vae import Vae
 from vlrepro.io.progress import Progress
 from vlrepro.metrics.pixels import psnr
+from vlrepro.nn.resize import to_square
+from vlrepro.pretrained.vae import Vae
 
 
 def _draw(

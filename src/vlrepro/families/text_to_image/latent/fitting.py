@@ -11,9 +11,9 @@ from vlrepro.families.text_to_image.latent.design import (
     design_of,
     published_design,
 )
-from vlrepro.families.text_to_image.latent.published import Published
 from vlrepro.families.text_to_image.latent.settings import Params
-from vlrepro.families.text_to_image.latent.text_encoder import CLIP
+from vlrepro.pretrained.pipelines import Published
+from vlrepro.pretrained.text_encoders import CLIP
 
 
 def _check(params: Params, design: Design, vae: Mapping[str, Any], encoder: Published) -> None:

@@ -12,11 +12,9 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from vlrepro.data.encoded import Encodings
+from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.data.images import decode
-from vlrepro.data.pairs import Pairs
 from vlrepro.data.preparation import raw_images
-from vlrepro.data.resize import MOST_SHRINKING, to_shape
 from vlrepro.data.settings import SPLITS
 from vlrepro.data.shards import RaggedArray, RaggedWriter
 from vlrepro.engine.randomness import Randomness
@@ -27,9 +25,10 @@ from vlrepro.families.text_to_image.latent.settings import VaeSettings
 from vlrepro.io.files import read_manifest, seal
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
+from vlrepro.nn.resize import MOST_SHRINKING, to_shape
 
 if TYPE_CHECKING:
-    from vlrepro.families.text_to_image.latent.vae import Vae
+    from vlrepro.pretrained.vae import Vae
 
 Placed = tuple[str, np.ndarray]  # a picture's split, and its pixels or its latents
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 
 from vlrepro.config.params import validate
-from vlrepro.data.hub import stored_frozen
 from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import Design
-from vlrepro.families.text_to_image.latent.published import Published
+from vlrepro.pretrained.hub import stored_frozen
+from vlrepro.pretrained.pipelines import Published
 
 
 def load_denoiser(models: Path, device: torch.device) -> Denoiser:

@@ -15,11 +15,11 @@ from vlrepro.families.text_to_image.latent.buckets import bucket_shapes, nearest
 from vlrepro.families.text_to_image.latent.loading import load_denoiser
 from vlrepro.families.text_to_image.latent.sampling import Start, sample
 from vlrepro.families.text_to_image.latent.settings import BucketSettings, SamplingSettings
-from vlrepro.families.text_to_image.latent.text_encoder import PipelineTextEncoder
-from vlrepro.families.text_to_image.latent.vae import Vae
 from vlrepro.families.text_to_image.pipeline import PromptPipeline
 from vlrepro.families.text_to_image.prompting import PromptPredictor
 from vlrepro.families.text_to_image.requests import Request
+from vlrepro.pretrained.text_encoders import PipelineTextEncoder
+from vlrepro.pretrained.vae import Vae
 
 
 class LatentPipeline(PromptPipeline):

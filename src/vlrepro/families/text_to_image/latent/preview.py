@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from vlrepro.families.text_to_image.latent.latents import LatentPairs
 from vlrepro.families.text_to_image.latent.sampling import sample
 from vlrepro.families.text_to_image.latent.settings import PreviewSettings, SamplingSettings
-from vlrepro.families.text_to_image.latent.vae import Vae
 from vlrepro.plotting.figures import Tile, contact_sheet
+from vlrepro.pretrained.vae import Vae
 
 AFFECTS_RESULTS = False
 

@@ -7,14 +7,14 @@ from typing import Any
 from vlrepro.data.rows import Row
 from vlrepro.errors import say
 from vlrepro.families.text_to_image.latent.design import Design, published_design
-from vlrepro.families.text_to_image.latent.published import (
+from vlrepro.families.text_to_image.latent.settings import LoraSettings, Params
+from vlrepro.families.text_to_image.starting import prompts_for, warn_of_few
+from vlrepro.pretrained.pipelines import (
     Published,
     has_only_pickles,
     weight_files,
     without_safetensors,
 )
-from vlrepro.families.text_to_image.latent.settings import LoraSettings, Params
-from vlrepro.families.text_to_image.starting import prompts_for, warn_of_few
 
 _BATCH, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 4, 20, 500, 15_000
 _SHARES = {"valid_share": 0.05, "test_share": 0.1}  # the preset's are for millions of pictures

@@ -10,18 +10,18 @@ from diffusers import AutoencoderKL
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForTextEncoding, CLIPTextModel
 
-from vlrepro.data import outlines
 from vlrepro.engine.batches import micro_batch_size
 from vlrepro.engine.memory import Workload, halvings
 from vlrepro.families.text_to_image.latent.buckets import Shape, bucket_shapes
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import Design
 from vlrepro.families.text_to_image.latent.fitting import find_encoder, fitting_design
-from vlrepro.families.text_to_image.latent.networks import build_network
-from vlrepro.families.text_to_image.latent.published import Published
 from vlrepro.families.text_to_image.latent.settings import Params
 from vlrepro.families.text_to_image.latent.task import LatentTask
-from vlrepro.families.text_to_image.latent.text_encoder import CLIP
+from vlrepro.pretrained import weightless
+from vlrepro.pretrained.frozen import build_network
+from vlrepro.pretrained.pipelines import Published
+from vlrepro.pretrained.text_encoders import CLIP
 
 AFFECTS_RESULTS = False
 
@@ -101,7 +101,7 @@ def evaluate(params: Params, processes: int) -> Workload:
     work = replace(work, savings={"evaluate.batch_size": halvings(count)})
     for reference, side in ((settings.dinov2, settings.dinov2_image_size), (settings.clip, 0)):
         if reference:
-            work = work.beside(*outlines.image_encoder(reference, side), 32)
+            work = work.beside(*weightless.image_encoder(reference, side), 32)
     return work if params.text_encoder.precompute else _with_encoder(params, work, count)
 
 

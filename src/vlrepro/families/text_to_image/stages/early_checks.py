@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from vlrepro.data.cutting import check_before_encoding
-from vlrepro.data.hub import find_pretrained
-from vlrepro.data.text_encoder import LIMIT, TextEncoder
+from vlrepro.data.encoded import check_before_encoding
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.settings import Params
+from vlrepro.pretrained.hub import find_pretrained
+from vlrepro.pretrained.text_encoders import LIMIT, TextEncoder
 
 AFFECTS_RESULTS = False
 

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.families.text_to_image.caption_encoding import encode_captions
 from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.stages.early_checks import check_later_stages
 from vlrepro.io.layout import ENCODED
+from vlrepro.pretrained.text_encoders import TextEncoder
 
 
 def encode(params: Params) -> dict[str, Any]:

@@ -2,10 +2,7 @@
 
 from dataclasses import asdict
 
-from vlrepro.data.cutting import check_encoded
-from vlrepro.data.encoded import Encodings
-from vlrepro.data.pairs import Pairs
-from vlrepro.data.text_encoder import LIMIT
+from vlrepro.data.encoded import Encodings, Pairs, check_encoded
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.sharing import everywhere
 from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
@@ -15,6 +12,7 @@ from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
+from vlrepro.pretrained.text_encoders import LIMIT
 
 
 def evaluate(params: Params, save_config: SaveConfig) -> Scores:

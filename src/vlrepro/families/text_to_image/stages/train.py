@@ -9,9 +9,7 @@ import numpy as np
 import torch
 
 from vlrepro.config.lazy import resolve
-from vlrepro.data.encoded import Encodings
-from vlrepro.data.pairs import Pairs
-from vlrepro.data.resnet import load_timm_weights
+from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.engine.extending import customised
 from vlrepro.engine.fit import Job
 from vlrepro.engine.randomness import derive_seed, permutation
@@ -27,6 +25,7 @@ from vlrepro.io.layout import ENCODED, PREPARED
 from vlrepro.io.redaction import redact
 from vlrepro.pipeline.monitor import Preview
 from vlrepro.pipeline.training import Training
+from vlrepro.pretrained.image_encoders import load_timm_weights
 
 _CAPTIONS_TO_CALIBRATE = 8192
 _IMAGES_TO_CALIBRATE = 256

@@ -7,10 +7,10 @@ import torch
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import PIPELINE_KEY
 from vlrepro.families.text_to_image.latent.fitting import fitting_design, warn_of_another_schedule
-from vlrepro.families.text_to_image.latent.published import Published, weight_files
 from vlrepro.families.text_to_image.latent.settings import Params
 from vlrepro.families.text_to_image.latent.stages import BASE
 from vlrepro.io.files import write_manifest
+from vlrepro.pretrained.pipelines import Published, weight_files
 
 
 def record_base(params: Params) -> None:

@@ -4,21 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from vlrepro.data.text_encoder import TextEncoder
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.sharing import everywhere
 from vlrepro.errors import listed, say
 from vlrepro.families.text_to_image.caption_encoding import encode_captions
 from vlrepro.families.text_to_image.latent.buckets import bucket_shapes
 from vlrepro.families.text_to_image.latent.latents import bucketed, write_latents
-from vlrepro.families.text_to_image.latent.published import find_vae, vae_factor
 from vlrepro.families.text_to_image.latent.settings import Params
 from vlrepro.families.text_to_image.latent.stages import CAPTIONS, EMPTY_PROMPT, LATENTS, VAE
-from vlrepro.families.text_to_image.latent.text_encoder import PipelineTextEncoder
-from vlrepro.families.text_to_image.latent.vae import Vae
 from vlrepro.families.text_to_image.stages.early_checks import check_scoring
 from vlrepro.io.files import read_manifest
 from vlrepro.io.layout import PREPARED, RAW
+from vlrepro.pretrained.pipelines import find_vae, vae_factor
+from vlrepro.pretrained.text_encoders import PipelineTextEncoder, TextEncoder
+from vlrepro.pretrained.vae import Vae
 
 
 def _captions(params: Params) -> dict[str, Any]:

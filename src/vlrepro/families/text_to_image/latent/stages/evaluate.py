@@ -4,22 +4,22 @@ from dataclasses import asdict
 
 import torch
 
-from vlrepro.data.cutting import check_encoded
-from vlrepro.data.text_encoder import LIMIT
+from vlrepro.data.encoded import check_encoded
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.sharing import everywhere
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import PIPELINE_KEY, published_design
 from vlrepro.families.text_to_image.latent.evaluation import LatentEvaluation
 from vlrepro.families.text_to_image.latent.loading import load_denoiser
-from vlrepro.families.text_to_image.latent.published import Published
 from vlrepro.families.text_to_image.latent.settings import Params
 from vlrepro.families.text_to_image.latent.stages import CAPTIONS, VAE
 from vlrepro.families.text_to_image.latent.stages.inputs import read_empty_prompt, read_splits
-from vlrepro.families.text_to_image.latent.vae import Vae
 from vlrepro.families.text_to_image.scoring import score_model
 from vlrepro.io.layout import MODELS
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
+from vlrepro.pretrained.pipelines import Published
+from vlrepro.pretrained.text_encoders import LIMIT
+from vlrepro.pretrained.vae import Vae
 
 
 def _untouched(model: Denoiser, reference: str, device: torch.device) -> Denoiser:

@@ -7,9 +7,9 @@ from torch import Tensor
 from vlrepro.data.encoded import Encodings
 from vlrepro.families.text_to_image.latent.latents import LatentPairs
 from vlrepro.families.text_to_image.latent.stages import CAPTIONS, EMPTY_PROMPT, LATENTS
-from vlrepro.families.text_to_image.latent.text_encoder import PipelineTextEncoder
 from vlrepro.families.text_to_image.stages import TEXT_ENCODER
 from vlrepro.io.layout import PREPARED
+from vlrepro.pretrained.text_encoders import PipelineTextEncoder
 
 
 def read_splits(device: torch.device, *names: str) -> list[LatentPairs]:

@@ -9,14 +9,14 @@ from vlrepro.engine.fit import Job
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import PIPELINE_KEY, design_of
 from vlrepro.families.text_to_image.latent.preview import draw_preview
-from vlrepro.families.text_to_image.latent.published import Published
 from vlrepro.families.text_to_image.latent.settings import Params
 from vlrepro.families.text_to_image.latent.stages import VAE
 from vlrepro.families.text_to_image.latent.stages.inputs import read_empty_prompt, read_splits
 from vlrepro.families.text_to_image.latent.task import LatentTask
-from vlrepro.families.text_to_image.latent.vae import Vae
 from vlrepro.pipeline.monitor import Preview
 from vlrepro.pipeline.training import Training
+from vlrepro.pretrained.pipelines import Published
+from vlrepro.pretrained.vae import Vae
 
 
 def training(params: Params, device: torch.device) -> Training:

@@ -5,8 +5,8 @@ from typing import Any
 
 from diffusers.utils import logging
 
-from vlrepro.data.hub import Pretrained, loading, quiet
-from vlrepro.families.text_to_image.latent.published import weight_files
+from vlrepro.pretrained.hub import Pretrained, loading, quiet
+from vlrepro.pretrained.pipelines import weight_files
 
 
 def build_network(kind: Any, config: Mapping[str, Any]) -> Any:

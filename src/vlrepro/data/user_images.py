@@ -13,15 +13,15 @@ import numpy as np
 from PIL import Image
 
 from vlrepro.data.images import as_upright_rgb, decode, read_image_file
-from vlrepro.data.resize import MOST_SHRINKING
 from vlrepro.data.rows import Rejected
 from vlrepro.errors import UserError, first_line
 from vlrepro.io.serving import file_error, find_file
+from vlrepro.nn.resize import MOST_SHRINKING
 
-Given = Path | bytes | Image.Image
+UserImage = Path | bytes | Image.Image
 
 
-def given_image(value: Any, beside: Path, place: str, key: str = "image") -> Given:
+def find_user_image(value: Any, beside: Path, place: str, key: str = "image") -> UserImage:
     """From a path, a PIL image, or a file's content as bytes or in base64."""
     if isinstance(value, Image.Image | bytes):
         return value
@@ -41,8 +41,8 @@ def given_image(value: Any, beside: Path, place: str, key: str = "image") -> Giv
     return content
 
 
-def open_given(
-    given: Given, background: tuple[int, ...], side: int | None, place: str
+def open_user_image(
+    given: UserImage, background: tuple[int, ...], side: int | None, place: str
 ) -> Image.Image:
     """Upright and in RGB, as training images are. With a `side` to aim at, it may come smaller."""
     try:

@@ -7,14 +7,23 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from vlrepro.data.hub import Precision, Pretrained, load_frozen, loading, save_frozen, stored_frozen
-from vlrepro.data.resize import IMAGENET
 from vlrepro.engine.device import send
 from vlrepro.engine.precision import inference
 from vlrepro.errors import UserError, first_line
-from vlrepro.nn.linear import speed_up
+from vlrepro.nn.layers import speed_up
+from vlrepro.nn.resize import IMAGENET
+from vlrepro.pretrained.hub import (
+    Precision,
+    Pretrained,
+    find_pretrained,
+    load_frozen,
+    loading,
+    save_frozen,
+    stored_frozen,
+)
 
 _KEY = "image_encoder.model"
 _COPY = "vit"
@@ -125,3 +134,22 @@ class ImageEncoder:
                 hook.remove()
         largest = torch.finfo(torch.float16).max
         return torch.stack(outputs, 1).float().clamp(-largest, largest).half()
+
+
+def load_timm_weights(
+    resnet: nn.Module, architecture: str, reference: str, key: str, other_fix: str = ""
+) -> str:
+    """All but the classifier's. Returns their name for reports."""
+    source = find_pretrained(reference, key)
+    with loading(source, key):
+        if not (path := source.folder / "model.safetensors").is_file():
+            raise ValueError(f"it has no {path.name}")
+        weights = {name: w for name, w in load_file(path).items() if not name.startswith("fc.")}
+    try:
+        resnet.load_state_dict(weights)
+    except RuntimeError:
+        raise UserError(
+            f"{key} is {reference}, which is not timm's {architecture}. "
+            f"Name one such as timm/{architecture}.a1_in1k{other_fix}."
+        ) from None
+    return source.label

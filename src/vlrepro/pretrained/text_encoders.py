@@ -1,16 +1,27 @@
 """A frozen T5. Captions and prompts are cleaned, tokenised and encoded alike."""
 
+import json
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 from unicodedata import category
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from vlrepro.data.hub import (
+from vlrepro.engine.precision import autocast, has_bfloat16, inference
+from vlrepro.engine.weights import read_weights
+from vlrepro.errors import UserError, say, some_of
+from vlrepro.io.files import write_text
+from vlrepro.io.progress import in_batches
+from vlrepro.io.textfiles import tidy
+from vlrepro.nn.layers import speed_up
+from vlrepro.pretrained.hub import (
     Precision,
     Pretrained,
     find_pretrained,
@@ -20,12 +31,14 @@ from vlrepro.data.hub import (
     save_frozen,
     stored_frozen,
 )
-from vlrepro.data.rows import MOST_PIECE_CHARACTERS
-from vlrepro.engine.precision import autocast, has_bfloat16, inference
-from vlrepro.errors import UserError, say, some_of
-from vlrepro.io.files import write_text
-from vlrepro.io.textfiles import tidy
-from vlrepro.nn.linear import speed_up
+from vlrepro.pretrained.pipelines import (
+    INDEX,
+    find_text_encoder,
+    read_json,
+    weight_files,
+)
+from vlrepro.pretrained.t5 import T5Encoder
+from vlrepro.pretrained.tokenization import MOST_PIECE_CHARACTERS, read_tokenizer
 
 KEY, LIMIT = "text_encoder.model", "text_encoder.max_pieces"
 _TOKENIZING = threading.Lock()  # each call sets the tokenizer's padding, in any loading thread
@@ -153,3 +166,125 @@ class TextEncoder:
 
     def _clean(self, texts: Sequence[str]) -> list[str]:
         return [tidy(text)[: self.most_characters] for text in texts]
+
+
+CLIP = "clip_text_model"
+
+
+class PipelineTextEncoder(TextEncoder):
+    """A T5 for PixArt, or CLIP's for Stable Diffusion, whose U-Net reads the padding too."""
+
+    copy_name = "encoder"
+    find = staticmethod(find_text_encoder)
+
+    def _read(self) -> tuple[Any, Any]:
+        from transformers import AutoModelForTextEncoding, CLIPTextModel
+
+        folder = self.source.folder
+        self.is_padded = read_json(folder / "config.json").get("model_type") == CLIP
+        tables = folder.with_name("tokenizer") if folder.with_name(INDEX).is_file() else folder
+        kind = CLIPTextModel if self.is_padded else AutoModelForTextEncoding
+        options = {"variant": weight_files(folder)[0], "trust_remote_code": False}
+        tokenizer = load_tokenizer(replace(self.source, folder=tables), KEY)
+        return tokenizer, load_frozen(kind, self.source, KEY, self.precision, **options)
+
+    def _clean(self, texts: Sequence[str]) -> list[str]:
+        return [text.lower() for text in super()._clean(texts)]
+
+    def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        padding = [self.tokenizer.pad_token_id] * self.max_pieces * self.is_padded
+        return [ids + padding[len(ids) :] for ids in super().token_ids(texts)]
+
+    def has_unknown(self, tokens: Sequence[int]) -> bool:
+        # CLIP reads bytes, and its unknown token is the one that ends every text.
+        return not self.is_padded and super().has_unknown(tokens)
+
+    def tokenize(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        tokens, mask = super().tokenize(texts)
+        if not self.is_padded:
+            return tokens, mask
+        padded = torch.full((len(tokens), self.max_pieces), self.tokenizer.pad_token_id)
+        padded[:, : tokens.shape[1]] = tokens
+        return padded, torch.ones_like(padded, dtype=torch.bool)
+
+    @inference()
+    def encode_exactly(self, text: str) -> tuple[Tensor, Tensor]:
+        """Without the rounding to float16, which guidance would magnify."""
+        tokens, mask = (part.to(self.device) for part in self.tokenize([text]))
+        return self.model(input_ids=tokens, attention_mask=mask).last_hidden_state.float(), mask
+
+
+class _PromptEncoder(TextEncoder):
+    def __init__(
+        self, copy: Path, config: dict[str, Any], max_pieces: int, device: torch.device
+    ) -> None:
+        self.max_pieces, self.device = max_pieces, device
+        self._tokenizer = read_tokenizer(copy / "tokenizer.json")
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self.unknown_id = self._tokenizer.token_to_id("<unk>")
+        self._t5 = T5Encoder(config, {n: w.to(device) for n, w in read_weights(copy).items()})
+
+    def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._tokenizer.encode(text).ids for text in self._clean(texts)]
+
+    @inference()
+    def encode(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        (tokens,) = torch.tensor(self.token_ids(texts), device=self.device)
+        return self._t5(tokens).half()[None], torch.ones_like(tokens, dtype=torch.bool)[None]
+
+
+def load_prompt_encoder(folder: Path, device: torch.device) -> TextEncoder:
+    """Any other kind, such as one in shards, is left to transformers, as is naming a fault."""
+    source, stored = stored_frozen(folder, TextEncoder.copy_name)
+    with suppress(OSError, ValueError, KeyError, UserError):
+        config = json.loads((source.folder / "config.json").read_bytes())
+        if stored["copied"] and (config["model_type"], config["dtype"]) == ("t5", "float32"):
+            encoder = _PromptEncoder(source.folder, config, stored["max_pieces"], device)
+            encoder.unknown_in_captions = stored_unknown(folder)
+            encoder.encode([""])
+            return encoder
+    return TextEncoder.load(folder, device)
+
+
+_COPY, _MOST_TOKENS, _AT_ONCE = "encoder", 128, 64
+
+
+class SentenceEncoder:
+    def __init__(self, source: Pretrained, key: str, device: torch.device) -> None:
+        from transformers import AutoModelForTextEncoding
+
+        self.source, self._tokenizer = source, load_tokenizer(source, key)
+        self._model = load_frozen(AutoModelForTextEncoding, source, key).to(device)
+        with loading(source, key):
+            self.width = self.encode(["a"]).shape[1]
+
+    @classmethod
+    def named(cls, reference: str, key: str, device: torch.device) -> Self:
+        return cls(find_pretrained(reference, f"params.yaml: {key}"), key, device)
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        return cls(stored_frozen(folder, _COPY)[0], str(folder), device)
+
+    def save(self, folder: Path, copy_weights: bool) -> None:
+        parts, config = [self._model, self._tokenizer], {"width": self.width}
+        save_frozen(parts, self.source, folder, _COPY, copy_weights, config, "float32")
+
+    def is_cut(self, text: str) -> bool:
+        return len(self._tokenizer(text, verbose=False).input_ids) > _MOST_TOKENS
+
+    @inference()
+    def encode(self, texts: Sequence[str]) -> Tensor:
+        """(N, width) unit vectors, on the CPU."""
+        options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS}
+        given = self._tokenizer(list(texts), return_tensors="pt", **options).to(self._model.device)
+        tokens = self._model(**given).last_hidden_state
+        return F.normalize((tokens * given["attention_mask"][..., None]).sum(1)).cpu()
+
+    def encode_all(self, texts: Sequence[str], title: str) -> Tensor:
+        """Each text once, and by length, which saves padding."""
+        distinct = sorted(set(texts), key=lambda text: (len(text), text))
+        vectors = torch.cat([*map(self.encode, in_batches(distinct, _AT_ONCE, title))])
+        rows = {text: row for row, text in enumerate(distinct)}
+        return vectors[[rows[text] for text in texts]]

@@ -14,8 +14,8 @@ from typing import Any, NoReturn, Self
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import disable_progress_bars
 
-from vlrepro.data.hub import Pretrained, explain_failure, hub_name
 from vlrepro.errors import UserError, first_line
+from vlrepro.pretrained.hub import Pretrained, explain_failure, hub_name
 
 INDEX = "model_index.json"
 PIXART, STABLE_DIFFUSION = "PixArtSigmaPipeline", "StableDiffusionPipeline"

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import AutoModel, CLIPModel
 
-from vlrepro.data.hub import find_pretrained, load_frozen, load_tokenizer
-from vlrepro.data.resize import IMAGENET, resize, to_unit
 from vlrepro.engine.precision import inference
 from vlrepro.engine.sharing import everywhere, shared_map
 from vlrepro.errors import UserError, first_line
 from vlrepro.io.progress import in_batches
-from vlrepro.nn.linear import speed_up
+from vlrepro.nn.layers import speed_up
+from vlrepro.nn.resize import IMAGENET, resize, to_unit
+from vlrepro.pretrained.hub import find_pretrained, load_frozen, load_tokenizer
 
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 

@@ -10,7 +10,7 @@ from PIL import Image
 from resize_right import resize as resize_right
 from torch import Tensor
 
-from vlrepro.nn.casting import without_autocast
+from vlrepro.nn.layers import without_autocast
 
 MOST_SHRINKING = 4
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each channel's mean, and its deviation

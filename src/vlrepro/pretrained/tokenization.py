@@ -6,8 +6,11 @@ from typing import Any
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from vlrepro.data.hub import find_pretrained, load_tokenizer
 from vlrepro.errors import UserError, first_line
+from vlrepro.pretrained.hub import find_pretrained, load_tokenizer
+
+# No token is longer. So what follows this many for each piece is cut unread, at no cost.
+MOST_PIECE_CHARACTERS = 32
 
 
 def train_bpe(texts: Iterable[Sequence[str]], most: int, normalizer: Any = None) -> Tokenizer:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vlrepro.nn.linear import product
+from vlrepro.nn.layers import product
 
 
 def _gelu(x: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from itertools import takewhile
 import torch
 from PIL import Image
 
-from vlrepro.data.hub import Pretrained, load_frozen, loading
 from vlrepro.engine.precision import inference
 from vlrepro.io.textfiles import tidy
+from vlrepro.pretrained.hub import Pretrained, load_frozen, loading
 
 _PROMPT = "Write a short caption for this image."
 _MOST_TOKENS = 48  # so that a caption fits the default text_encoder.max_pieces

@@ -4,10 +4,14 @@ PyTorch sends float32 products to MKL, which leaves the wide vector units of AMD
 oneDNN, which already runs the convolutions, uses them on every make.
 """
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 # Below this many multiplications, oneDNN's set-up costs more than its kernel saves.
 _SMALLEST_PRODUCT = 2**23
@@ -80,3 +84,55 @@ def speed_up(model: nn.Module) -> None:
     for layer in model.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = Linear
+
+
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float = 0.0
+) -> Tensor:
+    if queries.device.type != "cpu":
+        return F.scaled_dot_product_attention(queries, keys, values, mask, dropout)
+    # On a CPU, the bfloat16 kernel is the slower one for sequences this short.
+    queries, keys, values = queries.float(), keys.float(), values.float()
+    with torch.autocast("cpu", enabled=False):
+        return F.scaled_dot_product_attention(queries, keys, values, mask, dropout)
+
+
+def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
+    return nullcontext() if tensor.is_meta else torch.autocast(tensor.device.type, enabled=False)
+
+
+@contextmanager
+def _on_spare_buffers(block: nn.Module) -> Iterator[None]:
+    """Or batch statistics would count each batch twice."""
+    kept = [(m, *each) for m in block.modules() for each in m.named_buffers(recurse=False)]
+    for module, name, buffer in kept:
+        setattr(module, name, buffer.clone())
+    try:
+        yield
+    finally:
+        for module, name, buffer in kept:
+            setattr(module, name, buffer)
+
+
+class Recomputable(nn.Module):
+    """The base of the blocks that `train.gradient_checkpointing` and `train.sharded` go by."""
+
+    recomputes = False
+
+    def called_from_outside(self) -> list[nn.Module]:
+        """Its layers that run while the block itself does not."""
+        return []
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        if not (self.recomputes and torch.is_grad_enabled()):
+            return super().__call__(*inputs, **named)
+        options: dict[str, Any] = {}
+        if next(self.buffers(), None) is not None and not torch.compiler.is_compiling():
+            options["context_fn"] = lambda: (nullcontext(), _on_spare_buffers(self))
+        return checkpoint(super().__call__, *inputs, use_reentrant=False, **options, **named)
+
+
+def set_recomputing(model: nn.Module, enabled: bool) -> None:
+    for module in model.modules():
+        if isinstance(module, Recomputable):
+            module.recomputes = enabled

@@ -8,11 +8,11 @@ import torch
 from diffusers import AutoencoderKL
 from torch import Tensor
 
-from vlrepro.data.hub import Pretrained, save_frozen, stored_frozen
-from vlrepro.data.resize import to_pixels, to_unit
 from vlrepro.engine.precision import autocast, has_bfloat16, inference
-from vlrepro.families.text_to_image.latent.networks import load_network
-from vlrepro.families.text_to_image.latent.published import find_vae
+from vlrepro.nn.resize import to_pixels, to_unit
+from vlrepro.pretrained.frozen import load_network
+from vlrepro.pretrained.hub import Pretrained, save_frozen, stored_frozen
+from vlrepro.pretrained.pipelines import find_vae
 
 _COPY = "autoencoder"
 

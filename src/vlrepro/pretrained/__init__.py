@@ -1,0 +1,1 @@
+"""Other people's models: how they are found, pinned, loaded frozen, and stored with ours."""
