@@ -25,7 +25,7 @@ from vlrepro.families.text_to_image.settings import (
     LowresSettings,
     SamplingSettings,
 )
-from vlrepro.families.text_to_image.shape import UNetShape
+from vlrepro.families.text_to_image.shape import Aids, UNetShape
 from vlrepro.families.text_to_image.unet import UNet
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -58,12 +58,12 @@ def train_settings(**changes):
 
 def shape(**changes):
     return replace(
-        UNetShape(2, False, (16, 32), (1, 0), (0, 1), ("both",) * 2, 2, 16, True), **changes
+        UNetShape(2, False, (16, 32), (1, 0), (0, 1), ("both",) * 2, 2, 16, True, 0, Aids(0, 0, None)), **changes
     )
 
 
 def diffusion_settings(**changes):
-    return replace(DiffusionSettings("x", "normal", -1.0, "l2", "capped_v", 0.1), **changes)
+    return replace(DiffusionSettings("x", "normal", -1.0, "l2", "capped_v", 0.1, 0.0), **changes)
 
 
 def design(enlarges=False, **diffusion):
@@ -75,7 +75,7 @@ def design(enlarges=False, **diffusion):
 
 
 def sampling(**changes):
-    return replace(SamplingSettings("dpmpp", 8, 2.0, None, 0.1), **changes)
+    return replace(SamplingSettings("dpmpp", 8, 2.0, None, 0.1, 1.0, None, None), **changes)
 
 
 def new_unet(design, *, scrambled=False):

@@ -117,7 +117,7 @@ def test_the_throughput_cases_are_the_presets(speed):
         unet, width = params.unets[name], 768 if "t5-base" in params.text_encoder.model else 512
         microbatch = unet.train.batch_size // unet.train.accumulation
         facts = unet.image_size, bool(unet.lowres), width, microbatch, unet.train.optimizer
-        shape = replace(unet.network, aids=module.Aids(unet.network.aids.early_head))
+        shape = replace(unet.network, aids=module.Aids(unet.network.aids.early_head, 0, None))
         assert case == module.Case(*facts, shape)
 
 

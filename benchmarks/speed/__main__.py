@@ -30,7 +30,6 @@ def headline(ours: Race, peers: list[Race]) -> dict[str, Any]:
     quickest = min(one.points[-1].ms_per_image for one in peers)
     return {
         "generative_ratio": ratio,
-        "time_to_quality_ratio": ratio,  # the name that scripts for release 0.1.0 read
         "is_lower_bound": not fastest.arrived,
         "sampling_ratio": round(quickest / ours.points[-1].ms_per_image, 2),
     }

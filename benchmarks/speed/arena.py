@@ -75,7 +75,7 @@ class Arena:
         project, is_ours = self.project, recipe.network == OURS
         base, sampling = project.params.unets["base"], project.params.sampling
         size = SIZES[recipe.network][recipe.size]
-        aids = Aids(base.network.aids.early_head if is_ours else 0)
+        aids = Aids(base.network.aids.early_head if is_ours else 0, 0, None)
         design = replace(
             base,
             network=replace(base.network, aids=aids, **size if is_ours else {}),

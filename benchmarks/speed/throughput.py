@@ -49,7 +49,7 @@ def _shape(
     """Each level is its width, its residual blocks and its attention blocks."""
     columns: Any = (*zip(*levels, strict=True), ("both",) * len(levels))
     return UNetShape(
-        patch, efficient, *columns, heads, context, True, sketch, aids=Aids(early_head)
+        patch, efficient, *columns, heads, context, True, sketch, aids=Aids(early_head, 0, None)
     )
 
 

@@ -30,7 +30,7 @@ from vlrepro.families.captioner.trees import (
     token_tree,
 )
 
-SETTINGS = DecoderSettings("tree", True, 2, 3, 2, 16, 0.1, 0.0, 5)
+SETTINGS = DecoderSettings("tree", True, 2, 3, 2, 16, 0.1, 0.0, 5, learns_ends=False)
 SIZES = Sizes(pieces=3, labels=6, positions=8, image_tokens=4, image_width=5)
 FEATURES = torch.randn(4, 2, 4, 5, generator=torch.Generator().manual_seed(0))
 # A red cup: the noun is the root, and the two others hang on it.

@@ -267,7 +267,7 @@ def test_training_draws_among_an_images_own_encoded_captions(tmp_path, tiny_t5, 
     prepared(tmp_path / "s")
     encoder = TextEncoder(find_pretrained(str(tiny_t5), "key"), 12, CPU)
     encoder.save(tmp_path / "t5", copy_weights=True)
-    chosen = TextEncoderSettings("", 12, 3, precompute, True)
+    chosen = TextEncoderSettings("", 12, 3, precompute, True, "float32", False)
     write_encoded(tmp_path / "s-data/prepared", tmp_path / "e", encoder, chosen)
     assert (tmp_path / "e/train-00000.npy").exists() == precompute
     encodings = Encodings(tmp_path / "e", tmp_path / "t5", CPU)
@@ -289,7 +289,7 @@ def test_a_repeated_caption_is_stored_once_and_counted_every_time(tmp_path, tiny
     prepared(tmp_path / "s")
     encoder, folder = TextEncoder(find_pretrained(str(tiny_t5), "key"), 12, CPU), tmp_path / "e"
     source = tmp_path / "s-data/prepared"
-    write_encoded(source, folder, encoder, TextEncoderSettings("", 12, 2, True, True))
+    write_encoded(source, folder, encoder, TextEncoderSettings("", 12, 2, True, True, "float32", False))
     assert len(np.load(folder / "train-00000.npy")) == 3 + 4 + 5
 
     def check():
@@ -332,7 +332,7 @@ def test_mixed_precision_rounds_training_captions_alone(
     source = tmp_path / "s-data/prepared"
     encoder = TextEncoder(find_pretrained(str(tiny_t5), "key"), 12, CPU)
     encoder.save(tmp_path / "t5", copy_weights=True)
-    chosen = TextEncoderSettings("", 12, 3, precompute, True, mixed_precision=True)
+    chosen = TextEncoderSettings("", 12, 3, precompute, True, "float32", mixed_precision=True)
     write_encoded(source, tmp_path / "e", encoder, chosen)
     encodings, (exact, _) = Encodings(tmp_path / "e", tmp_path / "t5", CPU), encoder.encode(["abc"])
     for split in SPLITS:
@@ -350,6 +350,6 @@ def test_captions_that_the_encoder_cannot_tell_apart_stop_it(tmp_path, tiny_t5, 
     add(tmp_path / "s" / "train" / "a.png", 10, captions)
     prepared(tmp_path / "s")
     encoder = TextEncoder(find_pretrained(str(tiny_t5), "key"), 12, CPU)
-    chosen = TextEncoderSettings("", 12, 3, True, True)
+    chosen = TextEncoderSettings("", 12, 3, True, True, "float32", False)
     with pytest.raises(UserError, match=rf"only 1 encodings of 2 .* text_encoder\.{key}"):
         write_encoded(tmp_path / "s-data/prepared", tmp_path / "e", encoder, chosen)

@@ -83,7 +83,7 @@ def encoded(folder, t5, captions, *changes):
     params = changed_params(find_family("text-to-image"), None, [*fixed, *changes])
     encoder = TextEncoder(find_pretrained(str(t5), "key"), 12, CPU)
     chosen, check = (
-        TextEncoderSettings("", 12, 8, True, True),
+        TextEncoderSettings("", 12, 8, True, True, "float32", False),
         partial(check_scoring, params, encoder),
     )
     write_encoded(folder / "prepared", folder / "encoded", encoder, chosen, check)

@@ -82,7 +82,7 @@ def test_each_table_has_its_own_columns_and_no_held_out_row_trains(tmp_path):
 def test_shares_hold_out_whole_images_for_the_splits_that_a_source_lacks(tmp_path):
     rows = (f"{number // 2},Q,x,y,A" for number in range(400))
     (tmp_path / "train.csv").write_text("\n".join(["image,question,A,B,answer", *rows]))
-    data = DataSettings("x", None, None, 16, "pad", "png", 0, 0.1, test_share=0.3)
+    data = DataSettings("x", None, None, 16, "pad", "png", 0, 0.1, 0.3, None, 0.1)
 
     def images(data):
         splits = Splits.by_name(find_layout(tmp_path), data)

@@ -21,7 +21,7 @@ from vlrepro.families.reasoning.questions import spelt
 from vlrepro.families.reasoning.regions import crops, read_boxes
 from vlrepro.families.reasoning.settings import DataSettings
 
-DATA = DataSettings("", None, None, 16, "crop", "pixels", 0, 0.3)
+DATA = DataSettings("", None, None, 16, "crop", "pixels", 0, 0.3, 0.0, None, 0.1)
 WITHOUT_TAGS = {"question": "Why?", "answer_choices": [*"abcd"], "rationale_choices": [*"efgh"]}
 
 

@@ -141,7 +141,10 @@ def _explain(kind: type, values: Any, errors: Sequence[Any]) -> tuple[list[Any],
     if error["type"] == _UNKNOWN:
         return keys, f"is not a known key. {suggest(str(keys[-1]), _keys_under(kind, parents))}"
     if error["type"] == "missing":
-        return keys, "is missing. Add it, as the family's default preset has it."
+        return keys, (
+            "is missing. Add it, as the family's default preset has it. If params.yaml is from an "
+            "earlier version, run `vlrepro upgrade`."
+        )
     keys = _existing(values, error["loc"])
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, SettingError):

@@ -44,11 +44,11 @@ class DataSettings(Settings):
     split_seed: Whole
     valid_share: Rate
     test_share: Rate
+    captions: Literal["auto", "file_name", "folder_name"]
+    caption_lines: Literal["auto", "separate", "joined"]
+    exclude: tuple[Name, ...]
+    max_cut_share: Share
     credit: Name | None = None
-    captions: Literal["auto", "file_name", "folder_name"] = "auto"
-    caption_lines: Literal["auto", "separate", "joined"] = "auto"
-    exclude: tuple[Name, ...] = ()
-    max_cut_share: Share = 0.1
 
     @property
     def needs_written_captions(self) -> bool:
@@ -119,8 +119,8 @@ class TextEncoderSettings(Settings):
     batch_size: Count
     precompute: bool
     copy_weights: bool
-    precision: Literal["float32", "bfloat16"] = "float32"
-    mixed_precision: bool = False
+    precision: Literal["float32", "bfloat16"]
+    mixed_precision: bool
 
 
 @dataclass(frozen=True)
@@ -129,4 +129,4 @@ class ImageEncoderSettings(Settings):
     batch_size: Count
     precompute: bool
     copy_weights: bool
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16"]

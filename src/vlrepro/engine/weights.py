@@ -8,6 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from vlrepro.config.migrations import migrated
 from vlrepro.errors import UserError, first_line
 from vlrepro.io.files import atomic_write, read_manifest, write_manifest
 
@@ -28,7 +29,8 @@ def save_network(folder: Path, model: nn.Module, config: Mapping[str, Any]) -> N
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    return read_manifest(folder / "config.json", _REMEDY)
+    """Read the config.json in `folder`, with the keys that an earlier version's lacks."""
+    return migrated(read_manifest(folder / "config.json", _REMEDY))
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:

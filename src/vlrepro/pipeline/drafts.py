@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from vlrepro.config.migrations import migrated
 from vlrepro.config.params import read_yaml
 from vlrepro.config.schema import changed_keys, flatten
 from vlrepro.errors import UserError, listed, say, suggest
@@ -168,7 +169,8 @@ def project_of(checkpoint: Path) -> Path:
 
 
 def _draft_config(checkpoint: Path) -> dict[str, Any]:
-    return read_manifest(draft_of(checkpoint) / CONFIG, "Copy its run's folder again, whole.")
+    remedy = "Copy its run's folder again, whole."
+    return migrated(read_manifest(draft_of(checkpoint) / CONFIG, remedy))
 
 
 def _checkpoints_of(run: Path) -> dict[str, Path]:

@@ -71,12 +71,11 @@ def _entry(command: str, params: Iterable[Any], deps: Iterable[str], outs: Itera
     return CommentedMap(cmd=command, **{name: each for name, each in filled.items() if each})
 
 
-def _declared(family: Family, stage: Stage, command: str) -> Any:
+def _declared(stage: Stage, command: str) -> Any:
     key = "${key}" * (stage.foreach is not None)
     name = "@".join(filter(None, [stage.name, key]))
     deps = [str(fingerprint_file(name)), *_own_dependencies(stage)]
-    params = [param for param in stage.params if param not in family.new_keys]
-    entry = _entry(f"{command} {stage.name} {key}".strip(), params, deps, stage.outs)
+    entry = _entry(f"{command} {stage.name} {key}".strip(), stage.params, deps, stage.outs)
     if stage.foreach is None:
         return entry
     if isinstance(stage.foreach, str):
@@ -92,7 +91,7 @@ def _stages(family: Family, root: str) -> dict[str, Any]:
     first = _entry(f"{command} {FINGERPRINT}", [{"params.yaml": None}], watched, outs)
     return {
         FINGERPRINT: first,
-        **{stage.name: _declared(family, stage, command) for stage in family.stages},
+        **{stage.name: _declared(stage, command) for stage in family.stages},
     }
 
 
@@ -101,11 +100,11 @@ def _body(stage: Any) -> Any:
 
 
 def _carry_over(name: str, new: Any, old: Any, base: Any) -> None:
-    """What `old` has that neither `base` nor `new` has. The fingerprint covers source files."""
+    """What `old` has that neither `base` nor `new` has."""
     for key, value in old.items():
         if key in _LISTS:
             known = _paths([*base.get(key, []), *new.get(key, [])])
-            added = [each for each in value if not (_paths([each]) <= known or _is_source(each))]
+            added = [each for each in value if not _paths([each]) <= known]
             if added:
                 names = ", ".join(sorted(_paths(added)))
                 say(f"dvc.yaml: the stage {name} keeps your {key} {names}.")
@@ -114,10 +113,6 @@ def _carry_over(name: str, new: Any, old: Any, base: Any) -> None:
             new[key] = value
         elif value not in (base.get(key), new[key]):
             say(f"Warning: dvc.yaml: the stage {name} has a new command. Yours was: {value}")
-
-
-def _is_source(entry: object) -> bool:
-    return isinstance(entry, str) and entry.startswith("src/") and entry.endswith(".py")
 
 
 def render_pipeline(family: Family, root: str = "", old: str = "", base: str = "") -> str:
@@ -151,7 +146,7 @@ def require_declared(family: Family) -> None:
         if stage.name not in written:
             say(f"Warning: dvc.yaml lacks the stage {stage.name}. `make pipelines` adds it.")
             continue
-        wanted, found = _body(_declared(family, stage, "")), _body(written[stage.name])
+        wanted, found = _body(_declared(stage, "")), _body(written[stage.name])
         for key in ("deps", "outs"):
             if missing := _paths(wanted.get(key, [])) - _paths(found.get(key, [])):
                 raise UserError(

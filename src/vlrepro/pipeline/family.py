@@ -30,7 +30,6 @@ READING = (
     "caption_lines",
     "exclude",
 )
-NEW_KEYS = ("data.captions", "data.caption_lines", "data.exclude")
 _ACCEPTING = "max_rejected_share", "max_cut_share"
 OWN_DATA = *(f"data.{key}" for key in (*READING, *_ACCEPTING, "split_seed")), CREDIT, "download"
 
@@ -156,8 +155,6 @@ class Family:
     own_choices: tuple[str, ...] = ()  # and those that it keeps if no preset has their value
     convert: str | None = None  # writes a predictor as a diffusers pipeline
     page: str = "vlrepro.demo.rows.build"  # lays out `vlrepro demo`'s page, given an `Exhibit`
-    # A released params.yaml lacks these, and DVC would refuse it. Fingerprints alone watch them.
-    new_keys: tuple[str, ...] = NEW_KEYS
     # The registry fills in these three.
     name: str = ""
     variant: str = ""  # empty for the default one, as in dvc.yaml and in stored models

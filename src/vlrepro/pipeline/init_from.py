@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+from vlrepro.config.migrations import migrated
 from vlrepro.engine.checkpoints import read_checkpoint
 from vlrepro.engine.distributed import announce
 from vlrepro.engine.weights import WEIGHTS, load_weights, read_config, take_weights
@@ -85,7 +86,7 @@ def start_from_weights(
     given, remedy = Path(named[key]).expanduser(), f"{key} needs a network of the same shape."
     state = read_checkpoint(given) if given.is_file() and given.name != WEIGHTS else None
     if state:
-        about = json.loads(state.get("about") or "{}")
+        about = migrated(json.loads(state.get("about") or "{}"))
     else:
         given = _network_folder(stage, given.parent if given.is_file() else given, key)
         about = _about_folder(given)

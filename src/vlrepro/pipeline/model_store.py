@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from vlrepro.config.migrations import migrated
 from vlrepro.errors import UserError
 from vlrepro.io.files import (
     hash_file,
@@ -45,7 +46,7 @@ def hash_parts(parts: Iterable[str]) -> dict[str, str]:
 
 
 def read_network(part: str, folder: Path = MODELS) -> dict[str, Any]:
-    return read_manifest(folder / part / CONFIG, "Run `dvc repro`.")
+    return migrated(read_manifest(folder / part / CONFIG, "Run `dvc repro`."))
 
 
 def hash_whole_model(stages: list[Stage]) -> dict[str, str]:
@@ -66,7 +67,7 @@ def whole_config(folder: Path) -> dict[str, Any]:
         "Give a whole models/ folder; `dvc repro` completes it in the evaluate stage. Until then, "
         "`generate` and `predict` can use a checkpoint, as with --checkpoint last."
     )
-    config = read_manifest(folder / CONFIG, remedy)
+    config = migrated(read_manifest(folder / CONFIG, remedy))
     if "family" not in config:
         raise UserError(f"{folder} is only a part of a model. Give the whole models/ folder.")
     for name, digest in config.get(FILES, {}).items():

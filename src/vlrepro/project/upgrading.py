@@ -12,6 +12,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from vlrepro.config.migrations import MIGRATIONS
 from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.registry import family_packages, find_family
 from vlrepro.io.files import hash_value, read_manifest, write_text
@@ -26,9 +27,8 @@ from vlrepro.pipeline.model_store import UNEDITED_HASHES, library_hashes
 from vlrepro.project import moved
 from vlrepro.project.creation import LIBRARY, copy_library, say_kept, template_files
 from vlrepro.project.merging import commit_changed, merge
-from vlrepro.project.new_keys import with_new_keys
+from vlrepro.project.params_file import with_new_keys, with_safer_default
 from vlrepro.project.repository import FIRST_SUBJECT, TRAILER
-from vlrepro.project.safe_defaults import SINCE, with_safe_defaults
 from vlrepro.project.version import VERSION, project_version
 
 _PIPELINE, _PARAMS = "dvc.yaml", "params.yaml"
@@ -122,14 +122,15 @@ def _new_params(project: Path, family: Family | None) -> tuple[str, list[str]]:
     """Adds new keys and replaces unsafe defaults. Also returns what to tell the user."""
     params, messages = (project / _PARAMS).read_bytes().decode("utf-8-sig", "surrogateescape"), []
     preset = read_text(family.presets[family.default_preset]) if family else ""
-    if family:
-        params, keys = with_new_keys(params, family.params_type, preset)
-        if keys:
-            messages.append(f"these keys are new, and have their defaults: {', '.join(keys)}.")
-    if _numbers(project_version(project)) < _numbers(SINCE):
-        history = git(project, "log", "--patch", "--no-color", "--format=", "--", _PARAMS)
-        params, changes = with_safe_defaults(params, history, preset)
-        messages += changes
+    params, keys = with_new_keys(params, family.params_type if family else None, preset)
+    if keys:
+        messages.append(f"these keys are new: {', '.join(keys)}.")
+    history = git(project, "log", "--patch", "--no-color", "--format=", "--", _PARAMS)
+    for migration in MIGRATIONS:
+        if _numbers(project_version(project)) < _numbers(migration.version):
+            for default in migration.safer_defaults:
+                params, message = with_safer_default(params, default, history, preset)
+                messages += [message] if message else []
     return params, messages
 
 

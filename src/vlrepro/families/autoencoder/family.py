@@ -2,7 +2,7 @@
 
 from vlrepro.pipeline import stages
 from vlrepro.pipeline.card import FEATURE_DETAILS, Card, Measure
-from vlrepro.pipeline.family import NEW_KEYS, Family
+from vlrepro.pipeline.family import Family
 
 _CARD = Card(
     title="Image autoencoder",
@@ -103,5 +103,4 @@ FAMILY = Family(
     page=".page.build",
     reader=_READER,
     export="vlrepro.data.prepared.export",
-    new_keys=(*NEW_KEYS, "prior"),
 )

@@ -63,18 +63,16 @@ class Corruption(Settings):
 @dataclass(frozen=True)
 class SamplerSettings(Settings):
     clusters: Count
-    temperature: Positive = 0.9
-    sharpness: Positive = 1.0
+    temperature: Positive
+    sharpness: Positive
 
 
 @dataclass(frozen=True)
 class PriorSettings(Settings):
-    enabled: bool = False
-    width: Count = 256
-    blocks: Count = 3
-    train: TrainSettings = field(
-        default_factory=lambda: TrainSettings(steps=3000, batch_size=256, learning_rate=0.002)
-    )
+    enabled: bool
+    width: Count
+    blocks: Count
+    train: TrainSettings
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ class Params(Settings):
     attributes: AttributeSettings
     evaluate: EvaluateSettings
     generate: GenerateSettings
-    prior: PriorSettings = field(default_factory=PriorSettings)
+    prior: PriorSettings
 
     def __post_init__(self) -> None:
         side = self.data.image_size

@@ -2,7 +2,7 @@
 
 from vlrepro.pipeline import stages
 from vlrepro.pipeline.card import Card, Measure
-from vlrepro.pipeline.family import NEW_KEYS, OWN_DATA, Family
+from vlrepro.pipeline.family import OWN_DATA, Family
 
 _SETS = "validation", "own", "sugarcrepe", "aro", "vl_checklist", "colorswap", "fg_ovd"
 _CARD = Card(
@@ -124,5 +124,4 @@ FAMILY = Family(
     reader=_READER,
     export="vlrepro.data.prepared.export",
     own_data=(*OWN_DATA, "benchmarks"),
-    new_keys=(*NEW_KEYS, "comparisons"),
 )

@@ -53,7 +53,7 @@ class BenchmarkSettings(Settings):
     vl_checklist: BenchmarkFiles
     colorswap: BenchmarkFiles
     fg_ovd: BenchmarkFiles
-    fg_ovd_negatives: Count | None = None
+    fg_ovd_negatives: Count | None
 
     @property
     def sets(self) -> dict[str, BenchmarkFiles]:
@@ -79,8 +79,8 @@ class DecoderSettings(Settings):
     dropout: Rate
     blind_share: Rate
     captions_per_example: Annotated[int, Limits(ge=1, le=64)]
+    learns_ends: bool
     custom: CustomNetwork | None = None
-    learns_ends: bool = False
 
     def __post_init__(self) -> None:
         require(
@@ -100,9 +100,9 @@ class DecoderSettings(Settings):
 
 @dataclass(frozen=True)
 class ComparisonSettings(Settings):
-    swaps: Whole = 0
-    sentence_encoder: Name | None = None
-    models: tuple[Name, ...] = ()
+    swaps: Whole
+    sentence_encoder: Name | None
+    models: tuple[Name, ...]
 
     def __post_init__(self) -> None:
         is_distinct = len(self.models_by_row) == len(self.models)
@@ -118,8 +118,8 @@ class ComparisonSettings(Settings):
 @dataclass(frozen=True)
 class EvaluateSettings(EvaluationSettings):
     batch_size: Count
-    beams: Annotated[int, Limits(ge=1, le=64)] = 3
-    length_penalty: float = 0.0
+    beams: Annotated[int, Limits(ge=1, le=64)]
+    length_penalty: float
 
 
 @dataclass(frozen=True)
@@ -140,4 +140,4 @@ class Params(Settings):
     train: TrainSettings
     evaluate: EvaluateSettings
     generate: GenerateSettings
-    comparisons: ComparisonSettings = field(default_factory=ComparisonSettings)
+    comparisons: ComparisonSettings

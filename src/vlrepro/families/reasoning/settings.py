@@ -31,10 +31,10 @@ class DataSettings(Settings):
     storage: Literal["pixels", "png", "jpeg"]
     split_seed: Whole
     valid_share: Rate
+    test_share: Rate
+    encoding: Name | None
+    max_cut_share: Share
     credit: Name | None = None
-    test_share: Rate = 0.0
-    encoding: Name | None = None
-    max_cut_share: Share = 0.1
 
     def __post_init__(self) -> None:
         require_encoding(self.encoding)
@@ -108,7 +108,7 @@ class TextOnlySettings(Settings):
 @dataclass(frozen=True)
 class EvaluateSettings(EvaluationSettings):
     batch_size: Count
-    sentence_encoder: Name | None = None
+    sentence_encoder: Name | None
 
 
 @dataclass(frozen=True)

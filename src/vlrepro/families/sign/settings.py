@@ -50,11 +50,11 @@ class ClipSettings(Settings):
     limit: Count | None
     split_seed: Whole
     valid_share: Rate
+    test_share: Rate
+    split_by: Literal["auto", "clip", "signer"]
+    encoding: Name | None
+    max_rejected_share: Share
     credit: Name | None = None
-    test_share: Rate = 0.0
-    split_by: Literal["auto", "clip", "signer"] = "auto"
-    encoding: Name | None = None
-    max_rejected_share: Share = 0.05
 
     def __post_init__(self) -> None:
         is_some_left = self.valid_share + self.test_share < 1
@@ -62,9 +62,9 @@ class ClipSettings(Settings):
         require_encoding(self.encoding)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DataSettings(ClipSettings):
-    max_cut_share: Share = 0.1
+    max_cut_share: Share
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class KeypointSettings(Settings):
     motion: bool
     bones: bool | tuple[tuple[Whole, Whole], ...]
     max_frames: Annotated[int, Limits(ge=8)]
-    shoulders: tuple[Whole, Whole] | None = None
+    shoulders: tuple[Whole, Whole] | None
 
     def __post_init__(self) -> None:
         require(
@@ -111,8 +111,8 @@ class AugmentSettings(Settings):
     rotation: Annotated[float, Limits(ge=0, le=180)]
     stretch: Rate
     shift: NonNegative
-    shear: NonNegative = 0.0
-    joint_shift: NonNegative = 0.0
+    shear: NonNegative
+    joint_shift: NonNegative
 
     def __post_init__(self) -> None:
         require(self.length[0] <= self.length[1], "length", "must be [shortest, longest].")

@@ -21,10 +21,10 @@ _GREY = 48  # the most that its channels lie apart
 
 @dataclass(frozen=True)
 class Framing(Settings):
-    """How the training pictures were fitted. The defaults are for a model that does not say."""
+    """How the training pictures were fitted."""
 
-    fit: Literal["crop", "pad", "frame"] = "crop"
-    background: str = "white"
+    fit: Literal["crop", "pad", "frame"]
+    background: str
 
 
 @dataclass(frozen=True)

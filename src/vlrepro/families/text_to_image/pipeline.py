@@ -16,7 +16,7 @@ from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import Canvas, Edit, Framing
 from vlrepro.families.text_to_image.requests import Request
-from vlrepro.io.files import hash_value
+from vlrepro.io.files import hash_value, read_manifest
 from vlrepro.pretrained.text_encoders import TextEncoder
 
 
@@ -39,9 +39,10 @@ class PromptPipeline(ABC):
 
     def __init__(self, folder: Path) -> None:
         self.config = read_config(folder)
-        self.label: str = self.config.get("checkpoints") or hash_value(self.config)[:12]
+        stored = read_manifest(folder / "config.json", "")  # so that no migration changes the label
+        self.label: str = stored.get("checkpoints") or hash_value(stored)[:12]
         self.framing = validate(
-            Framing, self.config.get("framing", {}), str(folder / "config.json")
+            Framing, self.config["framing"], str(folder / "config.json")
         )
 
     def sample(self, requests: Sequence[Request], **changes: Any) -> Iterator[Sample]:

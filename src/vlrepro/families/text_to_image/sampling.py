@@ -40,7 +40,16 @@ def _conditioned(
 
 def while_training(design: Denoising, steps: int, guidance: float) -> SamplingSettings:
     lowres_noise = design.lowres.max_noise / 2 if design.lowres else 0
-    return SamplingSettings("dpmpp", steps, guidance, None, lowres_noise)
+    return SamplingSettings(
+        sampler="dpmpp",
+        steps=steps,
+        guidance=guidance,
+        threshold_percentile=None,
+        lowres_noise=lowres_noise,
+        internal_guidance=1.0,
+        last_log_snr=None,
+        guidance_interval=None,
+    )
 
 
 def has_guided_step(

@@ -36,7 +36,7 @@ class DiffusionSettings(Settings):
     loss: Literal["l2", "l1", "huber", "l2_to_l1"]
     weighting: Literal["none", "min_snr", "capped_v"]
     caption_drop: Rate
-    overshoot: Share = 0.0
+    overshoot: Share
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,9 @@ class UNetTraining(TrainSettings):
 
 @dataclass(frozen=True)
 class ReplaySettings(Settings):
-    share: Rate = 0.0
-    prompts: Annotated[int, Limits(ge=1, le=MOST_IMAGES)] = 6000
-    steps: Count = 12
+    share: Rate
+    prompts: Annotated[int, Limits(ge=1, le=MOST_IMAGES)]
+    steps: Count
 
     def optional_code(self) -> list[str]:
         return ["vlrepro.families.text_to_image.replay.Replayed"] * bool(self.share)
@@ -114,13 +114,13 @@ class ReplaySettings(Settings):
 class SelectionSettings(Settings):
     """Apart from `sampling` and `evaluate`, so that changing those retrains nothing."""
 
-    steps: Count = 16
-    guidance: NonNegative = 1.0
-    dinov2: Name = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
-    dinov2_image_size: Annotated[int, Limits(ge=14)] = 56
-    internal_guidance: NonNegative = 1.0
-    guidance_interval: tuple[float, float] | None = None
-    last_log_snr: LastLogSnr = None
+    steps: Count
+    guidance: NonNegative
+    dinov2: Name
+    dinov2_image_size: Annotated[int, Limits(ge=14)]
+    internal_guidance: NonNegative
+    guidance_interval: tuple[float, float] | None
+    last_log_snr: LastLogSnr
 
     def __post_init__(self) -> None:
         _require_interval(self.guidance_interval)
@@ -140,8 +140,8 @@ def _require_interval(interval: tuple[float, float] | None) -> None:
 class UNetSettings(Denoising):
     train: UNetTraining
     preview: PreviewSettings
-    selection: SelectionSettings = SelectionSettings()
-    replay: ReplaySettings = ReplaySettings()
+    selection: SelectionSettings
+    replay: ReplaySettings
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -186,9 +186,9 @@ class SamplingSettings(Settings):
     guidance: float | tuple[float, ...]  # the weight of classifier-free guidance (CFG)
     threshold_percentile: Annotated[float, Limits(gt=0, le=100)] | None
     lowres_noise: Share
-    internal_guidance: float | tuple[float, ...] = 1.0
-    last_log_snr: LastLogSnr = None
-    guidance_interval: tuple[float, float] | None = None
+    internal_guidance: float | tuple[float, ...]
+    last_log_snr: LastLogSnr
+    guidance_interval: tuple[float, float] | None
 
     def __post_init__(self) -> None:
         _require_interval(self.guidance_interval)

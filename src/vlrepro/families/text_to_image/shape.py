@@ -11,9 +11,9 @@ from vlrepro.config.schema import Count, Limits, Name, NonNegative, Settings, Wh
 class Aids(Settings):
     """The weight of each one's loss. At 0, its head is not built."""
 
-    early_head: NonNegative = 0.0
-    alignment: NonNegative = 0.0
-    teacher: Name | None = None
+    early_head: NonNegative
+    alignment: NonNegative
+    teacher: Name | None
 
     def __post_init__(self) -> None:
         require(
@@ -36,9 +36,9 @@ class UNetShape(Settings):
     heads: Count
     context_width: Annotated[int, Limits(ge=2)]
     positions: bool
-    sketch_width: Whole = 0
+    sketch_width: Whole
+    aids: Aids
     custom: CustomNetwork | None = None
-    aids: Aids = Aids()
 
     def __post_init__(self) -> None:
         levels = len(self.widths)

@@ -29,7 +29,6 @@ _CARD = Card(
 )
 _READING = "data.source", "data.image_folder", "data.encoding"
 _PREPARING = "limit", "split_seed", "valid_share", "test_share", "image_size", "fit", "storage"
-_NEW_KEYS = "data.test_share", "data.encoding", "data.max_cut_share"
 _STAGES = (
     stages.link_stage("..stages.link.source_links", params=_READING),
     stages.plain_stage(
@@ -98,6 +97,5 @@ FAMILY = Family(
     inspect="..inspection.inspect",
     export="..export.export",
     assemble="..assembly.assemble",
-    own_choices=_NEW_KEYS,
-    new_keys=_NEW_KEYS,
+    own_choices=("data.test_share", "data.encoding", "data.max_cut_share"),
 )

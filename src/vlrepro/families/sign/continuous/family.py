@@ -123,5 +123,4 @@ FAMILY = Family(
         "keypoints.shoulders",
     ),
     own_choices=("keypoints.bones", *_CHOICES, _MAX_CUT),
-    new_keys=(*_CHOICES, _MAX_CUT, "data.encoding"),
 )
