@@ -25,6 +25,9 @@ stages:
       - data.separator
       - data.encoding
       - data.image_folder
+      - data.captions
+      - data.caption_lines
+      - data.exclude
     deps: [.fingerprints/link.json]
     outs: [data/links: {cache: false, persist: true}]
 
@@ -38,6 +41,9 @@ stages:
       - data.separator
       - data.encoding
       - data.image_folder
+      - data.captions
+      - data.caption_lines
+      - data.exclude
       - data.limit
       - data.min_side
       - data.shrink_to

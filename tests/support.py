@@ -58,7 +58,10 @@ def train_settings(**changes):
 
 def shape(**changes):
     return replace(
-        UNetShape(2, False, (16, 32), (1, 0), (0, 1), ("both",) * 2, 2, 16, True, 0, Aids(0, 0, None)), **changes
+        UNetShape(
+            2, False, (16, 32), (1, 0), (0, 1), ("both",) * 2, 2, 16, True, 0, Aids(0, 0, None)
+        ),
+        **changes,
     )
 
 

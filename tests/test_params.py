@@ -1,5 +1,4 @@
 import contextlib
-import re
 from dataclasses import asdict
 
 import pytest
@@ -13,7 +12,6 @@ from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.settings import Params
 from vlrepro.families.text_to_image.unet import UNet, as_outputs
-from vlrepro.project.params_file import with_new_keys
 from vlrepro.project.presets import parse_change, render_preset
 
 FAMILY = find_family("text-to-image")
@@ -36,13 +34,6 @@ def test_photos_64_draws_its_small_pictures_as_photos_does():
     for key, value in asdict(large.sampling).items():
         first = value[0] if key in ("steps", "guidance", "internal_guidance") else value
         assert key == "lowres_noise" or first == getattr(small.sampling, key)
-
-
-def test_sections_that_a_released_file_lacks_are_added_and_change_nothing():
-    old = re.sub(r"^( +)(aids|selection):.*\n(\1 .*\n)+", "", DEFAULT, flags=re.M)
-    new, keys = with_new_keys(old, Params, DEFAULT)
-    assert {key.rpartition(".")[2] for key in keys} == {"aids", "selection"}
-    assert validate(Params, parse_yaml(new, ""), "") == preset("default")
 
 
 @pytest.mark.parametrize(

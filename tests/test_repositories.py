@@ -1,4 +1,4 @@
-"""Where a new project's first commit goes, and what an upgrade changes in its params."""
+"""Where a new project's first commit goes."""
 
 import pytest
 
@@ -6,9 +6,6 @@ from support import append, commit, git
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
 from vlrepro.project import creation
-from vlrepro.project.safe_defaults import with_safe_defaults
-
-PRESET = "data: {split_by: auto, max_rejected_share: null}"
 
 
 @pytest.fixture
@@ -65,19 +62,3 @@ def test_a_project_may_lie_in_another_but_not_where_its_stages_write(outer):
     assert git(outer, "status", "--porcelain") == ""
     with pytest.raises(UserError, match="reports belongs to the pipeline of another project"):
         create(outer / "reports/two")
-
-
-def test_old_defaults_are_replaced_in_place():
-    old = 'data:\r\n  split_by:  "clip"  # mine\r\n  max_rejected_share: 0.5\r\n'
-    old += "evaluate: {split: test}"
-    new, messages = with_safe_defaults(old, "+  split: test  # or split: valid\n", PRESET)
-    assert new == old.replace('"clip"', "auto").replace("0.5", "null").replace("test", "valid")
-    assert len(messages) == 3
-    assert with_safe_defaults(old, "", "")[0] == old.replace("test", "valid")
-
-
-def test_values_that_a_user_chose_stay():
-    old = "data: {max_rejected_share: 0.4}\nevaluate:\n  split: test\n"
-    new, (message,) = with_safe_defaults(old, "-  split: valid\n+  split: test\n", PRESET)
-    assert new == old
-    assert message.startswith("evaluate.split stays test")

@@ -26,6 +26,9 @@ stages:
       - data.separator
       - data.encoding
       - data.image_folder
+      - data.captions
+      - data.caption_lines
+      - data.exclude
     deps: [.fingerprints/link.json]
     outs: [data/links: {cache: false, persist: true}]
 
@@ -39,6 +42,9 @@ stages:
       - data.separator
       - data.encoding
       - data.image_folder
+      - data.captions
+      - data.caption_lines
+      - data.exclude
       - data.limit
       - data.min_side
       - data.shrink_to
@@ -81,7 +87,7 @@ stages:
 
   train_prior:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage autoencoder train_prior
-    params: [seed]
+    params: [seed, prior]
     deps:
       - .fingerprints/train_prior.json
       - data/codes

@@ -28,6 +28,9 @@ stages:
       - data.separator
       - data.encoding
       - data.image_folder
+      - data.captions
+      - data.caption_lines
+      - data.exclude
       - benchmarks
     deps: [.fingerprints/link.json]
     outs: [data/links: {cache: false, persist: true}]
@@ -42,6 +45,9 @@ stages:
       - data.separator
       - data.encoding
       - data.image_folder
+      - data.captions
+      - data.caption_lines
+      - data.exclude
       - data.limit
       - data.min_side
       - data.shrink_to
@@ -109,7 +115,7 @@ stages:
 
   comparisons:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage captioner comparisons
-    params: [evaluate.split]
+    params: [comparisons, evaluate.split]
     deps:
       - .fingerprints/comparisons.json
       - data/prepared

@@ -19,13 +19,13 @@ stages:
 
   link:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage reasoning link
-    params: [data.source, data.image_folder]
+    params: [data.source, data.image_folder, data.encoding]
     deps: [.fingerprints/link.json]
     outs: [data/links: {cache: false, persist: true}]
 
   download:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage reasoning download
-    params: [data.source, data.image_folder, data.split_seed, scenes]
+    params: [data.source, data.image_folder, data.encoding, data.split_seed, scenes]
     deps: [.fingerprints/download.json, data/links/source, data/links/images]
     outs: [data/raw: {persist: true}]
 
@@ -34,9 +34,11 @@ stages:
     params:
       - data.source
       - data.image_folder
+      - data.encoding
       - data.limit
       - data.split_seed
       - data.valid_share
+      - data.test_share
       - data.image_size
       - data.fit
       - data.storage
@@ -66,6 +68,7 @@ stages:
         - network
         - train
         - ${item.section}
+        - data.max_cut_share
       deps:
         - .fingerprints/train@${key}.json
         - data/prepared

@@ -17,13 +17,13 @@ stages:
 
   link:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage sign link
-    params: [data.source]
+    params: [data.source, data.encoding]
     deps: [.fingerprints/link.json]
     outs: [data/links: {cache: false, persist: true}]
 
   download:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage sign download
-    params: [data.source, data.split_seed, signer]
+    params: [data.source, data.encoding, data.split_seed, signer]
     deps: [.fingerprints/download.json, data/links/source, data/links/arrays]
     outs: [data/raw: {persist: true}]
 
@@ -35,21 +35,32 @@ stages:
       - data.third_channel
       - data.min_confidence
       - data.upper_case
+      - data.encoding
       - data.limit
       - data.split_seed
       - data.valid_share
+      - data.test_share
+      - data.split_by
+      - data.max_rejected_share
     deps: [.fingerprints/preprocess.json, data/raw]
     outs: [data/prepared]
 
   train:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage sign train
-    params: [seed, keypoints, augment, network, train, scoring.protocol]
+    params:
+      - seed
+      - keypoints
+      - augment
+      - network
+      - train
+      - scoring.protocol
+      - data.max_rejected_share
     deps: [.fingerprints/train.json, data/prepared, data/links/train.init_from]
     outs: [models/recogniser, reports/plots/recogniser]
 
   train_translator:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage sign train_translator
-    params: [seed, augment, translation, scoring.level]
+    params: [seed, augment, translation, scoring.level, data.max_cut_share]
     deps:
       - .fingerprints/train_translator.json
       - data/prepared
@@ -60,7 +71,7 @@ stages:
 
   evaluate:
     cmd: exec env PYTHONPATH=../../src python -m vlrepro.cli.stage sign evaluate
-    params: [scoring, decode, evaluate]
+    params: [scoring, decode, data.max_cut_share, evaluate]
     deps:
       - .fingerprints/evaluate.json
       - data/prepared

@@ -289,7 +289,9 @@ def test_a_repeated_caption_is_stored_once_and_counted_every_time(tmp_path, tiny
     prepared(tmp_path / "s")
     encoder, folder = TextEncoder(find_pretrained(str(tiny_t5), "key"), 12, CPU), tmp_path / "e"
     source = tmp_path / "s-data/prepared"
-    write_encoded(source, folder, encoder, TextEncoderSettings("", 12, 2, True, True, "float32", False))
+    write_encoded(
+        source, folder, encoder, TextEncoderSettings("", 12, 2, True, True, "float32", False)
+    )
     assert len(np.load(folder / "train-00000.npy")) == 3 + 4 + 5
 
     def check():

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vlrepro.config.params import read_params
+from vlrepro.config.migrations import migrated
+from vlrepro.config.params import read_params, read_yaml, validate_params
 from vlrepro.errors import UserError
 from vlrepro.pipeline.drafts import current_runs
 from vlrepro.pipeline.family import EVALUATE, Family
@@ -54,10 +55,10 @@ class DemoModel:
     @cached_property
     def params(self) -> Any:
         """Its project's, or None."""
-        with suppress(UserError, OSError):
-            return self.project and read_params(
-                self.family.params_type, self.project / "params.yaml"
-            )
+        if self.project:
+            with suppress(UserError, OSError):  # the project may be of an earlier version
+                values = migrated(read_yaml(self.project / "params.yaml"))
+                return validate_params(self.family.params_type, values, "params.yaml")
         return None
 
     def held_out(self) -> list[Row]:

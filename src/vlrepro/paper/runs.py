@@ -9,6 +9,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Self
 
+from vlrepro.config.migrations import migrated_flat
 from vlrepro.errors import UserError
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest
 from vlrepro.io.git import git
@@ -75,6 +76,7 @@ class Run:
     def read(cls, folder: Path) -> Self:
         about = read_manifest(folder / "run.json", "Run the sweep again; DVC has its results.")
         del about["format_version"]
+        about["params"] = migrated_flat(about["params"])
         return cls(folder.name, folder / REPORTS, about)
 
     @property

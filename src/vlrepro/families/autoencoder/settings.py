@@ -1,6 +1,6 @@
 """The keys of `params.yaml`, which explains each, and the rules that tie them together."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 from vlrepro.config.extensions import CustomNetwork, EvaluationSettings

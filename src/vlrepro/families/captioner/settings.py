@@ -1,7 +1,7 @@
 """The keys of `params.yaml`, which explains each, and the rules that tie them together."""
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Literal
 

@@ -41,9 +41,7 @@ class PromptPipeline(ABC):
         self.config = read_config(folder)
         stored = read_manifest(folder / "config.json", "")  # so that no migration changes the label
         self.label: str = stored.get("checkpoints") or hash_value(stored)[:12]
-        self.framing = validate(
-            Framing, self.config["framing"], str(folder / "config.json")
-        )
+        self.framing = validate(Framing, self.config["framing"], str(folder / "config.json"))
 
     def sample(self, requests: Sequence[Request], **changes: Any) -> Iterator[Sample]:
         """All is checked before anything is sampled."""
