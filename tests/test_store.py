@@ -20,9 +20,8 @@ from support import ROOT, tracked_runs, with_empty_store
 from vlrepro.cli import ui
 from vlrepro.io.files import hash_files
 from vlrepro.tracking import pyfunc_model, runs, store
-from vlrepro.tracking.history import stage_histories
 from vlrepro.tracking.models import log_model
-from vlrepro.tracking.sweeps import SweepRun
+from vlrepro.tracking.runs import SweepRun, stage_histories
 
 FAMILY, STORED = "text-to-image", ROOT / "tests/stored/version-1"
 COLUMNS = {"prompt": "string", "init_image": "string?", "strength": "double?"}

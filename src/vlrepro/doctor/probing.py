@@ -14,7 +14,7 @@ from vlrepro.engine.fit import Job
 from vlrepro.engine.gradients import Gradients, Objective
 from vlrepro.engine.optimizers import Optimizers
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.sharding import whole
+from vlrepro.engine.sharding import full_tensor
 
 CPU = torch.device("cpu")
 
@@ -64,6 +64,8 @@ def probe(job: Job, device: torch.device, is_mixed: bool) -> Probe:
                 engine.rehearse(*given[0][:2])
             losses.append(engine.compute(given)["loss"].cpu())
             found = (weight.grad for weight in job.model.parameters() if weight.grad is not None)
-            gradients = gradients or [whole(gradient).to(CPU, copy=True) for gradient in found]
+            gradients = gradients or [
+                full_tensor(gradient).to(CPU, copy=True) for gradient in found
+            ]
             optimizers.step(1e-3, engine.overflowed)
     return Probe(torch.stack(losses), gradients)

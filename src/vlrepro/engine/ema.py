@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from vlrepro.engine.sharding import local, replace_weights, whole
+from vlrepro.engine.sharding import full_tensor, local, replace_weights
 
 
 def constants(model: nn.Module) -> list[nn.Parameter]:
@@ -75,5 +75,5 @@ class ShardedEMA(EMA):
         replace_weights(self.model, shards.__getitem__)
 
     def final(self) -> nn.Module:
-        replace_weights(self.model, lambda name: whole(self.model.get_parameter(name)))
+        replace_weights(self.model, lambda name: full_tensor(self.model.get_parameter(name)))
         return self.model

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from vlrepro.engine.distributed import all_gather_in_place, process_count, process_rank
-from vlrepro.engine.sharding import is_shard, local, sharded_like, whole
+from vlrepro.engine.sharding import full_tensor, is_shard, local, sharded_like
 from vlrepro.nn.layers import product
 
 _MOMENTUM = 0.9
@@ -107,7 +107,9 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_lerp_(gradients, momenta, _MOMENTUM)  # now Nesterov's directions
         if decay:
             torch._foreach_mul_(list(map(local, weights)), 1 - rate * decay * taken)
-        updates = _orthogonalise_in_turn([_as_matrix(whole(weight.grad)) for weight in weights])
+        updates = _orthogonalise_in_turn(
+            [_as_matrix(full_tensor(weight.grad)) for weight in weights]
+        )
         if self.found_inf is not None:
             torch._foreach_mul_(updates, taken)
         for weight, update in zip(weights, updates, strict=True):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from vlrepro.engine.muon import Muon
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.engine.sharding import is_shard, sharded_like, whole
+from vlrepro.engine.sharding import full_tensor, is_shard, sharded_like
 from vlrepro.nn.layers import WideLinear
 
 _FACTOR = "rate_factor"
@@ -65,10 +65,12 @@ class _Adafactor(torch.optim.Adafactor):
             return super().step()
         for group in self.param_groups:
             for weight in (weight for weight in group["params"] if weight.grad is not None):
-                gathered = whole(weight).detach()
-                gathered.grad = whole(weight.grad)
+                gathered = full_tensor(weight).detach()
+                gathered.grad = full_tensor(weight.grad)
                 alone = torch.optim.Adafactor([{**group, "params": [gathered]}])
-                alone.state[gathered] = state = {k: whole(v) for k, v in self.state[weight].items()}
+                alone.state[gathered] = state = {
+                    k: full_tensor(v) for k, v in self.state[weight].items()
+                }
                 alone.step()
                 weight.copy_(sharded_like(gathered, weight))
                 self.state[weight] = {k: sharded_like(v, weight) for k, v in state.items()}

@@ -50,7 +50,7 @@ def local(tensor: Any) -> Tensor:
     return tensor.to_local() if is_shard(tensor) else tensor
 
 
-def whole(tensor: Any) -> Tensor:
+def full_tensor(tensor: Any) -> Tensor:
     """Every process must call this."""
     return tensor.full_tensor() if is_shard(tensor) else tensor
 
@@ -69,7 +69,7 @@ def sharded_like(tensor: Tensor, weight: Any) -> Tensor:
 def on_leader(state: Any) -> Any:
     """A state dict with whole tensors, which go to the leader's CPU one at a time."""
     if is_shard(state):
-        gathered = whole(state)
+        gathered = full_tensor(state)
         return gathered.cpu() if is_leader() else None
     if isinstance(state, dict):
         return {key: on_leader(value) for key, value in state.items()}

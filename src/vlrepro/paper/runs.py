@@ -18,7 +18,7 @@ from vlrepro.io.provenance import describe_machine, git_commit, nearest_dvc_root
 from vlrepro.pipeline.record import Record
 from vlrepro.pipeline.reports import TALLIES, read_metrics
 from vlrepro.plotting.curves import Curves, read_all_curves
-from vlrepro.tracking.history import stage_histories
+from vlrepro.tracking.runs import stage_histories
 
 SWEEPS = Path("work", "sweeps")
 FINISHED, FAILED, PENDING = "finished", "failed", "not run"

@@ -24,7 +24,7 @@ from vlrepro.paper.runs import FAILED, FINISHED, PENDING, SWEEPS, Run, git_state
 from vlrepro.paper.scratch import Scratch
 from vlrepro.pipeline.family import Family
 from vlrepro.project.presets import changed_text
-from vlrepro.tracking.sweeps import SweepRun
+from vlrepro.tracking.runs import SweepRun
 
 Axes = dict[str, list[Any]]
 MOST_RUNS = 10_000

@@ -5,18 +5,27 @@ import os
 import re
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import wraps
+from contextlib import suppress
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
-from mlflow.entities import Metric, Param, RunTag
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunData, RunTag
 
 from vlrepro.config.schema import as_text, flatten
 from vlrepro.io.files import hash_file, hash_value
-from vlrepro.io.provenance import git_commit, hash_source, package_versions
+from vlrepro.io.provenance import git_commit, hash_source, package_versions, persistent_root
 from vlrepro.io.redaction import public_path, redact, redact_urls
 from vlrepro.tracking.background import BackgroundLogger
-from vlrepro.tracking.store import named_uri, open_store, probe_server, store_lock
+from vlrepro.tracking.store import (
+    file_uri,
+    find_experiment,
+    named_uri,
+    open_store,
+    probe_server,
+    store_lock,
+)
 
 P = ParamSpec("P")
 AllCurves = Mapping[str, Mapping[str, Mapping[int, float]]]  # by network, column and step
@@ -225,3 +234,117 @@ def summary_points(metrics: Mapping[str, Any], curves: AllCurves) -> list[Metric
             for step, value in columns.get(column, {}).items():
                 points += _as_metrics({network: {column: value}}, step)
     return points
+
+
+_SWEEP = "vlrepro.sweep"
+
+
+class SweepRun:
+    def __init__(self, family: str, name: str, command: str) -> None:
+        self._name, self._logger = name, BackgroundLogger(probe_server)
+        self._logger.send(lambda: self._start(family, command))
+        self._logger.wait()
+
+    def _newest(self, query: str) -> Any:
+        return next(iter(self._client.search_runs([self._experiment], query, max_results=1)), None)
+
+    def _start(self, family: str, command: str) -> None:
+        self._client, self._experiment = open_store(family)
+        tags = {_SWEEP: self._name, "mlflow.note.content": as_tag(f"    {command}")}
+        run = self._newest(f"run_name = '{self._name}'")
+        run = run or self._client.create_run(self._experiment, tags=tags, run_name=self._name)
+        self._id = run.info.run_id
+        self._client.update_run(self._id, "RUNNING")
+
+    def _row(self, name: str, params: Mapping[str, Any]) -> Any:
+        """The experiment's pipeline run. If DVC ran no stage there is none yet."""
+        run = self._newest(f"run_name = '{name}'")
+        if run is None:
+            run = self._client.create_run(self._experiment, tags={EXPERIMENT: name}, run_name=name)
+        new = [Param(*pair) for pair in as_params(params).items() if pair[0] not in run.data.params]
+        self._client.log_batch(run.info.run_id, params=new)
+        for tag, value in {PARENT: self._id, _SWEEP: self._name}.items():
+            self._client.set_tag(run.info.run_id, tag, value)
+        return run
+
+    def add(
+        self, name: str, params: Mapping[str, Any], metrics: Mapping[str, Any], curves: AllCurves
+    ) -> None:
+        def add() -> None:
+            if not (run := self._row(name, params)).data.metrics:
+                self._client.log_batch(run.info.run_id, metrics=summary_points(metrics, curves))
+            self._client.set_terminated(run.info.run_id, "FINISHED")
+
+        self._logger.send(add)
+
+    def add_failed(self, name: str, params: Mapping[str, Any], error: str) -> None:
+        def add() -> None:
+            run_id = self._row(name, params).info.run_id
+            self._client.set_tag(run_id, "vlrepro.error", as_tag(error))
+            self._client.set_terminated(run_id, "FAILED")
+
+        self._logger.send(add)
+
+    def finish(self, status: str) -> None:
+        self._logger.send(lambda: self._client.set_terminated(self._id, status))
+        self._logger.close()
+
+
+def _agrees(run: RunData, params: Mapping[str, Any]) -> bool:
+    def is_same(key: str, text: str) -> bool:
+        if DIGEST + key in run.tags:
+            return run.tags[DIGEST + key] == digest(params[key])
+        with suppress(ValueError, KeyError):  # 1 in params.yaml may have been logged as 1.0
+            logged = run.params[key]
+            return logged in (text, as_text(params[key])) or json.loads(logged) == params[key]
+        return False
+
+    return all(is_same(*item) for item in as_params(params).items())
+
+
+def _described(run: Any) -> dict[str, Any]:
+    tags = run.data.tags
+    return {
+        "mlflow_run": run.info.run_id,
+        "commit": tags.get(COMMIT),
+        "machine": tags.get(MACHINE),
+        "packages": json.loads(tags.get(PACKAGES, "null")),
+        "seconds": json.loads(tags.get(SECONDS, "null")),
+        "resumed_across": tags.get(RESUME_CHANGES),
+    }
+
+
+def stage_histories(
+    family: str,
+    params: Mapping[str, Mapping[str, Any]],
+    data: Mapping[str, str],
+    root: Path | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Each stage's newest finished run with its `params` and `data` hashes. It writes nothing.
+
+    With a `root`, the store is the file there, whatever the environment says.
+    """
+    variables = {} if root else os.environ
+    uri, database = None if root else named_uri(), (root or persistent_root()) / "mlflow.db"
+    found: dict[str, dict[str, Any]] = {}
+
+    def look_up() -> None:
+        client = MlflowClient(uri or file_uri(database))
+        experiment = find_experiment(client, family, variables)
+        data_of = cache(lambda run_id: client.get_run(run_id).data)
+        if experiment is None:
+            return
+        for stage, wanted in params.items():
+            query = f"tags.`vlrepro.stage` = '{stage}' AND status = 'FINISHED'"
+            for run in client.search_runs([experiment.experiment_id], query):
+                tags = run.data.tags
+                has_data = all(tags.get(f"data.{n}.sha256", sha) == sha for n, sha in data.items())
+                if has_data and _agrees(data_of(tags[PARENT]), wanted):
+                    found[stage] = _described(run)
+                    break
+
+    if uri or database.is_file():
+        logger = BackgroundLogger(probe_server if uri else lambda: None)
+        logger.send(look_up)
+        logger.close()
+    return dict(found)
