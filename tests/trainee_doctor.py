@@ -96,19 +96,19 @@ def repeat_shared_stages_alone():
         return [hash_files(Path(name)) for name in ("data/encoded", "models", "reports")]
 
     @around(sharing._WorkerPool, "run")
-    def run(original, crew, jobs):
+    def run(original, pool, jobs):
         _, _, is_loading = jobs[0]
         if len(jobs) > 1 and not is_loading:
             seen["shared"].add(phase[-1])
-        return original(crew, jobs)
+        return original(pool, jobs)
 
     @around(torch.nn.parallel.DistributedDataParallel, "forward")
     def forward(original, replicated, *inputs):
         seen["looks for unused weights"].add(replicated.find_unused_parameters)
         return original(replicated, *inputs)
 
-    @around(sharing, "with_helpers")
-    def with_helpers(original, work):
+    @around(sharing, "run_with_workers")
+    def run_with_workers(original, work):
         is_trained = Path("reports/plots").exists()
         phase.append(f"{Path.cwd().name} {'evaluate' if is_trained else 'encode'}")
         original(work)

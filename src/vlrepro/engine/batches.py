@@ -1,4 +1,4 @@
-"""Which examples a step sees: a function of the seed and the step alone."""
+"""Chooses and loads the examples of each step, as a function of the seed and the step alone."""
 
 import math
 from bisect import bisect_right
@@ -18,10 +18,13 @@ from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.task import Batch, Dataset
 from vlrepro.io.parallel import worker_count
 
+MicroBatch = tuple[Batch, Randomness, bool]  # the flag is true for the last one of a step
+_MOST_LOADERS = 8
+
 
 @lru_cache(maxsize=256)
 def _latest_epochs(seed: int, count: int) -> Callable[[int], np.ndarray]:
-    """Apart for each bucket's stream, so that they do not push each other out."""
+    """Return a cache of the last two epochs' orders. Each bucket's stream has its own."""
     return lru_cache(maxsize=2)(partial(permutation, count, "order", seed))
 
 
@@ -30,7 +33,10 @@ def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
 
 
 def rows_at(positions: Sequence[int], seed: int, count: int) -> np.ndarray:
-    """Epochs follow each other in one endless stream, so no batch is short or dropped."""
+    """Return the dataset's rows at `positions` in an endless stream of shuffled epochs.
+
+    One epoch runs into the next, so no batch is short or dropped.
+    """
     return np.array([_shuffled(seed, at // count, count)[at % count] for at in positions])
 
 
@@ -40,50 +46,53 @@ def _bucket_rows(examples: Dataset) -> list[np.ndarray]:
 
 
 class BucketOrder:
-    """Each bucket is an endless stream of its own, and the steps take their batches in turns.
+    """Orders a dataset with buckets, so that each batch comes from one bucket.
 
-    An epoch gives a bucket as many turns as it has batches, and carries the remainder over. So
-    every example is seen equally often, however small its bucket is.
+    Each bucket is an endless stream of its own. An epoch gives a bucket as many turns as it has
+    batches, and carries the remainder over. So every example is seen equally often, however small
+    its bucket is.
     """
 
     def __init__(self, buckets: Sequence[np.ndarray], batch_size: int, seed: int) -> None:
-        self._buckets, self._batch_size, self._seed = buckets, batch_size, seed
+        self._buckets = buckets
+        self._batch_size = batch_size
+        self._seed = seed
         self._sizes = np.array([len(rows) for rows in buckets])
-        # Or the small buckets would all come late.
+        # Without a random head start, all the small buckets would have their first turn late.
         self._head_starts = Randomness.of(range(len(buckets)), seed).below("start", batch_size)
 
     def _turns_before(self, epoch: int) -> np.ndarray:
+        """Count each bucket's batches before `epoch`."""
         return (epoch * self._sizes + self._head_starts) // self._batch_size
 
     def rows_at(self, positions: Sequence[int]) -> np.ndarray:
-        """`positions` are of one batch."""
-        turn, size = positions[0] // self._batch_size, self._batch_size
+        """Return the dataset's rows at `positions`, which must lie in one batch."""
+        size = self._batch_size
+        turn = positions[0] // size
         epochs = range((turn + 2) * size)
         epoch = bisect_right(epochs, turn, key=lambda epoch: self._turns_before(epoch).sum()) - 1
         before, after = self._turns_before(epoch), self._turns_before(epoch + 1)
         ends = np.cumsum(after - before)
         place = _shuffled(derive_seed("turns", self._seed), epoch, ends[-1])[turn - before.sum()]
         bucket = int(np.searchsorted(ends, place, side="right"))
-        start, rows = int(after[bucket] - ends[bucket] + place) * size, self._buckets[bucket]
+        start = int(after[bucket] - ends[bucket] + place) * size
         within = [start + at % size for at in positions]
+        rows = self._buckets[bucket]
         return rows[rows_at(within, derive_seed("bucket", bucket, self._seed), len(rows))]
 
 
-MicroBatch = tuple[Batch, Randomness, bool]  # a microbatch, and whether it is its update's last
-_MOST_LOADERS = 8
-
-
 def micro_batch_count(settings: TrainSettings, processes: int) -> int:
-    """The same in every process, since sharded ones take each microbatch together."""
+    """Count a step's microbatches. All processes have as many, since sharded ones run in step."""
     return max(min(settings.accumulation, settings.batch_size // processes), 1)
 
 
 def micro_batch_size(settings: TrainSettings, processes: int) -> int:
-    """Of the largest."""
+    """Return the size of the largest microbatch."""
     return math.ceil(settings.batch_size / processes / micro_batch_count(settings, processes))
 
 
 def _positions(settings: TrainSettings, steps: range) -> Iterator[tuple[np.ndarray, bool]]:
+    """Yield the positions of this process's microbatches, and whether each ends its step."""
     for step in steps:
         positions = np.arange((step - 1) * settings.batch_size, step * settings.batch_size)
         share = np.array_split(positions, process_count())[process_rank()]
@@ -92,14 +101,14 @@ def _positions(settings: TrainSettings, steps: range) -> Iterator[tuple[np.ndarr
 
 
 def loads_ahead(device: torch.device) -> bool:
-    """On a CPU, a loading thread would only take a core from the arithmetic."""
+    """Say whether to prefetch. On a CPU, a loading thread would take a core from training."""
     return device.type == "cuda"
 
 
-def _ahead(
+def _prefetch(
     loads: Iterator[Callable[[], MicroBatch]], device: torch.device
 ) -> Generator[MicroBatch, None, None]:
-    """Loads into pinned memory while the GPU works. When it is late, it takes another thread."""
+    """Load into pinned memory while the GPU works, with one more thread whenever that is late."""
 
     def pinned(load: Callable[[], MicroBatch]) -> MicroBatch:
         if device.type != "cuda":
@@ -119,11 +128,12 @@ def _ahead(
 
 
 def to_device(examples: Dataset, batch: Batch, device: torch.device) -> Batch:
+    """Move a batch to the device, by the dataset's own `to_device` if it has one."""
     return getattr(examples, "to_device", send_all)(batch, device)
 
 
 class Loader:
-    """This process's microbatches for `steps`, which count from 1 and are taken in order."""
+    """Loads this process's microbatches for `steps`, which count from 1 and are taken in order."""
 
     def __init__(
         self,
@@ -133,7 +143,9 @@ class Loader:
         steps: range,
         device: torch.device,
     ) -> None:
-        self._examples, self._seed, self._device = examples, seed, device
+        self._examples = examples
+        self._seed = seed
+        self._device = device
         self._rows_at: Callable[[Sequence[int]], np.ndarray]
         if len(buckets := _bucket_rows(examples)) > 1:
             self._rows_at = BucketOrder(buckets, settings.batch_size, seed).rows_at
@@ -141,14 +153,15 @@ class Loader:
             self._rows_at = partial(rows_at, seed=seed, count=len(examples))
         loads = (partial(self._load, *each) for each in _positions(settings, steps))
         in_turn = (load() for load in loads)
-        self._micro_batches = _ahead(loads, device) if loads_ahead(device) else in_turn
+        self._micro_batches = _prefetch(loads, device) if loads_ahead(device) else in_turn
 
     def _load(self, positions: np.ndarray, is_last: bool) -> MicroBatch:
         rng = Randomness.of(positions, "train", self._seed)
         return self._examples.batch(self._rows_at(positions.tolist()), rng), rng, is_last
 
     def microbatches(self, step: int) -> Iterator[MicroBatch]:
-        # For layers that draw from torch's own generator, such as dropout.
+        """Yield the microbatches of `step`, on the device."""
+        # For layers that sample from torch's own generator, such as dropout.
         seed_generator(self._device, derive_seed("step", self._seed, step, process_rank()))
         for batch, rng, is_last in self._micro_batches:
             yield to_device(self._examples, batch, self._device), rng, is_last
@@ -162,9 +175,9 @@ class Loader:
 def validation_batches(
     examples: Dataset, settings: TrainSettings, device: torch.device
 ) -> Iterator[tuple[Batch, Randomness]]:
-    """The same examples and draws every time and for every seed, so that scores compare.
+    """Yield this process's validation batches. The processes take the batches in turn.
 
-    The processes take the batches in turn.
+    The examples and their noise are the same every time and for every seed, so that scores compare.
     """
     chosen = _shuffled(0, 0, len(examples))[: settings.validation_examples]
     size = math.ceil(settings.batch_size / settings.accumulation / process_count())

@@ -1,6 +1,6 @@
-"""Resumable checkpoints: the last few, the best and the last before the decay. Each is whole.
+"""Saves and reads checkpoints: the last few, the best, and the last before the decay.
 
-A file is what `torch.save` writes, followed by its SHA-256, which `torch.load` passes over.
+A file is what `torch.save` writes, followed by its SHA-256, which `torch.load` ignores.
 """
 
 import hashlib
@@ -15,19 +15,24 @@ from vlrepro.errors import UserError, first_line, say
 from vlrepro.io.files import FORMAT_VERSION, atomic_write, check_version
 from vlrepro.io.layout import BEST_CHECKPOINT, checkpoint_name, checkpoints_in
 
-_BLOCK_BYTES, _DIGEST_BYTES = 2**22, 64
+_BLOCK_BYTES = 2**22
+_DIGEST_BYTES = 64
 
 
 class Checkpoints:
-    """Only the leader writes. Every process reads, so several machines must share the folder."""
+    """The checkpoints of one run: the newest `keep`, that of `permanent_step`, and the best.
 
-    def __init__(self, folder: Path, keep: int, lasting: int = 0) -> None:
-        """That of the step `lasting` is kept beyond the newest `keep`."""
-        self.folder, self.keep, self.lasting = folder, keep, lasting
+    Only the leader writes. Every process reads, so several machines must share the folder.
+    """
+
+    def __init__(self, folder: Path, keep: int, permanent_step: int = 0) -> None:
+        self.folder = folder
+        self.keep = keep
+        self.permanent_step = permanent_step
         self.best = folder / BEST_CHECKPOINT
 
     def kept(self) -> list[Path]:
-        """Oldest first."""
+        """List the resumable checkpoints, oldest first."""
         return list(checkpoints_in(self.folder).values())
 
     def save(self, step: int, state: dict[str, Any]) -> None:
@@ -35,27 +40,28 @@ class Checkpoints:
             return
         _write(self.folder / checkpoint_name(step), state)
         for old in self.kept()[: -self.keep]:
-            if old.name != checkpoint_name(self.lasting):
+            if old.name != checkpoint_name(self.permanent_step):
                 old.unlink()
 
     def save_best(self, state: dict[str, Any]) -> None:
         if is_leader():
             _write(self.best, state)
 
-    def drop_best_unless_of(self, steps: Container[int]) -> None:
+    def drop_stale_best(self, steps: Container[int]) -> None:
+        """Delete the best checkpoint if it is damaged, or is from none of the validated `steps`."""
         if not (is_leader() and self.best.exists()):
             return
-        if not _is_whole(self.best) or _read(self.best, mmap=True)["step"] not in steps:
+        if not _is_intact(self.best) or _read(self.best, mmap=True)["step"] not in steps:
             self.best.unlink()
 
     def latest(self, mmap: bool = False) -> dict[str, Any] | None:
-        """The newest checkpoint that is whole."""
-        name = broadcast(self._newest_whole() if is_leader() else None)
+        """Read the newest intact checkpoint, in every process. Return None if there is none."""
+        name = broadcast(self._newest_intact() if is_leader() else None)
         return _read(self.folder / name, mmap) if name else None
 
-    def _newest_whole(self) -> str | None:
+    def _newest_intact(self) -> str | None:
         for path in reversed(self.kept()):
-            if _is_whole(path):
+            if _is_intact(path):
                 return path.name
             say(f"{path} is damaged; trying the checkpoint before it.")
             path.replace(path.with_suffix(".damaged"))
@@ -63,8 +69,8 @@ class Checkpoints:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """One that a user names. Its weights are under `average`."""
-    if not _is_whole(path):
+    """Read a checkpoint that a user names. Its EMA weights are under `average`."""
+    if not _is_intact(path):
         raise UserError(f"{path} is damaged, or is no checkpoint of vlrepro's. Name another.")
     return _read(path, mmap=True)
 
@@ -90,8 +96,8 @@ def _digest(path: Path, length: int) -> bytes:
     return digest.hexdigest().encode()
 
 
-def _is_whole(path: Path) -> bool:
-    """torch loads many a damaged file without complaint, and with wrong weights."""
+def _is_intact(path: Path) -> bool:
+    """Check the file's digest, since torch loads many a damaged file with wrong weights."""
     length = max(path.stat().st_size - _DIGEST_BYTES, 0)
     with path.open("rb") as file:
         file.seek(length)

@@ -15,6 +15,7 @@ from vlrepro.io.provenance import with_driver
 
 
 def named_device() -> str:
+    """Return the value of `VLREPRO_DEVICE`, which is empty if it is unset."""
     return os.environ.get("VLREPRO_DEVICE", "").strip().lower()
 
 
@@ -31,15 +32,15 @@ def _fault() -> str | None:
 
 
 def require_usable_gpus() -> None:
-    """Or a job that has queued for a GPU would spend its time on the CPU."""
+    """Refuse GPUs that cannot be used, so that a job that queued for one never runs on the CPU."""
     if fault := _fault():
         raise UserError(f"{fault} To do without the GPU, set VLREPRO_DEVICE=cpu.")
 
 
 def choose_device() -> torch.device:
-    """`VLREPRO_DEVICE`, else CUDA, else MPS, else the CPU.
+    """Return the device in `VLREPRO_DEVICE`, else CUDA, else MPS, else the CPU.
 
-    A GPU comes with its number, since a bare `cuda` is the first one in every new thread.
+    A GPU comes with its index, since a bare `cuda` means the first GPU in every new thread.
     """
     if not (name := named_device()):
         if fault := _fault():
@@ -59,7 +60,7 @@ def choose_device() -> torch.device:
 
 
 def claim_device(deterministic: bool = True) -> torch.device:
-    """`choose_device`, plus settings for the whole process. For stages, never for library code."""
+    """Choose the device, and set the whole process up for it. Only a stage may call this."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     require_usable_gpus()
     device = choose_device()
@@ -75,7 +76,7 @@ def claim_device(deterministic: bool = True) -> torch.device:
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """`tensor.to(device)`, but the host does not wait for a GPU's queue to empty."""
+    """Move a tensor to the device, without making the host wait for a GPU's queue to empty."""
     if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
@@ -86,7 +87,10 @@ def send_all(batch: Mapping[str, torch.Tensor], device: torch.device) -> dict[st
 
 
 def seed_generator(device: torch.device, seed: int) -> None:
-    """`torch.manual_seed` also queues a call, with a stack trace, for each absent device."""
+    """Seed torch's generators for the CPU and the `device`.
+
+    `torch.manual_seed` is slower: it queues a call, with a stack trace, for each absent device.
+    """
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed_all(seed)
@@ -95,20 +99,25 @@ def seed_generator(device: torch.device, seed: int) -> None:
 
 
 def describe_hardware(device: torch.device) -> str:
-    """What, beside code, params and data, decides how numbers are rounded."""
+    """Describe what decides how numbers are rounded, beside code, params and data."""
+    name = device.type
     if device.type == "cuda":
-        return f"{with_driver(torch.cuda.get_device_name(device))}, torch {torch.__version__}"
-    kind = torch.backends.cpu.get_cpu_capability() + (", bfloat16" if has_bfloat16(device) else "")
-    threads = f" ({kind}, threads: {torch.get_num_threads()})" if device.type == "cpu" else ""
-    return f"{device.type}{threads}, torch {torch.__version__}"
+        name = with_driver(torch.cuda.get_device_name(device))
+    elif device.type == "cpu":
+        features = torch.backends.cpu.get_cpu_capability()
+        if has_bfloat16(device):
+            features += ", bfloat16"
+        name = f"cpu ({features}, threads: {torch.get_num_threads()})"
+    return f"{name}, torch {torch.__version__}"
 
 
 @contextmanager
 def memory_advice(advice: str) -> Iterator[None]:
+    """Turn an out-of-memory error on any device into a `UserError` that gives the `advice`."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # Only CUDA has a class for it.
+        # Only CUDA has an exception class for it.
         says_so = re.search("out of memory|can't allocate memory|bad_alloc", str(error))
         if not (says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)):
             raise

@@ -1,6 +1,6 @@
-"""What the processes of one training run do together. For a single process, each is trivial.
+"""The collective operations of a run's processes. They also work in a single process.
 
-All of them must make the same calls in the same order.
+All processes must make the same calls in the same order.
 """
 
 from collections.abc import Iterable, Sequence
@@ -24,16 +24,18 @@ def process_rank() -> int:
 
 
 def is_leader() -> bool:
-    """The one process that writes files, tracks and speaks."""
+    """Say whether this is rank 0, the one process that writes files, tracks and prints."""
     return process_rank() == 0
 
 
 def announce(message: str) -> None:
+    """Print a message once, however many processes there are."""
     if is_leader():
         say(message)
 
 
 def broadcast(value: T) -> T:
+    """Return the leader's value in every process."""
     box = [value]
     if dist.is_initialized():
         dist.broadcast_object_list(box, device=torch.device("cpu"))
@@ -58,7 +60,7 @@ def all_reduce(values: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def all_gather_int(number: int) -> list[int]:
-    """Gather an integer quickly enough for every step: on the CPU, so no GPU is waited for."""
+    """Gather an integer on the CPU, which waits for no GPU and so is cheap at every step."""
     if not dist.is_initialized():
         return [number]
     numbers = torch.zeros(process_count(), dtype=torch.int64)
@@ -68,13 +70,16 @@ def all_gather_int(number: int) -> list[int]:
 
 
 def broadcast_tensors(tensors: Iterable[Tensor]) -> None:
-    for tensor in tensors if dist.is_initialized() else []:
-        dist.broadcast(tensor, 0)
+    """Overwrite each tensor with the leader's."""
+    if dist.is_initialized():
+        for tensor in tensors:
+            dist.broadcast(tensor, 0)
 
 
 def all_gather_in_place(tensors: Sequence[Tensor]) -> None:
-    """In place: the processes have filled them in turn, and each gets them all."""
+    """Give every process all the tensors, of which rank `n % process_count()` has the nth."""
     count = process_count()
     if count > 1:
-        for sending in [dist.broadcast(t, n % count, async_op=True) for n, t in enumerate(tensors)]:
-            sending.wait()  # type: ignore[union-attr]
+        transfers = [dist.broadcast(t, n % count, async_op=True) for n, t in enumerate(tensors)]
+        for transfer in transfers:
+            transfer.wait()  # type: ignore[union-attr]

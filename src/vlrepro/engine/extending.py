@@ -15,7 +15,10 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 def customised(built_in: Network, custom: CustomNetwork | None, *members: str) -> Network:
-    """The network to use. `members` are what its family reads of it, beside calling it."""
+    """Return the user's network if there is one, and otherwise the built-in one.
+
+    `members` are the attributes that the family reads of its network, beside calling it.
+    """
     if custom is None:
         return built_in
     network = custom(built_in)
@@ -34,7 +37,7 @@ def customised(built_in: Network, custom: CustomNetwork | None, *members: str) -
 
 @dataclass(frozen=True)
 class Step:
-    """What a loss term gets: one micro-batch, after the forward pass."""
+    """What a user's loss term gets: one microbatch, after the forward pass."""
 
     model: nn.Module
     batch: Batch
@@ -43,7 +46,7 @@ class Step:
 
 
 def with_terms(loss: Loss, terms: Mapping[str, LossTerm], step: Step) -> Loss:
-    """Each term's mean is added to the mean loss, and logged without its weight."""
+    """Add each term's weighted mean to the mean loss, and log the term without its weight."""
     for name, term in terms.items():
         value = term(step)
         if not isinstance(value, Tensor):

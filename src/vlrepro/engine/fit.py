@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The training loop, which every family shares."""
 
 import math
 import time
@@ -22,7 +22,7 @@ from vlrepro.engine.history import History, Row, Stopwatch
 from vlrepro.engine.optimizers import Optimizers, decay_start, learning_rate_at
 from vlrepro.engine.precision import LossScale, tf32
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.engine.sharding import load_shards, local, on_leader, twin_of
+from vlrepro.engine.sharding import gather_on_leader, load_shards, local, meta_copy
 from vlrepro.engine.stopping import deferred_stop
 from vlrepro.engine.task import Dataset, Task
 from vlrepro.engine.workspace import differences
@@ -33,21 +33,23 @@ class Observer:
     """Watches a run. It cannot change its course."""
 
     def started(self, step: int, total_steps: int, history: list[Row]) -> None:
-        """`step` is 0, or the step that the run resumes from, with the `history` up to it."""
+        """Called once, at step 0 or the step that the run resumes from, with the rows so far."""
 
     def measured(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Losses, scores and speed, at the intervals in the settings."""
+        """Called with losses, scores and speed, at the intervals in the settings."""
 
     def needs_model(self, step: int) -> bool:
-        """Whether `stepped` is going to run it, for which a sharded one has to be gathered."""
+        """Say whether `stepped` will run the model, for which a sharded one must be gathered."""
         return False
 
     def stepped(self, step: int, model: nn.Module) -> None:
-        """After every update, with the EMA model in evaluation mode."""
+        """Called after every update, with the EMA model in evaluation mode."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """What to train, on which data and how."""
+
     model: nn.Module
     task: Task
     train: Dataset
@@ -55,13 +57,17 @@ class Job:
     settings: TrainSettings
     seed: int
     key: str = "train"  # of the settings in params, for messages
-    setup: Mapping[str, Any] = field(default_factory=dict)  # changes bytes, and may be changed
-    about: str = ""  # goes into every checkpoint, for those who open it as a model
-    may_skip_weights: bool = False  # a pass may give some no gradient, which costs time to find out
+    # What changes only the rounding, such as the hardware. A run warns if it resumes with another.
+    setup: Mapping[str, Any] = field(default_factory=dict)
+    about: str = ""  # goes into every checkpoint, so that it can be opened as a model
+    # Whether a pass may leave some weights without a gradient. Looking for those costs time.
+    may_skip_weights: bool = False
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The trained model, and the record of its run."""
+
     model: nn.Module
     step: int  # the step that `model` is from
     history: list[Row]  # holds no timings, so equal runs have equal histories
@@ -74,10 +80,10 @@ def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None 
 
     Every process calls this. The outcome is the leader's.
     """
-    settings, count = job.settings, distributed.process_count()
-    settings.require_enough_for(count, job.key)
+    processes = distributed.process_count()
+    job.settings.require_enough_for(processes, job.key)
     try:
-        with memory_advice(settings.ways_to_save_memory(job.key, count)):
+        with memory_advice(job.settings.ways_to_save_memory(job.key, processes)):
             return _Loop(job, folder, device, observer or Observer()).run()
     except torch._dynamo.exc.TorchDynamoException as error:
         raise UserError(
@@ -86,25 +92,30 @@ def fit(job: Job, folder: Path, device: torch.device, observer: Observer | None 
         ) from None
 
 
-def _standing(row: Mapping[str, float]) -> tuple[float, float]:
+def _ranking(row: Mapping[str, float]) -> tuple[float, float]:
+    """Return the key by which the best validation is the least."""
     return row.get("valid_error", math.inf), row.get("valid_loss", math.inf)
 
 
 class _Loop:
     def __init__(self, job: Job, folder: Path, device: torch.device, observer: Observer) -> None:
-        self.job, self.settings, self.device, self.observer = job, job.settings, device, observer
-        self.model, power = job.model, self.settings.averaging_power
+        self.job = job
+        self.model = job.model
+        self.settings = job.settings
+        self.device = device
+        self.observer = observer
         self.is_sharded = self.settings.is_sharded(distributed.process_count())
-        twin = twin_of(self.model) if self.is_sharded else None
+        twin = meta_copy(self.model) if self.is_sharded else None
         objective = Objective(self.model, job.task, self.settings)
         self.gradients = Gradients(objective, self.settings, device, job.may_skip_weights)
         self.optimizers = Optimizers(self.model, self.settings)
+        power = self.settings.averaging_power
         self.ema = EMA(self.model, power) if twin is None else ShardedEMA(self.model, power, twin)
-        if self.settings.compile:  # after the EMA is copied, which stays as it is
+        if self.settings.compile:  # after the EMA is copied, so that the copy is not compiled
             compile_in_place(self.model)
         self.total_steps = self.settings.total_steps(len(job.train))
-        lasting = decay_start(self.total_steps, self.settings)
-        self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints, lasting)
+        before_decay = decay_start(self.total_steps, self.settings)
+        self.checkpoints = Checkpoints(folder, self.settings.keep_checkpoints, before_decay)
         self.validation_interval = self.settings.validation_interval(len(job.train))
         self.stopwatch = Stopwatch()
         self.step = 0
@@ -130,7 +141,7 @@ class _Loop:
             logs=self.step % self.settings.log_every_steps > 0,
             validates=self.step not in self.history.validations,
         )
-        self._show()
+        self._call_observer()
         step, model = self.step, self.ema.final()
         if self.best:
             model.load_state_dict(self.best["average"])
@@ -144,14 +155,15 @@ class _Loop:
     def _rehearse(self) -> None:
         self.model.train()
         with closing(self._loader(self.step + 1)) as loader:
-            self.gradients.rehearse(*next(loader.microbatches(self.step + 1))[:2])
+            batch, rng, _ = next(loader.microbatches(self.step + 1))
+            self.gradients.rehearse(batch, rng)
 
     def _update(self, loader: Loader) -> None:
         if not self.model.training:
             self.model.train()
         with self.stopwatch.timing("passes"):
             self.history.pending.append(self.gradients.compute(self._load(loader)))
-        # Of an optimiser's work, TF32 reaches only Muon's products.
+        # Here TF32 affects only Muon's matrix products.
         with self.stopwatch.timing("optimizer"), tf32(self.settings.mixed_precision):
             rate = learning_rate_at(self.step, self.total_steps, self.settings)
             self.optimizers.step(rate, self.gradients.overflowed)
@@ -169,9 +181,8 @@ class _Loop:
     def _stop(self, signal: int) -> None:
         self._save()
         announce(f"Asked to stop: saved step {self.step}. `dvc repro` resumes from there.")
-        distributed.all_gather_int(
-            0
-        )  # the first to leave would have the leader killed while it saves
+        # A barrier: once any process exits, torchrun kills the leader, which may still be saving.
+        distributed.all_gather_int(0)
         raise SystemExit(128 + signal)
 
     def _after_update(self) -> None:
@@ -180,13 +191,13 @@ class _Loop:
             validates=self.step % self.validation_interval == 0,
         )
         if self.step < self.total_steps:
-            self._show()
-        is_landmark = self.step in (self.checkpoints.lasting, self.total_steps)
+            self._call_observer()
+        is_landmark = self.step in (self.checkpoints.permanent_step, self.total_steps)
         if is_landmark or self.step % self.settings.checkpoint_every_steps == 0:
             with self.stopwatch.timing("checkpoints"):
                 self._save()
 
-    def _show(self) -> None:
+    def _call_observer(self) -> None:
         is_idle = self.is_sharded and not any(
             distributed.all_gather_int(self.observer.needs_model(self.step))
         )
@@ -211,17 +222,21 @@ class _Loop:
         return {**means, "train_learning_rate": rate}
 
     def _rows(self) -> list[Row]:
-        interval, validations = self.settings.log_every_steps, self.history.validations
-        logged = {*range(interval, self.step + 1, interval), *{self.step} & {self.total_steps}}
-        logged.discard(0)  # of a run without steps
-        return [
-            {"step": s, **(self._train_row(s) if s in logged else {}), **validations.get(s, {})}
-            for s in sorted({*logged, *validations})
-        ]
+        """Return a row for each step so far that was logged or validated."""
+        interval = self.settings.log_every_steps
+        logged = set(range(interval, self.step + 1, interval))
+        if 0 < self.step == self.total_steps:
+            logged.add(self.step)
+        rows = []
+        for step in sorted({*logged, *self.history.validations}):
+            trained = self._train_row(step) if step in logged else {}
+            rows.append({"step": step, **trained, **self.history.validations.get(step, {})})
+        return rows
 
     def _log(self) -> None:
         self._require_finite_steps()
-        (step, then), now = self.timed_from, time.perf_counter()
+        step, then = self.timed_from
+        now = time.perf_counter()
         self.timed_from = (self.step, now)
         speed = (self.step - step) * self.settings.batch_size / (now - then)
         timing = {"examples_per_second": speed} if speed else {}
@@ -233,20 +248,20 @@ class _Loop:
         self._require_finite_steps()
         batches = validation_batches(self.job.valid, self.settings, self.device)
         distributed.broadcast_tensors(self.ema.model.buffers())
-        dealt = distributed.all_gather(
+        by_process = distributed.all_gather(
             [self.job.task.validation_step(self.ema.model, *b) for b in batches]
         )
         in_order = [
             results[turn]
-            for turn in range(len(dealt[0]))
-            for results in dealt
+            for turn in range(len(by_process[0]))
+            for results in by_process
             if turn < len(results)
         ]
         scores = self.job.task.score(in_order)
         if not math.isfinite(scores["loss"]):
             raise self._diverged("validation loss", self.step)
         metrics = {f"valid_{name}": score for name, score in scores.items()}
-        if all(_standing(metrics) < _standing(row) for row in self.history.validations.values()):
+        if all(_ranking(metrics) < _ranking(row) for row in self.history.validations.values()):
             weights = self.ema.model.state_dict()
             best: dict[str, Any] = {"step": self.step, "average": weights, "about": self.job.about}
             with self.stopwatch.timing("checkpoints"):
@@ -259,17 +274,20 @@ class _Loop:
 
     def _require_finite_steps(self) -> None:
         if fault := self.history.collect():
-            raise self._diverged(fault[1].replace("_", " "), fault[0])
+            step, name = fault
+            raise self._diverged(name.replace("_", " "), step)
 
     def _diverged(self, what: str, step: int) -> UserError:
-        kept, key = self.checkpoints.kept(), self.job.key
-        whole = f" The last good checkpoint is {kept[-1]}." if kept else ""
-        if self.gradients.dtype == torch.float16:
-            whole = f" If float16 is too narrow for it, set {key}.mixed_precision to false.{whole}"
-        return UserError(
+        key = self.job.key
+        message = (
             f"The {what} is not finite at step {step}. Lower {key}.learning_rate "
-            f"(now {self.settings.learning_rate}) or raise {key}.warmup_steps.{whole}"
+            f"(now {self.settings.learning_rate}) or raise {key}.warmup_steps."
         )
+        if self.gradients.dtype == torch.float16:
+            message += f" If float16 is too narrow for it, set {key}.mixed_precision to false."
+        if kept := self.checkpoints.kept():
+            message += f" The last good checkpoint is {kept[-1]}."
+        return UserError(message)
 
     def _save(self) -> None:
         self._require_finite_steps()
@@ -289,23 +307,22 @@ class _Loop:
         if self.gradients.scale:
             state["loss_scale"] = self.gradients.scale.state_dict()
         if self.is_sharded:
-            state = on_leader(state)
+            state = gather_on_leader(state)
         self.checkpoints.save(self.step, state | self.history.state_dict())
 
     def _resume(self) -> None:
         if (state := self.checkpoints.latest(mmap=self.is_sharded)) is None:
             return
-        self.step, self.history = state["step"], History.of(state)
-        self.best, self.resume_changes = (
-            state["best"] if distributed.is_leader() else {},
-            state["departures"],
-        )
+        self.step = state["step"]
+        self.history = History.from_state_dict(state)
+        self.best = state["best"] if distributed.is_leader() else {}
+        self.resume_changes = state["departures"]
         load_shards(self.model, state["model"])
         load_shards(self.ema.model, state["average"])
         if self.gradients.lacks_scale and "loss_scale" in state:
             self.gradients.scale = LossScale(**state["loss_scale"], device=self.device)
         self.optimizers.load_state_dict(state["optimizers"])
-        self.checkpoints.drop_best_unless_of(self.history.validations)
+        self.checkpoints.drop_stale_best(self.history.validations)
         if self.best:
             self.checkpoints.save_best(self.best)
         announce(f"Resuming from step {self.step} of {self.total_steps}.")

@@ -1,4 +1,4 @@
-"""Why a GPU that is there cannot be used, and what to do about it."""
+"""Finds out why a machine's GPU cannot be used, and what to do about it."""
 
 import os
 import warnings
@@ -17,7 +17,7 @@ _BUILDS = {"13.0": (7.5, 12.9), "12.6": (5.0, 9.0)}
 
 
 def gpu_properties() -> list[Any]:
-    """Of the GPUs that stages would use, or none if CUDA will not tell."""
+    """Return the properties of the GPUs that stages would use, or none if CUDA fails."""
     named = os.environ.get("VLREPRO_DEVICE", "").partition(":")[2].strip()
     try:
         numbers = [int(named)] if named else range(torch.cuda.device_count())
@@ -28,19 +28,20 @@ def gpu_properties() -> list[Any]:
 
 
 def least_gib() -> float | None:
+    """Return the memory of the smallest GPU in GiB, or None without a GPU."""
     return min((gpu.total_memory / 2**30 for gpu in gpu_properties()), default=None)
 
 
 def install_command(backend: str) -> str:
-    """For another build of the same versions, which the pins accept."""
+    """Return the command that installs torch's present version, built for another `backend`."""
     pins = (f"{name}=={version(name).partition('+')[0]}" for name in ("torch", "torchvision"))
     options = "--reinstall-package torch --reinstall-package torchvision"
     return f"pip install uv && uv pip install --torch-backend {backend} {options} {' '.join(pins)}"
 
 
 def _advice(capabilities: list[float]) -> str:
-    """Names a build of torch that has kernels for all these GPUs, and the driver that it needs."""
-    driver, now = _driver_number(), torch.version.cuda
+    """Name a build of torch that has kernels for all these GPUs, and the driver that it needs."""
+    driver = _driver_number()
     fitting = [
         cuda
         for cuda, (least, most) in _BUILDS.items()
@@ -52,7 +53,7 @@ def _advice(capabilities: list[float]) -> str:
     steps = []
     if driver < _oldest_driver(cuda):
         steps.append(f"Update the driver to {_oldest_driver(cuda)} or newer.")
-    if cuda != now:
+    if cuda != torch.version.cuda:
         command = install_command(f"cu{cuda.replace('.', '')}")
         steps.append(f"Install torch's build for CUDA {cuda}: `{command}`.")
     return " ".join(steps) or "Install the pinned torch again."
@@ -67,14 +68,17 @@ def _oldest_driver(cuda: str) -> int:
 
 
 def _runs_on(gpu: Any, architecture: str) -> bool:
-    """Machine code, as in sm_86, serves its generation from there on, and PTX all later GPUs."""
+    """Say whether the GPU runs kernels that were built for `architecture`.
+
+    Machine code, such as sm_86, serves the rest of its generation, and PTX all later GPUs.
+    """
     kind, _, number = architecture.partition("_")
     major, minor = divmod(int(number.rstrip("af")), 10)
     return (gpu.major, gpu.minor) >= (major, minor) and (kind == "compute" or gpu.major == major)
 
 
 def gpu_fault() -> str | None:
-    """Says why this machine's GPUs cannot be used, with the fix. None if they can.
+    """Say why this machine's GPUs cannot be used, with the fix. Return None if they can.
 
     torch counts GPUs without starting CUDA, so it also counts those that it cannot start.
     """
@@ -83,7 +87,8 @@ def gpu_fault() -> str | None:
     with warnings.catch_warnings(record=True, action="always") as said:
         is_usable = torch.cuda.is_available()
     if not is_usable:
-        driver, oldest = driver_version(), _oldest_driver(torch.version.cuda)
+        driver = driver_version()
+        oldest = _oldest_driver(torch.version.cuda)
         if driver and _driver_number() >= oldest:
             cause = first_line(Warning(said[0].message)) if said else "it gives no reason"
             return (
@@ -95,7 +100,8 @@ def gpu_fault() -> str | None:
             f"but this torch is built for CUDA {torch.version.cuda}, which needs {oldest} or "
             f"newer. {_advice(compute_capabilities())}"
         )
-    built, gpus = torch.cuda.get_arch_list(), gpu_properties()
+    built = torch.cuda.get_arch_list()
+    gpus = gpu_properties()
     for gpu in gpus:
         if built and not any(_runs_on(gpu, architecture) for architecture in built):
             advice = _advice([each.major + each.minor / 10 for each in gpus])

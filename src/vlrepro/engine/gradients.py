@@ -1,4 +1,4 @@
-"""One batch's gradient, over all its microbatches and processes."""
+"""Computes one batch's gradient, over all its microbatches and processes."""
 
 import math
 from collections import defaultdict
@@ -22,21 +22,27 @@ from vlrepro.nn.layers import set_recomputing
 
 
 class Objective(nn.Module):
-    """What the processes share is this, so that a task may call any method of its model."""
+    """A model with its task's loss, as one module.
+
+    This is what is replicated or sharded, so that a task may call any method of its model.
+    """
 
     def __init__(self, model: nn.Module, task: Task, settings: TrainSettings) -> None:
         super().__init__()
-        self.model, self.task, self.terms = model, task, settings.extra_losses or {}
+        self.model = model
+        self.task = task
+        self.terms = settings.extra_losses or {}
         set_recomputing(model, settings.gradient_checkpointing)
 
     def forward(self, batch: Batch, rng: Randomness) -> tuple[int, dict[str, Tensor]]:
+        """Return the count of the loss's items, and the sums of the loss and of its parts."""
         loss = self.task.loss(self.model, batch, rng)
         loss = with_terms(loss, self.terms, Step(self.model, batch, loss.outputs, rng))
         return loss.count, {"loss": loss.total, **{n: v.detach() for n, v in loss.parts.items()}}
 
 
 class Gradients:
-    """It puts the model on the device, whole or in shards."""
+    """Runs the forward and backward passes. It puts the model on the device, or shards it."""
 
     def __init__(
         self,
@@ -45,7 +51,9 @@ class Gradients:
         device: torch.device,
         may_skip_weights: bool = False,
     ) -> None:
-        self._settings, self._device, self._model = settings, device, objective.model
+        self._settings = settings
+        self._device = device
+        self._model = objective.model
         self._is_sharded = settings.is_sharded(process_count())
         self._is_replicated = process_count() > 1 and not self._is_sharded
         self._objective: Any = objective
@@ -71,10 +79,11 @@ class Gradients:
         return self._is_replicated or self.lacks_scale
 
     def rehearse(self, batch: Batch, rng: Randomness) -> None:
-        """Passes that leave no trace in the model.
+        """Run passes before the first step, which leave no trace in the model.
 
-        DistributedDataParallel rearranges its buckets after the first, and then sums in another
-        order, so a resumed run would round differently. And float16 needs a scale to start from.
+        DistributedDataParallel rearranges its buckets after the first pass, and then sums in
+        another order, so a resumed run would round differently. In float16, the passes search for
+        the loss scale to start from.
         """
         buffers = [buffer.clone() for buffer in self._model.buffers()]
         if self.lacks_scale:
@@ -101,33 +110,33 @@ class Gradients:
         return count, losses
 
     def compute(self, micro_batches: Iterable[tuple[Batch, Randomness, bool]]) -> dict[str, Tensor]:
-        """Leaves the clipped mean gradient in the weights, and returns the batch's figures."""
+        """Leave the clipped mean gradient in the weights. Return the mean losses and its norm."""
         sums: dict[str, Any] = defaultdict(float)
         count = 0
         for batch, rng, is_last in micro_batches:
-            with (
-                self._objective.no_sync() if self._is_replicated and not is_last else nullcontext()
-            ):
+            defers_sync = self._is_replicated and not is_last
+            with self._objective.no_sync() if defers_sync else nullcontext():
                 micro_batch_count, losses = self._pass(batch, rng)
             count += micro_batch_count
             for name, value in losses.items():
                 sums[name] += value.detach().float()
         count = sum(all_gather_int(count))
-        means = {
-            n: total / count for n, total in zip(sums, all_reduce([*sums.values()]), strict=True)
-        }
+        totals = all_reduce(list(sums.values()))
+        means = {name: total / count for name, total in zip(sums, totals, strict=True)}
         # The gradients are already the processes' mean.
         return {**means, "gradient_norm": self._clip(count / process_count())}
 
     @torch.no_grad()
     def _clip(self, divisor: Any) -> Tensor:
+        """Divide the gradients by `divisor` and clip them. Return their norm before clipping."""
         gradients = [local(weight.grad) for weight in self._weights if weight.grad is not None]
         norm = nn.utils.get_total_norm(gradients)
         if self._is_sharded:
             norm = all_reduce([norm.square()])[0].sqrt()
         if self.scale:
             divisor = divisor * self.scale.value
-        norm, limit = norm / divisor, self._settings.clip_norm or math.inf
+        norm = norm / divisor
+        limit = self._settings.clip_norm or math.inf
         # One pass both averages over the examples and clips.
         torch._foreach_mul_(gradients, (limit / norm).clamp(max=1) / divisor)
         if self.scale:

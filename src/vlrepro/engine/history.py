@@ -1,4 +1,4 @@
-"""What a run has measured. It keeps every step's figures, so that any log interval can be drawn."""
+"""The losses, scores and timings that a training run has measured."""
 
 import time
 from array import array
@@ -18,15 +18,19 @@ Row = dict[str, float]
 
 @dataclass
 class History:
+    """Keeps every step's figures, so that a resumed run can log at another interval."""
+
     figures: dict[str, "array[float]"] = field(default_factory=dict)  # by name, from step 1
     validations: dict[int, Row] = field(default_factory=dict)  # by step
     # The latest steps' figures stay on the device, so that the host need not wait for it.
     pending: list[Mapping[str, Tensor]] = field(default_factory=list)
 
     def collect(self) -> tuple[int, str] | None:
-        """Fetches the pending figures. Returns the first that is not finite: its step and name."""
+        """Fetch the pending figures. Return the step and name of the first that is not finite."""
+        if not self.pending:
+            return None
         faults = []
-        for name in self.pending[0] if self.pending else []:
+        for name in self.pending[0]:
             values = torch.stack([row[name] for row in self.pending]).float().cpu()
             kept = self.figures.setdefault(name, array("f"))
             faults += [(len(kept) + 1 + int(at), name) for at in (~values.isfinite()).nonzero()]
@@ -35,7 +39,7 @@ class History:
         return min(faults, key=lambda fault: fault[0], default=None)
 
     def means(self, step: int, interval: int) -> Row:
-        """Since the last multiple of `interval` before `step`."""
+        """Average each figure from after the previous multiple of `interval` up to `step`."""
         start = (step - 1) // interval * interval
         return {
             f"train_{name}": _tensor(values[start:step]).mean().item()
@@ -47,7 +51,7 @@ class History:
         return {"figures": figures, "validations": self.validations}
 
     @classmethod
-    def of(cls, state: Mapping[str, Any]) -> Self:
+    def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
         figures = {name: array("f", values.tolist()) for name, values in state["figures"].items()}
         return cls(figures, state["validations"])
 
@@ -73,7 +77,7 @@ class Stopwatch:
 
     @contextmanager
     def timing(self, phase: str) -> Iterator[None]:
-        """Phases nest, and time counts for the innermost only."""
+        """Count the block's time for `phase`. Of nested phases, only the innermost counts."""
         self._book()
         self._running.append(phase)
         try:

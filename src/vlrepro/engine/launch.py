@@ -27,10 +27,17 @@ from vlrepro.errors import UserError, exit_on_error, first_line, say
 from vlrepro.io.parallel import core_count
 
 LOOPBACK = "127.0.0.1"
+_REPORTS = "_VLREPRO_REPORTS"  # names the folder where workers leave their errors for the launcher
+_DELEGATED = "_VLREPRO_DELEGATED"  # is set in processes that VLREPRO_LAUNCHER has started
+_RESUME = "`dvc repro` resumes from the last checkpoint."
+_TIMEOUT = timedelta(minutes=30)  # the others wait while the leader saves or makes previews
+_SECONDS_TO_SAVE = 600
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """The machines and processes of a run, and this machine's place among them."""
+
     processes: int  # on each machine
     nodes: int = 1
     node_rank: int = 0
@@ -43,7 +50,7 @@ class Cluster:
         return self.processes * self.nodes
 
 
-def _number(name: str, default: int, least: int = 1) -> int:
+def _env_number(name: str, default: int, least: int = 1) -> int:
     text = os.environ.get(name, "").strip()
     if text and not (text.isdecimal() and int(text) >= least):
         raise UserError(f"{name} is {text!r}. Set it to a whole number from {least}, or unset it.")
@@ -51,13 +58,14 @@ def _number(name: str, default: int, least: int = 1) -> int:
 
 
 def visible_gpus() -> int:
-    """Those that the processes may share out, which are none if one device is named."""
+    """Count the GPUs that the processes may share. There are none if one device is named."""
     return torch.cuda.device_count() if named_device() in ("", "cuda") else 0
 
 
 def _processes() -> int:
-    device, gpus = named_device(), visible_gpus()
-    count = _number("VLREPRO_PROCESSES", max(gpus, 1))
+    device = named_device()
+    gpus = visible_gpus()
+    count = _env_number("VLREPRO_PROCESSES", max(gpus, 1))
     if 0 < gpus < count:
         raise UserError(
             f"VLREPRO_PROCESSES is {count}, but each process needs a GPU of its own and this "
@@ -72,14 +80,15 @@ def _processes() -> int:
 
 
 def read_cluster() -> Cluster:
+    """Read the cluster from the `VLREPRO_*` variables. The default is one process per GPU."""
     try:
         launcher = shlex.split(os.environ.get("VLREPRO_LAUNCHER", ""))
     except ValueError as error:
         raise UserError(f"VLREPRO_LAUNCHER: {error}. Write it as you would in a shell.") from None
-    nodes = _number("VLREPRO_NODES", 1)
+    nodes = _env_number("VLREPRO_NODES", 1)
     if nodes == 1:
         return Cluster(_processes(), launcher=launcher)
-    rank = _number("VLREPRO_NODE_RANK", _number("SLURM_NODEID", 0, least=0), least=0)
+    rank = _env_number("VLREPRO_NODE_RANK", _env_number("SLURM_NODEID", 0, least=0), least=0)
     if rank >= nodes:
         raise UserError(f"VLREPRO_NODE_RANK is {rank}. Count the {nodes} machines from 0.")
     meeting = re.fullmatch(r"(\S+):(\d+)", os.environ.get("VLREPRO_RENDEZVOUS", "").strip())
@@ -91,24 +100,18 @@ def read_cluster() -> Cluster:
     return Cluster(_processes(), nodes, rank, meeting[1], int(meeting[2]), launcher)
 
 
-_REPORTS = "_VLREPRO_REPORTS"  # the folder where processes leave their errors for the launcher
-_DELEGATED = "_VLREPRO_DELEGATED"  # set where VLREPRO_LAUNCHER has started this
-_RESUME = "`dvc repro` resumes from the last checkpoint."
-_PATIENCE = timedelta(minutes=30)  # the others wait while the leader saves or draws
-_SECONDS_TO_SAVE = 600
-
-
 def in_each_process(
-    work: Callable[[], None], *, awaits_machines: bool = True, patience: timedelta = _PATIENCE
+    work: Callable[[], None], *, awaits_machines: bool = True, patience: timedelta = _TIMEOUT
 ) -> None:
-    """What comes before this call runs in the launcher as well, so keep it light.
+    """Run `work` in every process of the cluster, by running this command again under torchrun.
 
-    Unless it `awaits_machines`, it does without those that no launcher starts.
+    What comes before this call runs in the launcher as well, so keep it light. Without
+    `awaits_machines`, it uses other machines only if VLREPRO_LAUNCHER starts them.
     """
     if dist.is_initialized():
         return work()
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        return _be_worker(work, patience)
+        return _run_worker(work, patience)
     require_usable_gpus()
     cluster = read_cluster()
     command = [sys.executable, *sys.orig_argv[1:]]
@@ -125,6 +128,7 @@ def in_each_process(
 
 
 def _delegate(command: list[str]) -> None:
+    """Run the user's launcher, which starts this command on each machine, and exit as it does."""
     os.environ[_DELEGATED] = os.environ.pop("VLREPRO_LAUNCHER")
     try:
         launcher = subprocess.Popen(command)
@@ -142,11 +146,12 @@ def _delegate(command: list[str]) -> None:
 
 
 def _exit_status(code: int) -> int:
+    """Convert a return code, which is negative for a signal, to a shell's exit status."""
     return code if code >= 0 else 128 - code
 
 
 def _torchrun_options(cluster: Cluster) -> list[str]:
-    """With fixed ranks, so that the machine that runs DVC is the one that writes."""
+    """Return torchrun's options. Ranks are fixed, so the machine that runs DVC is the leader."""
     options = {
         "nnodes": cluster.nodes,
         "nproc-per-node": cluster.processes,
@@ -160,7 +165,7 @@ def _torchrun_options(cluster: Cluster) -> list[str]:
 
 @contextmanager
 def _rendezvous(cluster: Cluster) -> Iterator[Cluster]:
-    """Yields the cluster with its port, and keeps the processes of one machine to loopback.
+    """Yield the cluster with its port, and keep the processes of one machine to loopback.
 
     torchrun's store listens on every interface, unless it finds one at its port to share.
     """
@@ -172,7 +177,8 @@ def _rendezvous(cluster: Cluster) -> Iterator[Cluster]:
                 listener = socket.create_server((LOOPBACK, cluster.port))
             except OSError as error:
                 raise dist.DistError(error.strerror) from None
-            port, descriptor = listener.getsockname()[1], listener.detach()
+            port = listener.getsockname()[1]
+            descriptor = listener.detach()
             store = dist.TCPStore(
                 LOOPBACK, port, is_master=True, multi_tenant=True, master_listen_fd=descriptor
             )
@@ -198,7 +204,7 @@ def _launch(cluster: Cluster, command: list[str]) -> None:
         except SignalException as stop:
             raise SystemExit(128 + stop.sigval) from None
         except ChildFailedError as error:
-            raise _cause(Path(reports), error.failures) from None
+            raise _root_cause(Path(reports), error.failures) from None
         except dist.DistError as error:
             raise UserError(
                 f"The processes did not meet at {cluster.host}:{cluster.port} "
@@ -207,8 +213,8 @@ def _launch(cluster: Cluster, command: list[str]) -> None:
             ) from None
 
 
-def _cause(reports: Path, failures: dict[int, Any]) -> BaseException:
-    """One message, though the first failure brings down all the other processes."""
+def _root_cause(reports: Path, failures: dict[int, Any]) -> BaseException:
+    """Return the one error that explains a failure, which has brought down all processes."""
     codes = {rank: failure.exitcode for rank, failure in failures.items()}
     if messages := sorted(reports.glob("own-*")):
         return UserError(messages[0].read_text())
@@ -229,17 +235,17 @@ def _cause(reports: Path, failures: dict[int, Any]) -> BaseException:
     return SystemExit(min(map(_exit_status, codes.values())))
 
 
-def _be_worker(work: Callable[[], None], patience: timedelta) -> None:
+def _run_worker(work: Callable[[], None], patience: timedelta) -> None:
     try:
         with exit_on_error():
-            _join(work, patience)
+            _run_in_group(work, patience)
     except SystemExit as stop:
         # Tidying up a group that has lost a member can hang or abort.
         sys.stdout.flush()
         os._exit(stop.code if isinstance(stop.code, int) else 1)
 
 
-def _join(work: Callable[[], None], patience: timedelta) -> None:
+def _run_in_group(work: Callable[[], None], patience: timedelta) -> None:
     try:
         if on_gpus := visible_gpus() > 0:
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
@@ -258,6 +264,7 @@ def _join(work: Callable[[], None], patience: timedelta) -> None:
 
 
 def _report(kind: str, message: str) -> None:
+    """Leave a message for the launcher, which shows only the root cause, and exit."""
     if _REPORTS not in os.environ:  # under the user's own torchrun
         raise UserError(message)
     Path(os.environ[_REPORTS], f"{kind}-{os.environ['RANK']}").write_text(message)

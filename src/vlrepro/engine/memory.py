@@ -3,6 +3,7 @@
 The network runs on the meta device, where tensors have shapes but no values, as CUDA would run it.
 """
 
+import math
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,22 +27,28 @@ from vlrepro.engine.sharding import units
 from vlrepro.engine.task import Batch, Task
 
 AFFECTS_RESULTS = False
+META = torch.device("meta")
 # Of the operations that CUDA's autocast changes, those whose results are large.
-_HALVED = {"linear", "conv1d", "conv2d", "conv_transpose2d", "matmul", "__matmul__", "bmm"}
-_HALVED |= {"baddbmm", "scaled_dot_product_attention"}
+_HALVED = {
+    *("linear", "conv1d", "conv2d", "conv_transpose2d", "scaled_dot_product_attention"),
+    *("matmul", "__matmul__", "bmm", "baddbmm"),
+}
 _WIDENED = {"layer_norm", "group_norm", "softmax", "log_softmax"}
 
 
 class AsOnCuda(TorchFunctionMode):
-    """With its autocast, if `is_mixed`, and its attention, which stores no matrix of scores."""
+    """Imitates CUDA on the meta device: its fused attention and, if `is_mixed`, its autocast."""
 
     def __init__(self, is_mixed: bool = False, caches_weights: bool = False) -> None:
         super().__init__()
-        self._is_mixed, self._caches_weights = is_mixed, caches_weights
+        self._is_mixed = is_mixed
+        self._caches_weights = caches_weights
         self._halved: dict[Tensor, Tensor] = {}
 
     def end_forward_pass(self) -> None:
-        self._halved, self._caches_weights = {}, False
+        """Drop the cached half-precision weights, as leaving autocast does."""
+        self._halved = {}
+        self._caches_weights = False
 
     def _cast(self, value: Any, dtype: torch.dtype) -> Any:
         if not (isinstance(value, Tensor) and value.is_floating_point()):
@@ -65,7 +72,7 @@ class AsOnCuda(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-class Ledger(TorchDispatchMode):
+class _MemoryCounter(TorchDispatchMode):
     """Counts the bytes of the tensors that are made inside it, for as long as they live."""
 
     def __init__(self, existing: Iterable[Tensor] = ()) -> None:
@@ -89,9 +96,6 @@ class Ledger(TorchDispatchMode):
         return result
 
 
-META = torch.device("meta")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     """A stage without its data. It is built, and its inputs are made, on the meta device."""
@@ -107,21 +111,24 @@ class Workload:
     savings: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     def beside(self, network: nn.Module, run: Callable[[Any], object], given: object) -> Self:
-        """With a further frozen network."""
+        """Return this workload with a further frozen `network`, whose pass is `run(given)`."""
         passes: list[Any] = [*self.passes, partial(run, given)]
         return replace(self, frozen=[*self.frozen, network], passes=passes)
 
 
 def halvings(size: int) -> list[int]:
+    """Return a half of `size`, a quarter and so on, rounded down, as far as 1."""
     return [size >> shift for shift in range(1, size.bit_length())]
 
 
 def training_savings(settings: TrainSettings, processes: int) -> dict[str, Sequence[Any]]:
-    share = -(-settings.batch_size // processes)
+    """Return each training setting that saves memory, with values that save more and more."""
+    share = math.ceil(settings.batch_size / processes)
+    sizes = halvings(micro_batch_size(settings, processes))
     return {
-        "sharded": [True] * (processes > 1 and not settings.sharded),
-        "gradient_checkpointing": [True] * (not settings.gradient_checkpointing),
-        "accumulation": [-(-share // n) for n in halvings(micro_batch_size(settings, processes))],
+        "sharded": [True] if processes > 1 and not settings.sharded else [],
+        "gradient_checkpointing": [] if settings.gradient_checkpointing else [True],
+        "accumulation": [math.ceil(share / size) for size in sizes],
     }
 
 
@@ -134,29 +141,30 @@ def _tensors(*networks: nn.Module) -> list[Tensor]:
 
 
 def estimate(work: Workload, settings: TrainSettings | None, processes: int) -> dict[str, int]:
-    """Bytes by their use, at the moment when they are most."""
-    with torch.no_grad(), META, AsOnCuda(), Ledger(_tensors(*work.frozen)) as ledger:
+    """Return the bytes on one GPU at the stage's peak, by what they are used for."""
+    with torch.no_grad(), META, AsOnCuda(), _MemoryCounter(_tensors(*work.frozen)) as counter:
         for run in work.passes:
             run()
-    uses = {"activations": ledger.peak}
+    uses = {"activations": counter.peak}
     if work.model is not None and settings is not None:
-        uses = _training(work, work.model, settings, processes, ledger.peak)
+        uses = _training_memory(work, work.model, settings, processes, counter.peak)
     return {"frozen networks": _bytes(_tensors(*work.frozen)), **uses}
 
 
-def _training(
+def _training_memory(
     work: Workload, model: nn.Module, settings: TrainSettings, processes: int, encoding: int
 ) -> dict[str, int]:
     is_sharded = settings.is_sharded(processes)
     shares = processes if is_sharded else 1
     trained = [weight for weight in model.parameters() if weight.requires_grad]
-    whole, gradients = _bytes(_tensors(model)), _bytes(trained) // shares
-    state, scratch = _optimizer(model, settings.optimizer, processes if is_sharded else None)
-    passes, validation = _passes(work, model, settings, processes)
+    weights = _bytes(_tensors(model))
+    gradients = _bytes(trained) // shares
+    state, scratch = _optimizer_memory(model, settings.optimizer, processes if is_sharded else None)
+    passes, validation = _pass_memory(work, model, settings, processes)
     moments = [
         {"gradients": gradients, "activations": encoding},
         {"gradients": gradients, "optimiser's scratch": scratch},
-        {"gathered EMA": whole * is_sharded, "activations": validation},
+        {"gathered EMA": weights if is_sharded else 0, "activations": validation},
     ]
     if is_sharded:
         # While one unit runs, the next is fetched and the last one's gradient is sent.
@@ -166,18 +174,22 @@ def _training(
         moments.append({"gradients": gradients, "gathered": gathered, "activations": passes})
     else:
         moments.append({"gradients and activations": passes})
-    averaged = whole // shares if is_sharded else whole - _bytes(constants(model))
+    averaged = 0
+    if is_sharded:
+        averaged = weights // shares
+    elif settings.averaging_power is not None:
+        averaged = weights - _bytes(constants(model))
     return {
-        "weights": whole // shares,
-        "EMA": averaged * (is_sharded or settings.averaging_power is not None),
+        "weights": weights // shares,
+        "EMA": averaged,
         "optimiser": state // shares,
-        "buckets of gradients": gradients * (processes > shares),
+        "buckets of gradients": gradients if processes > shares else 0,
         **max(moments, key=lambda uses: sum(uses.values())),
     }
 
 
-def _optimizer(model: nn.Module, kind: str, gathered_at_once: int | None) -> tuple[int, int]:
-    """The bytes of its whole state, and the most that a step takes beside that."""
+def _optimizer_memory(model: nn.Module, kind: str, gathered_at_once: int | None) -> tuple[int, int]:
+    """Return the bytes of the optimiser's unsharded state, and of a step's scratch space."""
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     if kind == "adafactor":
         factors = (
@@ -189,25 +201,32 @@ def _optimizer(model: nn.Module, kind: str, gathered_at_once: int | None) -> tup
     for weight in matrices:  # a direction, its update, and Gram matrices
         side = min(len(weight), weight.numel() // len(weight))
         own = 2 * weight.nbytes + 6 * 4 * side**2
-        scratch[side] = (
-            max(scratch[side], own * gathered_at_once) if gathered_at_once else scratch[side] + own
-        )
+        if gathered_at_once:
+            scratch[side] = max(scratch[side], own * gathered_at_once)
+        else:
+            scratch[side] += own
     return 2 * _bytes(weights) - _bytes(matrices), max(scratch.values(), default=0)
 
 
-def _passes(
+def _pass_memory(
     work: Workload, model: nn.Module, settings: TrainSettings, processes: int
 ) -> tuple[int, int]:
-    """The peaks of a microbatch in training, with its gradients unless sharded, and validation."""
-    size, is_sharded = micro_batch_size(settings, processes), settings.is_sharded(processes)
-    objective, rng = Objective(model, work.task, settings), Randomness.of(range(size))
+    """Return a microbatch's peak bytes in training and in validation.
+
+    The first includes the gradients, unless they are sharded.
+    """
+    size = micro_batch_size(settings, processes)
+    is_sharded = settings.is_sharded(processes)
+    objective = Objective(model, work.task, settings)
+    rng = Randomness.of(range(size))
     trained = [weight for weight in model.parameters() if weight.requires_grad]
-    with Ledger(_tensors(model)) as ledger:
+    with _MemoryCounter(_tensors(model)) as counter:
         with META:
             batch = work.batch(size)
         with torch.no_grad(), AsOnCuda():
             work.task.loss(model, batch, rng)
-        validation, ledger.peak = ledger.peak, 0
+        validation = counter.peak
+        counter.peak = 0
         for weight in trained:
             if is_sharded:
                 weight.register_post_accumulate_grad_hook(lambda done: setattr(done, "grad", None))
@@ -218,4 +237,4 @@ def _passes(
             cuda.end_forward_pass()
             # Given a tensor, torch would leave the mode, and recomputed blocks would not be cast.
             torch.autograd.backward(torch.autograd.graph.get_gradient_edge(loss), loss.detach())
-    return ledger.peak, validation
+    return counter.peak, validation

@@ -23,8 +23,8 @@ _POLYNOMIALS = ((7.5738, -20.8914, 14.7576), (3.2065, -2.3608, 0.4805), (2.223, 
 
 
 def _whitening(grams: Tensor) -> Tensor:
-    """About the inverse square roots of (N, R, R)."""
-    # Twice, so that the square neither overflows nor vanishes. The second norm bounds the largest
+    """Approximate the inverse square roots of the Gram matrices `grams`, (N, R, R)."""
+    # The first norm keeps the square from overflowing or vanishing. The second bounds the largest
     # singular value closely, and the closer the bound, the fewer steps it takes.
     scale = grams.norm(dim=(1, 2), keepdim=True).clamp(min=1e-18)
     grams = grams / scale
@@ -43,9 +43,9 @@ def _whitening(grams: Tensor) -> Tensor:
 
 
 def orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
-    """Brings singular values near 1 by Newton–Schulz steps. The shorter sides must be equal.
+    """Bring singular values near 1 by Newton–Schulz steps. The shorter sides must be equal.
 
-    The steps run on the Gram matrices, which are the smaller and all of one shape.
+    The steps run on the Gram matrices, which are smaller and all of one shape.
     """
     wide = [matrix if len(matrix) <= matrix.shape[1] else matrix.T for matrix in matrices]
     whitenings = _whitening(torch.stack([product(matrix, matrix) for matrix in wide]))
@@ -58,12 +58,12 @@ def orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _as_matrix(weight: Tensor) -> Tensor:
-    """Channels last, as kernels lie in memory, so that flattening copies nothing."""
+    """Flatten a kernel with its channels last, as it lies in memory, so that nothing is copied."""
     return weight.movedim(1, -1).flatten(1)
 
 
 def _orthogonalise_in_turn(matrices: Sequence[Tensor]) -> list[Tensor]:
-    """Every process has them all, and works on its share."""
+    """Orthogonalise matrices that every process has, with each process taking its share."""
     updates = [matrix.new_empty(matrix.shape) for matrix in matrices]
     mine = slice(process_rank(), None, process_count())
     if matrices[mine]:
@@ -73,6 +73,8 @@ def _orthogonalise_in_turn(matrices: Sequence[Tensor]) -> list[Tensor]:
 
 
 class Muon(torch.optim.Optimizer):
+    """Nesterov momentum with orthogonalised updates, and decoupled weight decay."""
+
     found_inf: Tensor | None = None  # as for torch's fused optimisers, 1 skips the step
 
     def __init__(self, weights: Iterable[Any], lr: float, weight_decay: float) -> None:

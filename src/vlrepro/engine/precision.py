@@ -1,4 +1,4 @@
-"""Which arithmetic runs in less than float32: what training needs, and never a score."""
+"""Mixed precision, TF32 and loss scaling. Training may use them, and scoring never does."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 _LOCK = threading.Lock()
-_wishes: list[Callable[[], None]] = []  # the caller's own switches, then those of each open block
+# Each sets the TF32 switches: first to the caller's own values, then as each open `tf32` asks.
+_requests: list[Callable[[], None]] = []
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Where it is emulated it is several times slower than float32."""
+    """Say whether the hardware has bfloat16. Emulated, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
@@ -29,9 +30,10 @@ def training_dtype(device: torch.device, is_mixed: bool) -> torch.dtype:
 def autocast(
     device: torch.device, dtype: torch.dtype, **options: Any
 ) -> AbstractContextManager[Any]:
-    return (
-        nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype, **options)
-    )
+    """Return `torch.autocast`, or a context that does nothing for float32."""
+    if dtype == torch.float32:
+        return nullcontext()
+    return torch.autocast(device.type, dtype, **options)
 
 
 def _switches() -> list[Any]:
@@ -40,7 +42,7 @@ def _switches() -> list[Any]:
 
 
 def _set(matmul: str, precisions: list[str]) -> None:
-    """torch has older switches too, and refuses to go on if they disagree with the newer."""
+    """Set torch's old and new switches together, since it refuses to go on if they disagree."""
     torch.set_float32_matmul_precision(matmul)
     torch.backends.cudnn.allow_tf32 = precisions[-1] == "tf32"
     for switch, precision in zip(_switches(), precisions, strict=True):
@@ -52,30 +54,42 @@ def allow_tf32(is_allowed: bool) -> None:
     _set("high" if is_allowed else "highest", [on_cuda, "ieee", on_cuda, on_cuda])
 
 
+def _snapshot() -> Callable[[], None]:
+    """Return a function that restores the switches to their present values."""
+    precisions = [switch.fp32_precision for switch in _switches()]
+    on_cuda, on_cpu = precisions[:2]
+    matmul = "highest"
+    if on_cpu == "bf16":
+        matmul = "medium"
+    elif on_cuda == "tf32":
+        matmul = "high"
+    return partial(_set, matmul, precisions)
+
+
 @contextmanager
 def tf32(is_allowed: bool) -> Iterator[None]:
-    """The switches hold for the whole process, so the last thread to leave puts them back."""
-    wish = partial(allow_tf32, is_allowed)
+    """Allow or forbid TF32 inside the block.
+
+    The switches hold for the whole process, so the last thread to leave restores them.
+    """
+    request = partial(allow_tf32, is_allowed)
     with _LOCK:
-        if not _wishes:
-            before = [switch.fp32_precision for switch in _switches()]
-            matmul = (
-                "medium" if before[1] == "bf16" else "high" if before[0] == "tf32" else "highest"
-            )
-            _wishes.append(partial(_set, matmul, before))
-        _wishes.append(wish)
-        wish()
+        if not _requests:
+            _requests.append(_snapshot())
+        _requests.append(request)
+        request()
     try:
         yield
     finally:
         with _LOCK:
-            _wishes.remove(wish)
-            (_wishes.pop() if len(_wishes) == 1 else _wishes[-1])()
+            _requests.remove(request)
+            restore = _requests.pop() if len(_requests) == 1 else _requests[-1]
+            restore()
 
 
 @contextmanager
 def inference() -> Iterator[None]:
-    """No gradients, and none of the TF32 that cuDNN uses unless it is told not to."""
+    """Turn off gradients, and the TF32 that cuDNN uses by default."""
     with torch.no_grad(), tf32(False):
         yield
 
@@ -86,7 +100,9 @@ class LossScale:
     `torch.amp.GradScaler` makes the host wait at every step of an optimiser that is not fused.
     """
 
-    _LEAST, _MOST, _STEPS_TO_GROW = 2.0**-16, 2.0**24, 2000
+    _LEAST = 2.0**-16
+    _MOST = 2.0**24
+    _STEPS_TO_GROW = 2000
 
     def __init__(self, value: float, device: torch.device, good_steps: int = 0) -> None:
         self.value = torch.tensor(value, device=device)
@@ -96,6 +112,7 @@ class LossScale:
         return self.value > self._LEAST
 
     def update(self, overflowed: Tensor) -> None:
+        """Halve the scale after an overflow, and double it after enough steps without one."""
         good_steps = (self._good_steps + 1) * ~overflowed
         grows = good_steps == self._STEPS_TO_GROW
         factor = torch.where(overflowed, 0.5, 1.0 + grows)

@@ -61,11 +61,13 @@ class TrainSettings(Settings):
         )
 
     def total_steps(self, examples: int) -> int:
+        """Return the run's length for a training set of that many `examples`."""
         if self.epochs is None:
             return self.steps
         return math.ceil(self.epochs * examples / self.batch_size)
 
     def validation_interval(self, examples: int) -> int:
+        """Return the steps between validations for a training set of that many `examples`."""
         if self.validations_per_epoch is None:
             return self.validate_every_steps
         return max(round(examples / self.batch_size / self.validations_per_epoch), 1)
@@ -74,7 +76,7 @@ class TrainSettings(Settings):
         return self.sharded and processes > 1
 
     def require_enough_for(self, processes: int, key: str) -> None:
-        """`key` is that of these settings."""
+        """Refuse a batch that is smaller than the number of processes. `key` names the section."""
         if self.batch_size < processes:
             raise UserError(
                 f"params.yaml: {key}.batch_size is {self.batch_size}, too few for {processes} "
@@ -83,14 +85,16 @@ class TrainSettings(Settings):
             )
 
     def ways_to_save_memory(self, key: str, processes: int = 1) -> str:
-        """Only those that are left. `key` is that of these settings."""
-        ways = {
-            f"raise {key}.accumulation (now {self.accumulation})": self.accumulation * processes
-            < self.batch_size,
-            f"set {key}.gradient_checkpointing to true": not self.gradient_checkpointing,
-            f"set {key}.sharded to true": processes > 1 and not self.sharded,
-        }
-        resuming = " or ".join(way for way, is_left in ways.items() if is_left)
-        smaller = f"lower {key}.batch_size (now {self.batch_size}) or " * (self.batch_size > 1)
-        afresh = f"To start afresh with less, {smaller}make the network smaller."
-        return f"To resume with less, {resuming}. {afresh}" if resuming else afresh
+        """Advise on the settings that can still save memory. `key` names the section."""
+        ways = []
+        if self.accumulation * processes < self.batch_size:
+            ways.append(f"raise {key}.accumulation (now {self.accumulation})")
+        if not self.gradient_checkpointing:
+            ways.append(f"set {key}.gradient_checkpointing to true")
+        if processes > 1 and not self.sharded:
+            ways.append(f"set {key}.sharded to true")
+        smaller = "make the network smaller"
+        if self.batch_size > 1:
+            smaller = f"lower {key}.batch_size (now {self.batch_size}) or {smaller}"
+        afresh = f"To start afresh with less, {smaller}."
+        return f"To resume with less, {' or '.join(ways)}. {afresh}" if ways else afresh

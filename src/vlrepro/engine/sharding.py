@@ -16,7 +16,10 @@ from vlrepro.nn.layers import Recomputable
 
 
 def units(model: nn.Module) -> Iterator[nn.Module]:
-    """Those whose weights are gathered only while they run. The rest stay for a whole pass."""
+    """Yield the FSDP units, innermost first: blocks that are gathered only while they run.
+
+    All other weights stay gathered for a whole pass.
+    """
     for block in reversed([*model.modules()]):
         if isinstance(block, Recomputable):
             yield from block.called_from_outside()
@@ -24,7 +27,7 @@ def units(model: nn.Module) -> Iterator[nn.Module]:
 
 
 def shard(root: nn.Module, device: torch.device, may_skip_weights: bool) -> None:
-    """Moves one unit at a time to the `device`, which need not have room for them all."""
+    """Shard a model, one unit at a time, so that the `device` need not have room for all of it."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
@@ -47,16 +50,17 @@ def is_shard(tensor: object) -> bool:
 
 
 def local(tensor: Any) -> Tensor:
+    """Return this process's rows of a shard."""
     return tensor.to_local() if is_shard(tensor) else tensor
 
 
 def full_tensor(tensor: Any) -> Tensor:
-    """Every process must call this."""
+    """Gather all rows of a shard. Every process must call this."""
     return tensor.full_tensor() if is_shard(tensor) else tensor
 
 
 def sharded_like(tensor: Tensor, weight: Any) -> Tensor:
-    """This process's rows of a `tensor` that all of them have."""
+    """Shard a `tensor` that every process has, in the way that `weight` is sharded."""
     if not (is_shard(weight) and tensor.ndim):
         return tensor
     from torch.distributed.tensor import distribute_tensor
@@ -66,29 +70,30 @@ def sharded_like(tensor: Tensor, weight: Any) -> Tensor:
     return rows.clone()  # a view would keep all the other rows alive
 
 
-def on_leader(state: Any) -> Any:
-    """A state dict with whole tensors, which go to the leader's CPU one at a time."""
+def gather_on_leader(state: Any) -> Any:
+    """Gather a state dict's shards on the leader's CPU, one at a time."""
     if is_shard(state):
         gathered = full_tensor(state)
         return gathered.cpu() if is_leader() else None
     if isinstance(state, dict):
-        return {key: on_leader(value) for key, value in state.items()}
-    return list(map(on_leader, state)) if isinstance(state, list) else state
+        return {key: gather_on_leader(value) for key, value in state.items()}
+    return list(map(gather_on_leader, state)) if isinstance(state, list) else state
 
 
 def load_shards(model: nn.Module, stored: dict[str, Tensor]) -> None:
+    """Load a state dict of full tensors into a model that may be sharded."""
     held = model.state_dict()
     model.load_state_dict({n: sharded_like(value, held.get(n)) for n, value in stored.items()})
 
 
-def twin_of(model: nn.Module) -> nn.Module:
-    """A copy whose weights have no values yet."""
+def meta_copy(model: nn.Module) -> nn.Module:
+    """Copy a model, with its weights on the meta device, where they take no memory."""
     empty = {id(weight): nn.Parameter(weight.to("meta")) for weight in model.parameters()}
     return copy.deepcopy(model, empty)
 
 
 def replace_weights(model: nn.Module, new: Callable[[str], Tensor]) -> None:
-    """With what `new` gives for each name. Tied weights stay tied."""
+    """Replace each weight with what `new` returns for its name. Tied weights stay tied."""
     weights = {weight: nn.Parameter(new(name), False) for name, weight in model.named_parameters()}
     for module in model.modules():
         for name, weight in [*module.named_parameters(recurse=False, remove_duplicate=False)]:

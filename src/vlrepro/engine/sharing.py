@@ -1,7 +1,7 @@
-"""Shares a stage's inference out. The leader runs the stage, and the other processes help it.
+"""Spreads a stage's inference over its processes. The leader runs the stage, and the others serve.
 
-They get the batches that one process would, so their count changes at most the rounding. Where no
-process is helping, `everywhere` is a plain call and `shared_map` is `map`.
+The workers get the batches that one process would, so their number changes at most the rounding.
+Without workers, `everywhere` is a plain call and `shared_map` is `map`.
 """
 
 import io
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import partial
 from itertools import islice, starmap
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import distributed as dist
@@ -21,101 +21,113 @@ from vlrepro.engine.distributed import is_leader, process_count
 AFFECTS_RESULTS = False
 P = ParamSpec("P")
 T = TypeVar("T")
-_PATIENCE = timedelta(days=7)  # helpers wait through all that the leader does alone
+_TIMEOUT = timedelta(days=7)  # workers wait through all that the leader does alone
+
+
+class _Job(NamedTuple):
+    function: Callable[..., Any] | None  # None leaves the process idle
+    arguments: tuple[Any, ...] = ()
+    is_kept: bool = False  # whether the result stays in its process, as a replica
 
 
 class _WorkerPool:
-    def __init__(self) -> None:
-        self.group: Any = dist.new_group(backend="gloo", timeout=_PATIENCE)
-        self.device, self.is_busy = claim_device(), False
-        self.known: list[Any] = []  # what every process has its own of, in one order
+    """Sends jobs from the leader to all processes, as pickles.
 
-    def _packed(self, job: Any) -> bytes:
-        numbers = {id(value): number for number, value in enumerate(self.known)}
+    A pickle only refers to devices and to replicas, and each process puts in its own.
+    """
+
+    def __init__(self) -> None:
+        self.group: Any = dist.new_group(backend="gloo", timeout=_TIMEOUT)
+        self.device = claim_device()
+        self.is_busy = False
+        self.replicas: list[Any] = []  # objects that every process has loaded, in the same order
+
+    def _pack(self, job: Any) -> bytes:
+        numbers = {id(value): number for number, value in enumerate(self.replicas)}
 
         class Pickler(pickle.Pickler):
             def persistent_id(self, value: Any) -> Any:
                 return "device" if isinstance(value, torch.device) else numbers.get(id(value))
 
-        Pickler(packed := io.BytesIO()).dump(job)
+        packed = io.BytesIO()
+        Pickler(packed).dump(job)
         return packed.getvalue()
 
-    def _unpacked(self, packed: bytes) -> Any:
-        known: dict[Any, Any] = {"device": self.device, **dict(enumerate(self.known))}
+    def _unpack(self, packed: bytes) -> Any:
+        own: dict[Any, Any] = {"device": self.device, **dict(enumerate(self.replicas))}
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, name: Any) -> Any:
-                return known[name]
+                return own[name]
 
         return Unpickler(io.BytesIO(packed)).load()
 
-    def _deal(self, jobs: list[Any] | None) -> Any:
-        """The leader has a job for each process, and each gets its own."""
+    def _scatter(self, jobs: list[Any] | None) -> Any:
+        """Return this process's job. The leader passes one for each process, the others None."""
         mine: list[Any] = [None]
-        packed = jobs and [None, *map(self._packed, jobs[1:])]
+        packed = jobs and [None, *map(self._pack, jobs[1:])]
         dist.scatter_object_list(mine, packed, group=self.group)
-        return jobs[0] if jobs else self._unpacked(mine[0])
+        return jobs[0] if jobs else self._unpack(mine[0])
 
-    def _do(self, job: Any) -> list[Any]:
-        """Returns every process's result to the leader."""
-        function, arguments, is_kept = job
+    def _execute(self, job: _Job) -> list[Any]:
+        """Run a job. The leader gets every process's result, or only its own if that is kept."""
         self.is_busy = True
-        result = function(*arguments) if function else None
+        result = job.function(*job.arguments) if job.function else None
         self.is_busy = False
-        if is_kept:
-            parts = (
-                part
-                for part in getattr(result, "__dict__", {}).values()
-                if hasattr(part, "__dict__")
-            )
-            self.known += [result, *parts]
+        if job.is_kept:
+            attributes = getattr(result, "__dict__", {}).values()
+            self.replicas += [result, *(part for part in attributes if hasattr(part, "__dict__"))]
         results: Any = [None] * process_count() if is_leader() else None
-        dist.gather_object(None if is_kept else result, results, group=self.group)
-        return [result] if is_kept else results
+        dist.gather_object(None if job.is_kept else result, results, group=self.group)
+        return [result] if job.is_kept else results
 
-    def run(self, jobs: list[Any]) -> list[Any]:
-        idle = [(None, (), False)] * (process_count() - len(jobs))
-        return self._do(self._deal([*jobs, *idle]))[: len(jobs)]
+    def run(self, jobs: list[_Job]) -> list[Any]:
+        """Run at most one job in each process, and return their results."""
+        idle = [_Job(None)] * (process_count() - len(jobs))
+        return self._execute(self._scatter([*jobs, *idle]))[: len(jobs)]
 
     def serve(self) -> None:
+        """Run the leader's jobs until it dismisses the workers."""
         with memory_advice("Lower this stage's batch_size, or use a smaller model."):
-            while job := self._deal(None):
-                self._do(job)
+            while job := self._scatter(None):
+                self._execute(job)
 
     def dismiss(self) -> None:
-        self._deal([None] * process_count())
+        self._scatter([None] * process_count())
 
 
-_crews: list[_WorkerPool] = []
+_pools: list[_WorkerPool] = []
 
 
-def with_helpers(work: Callable[[], None]) -> None:
-    """Every process calls this, and the leader alone does the `work`."""
+def run_with_workers(work: Callable[[], None]) -> None:
+    """Run `work` in the leader, while the other processes serve it. All of them call this."""
     if process_count() == 1:
         return work()
-    crew = _WorkerPool()
+    pool = _WorkerPool()
     if not is_leader():
-        return crew.serve()
-    _crews.append(crew)
+        return pool.serve()
+    _pools.append(pool)
     try:
         work()
     finally:
-        _crews.clear()
-    return crew.dismiss()
+        _pools.clear()
+    return pool.dismiss()
 
 
-def _free_crew() -> _WorkerPool | None:
-    return next((crew for crew in _crews if not crew.is_busy), None)
+def _free_pool() -> _WorkerPool | None:
+    """Return the pool, unless there is none or the caller is itself one of its jobs."""
+    return next((pool for pool in _pools if not pool.is_busy), None)
 
 
 def everywhere(load: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
-    """Each process loads its own, on its own device, which then stands for the leader's.
+    """Call `load`, such as a model's constructor, in every process. Return the leader's result.
 
-    So do its attributes. Anything else that `shared_map` is given travels as a pickle.
+    When that result or one of its attributes is passed to `shared_map`, each process uses its own
+    replica, on its own device. Anything else travels as a pickle.
     """
-    if not (crew := _free_crew()):
+    if not (pool := _free_pool()):
         return load(*arguments, **options)
-    return crew.run([(partial(load, **options), arguments, True)] * process_count())[0]
+    return pool.run([_Job(partial(load, **options), arguments, is_kept=True)] * process_count())[0]
 
 
 def _itself(value: T) -> T:
@@ -123,11 +135,11 @@ def _itself(value: T) -> T:
 
 
 def shared_map(function: Callable[..., T], *parts: Iterable[Any]) -> Iterator[T]:
-    """`function` must return what lies on the CPU."""
+    """Map `function` over `parts`, in order, on all processes. Its results must be on the CPU."""
     calls = zip(*parts, strict=True)
-    if not (crew := _free_crew()):
+    if not (pool := _free_pool()):
         yield from starmap(function, calls)
         return
     function = everywhere(_itself, function)  # so that it travels only once
     while turn := [*islice(calls, process_count())]:
-        yield from crew.run([(function, arguments, False) for arguments in turn])
+        yield from pool.run([_Job(function, arguments) for arguments in turn])

@@ -7,22 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 AFFECTS_RESULTS = False
-_USUAL = gc.get_threshold()
+_USUAL_THRESHOLDS = gc.get_threshold()
 
 
 def before_imports() -> None:
+    """Make garbage collections rare, since imports create many objects and free few."""
     gc.set_threshold(200_000)
 
 
 def after_imports() -> None:
-    """The work gets the usual collector, or cycles would hold on to GPU memory."""
+    """Restore the usual collector, without which cycles would hold on to GPU memory."""
     gc.freeze()
-    gc.set_threshold(*_USUAL)
+    gc.set_threshold(*_USUAL_THRESHOLDS)
 
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """For a large import in the middle of the work."""
+    """Make garbage collections rare during a large import in the middle of the work."""
     before = gc.get_threshold()
     before_imports()
     try:
@@ -32,7 +33,7 @@ def importing() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """By default glibc hands large blocks back, and each step or image faults them in again."""
+    """Stop glibc from returning large blocks, which each step or image would fault in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         libc = ctypes.CDLL(None)

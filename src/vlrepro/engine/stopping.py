@@ -1,4 +1,4 @@
-"""How a stage is stopped: by Ctrl-C, by a scheduler's SIGTERM, or because its starter has died."""
+"""Stops a stage cleanly: on Ctrl-C, on a scheduler's SIGTERM, or when its parent has died."""
 
 import gc
 import os
@@ -13,16 +13,19 @@ from vlrepro.errors import exit_on_error
 
 AFFECTS_RESULTS = False
 
-_STARTER = os.getppid()
+_PARENT = os.getppid()
 
 
 def exit_on_sigterm() -> None:
-    """As an exception, so that clean-ups run."""
+    """Turn SIGTERM into `SystemExit`, so that clean-ups run."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def run_stage(main: Callable[[], None]) -> None:
-    """An orphan's result would never be recorded, and it could overwrite a later run's."""
+    """Run a stage's `main`, and stop it if DVC or torchrun dies.
+
+    An orphan's result would never be recorded, and it could overwrite a later run's.
+    """
     exit_on_sigterm()
     if "DVC_STAGE" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
         threading.Thread(target=_stop_when_orphaned, daemon=True).start()
@@ -35,7 +38,7 @@ def run_stage(main: Callable[[], None]) -> None:
 
 
 def _stop_when_orphaned() -> None:
-    while os.getppid() == _STARTER:
+    while os.getppid() == _PARENT:
         time.sleep(0.2)
     os.kill(os.getpid(), signal.SIGTERM)
 
@@ -46,7 +49,7 @@ class StopRequest:
 
 @contextmanager
 def deferred_stop() -> Iterator[StopRequest]:
-    """Inside, SIGTERM and the first Ctrl-C are only noted, so that the work can be saved."""
+    """Only note SIGTERM and the first Ctrl-C inside the block, so that work can be saved."""
     request = StopRequest()
 
     def note(number: int, _: object) -> None:

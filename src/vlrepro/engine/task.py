@@ -1,4 +1,4 @@
-"""What a family gives the engine."""
+"""What a family gives the engine: a dataset, and a task that computes the loss."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -15,21 +15,26 @@ Batch = Mapping[str, Tensor]
 
 
 class Dataset(Protocol):
-    """One that keeps some tensors on the CPU, or runs a frozen encoder, also has a method
-    `to_device(batch, device)`. That is called in the training thread.
+    """Training or validation examples. A dataset may have two further members.
 
-    One whose examples differ in shape has `buckets`, a number for each. No batch mixes them.
+    `to_device(batch, device)` moves a batch in its own way, to keep some tensors on the CPU or to
+    run a frozen encoder. It is called in the training thread.
+
+    `buckets` has a number for each example, if they differ in shape. No batch mixes buckets.
     """
 
     def __len__(self) -> int: ...
 
     def batch(self, rows: np.ndarray, rng: Randomness) -> Batch:
-        """The given examples as CPU tensors. Several threads may call this at once."""
+        """Return the examples at `rows` as CPU tensors. Several threads may call this at once."""
 
 
 @dataclass(frozen=True)
 class Loss:
-    """Sums, not means: the engine divides once, so uneven microbatches weigh correctly."""
+    """A microbatch's loss, as sums over `count` items.
+
+    The engine divides once for the whole batch, so uneven microbatches weigh correctly.
+    """
 
     total: Tensor
     count: int
@@ -38,7 +43,7 @@ class Loss:
 
 
 def totals(results: Sequence[Mapping[str, float]]) -> Counter[str]:
-    """For a task whose results are sums by name."""
+    """Add up validation results that are sums by name."""
     sums: Counter[str] = Counter()
     for result in results:
         sums.update(result)
@@ -51,10 +56,10 @@ class Task(Protocol):
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss: ...
 
     def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> Any:
-        """What `score` needs of one validation batch, on the CPU: it goes to every process."""
+        """Return what `score` needs of one batch, on the CPU, since it goes to every process."""
 
     def score(self, results: Sequence[Any]) -> dict[str, float]:
-        """Over the whole validation pass, in order.
+        """Compute the validation scores from the results of all batches, which are in order.
 
         The best checkpoint has the lowest `error`, if there is one, and then the lowest `loss`.
         """
@@ -67,7 +72,7 @@ class MeanLossTask(ABC):
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss: ...
 
     def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> dict[str, float]:
-        """The draws are the same at every validation."""
+        """Return the batch's sums. `rng` gives the same noise at every validation."""
         loss = self.loss(model, batch, rng)
         sums = {name: value.item() for name, value in {"loss": loss.total, **loss.parts}.items()}
         return {**sums, "count": loss.count}

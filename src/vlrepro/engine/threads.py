@@ -22,7 +22,8 @@ AFFECTS_RESULTS = False
 
 _BRIEF_SPIN = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "1"}  # for GNU's runtime, and LLVM's
 _BOUND = {"OMP_PLACES": "cores", "OMP_PROC_BIND": "close"}
-_SECONDS_TO_LOOK, _SECONDS_THROTTLED = 0.05, 1.0
+_SECONDS_TO_LOOK = 0.05
+_SECONDS_THROTTLED = 1.0
 _BUSY_SHARE = 0.25  # of the time, spent queueing for a core
 _LOOKS = 3  # in a row, since brief work of others, such as our own logging, does no harm
 _SHORT_PASS_SECONDS = 0.025
@@ -60,7 +61,8 @@ def _throttle(torch_library: str) -> None:
     that is the one way to change its spin after it has started. The load cannot be judged
     meanwhile, since every wake-up counts as queueing.
     """
-    openmp, do_nothing = ctypes.CDLL(torch_library), ctypes.CDLL(None).getpid
+    openmp = ctypes.CDLL(torch_library)
+    do_nothing = ctypes.CDLL(None).getpid
     openmp.GOMP_parallel(do_nothing, None, len(os.sched_getaffinity(0)) + 1, 0)
     time.sleep(_SECONDS_THROTTLED)
 
@@ -111,7 +113,8 @@ def apart_from_workers() -> Iterator[None]:
 
     A long pass loses less at the barriers than it would by halving a core with a busy program.
     """
-    started, cores = time.perf_counter(), set[int]()
+    started = time.perf_counter()
+    cores: set[int] = set()
     if _first_core and min(_latest_passes) < _SHORT_PASS_SECONDS:
         cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, _first_core)

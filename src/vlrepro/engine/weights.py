@@ -1,4 +1,4 @@
-"""A stored network: `model.safetensors` beside a versioned `config.json`."""
+"""Saves and loads a network: `model.safetensors` beside a versioned `config.json`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,18 +34,20 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
+    path = folder / WEIGHTS
     try:
-        return load_file(path := folder / WEIGHTS)
+        return load_file(path)
     except (OSError, SafetensorError) as error:
         raise UserError(f"{path} cannot be read ({first_line(error)}). {_REMEDY}") from None
 
 
 def load_weights(model: nn.Module, folder: Path, remedy: str = _REMEDY) -> None:
+    """Load the weights in `folder` into `model`. `remedy` ends the message if they do not fit."""
     take_weights(model, read_weights(folder), folder / WEIGHTS, remedy)
 
 
 def take_weights(model: nn.Module, stored: Mapping[str, Tensor], path: Path, remedy: str) -> None:
-    """Every weight or none: a network that does not match is never partly loaded."""
+    """Load the weights that were read from `path`: all of them, or none if any does not fit."""
     wanted = model.state_dict()
     for name in sorted(stored.keys() | wanted.keys()):
         there, here = (

@@ -24,14 +24,18 @@ from vlrepro.io.layout import BEST_CHECKPOINT, RUN_RECORD, checkpoints_in, runs_
 from vlrepro.io.locks import file_lock, is_held
 
 AFFECTS_RESULTS = False
+# Groups of training settings. A run can resume across a change to any of them, within limits.
 HARMLESS = ("log_every_steps", "checkpoint_every_steps", "keep_checkpoints", "log_checkpoints")
 VALIDATION = ("validate_every_steps", "validations_per_epoch", "validation_examples")
 ROUNDING = ("accumulation", "gradient_checkpointing", "sharded")
 SCHEDULE = ("steps", "decay", "decay_share")
+_FINISHED = "finished"  # a link to the latest finished run
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All that decides a run's weights. Runs with equal plans share a folder."""
+
     settings: TrainSettings  # with its length in steps
     key: str  # of those settings in params
     inputs: dict[str, Any]  # what decides the weights, by dotted key
@@ -46,9 +50,10 @@ class Plan:
         *,
         strict: Collection[str] = (),
     ) -> Self:
-        """A run resumes across the settings above, but not across those that are in `strict`.
+        """Make a plan from the settings and the `others` inputs, such as hashes of code and data.
 
-        Starting weights count by their hash, which is among the `others`, and not by their path.
+        Settings that do not decide the weights are left out, unless they are in `strict`. Starting
+        weights count by their hash, which is among the `others`, and not by their path.
         """
         validation = VALIDATION if settings.final_weights == "last" else ()
         free = {*HARMLESS, *ROUNDING, *validation, "init_from"} - {*strict}
@@ -61,47 +66,52 @@ class Plan:
         return hash_value(self.inputs)[:16]
 
     def values(self, names: Collection[str]) -> dict[str, Any]:
+        """Return the named settings, by their dotted keys in params."""
         return {f"{self.key}.{name}": getattr(self.settings, name) for name in names}
 
     def with_schedule_of(self, inputs: Mapping[str, Any]) -> TrainSettings | None:
-        """The settings of another run, if only its schedule is other."""
+        """Return the settings of the run with these `inputs`, if it differs only in schedule."""
         schedule = {key: inputs.get(key) for key in self.values(SCHEDULE)}
         if self.is_schedule_read or self.inputs | schedule != inputs:
             return None
-        return replace(self.settings, **dict(zip(SCHEDULE, schedule.values(), strict=True)))  # type: ignore[arg-type]
+        changes: dict[str, Any] = dict(zip(SCHEDULE, schedule.values(), strict=True))
+        return replace(self.settings, **changes)
 
     def steps_shared_with(self, other: TrainSettings) -> int:
-        """How many updates have the same learning rate in both."""
-        both, most = (self.settings, other), min(self.settings.steps, other.steps)
+        """Count the first steps that have the same learning rate under both schedules."""
+        own = self.settings
+        most = min(own.steps, other.steps)
         for step in range(1, most + 1):
-            if len({learning_rate_at(step, each.steps, each) for each in both}) > 1:
+            if learning_rate_at(step, own.steps, own) != learning_rate_at(step, other.steps, other):
                 return step - 1
         return most
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Describe each changed value, as in `key (old -> new)`."""
     keys = sorted(key for key in {*before, *now} if before.get(key) != now.get(key))
     return [f"{key} ({before.get(key)} -> {now.get(key)})" for key in keys]
 
 
-_FINISHED = "finished"  # a link to the latest finished run
-
-
 @dataclass(frozen=True)
 class Workspace:
+    """The folder of a run's checkpoints, and the key of its MLflow run."""
+
     folder: Path
     run_key: str  # the same through every interruption of one run
 
 
-def _record(folder: Path) -> dict[str, Any]:
+def _read_record(folder: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         return json.loads((folder / RUN_RECORD).read_bytes())
     return {}
 
 
 def _runs(parent: Path) -> dict[Path, dict[str, Any]]:
-    """With their records. That of a finished run has `dvc`."""
-    return {folder: record for folder in runs_in(parent) if "inputs" in (record := _record(folder))}
+    """Return each run's record, by its folder. The record of a finished run has the key `dvc`."""
+    return {
+        folder: record for folder in runs_in(parent) if "inputs" in (record := _read_record(folder))
+    }
 
 
 def _lock_of(folder: Path) -> Path:
@@ -109,12 +119,12 @@ def _lock_of(folder: Path) -> Path:
 
 
 def is_abandoned(folder: Path) -> bool:
-    """Whether this run has neither finished nor is going on."""
-    return "dvc" not in _record(folder) and not is_held(_lock_of(folder))
+    """Say whether the run in `folder` is unfinished and no process is training it."""
+    return "dvc" not in _read_record(folder) and not is_held(_lock_of(folder))
 
 
 def _lock_file_state() -> list[object]:
-    """DVC rewrites its lock file whenever it records a stage, also if nothing in it changes."""
+    """Return a value that changes whenever DVC records a stage, even with an equal dvc.lock."""
     path = Path("dvc.lock")
     return [Path.cwd().stat().st_ino, path.stat().st_mtime_ns if path.exists() else None]
 
@@ -123,11 +133,12 @@ def _lock_file_state() -> list[object]:
 def workspace(
     parent: Path, plan: Plan, rounding: Mapping[str, Any], *, is_forced: bool
 ) -> Iterator[Workspace]:
-    """A folder that no other process is using, with every checkpoint that `plan` can go on from.
+    """Lock the plan's folder, and put into it every checkpoint that the run can resume from.
 
-    On success `parent/finished` leads to it. A stage that `is_forced` takes nothing from others.
+    On success `parent/finished` leads to it. A forced stage takes nothing from other runs.
     """
-    folder, finished = parent / plan.name, parent / _FINISHED
+    folder = parent / plan.name
+    finished = parent / _FINISHED
     finished_lock = FileLock(parent / f".{_FINISHED}.lock")
     with (
         # The first guards the outputs, and the second the checkpoints, which experiments share.
@@ -136,14 +147,15 @@ def workspace(
     ):
         with finished_lock:
             if finished.is_dir() and not finished.is_symlink():  # as version 0.2.0 stored it
-                _move(finished, hash_value(_record(finished).get("inputs"))[:16])
+                _move(finished, hash_value(_read_record(finished).get("inputs"))[:16])
             _reopen(folder, rounding, is_forced)
             is_new = not folder.exists()
-            if (is_forced or not _branch(folder, plan, rounding)) and is_new:
+            has_relative = not is_forced and _branch(folder, plan, rounding)
+            if is_new and not has_relative:
                 _explain_fresh_start(parent, plan.inputs | {**rounding})
         for partial in folder.glob(".*.partial"):
             partial.unlink()
-        key = _record(folder).get("key") or uuid.uuid4().hex
+        key = _read_record(folder).get("key") or uuid.uuid4().hex
         record = {"key": key, "inputs": plan.inputs, "rounding": rounding}
         write_json(folder / RUN_RECORD, record)
         yield Workspace(folder, key)
@@ -170,8 +182,8 @@ def _move(run: Path, name: str) -> Path:
 
 
 def _reopen(folder: Path, rounding: Mapping[str, Any], is_forced: bool) -> None:
-    """A finished run of this very plan has no step left to take, unless it is wanted anew."""
-    if "dvc" not in (record := _record(folder)):
+    """Reuse a finished run of this plan, or move it aside if the run has to be trained again."""
+    if "dvc" not in (record := _read_record(folder)):
         return
     is_unrecorded = record["dvc"] == _lock_file_state()  # killed before DVC could note it
     if record.get("rounding") != rounding or (is_forced and not is_unrecorded):
@@ -188,13 +200,17 @@ def _afresh(folder: Path) -> str:
 
 
 def _branch(folder: Path, plan: Plan, rounding: Mapping[str, Any]) -> bool:
-    """From the run with another schedule that saves the most steps. False if there is none."""
+    """Take over checkpoints from the run that differs only in schedule and saves the most steps.
+
+    Return False if no run differs only in schedule.
+    """
     shared = {}
     for place, record in _runs(folder.parent).items():
         if place != folder and (other := plan.with_schedule_of(record["inputs"])):
             is_longer = plan.settings.steps > other.steps
             if is_longer or "dvc" not in record or record.get("rounding") == rounding:
-                steps, kept = plan.steps_shared_with(other), checkpoints_in(place)
+                steps = plan.steps_shared_with(other)
+                kept = checkpoints_in(place)
                 shared[place] = {step: path for step, path in kept.items() if step <= steps}
     if not shared:
         return False
@@ -215,7 +231,7 @@ def _branch(folder: Path, plan: Plan, rounding: Mapping[str, Any]) -> bool:
 
 
 def _explain_fresh_start(parent: Path, wanted: Mapping[str, Any]) -> None:
-    """Against the run that is most alike."""
+    """Say how the new run differs from the earlier one that is most like it."""
     runs = _runs(parent).items()
     found = {at: differences(run["inputs"] | run.get("rounding", {}), wanted) for at, run in runs}
     place = min(found, key=lambda place: len(found[place]), default=None)

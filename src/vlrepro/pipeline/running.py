@@ -58,9 +58,9 @@ def on_its_devices(call: Call[P], work: Callable[[], None]) -> None:
     if not call.stage.is_shared:
         return work()
     from vlrepro.engine.launch import in_each_process  # torch, which data stages do without
-    from vlrepro.engine.sharing import with_helpers
+    from vlrepro.engine.sharing import run_with_workers
 
-    return in_each_process(lambda: with_helpers(work), awaits_machines=False)
+    return in_each_process(lambda: run_with_workers(work), awaits_machines=False)
 
 
 def run_plain(call: Call[P], function: Callable[..., Mapping[str, Any] | None]) -> None:
