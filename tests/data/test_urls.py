@@ -12,7 +12,7 @@ from servers import Web, serving
 from sources import DOWNLOAD, Collected, write
 from support import dead_address
 from vlrepro.data.rows import Rejected
-from vlrepro.data.urls import addresses, hosts
+from vlrepro.data.urls import fetch
 from vlrepro.data.urls.fetch import opts_out, retry_after
 from vlrepro.errors import UserError
 
@@ -43,7 +43,7 @@ def reasons(result, paths):
 
 
 def test_bad_urls_cost_only_their_own_rows(tmp_path, web, monkeypatch):
-    monkeypatch.setattr(hosts, "_MOST_PAUSE_S", 0.1)
+    monkeypatch.setattr(fetch, "_MOST_PAUSE_S", 0.1)
     too_large = "larger than download.max_megabytes"
     with dead_address() as dead:
         bad = {
@@ -85,7 +85,7 @@ def test_retry_after_pauses_the_whole_host(tmp_path, web):
 
 
 def test_a_long_retry_after_is_capped_and_not_ignored(tmp_path, web, monkeypatch):
-    monkeypatch.setattr(hosts, "_MOST_PAUSE_S", 1.0)
+    monkeypatch.setattr(fetch, "_MOST_PAUSE_S", 1.0)
     source = table(tmp_path, web, ["/busy/1?Retry-After=3600", "/ok/2"])
     assert list(Collected(source, replace(LOCAL, connections_per_host=1)).captions) == [2]
     assert web.hits["/ok/2"][0] - web.hits["/busy/1"][0] >= 1
@@ -155,12 +155,12 @@ def test_private_addresses_are_refused_however_they_are_spelt(tmp_path, web):
 
 def test_a_redirect_cannot_lead_to_a_private_address(tmp_path, web, monkeypatch):
     with serving(Web) as inner:
-        guarded = addresses.public_socket
+        guarded = fetch.public_socket
 
         def outer_is_public(info):
             with monkeypatch.context() as patch:
                 if info[4][1] == web.server_port:
-                    patch.setattr(addresses, "is_public", bool)
+                    patch.setattr(fetch, "is_public", bool)
                 return guarded(info)
 
         monkeypatch.setattr("vlrepro.data.urls.fetch.public_socket", outer_is_public)
@@ -183,8 +183,8 @@ def test_which_addresses_are_public():
     """No connection is made."""
     private = ["10.1.2.3", "192.168.0.9", "169.254.1.1", "100.64.0.1", "0.0.0.0", "224.0.0.9"]
     private += ["::1", "fe80::1", "fd00::1", "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"]
-    assert list(filter(addresses.is_public, private)) == []
-    assert all(map(addresses.is_public, ["11.0.0.1", "2600::1", "64:ff9b::b00:1"]))
+    assert list(filter(fetch.is_public, private)) == []
+    assert all(map(fetch.is_public, ["11.0.0.1", "2600::1", "64:ff9b::b00:1"]))
 
 
 @pytest.mark.parametrize(
@@ -214,8 +214,8 @@ def test_a_host_that_never_answers_is_tried_by_one_request_at_a_time():
         async with host.turn(), host.turn():
             return "both"
 
-    host = hosts.Host(2)
-    for _ in range(hosts._MOST_SILENCES):
+    host = fetch.Host(2)
+    for _ in range(fetch._MOST_SILENCES):
         assert asyncio.run(two_at_once(host)) == "both"
         host.stayed_silent()
     with pytest.raises(Rejected, match="no connection"):

@@ -11,10 +11,10 @@ from typing import Protocol
 from PIL import Image
 
 from vlrepro.data.images import decode, read_image_file
+from vlrepro.data.records import NoTable
 from vlrepro.data.rows import LABELLED_BY, WITHOUT_CAPTIONS, Rejected, Row
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.archives import archives_in
-from vlrepro.data.sources.columns import NoCaptionTable
 from vlrepro.data.sources.recognise import open_source
 from vlrepro.errors import UserError, say, some_of
 from vlrepro.io.progress import in_batches
@@ -45,7 +45,7 @@ def _pictures(data: DataSettings) -> dict[Path, Row]:
     try:
         for row in open_source(data).rows():
             written[row.name if isinstance(row.image, Rejected) else row.image].append(row)
-    except NoCaptionTable as refusal:
+    except NoTable as refusal:
         say(str(refusal).removesuffix(WITHOUT_CAPTIONS).strip())
     pictures = {}
     for row in named.rows():

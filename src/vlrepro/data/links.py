@@ -6,8 +6,8 @@ from pathlib import Path
 from vlrepro.data.rows import Source
 from vlrepro.data.settings import DataSettings
 from vlrepro.data.sources.archives import archives_in
+from vlrepro.data.sources.folder import split_lists
 from vlrepro.data.sources.hub import PREFIX
-from vlrepro.data.sources.ownsplits import split_lists
 from vlrepro.data.sources.recognise import local_path
 from vlrepro.io.links import folder_outside, require_outside_outputs, watchable
 

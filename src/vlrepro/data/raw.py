@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from vlrepro.data.images import Accepted
 from vlrepro.data.rows import HELD_OUT_COPY, Rejected, Row
 from vlrepro.data.settings import SPLITS
-from vlrepro.data.sources.names import is_url
+from vlrepro.data.sources.paths import is_url
 from vlrepro.errors import UserError
 from vlrepro.io.files import atomic_write, json_lines
 from vlrepro.io.redaction import public_path, redact_urls

@@ -20,14 +20,14 @@ from typing import IO, Any
 
 from vlrepro.errors import UserError
 
-_OUTSIDE_SOURCE = ""  # in place of `data.encoding`, which does not hold for such a file
+OUTSIDE_SOURCE = ""  # in place of `data.encoding`, which does not hold for such a file
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _BLOCK_BYTES = 2**20
 
 
 def not_unicode(place: str, encoding: str | None = None) -> UserError:
     """The refusal of text that cannot be decoded. `encoding` is `data.encoding`."""
-    if encoding == _OUTSIDE_SOURCE:
+    if encoding == OUTSIDE_SOURCE:
         return UserError(f"{place} is not valid Unicode. Save it as UTF-8.")
     problem = f"is neither valid Unicode nor {encoding}" if encoding else "is not valid Unicode"
     return UserError(
@@ -98,7 +98,7 @@ def unzipped(stored: io.BufferedReader) -> Any:
 
 
 def stream_lines(
-    path: Path, encoding: str | None = _OUTSIDE_SOURCE, longest: int = -1
+    path: Path, encoding: str | None = OUTSIDE_SOURCE, longest: int = -1
 ) -> Iterator[str]:
     """Read a file's lines, without their ends.
 
@@ -119,12 +119,12 @@ def _whole_lines(path: Path, encoding: str | None) -> Iterator[str]:
         yield line
 
 
-def read_text(path: Path, encoding: str | None = _OUTSIDE_SOURCE) -> str:
+def read_text(path: Path, encoding: str | None = OUTSIDE_SOURCE) -> str:
     """Read a file's text, with "\n" line ends."""
     return "".join(line + "\n" for line in _whole_lines(path, encoding))
 
 
-def read_lines(path: Path, encoding: str | None = _OUTSIDE_SOURCE) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, encoding: str | None = OUTSIDE_SOURCE) -> Iterator[tuple[int, str]]:
     """Stream line numbers and stripped content, without the blank lines."""
     for number, line in enumerate(_whole_lines(path, encoding), start=1):
         if line.strip():
@@ -145,7 +145,7 @@ def parse_json_line(line: str, place: str, decoder: json.JSONDecoder) -> dict[st
 
 
 def read_json_lines(
-    path: Path, encoding: str | None = _OUTSIDE_SOURCE
+    path: Path, encoding: str | None = OUTSIDE_SOURCE
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     decoder = json.JSONDecoder(strict=False)
     for number, line in read_lines(path, encoding):

@@ -16,12 +16,10 @@ from typing import Any
 
 from vlrepro.data.rows import Row, Source
 from vlrepro.data.settings import DataSettings
-from vlrepro.data.sources.choices import exclusion
-from vlrepro.data.sources.files import format_by_name
-from vlrepro.data.sources.finder import is_image_file, walk
-from vlrepro.data.sources.names import is_image_name, name_under
+from vlrepro.data.sources.folder import format_by_name
+from vlrepro.data.sources.paths import exclusion, is_image_file, is_image_name, name_under, walk
 from vlrepro.data.sources.published import published_reader
-from vlrepro.data.sources.webdataset import is_plain_tar
+from vlrepro.data.sources.sidecars import is_plain_tar
 from vlrepro.errors import UserError, first_line
 from vlrepro.io.textfiles import not_unicode
 

@@ -1,28 +1,37 @@
 """CSV, TSV and their kin, with or without a header: Flickr's token files, Conceptual Captions."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 
+from vlrepro.data.records import (
+    SEPARATORS,
+    FieldSplitter,
+    NoTable,
+    NumberedLines,
+    describe_title,
+    separator_hint,
+    unquote,
+)
 from vlrepro.data.rows import MOST_CAPTION_CHARACTERS, Rejected, Row, Source
-from vlrepro.data.sources.columns import Columns, NoCaptionTable, is_header
-from vlrepro.data.sources.fields import Records, unquote
-from vlrepro.data.sources.names import is_image_name, is_url, looks_like_image
-from vlrepro.data.sources.table import SAMPLE_ROWS, Table, TableFile
-from vlrepro.io.redaction import redact_urls
-
-_SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
-_Record = tuple[int, list[str]]
+from vlrepro.data.sources.columns import Columns, is_header
+from vlrepro.data.sources.paths import is_image_name, is_url, looks_like_image
+from vlrepro.data.sources.tables import SAMPLE_ROWS, Table, TableFile
 
 
-def _records(lines: Iterable[tuple[int, str]], separator: str) -> Iterator[_Record]:
-    """Without blank rows, the empty fields that end a row, and Markdown's fences."""
-    for number, fields in Records(lines, separator):
-        while fields and fields[-1].strip() in ("", '""'):
-            fields.pop()
-        if len(fields) > 1 or (fields and not fields[0].startswith("```")):
-            yield number, fields
+def _splitter(lines: NumberedLines, separator: str) -> FieldSplitter:
+    def swallows_a_row(quoted: str) -> bool:
+        """Return whether a quoted text of several lines holds a field that names an image."""
+        if separator not in quoted:
+            return False
+        cells = re.split(f"[\n{re.escape(separator)}]", quoted)
+        if separator == "\t":
+            return any(map(looks_like_image, cells))
+        # A real caption of several lines may well hold a web address.
+        return any(is_image_name(cell) and " " not in cell for cell in cells)
+
+    return FieldSplitter(lines, separator, swallows_a_row)
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,7 @@ def _has_image_name(cells: Sequence[str]) -> bool:
 
 
 def _layout(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _Layout:
-    records = list(_records(lines, separator))
+    records = list(_splitter(lines, separator).filled_rows())
     cells = [list(map(unquote, fields)) for _, fields in records]
     with_image = [_names_an_image(fields, separator) for _, fields in records]
     known = [at for at, row in enumerate(cells) if is_header(row, table.data)]
@@ -67,7 +76,8 @@ def _layout(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _
     if header:
         # If every row has the header's width, its last columns are real even without names.
         numbers = {number for number, _ in records[start:]}
-        widths = {len(fields) for number, fields in Records(lines, separator) if number in numbers}
+        untrimmed = _splitter(lines, separator)
+        widths = {len(fields) for number, fields in untrimmed if number in numbers}
         if len(widths) == 1:
             header += [""] * (max(map(len, cells[start:])) - len(header))
     return _Layout(
@@ -87,9 +97,9 @@ def _ends(line: str) -> str:
 def _recognise(table: TableFile) -> _Layout:
     lines = [(number, _ends(line)) for number, line in islice(table.lines(), 5 * SAMPLE_ROWS)]
     chosen = table.data.separator
-    if lines and (hint := re.fullmatch(r'"?sep=(.)"?[\t,;]*', lines[0][1], re.I)):  # for Excel
-        chosen, lines = chosen or hint[1], lines[1:]
-    separators = ["\t" if chosen == "tab" else chosen] if chosen else _SEPARATORS
+    if lines and (hint := separator_hint(lines[0][1])):
+        chosen, lines = chosen or hint, lines[1:]
+    separators = ["\t" if chosen == "tab" else chosen] if chosen else SEPARATORS
     layouts = [_layout(table, lines, separator) for separator in separators]
     best = max(layouts, key=lambda layout: layout.evidence)
     if any(best.evidence):
@@ -103,8 +113,8 @@ def _recognise(table: TableFile) -> _Layout:
             header = list(map(unquote, header))
             return _Layout(layout.separator, header, layout.first_line, sample, layout.evidence)
     if not best.sample:
-        raise NoCaptionTable(f"{table.path} is empty. Export it again.")
-    raise NoCaptionTable(
+        raise NoTable(f"{table.path} is empty. Export it again.")
+    raise NoTable(
         f"{table.path} has only one column. It needs one of images and one of captions; "
         "if it has both, set data.separator to the character between them."
     )
@@ -169,7 +179,7 @@ class _Reader:
     def rows(self) -> Iterator[Row]:
         lines = dropwhile(lambda line: line[0] < self.layout.first_line, self.table.lines())
         header: list[str] | None = None  # it comes again where files were joined
-        for number, fields in _records(lines, self.layout.separator):
+        for number, fields in _splitter(lines, self.layout.separator).filled_rows():
             if self.layout.header and not header:
                 header = list(map(unquote, fields))
             if header and len(fields) == len(header) and list(map(unquote, fields)) == header:
@@ -185,10 +195,10 @@ class _Reader:
 def read_delimited(table: TableFile) -> Source:
     reader = _Reader(table)
     layout = reader.layout
-    separator = _SEPARATORS.get(layout.separator, repr(layout.separator))
+    separator = SEPARATORS.get(layout.separator, repr(layout.separator))
     start = "its header" if layout.header else "no header and its first row"
     reading = f"Separated by {separator}, with {start} in line {layout.first_line}"
     sentences = [f"{reading}: {reader.columns}."]
-    if title := [text for _, text in islice(table.lines(), layout.first_line - 1) if text.strip()]:
-        sentences.append(f"Skipped as a title: {redact_urls(' / '.join(title))[:200]!r}.")
+    if title := describe_title(text for _, text in islice(table.lines(), layout.first_line - 1)):
+        sentences.append(title)
     return Source(sentences, reader.rows)

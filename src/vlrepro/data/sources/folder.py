@@ -1,11 +1,13 @@
-"""A folder: images with caption files, caption tables, or shards."""
+"""Reads one file of rows, in the format that its content shows."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from vlrepro.data.records import EXTENSIONS, NoTable, has_extension, is_columnar, starts_as_json
 from vlrepro.data.rows import (
     MOST_CAPTION_CHARACTERS,
     UNLISTED,
@@ -15,13 +17,192 @@ from vlrepro.data.rows import (
     Source,
 )
 from vlrepro.data.settings import DataSettings
-from vlrepro.data.sources.columns import NoCaptionTable
-from vlrepro.data.sources.files import format_by_name, read_file
-from vlrepro.data.sources.listing import Listing
-from vlrepro.data.sources.names import comparable, name_under, split_of_file
-from vlrepro.data.sources.ownsplits import split_lists
-from vlrepro.data.sources.sidecars import with_sidecars
+from vlrepro.data.sources.delimited import read_delimited
+from vlrepro.data.sources.paths import (
+    comparable,
+    exclusion,
+    is_image_file,
+    is_image_name,
+    is_litter,
+    name_under,
+    split_of_file,
+    split_of_folders,
+    walk,
+)
+from vlrepro.data.sources.sidecars import read_webdataset, sidecar_kinds, with_sidecars
+from vlrepro.data.sources.tables import TableFile, read_json, read_parquet
 from vlrepro.errors import UserError
+from vlrepro.io.textfiles import stream_lines
+
+_READERS = {
+    "csv": read_delimited,
+    "json": read_json,
+    "parquet": read_parquet,
+    "webdataset": read_webdataset,
+}
+_EXTENSIONS = {**EXTENSIONS, "webdataset": r"tar(\.gz)?|tgz"}
+
+
+def format_by_name(path: Path) -> str | None:
+    """Return the value of `data.format` that a file's extension stands for, if any."""
+    return next((kind for kind, end in _EXTENSIONS.items() if has_extension(path, end)), None)
+
+
+def _format_by_content(table: TableFile) -> str:
+    if is_columnar(table.path):
+        return "parquet"
+    with table.path.open("rb") as file:
+        head = file.read(512)
+    named = format_by_name(table.path)
+    if head[257:262] == b"ustar" or named == "webdataset":
+        return "webdataset"
+    if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise NoTable(f"{table.path} is a workbook or a zip file. Save it as CSV, or name it .zip.")
+    if is_image_file(table.path):
+        raise NoTable(f"{table.path} is one image. Name the folder that holds them all.")
+    if named == "json" or starts_as_json(line for _, line in table.lines()):
+        return "json"
+    return "csv"
+
+
+def read_file(path: Path, root: Path, data: DataSettings) -> Source:
+    """Read one table or tar of the source at `root`, as `data.format` or else its content says."""
+    table = TableFile(path, root, data)
+    kind = data.format if data.format in _READERS else _format_by_content(table)
+    return _READERS[kind](table)
+
+
+_CAPTION_FOLDER = re.compile(
+    r"(.*[\W_])?(caption|text|txt|prompt|description|tag|json)s?([\W_].*)?"
+)
+_MASK = re.compile(r"(.*)([-_.]mask(label)?)", re.I)
+
+
+def _first_of_each(found: Sequence[tuple[str, Path]]) -> dict[str, Path]:
+    return dict(reversed(found))
+
+
+class Listing:
+    def __init__(self, root: Path, data: DataSettings) -> None:
+        self.root, self._kinds = root, sidecar_kinds(data)
+        self.litter: list[Path] = []
+        self.excluded: list[Path] = []
+        self.images: list[Path] = []
+        self.others: list[Path] = []
+        is_excluded = exclusion(data.exclude)
+        for path in walk(root, self.litter):
+            if is_excluded(name_under(root, path)):
+                self.excluded.append(path)
+            else:
+                (self.images if is_image_file(path) else self.others).append(path)
+        self._stems = {os.path.splitext(image)[0] for image in self.images}  # noqa: PTH122
+        self._named: dict[str, list[Path]] = defaultdict(list)
+        for path in self.others:
+            self._named[comparable(str(path))].append(path)
+        beside = {image: found for image in self.images if (found := [*self._beside(image)])}
+        apart = self._in_sister_folders()
+        # Each picture's, by extension. Of two with one extension, the first counts.
+        self.sidecars = {image: _first_of_each(found) for image, found in (apart | beside).items()}
+        self.beside = {image: self.sidecars[image] for image in beside}
+        self.claimed = {path for found in (*beside.values(), *apart.values()) for _, path in found}
+
+    def has(self, path: str) -> bool:
+        return comparable(path) in self._named
+
+    def _beside(self, image: Path) -> Iterator[tuple[str, Path]]:
+        """In any case of letters, unless another image has exactly that name."""
+        for kind in self._kinds:
+            for start in (str(image), str(image).removesuffix(image.suffix)):
+                for path in self._named.get(comparable(f"{start}.{kind}"), []):
+                    stem = str(path)[: -len(kind) - 1]
+                    if stem == start or stem not in self._stems:
+                        yield kind, path
+
+    def _parts(self, path: Path) -> tuple[str, ...]:
+        return PurePosixPath(comparable(name_under(self.root, path))).parts
+
+    def _in_sister_folders(self) -> dict[Path, list[tuple[str, Path]]]:
+        """`captions/x/a.txt` belongs to `x/a.png` or `ANY/x/a.png`, if only one is there."""
+        with_images = {image.parent for image in self.images}
+        files: dict[tuple[str, ...], list[tuple[str, Path]]] = defaultdict(list)
+        for path in self.others:
+            *folders, _ = self._parts(path)
+            rest = [name for name in folders if not _CAPTION_FOLDER.fullmatch(name)]
+            kind = path.suffix[1:].lower()
+            if rest != folders and kind in self._kinds and path.parent not in with_images:
+                files[*rest, comparable(path.stem)].append((kind, path))
+        claims = defaultdict(list)
+        for image in self.images if files else []:
+            if key := next(filter(files.__contains__, self._sister_keys(image)), None):
+                claims[key].append(image)
+        return {images[0]: files[key] for key, images in claims.items() if len(images) == 1}
+
+    def _sister_keys(self, image: Path) -> Iterator[tuple[str, ...]]:
+        *folders, name = self._parts(image)
+        for dropped in range(len(folders), -1, -1):
+            for last in (name, comparable(image.stem)):
+                yield *folders[:dropped], *folders[dropped + 1 :], last
+
+    def mask_pattern(self, image: Path) -> str | None:
+        """For `data.exclude`, if this looks like the mask of another picture."""
+        if image.parent != self.root and image.parent.name.lower() in ("mask", "masks"):
+            return f"{image.parent.name}/"
+        mask = _MASK.fullmatch(str(image.with_suffix("")))
+        return f"*{mask[2]}.*" if mask and mask[1] in self._stems else None
+
+    def names(self, paths: Sequence[Path]) -> str:
+        shown = ", ".join(repr(name_under(self.root, path)) for path in paths[:8])
+        return f"{shown} and {len(paths) - 8} more" if len(paths) > 8 else shown
+
+
+def _key(name: str) -> PurePosixPath:
+    path = PurePosixPath(comparable(name.strip().replace("\\", "/")))
+    return path.with_suffix("") if is_image_name(path.name) else path
+
+
+def _listed_names(path: Path, encoding: str | None) -> list[str]:
+    """Nothing, unless the file is a list of images, as Flickr's `trainImages.txt`."""
+    names = []
+    for line in filter(None, map(str.strip, stream_lines(path, encoding))):
+        name = re.sub(r" \d+\Z", "", line)  # a class may follow
+        if not re.fullmatch(r"[^,;|\t]+" if is_image_name(name) else r"[\w/\\-]+", name):
+            return []
+        names.append(name)
+    return names
+
+
+def split_lists(
+    root: Path, folder: Path, data: DataSettings
+) -> Iterator[tuple[Path, str, list[str]]]:
+    """Lists are looked for in `folder` and, if that is all of the source, one level down."""
+    patterns = ["*.txt", "*.csv", *(["*/*.txt"] if folder == root else [])]
+    for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
+        split = None if is_litter(path.name) else split_of_file(Path(path.name))
+        if split and (names := _listed_names(path, data.encoding)):
+            yield path, split, names
+
+
+def with_own_splits(source: Source, root: Path, folder: Path, data: DataSettings) -> Source:
+    lists = list(split_lists(root, folder, data))
+    listed = {_key(name): split for _, split, names in lists for name in names}
+
+    def split_of(row: Row) -> str | None:
+        if listed:
+            key = _key(row.name)
+            for start in range(len(key.parts)):
+                if split := listed.get(PurePosixPath(*key.parts[start:])):
+                    return split
+        is_inside = isinstance(row.image, Path) and not row.name.startswith("..")
+        return split_of_folders(PurePosixPath(row.name).parent) if is_inside else None
+
+    def rows() -> Iterator[Row]:
+        for row in source.rows():
+            split = None if row.split else split_of(row)
+            yield replace(row, split=split) if split else row
+
+    reading = [f"Splits from {', '.join(path.name for path, *_ in lists)}."] if lists else []
+    return Source([*source.reading, *reading], rows)
+
 
 _USUAL_TABLE = re.compile(r"metadata\.|(.*[_.-])?captions?[_.-]|.*\.token", re.I)
 _NEVER_TABLE = re.compile(
@@ -84,13 +265,13 @@ class _Folder(Listing):
         guesses = [usual] if self.images else [shards, usual]
         if not self.has_text_files:
             guesses.append([path for path in files if format_by_name(path) != "webdataset"])
-        refusals: list[NoCaptionTable] = []
+        refusals: list[NoTable] = []
         for paths in guesses:
             tables = {}
             for path in paths:
                 try:
                     tables[path] = read_file(path, self.root, self.data)
-                except NoCaptionTable as refusal:
+                except NoTable as refusal:
                     refusals.append(refusal)
             if tables:
                 _require_one_set(list(tables), paths, refusals)
@@ -98,7 +279,7 @@ class _Folder(Listing):
         if refusals and not self.sidecars:
             is_optional = self.images and self.data.needs_captions
             advice = f" Or do without it. {WITHOUT_CAPTIONS}" if is_optional else ""
-            raise NoCaptionTable(f"{refusals[0]}{advice}")
+            raise NoTable(f"{refusals[0]}{advice}")
         return {}
 
     def row(self, image: Path) -> Row:
@@ -152,7 +333,7 @@ def _series(path: Path) -> str:
 
 
 def _require_one_set(
-    tables: Sequence[Path], tried: Sequence[Path], refusals: Sequence[NoCaptionTable]
+    tables: Sequence[Path], tried: Sequence[Path], refusals: Sequence[NoTable]
 ) -> None:
     """Tables add up only if they are shards, splits, or in different folders."""
     series = set(map(_series, tables))
@@ -199,7 +380,7 @@ def read_folder(root: Path, data: DataSettings) -> Source:
         raise UserError(" ".join([problem, *unused, fix, "For signing, give --family sign."]))
     if not tables and not folder.sidecars and data.needs_written_captions:
         problem = f"{root} has {len(folder.images)} pictures, and no caption file or table."
-        raise NoCaptionTable(" ".join([problem, *unused, WITHOUT_CAPTIONS]))
+        raise NoTable(" ".join([problem, *unused, WITHOUT_CAPTIONS]))
     reading = _summary(root, tables)
     if folder.has_text_files or not tables:
         reading.append(

@@ -12,10 +12,9 @@ from typing import Any, Self
 
 from vlrepro.data.rows import MOST_IMAGE_BYTES, ImageRef, Rejected, Row, Source
 from vlrepro.data.settings import DataSettings
-from vlrepro.data.sources.columns import Columns
-from vlrepro.data.sources.names import is_url, split_of_file
-from vlrepro.data.sources.table import Table, as_url
-from vlrepro.data.sources.values import class_names, with_class_names
+from vlrepro.data.sources.columns import Columns, class_names, with_class_names
+from vlrepro.data.sources.paths import is_url, split_of_file
+from vlrepro.data.sources.tables import Table, as_url
 from vlrepro.errors import UserError, first_line
 
 PREFIX = "hf:"

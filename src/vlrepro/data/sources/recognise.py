@@ -1,21 +1,21 @@
 """Tells what kind of source `data.source` is, and opens it."""
 
 import re
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path, PurePosixPath
 
-from vlrepro.data.rows import Source
+from vlrepro.data.rows import EXCLUDED, Rejected, Row, Source
 from vlrepro.data.settings import SCENES, DataSettings
 from vlrepro.data.sources.archives import archives_in, read_unpacked
-from vlrepro.data.sources.choices import with_choices
-from vlrepro.data.sources.files import read_file
-from vlrepro.data.sources.finder import walk
-from vlrepro.data.sources.folder import has_captions, read_folder
+from vlrepro.data.sources.folder import has_captions, read_file, read_folder, with_own_splits
 from vlrepro.data.sources.hub import PREFIX, HubName, read_hub
-from vlrepro.data.sources.names import is_url, name_under
 from vlrepro.data.sources.openmoji import read_openmoji
-from vlrepro.data.sources.ownsplits import with_own_splits
+from vlrepro.data.sources.paths import class_folder, exclusion, is_url, name_under, walk
 from vlrepro.data.sources.published import TORCHVISION, download_published, published_reader
 from vlrepro.errors import UserError
+from vlrepro.io.redaction import redact_urls
 
 _DEFAULT = "openmoji"
 
@@ -78,3 +78,36 @@ def open_source(data: DataSettings) -> Source:
     root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
     source = with_own_splits(read_file(path, root, data), root, path.parent, data)
     return with_choices(source, data, root.name)
+
+
+def _caption_from_name(name: str, kind: str, top: str) -> str:
+    if is_url(name):  # its password and its signature are no caption
+        name = re.sub(r"\A.*?://[^/]*|[?#].*", "", redact_urls(name))
+    if kind == "file_name":  # a file manager numbers equal names: cat (2).png
+        text = re.sub(r"\s*\(\d+\)\Z", "", PurePosixPath(name).stem)
+    else:  # kohya's trainers put a count of repeats first: 10_cat
+        text = re.sub(r"\A\d+_", "", class_folder(name) or top)
+    return text.replace("_", " ")
+
+
+def with_choices(source: Source, data: DataSettings, top: str, files: Iterable[str] = ()) -> Source:
+    """`top` is the name of the source's own folder, and `files` are those in it."""
+    is_excluded, reading, files = exclusion(data.exclude), list(source.reading), list(files)
+    for pattern in [] if source.remote else data.exclude:
+        names = chain(files, (row.name for row in source.rows()))
+        if not any(map(exclusion([pattern.removeprefix("!")]), names)):
+            reading.append(f"Warning: {pattern!r} in data.exclude matches nothing.")
+    if data.captions != "auto":
+        reading.append(f"Each picture's caption is its {data.captions.replace('_', ' ')}.")
+
+    def rows() -> Iterator[Row]:
+        for row in source.rows():
+            if is_excluded(row.name):
+                row = replace(row, image=Rejected(EXCLUDED), notes=())
+            elif data.captions != "auto":
+                row = replace(row, captions=(_caption_from_name(row.name, data.captions, top),))
+                if "\ufffd" in row.captions[0]:
+                    row = replace(row, image=Rejected("name that is not UTF-8"))
+            yield row
+
+    return replace(source, reading=reading, rows=rows)

@@ -1,13 +1,15 @@
-"""Fetches one URL within limits of time, size, redirects and retries."""
+"""Keeps a stranger's list of URLs from reaching this machine's own network."""
 
 import asyncio
+import ipaddress
 import re
+import socket
 import time
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from email.utils import mktime_tz, parsedate_tz
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, urljoin, urlsplit
 
 import aiohttp
@@ -15,8 +17,92 @@ from yarl import URL
 
 from vlrepro.data.rows import Rejected
 from vlrepro.data.settings import DownloadSettings
-from vlrepro.data.urls.addresses import PrivateAddress, public_socket, require_public_name
-from vlrepro.data.urls.hosts import Host
+
+_TRANSLATED = [ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96")]
+
+
+class PrivateAddress(OSError):
+    """An `OSError`, so that a host's other addresses are still tried."""
+
+
+def is_public(address: str) -> bool:
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        # These carry an IPv4 address inside.
+        if any(ip in network for network in _TRANSLATED):
+            ip = ipaddress.IPv4Address(int(ip) % 2**32)
+        else:
+            ip = ip.ipv4_mapped or ip.sixtofour or ip
+    return ip.is_global and not ip.is_multicast
+
+
+def public_socket(address_info: Any) -> socket.socket:
+    """Checked at connecting, so that no redirect, spelling or changing DNS answer gets round it."""
+    family, kind, protocol, _, (address, *_) = address_info
+    if not is_public(address):
+        raise PrivateAddress
+    return socket.socket(family, kind, protocol)
+
+
+def require_public_name(host: str) -> None:
+    """A proxy makes the connection itself, so all that can be checked is the name, from here."""
+    try:
+        answers = socket.getaddrinfo(host, None)
+    except socket.gaierror:
+        return  # behind a proxy, outside names often do not resolve
+    if not all(is_public(str(answer[4][0])) for answer in answers):
+        raise PrivateAddress
+
+
+# A host that never relents would otherwise hold up a long list for days.
+_MOST_PAUSE_S = 120.0
+_MOST_SILENCES = 32
+
+
+class Host:
+    def __init__(self, connections: int) -> None:
+        self._slots = asyncio.Semaphore(connections)
+        self._paused_until = self._paused_for = 0.0
+        self._silences = self._active = self.users = 0
+
+    @property
+    def is_forgettable(self) -> bool:
+        return not (self.users or self._silences or self._paused_for)
+
+    def pause(self, seconds: float) -> None:
+        now = time.monotonic()
+        start = max(self._paused_until, now)
+        longer = min(now + seconds - start, _MOST_PAUSE_S - self._paused_for)
+        if longer > 0:
+            self._paused_until, self._paused_for = start + longer, self._paused_for + longer
+
+    def served(self) -> None:
+        self._paused_for = 0
+
+    def answered(self) -> None:
+        self._silences = 0
+
+    def stayed_silent(self) -> None:
+        self._silences += 1
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        self.users += 1
+        try:
+            async with self._slots:
+                while (left := self._paused_until - time.monotonic()) > 0:
+                    await asyncio.sleep(left)
+                # One request at a time goes on trying a dead host, in case it comes back.
+                if self._silences >= _MOST_SILENCES and self._active:
+                    raise Rejected("no connection")
+                self._active += 1
+                try:
+                    yield
+                finally:
+                    self._active -= 1
+        finally:
+            self.users -= 1
+
 
 T = TypeVar("T")
 _AGENT = "vlrepro"

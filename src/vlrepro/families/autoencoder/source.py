@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from vlrepro.data.records import NoTable
 from vlrepro.data.rows import Row, Source
 from vlrepro.data.settings import DataSettings
-from vlrepro.data.sources.choices import class_folder
-from vlrepro.data.sources.columns import NoCaptionTable
-from vlrepro.data.sources.finder import is_image_file, walk
+from vlrepro.data.sources.paths import class_folder, is_image_file, walk
 from vlrepro.data.sources.recognise import local_path, open_source
 from vlrepro.errors import say
 from vlrepro.families.autoencoder.settings import Params
@@ -17,7 +16,7 @@ from vlrepro.families.autoencoder.settings import Params
 def _opened(data: DataSettings) -> Source:
     try:
         return open_source(data)
-    except NoCaptionTable as refusal:
+    except NoTable as refusal:
         folder = local_path(data.source)
         is_asked_for = data.caption_column or data.image_column or data.format != "auto"
         if is_asked_for or not (

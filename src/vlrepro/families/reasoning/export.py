@@ -8,7 +8,7 @@ from PIL import Image
 from vlrepro.data.settings import SPLITS
 from vlrepro.families.reasoning.prepared import Example, QuestionSplit
 from vlrepro.families.reasoning.questions import Question, class_of
-from vlrepro.families.reasoning.tables import SPLIT_NAMES
+from vlrepro.families.reasoning.tables import VCR_STEMS
 from vlrepro.families.reasoning.vcr import IMAGES
 from vlrepro.io.files import json_lines, write_json, write_text
 from vlrepro.io.progress import in_batches
@@ -47,4 +47,4 @@ def export(prepared: Path, out: Path) -> None:
                 scaled = boxes_in(image, example)
                 sides = {"width": image.width, "height": image.height}
                 write_json(out / IMAGES / record["metadata_fn"], {"boxes": scaled, **sides})
-        write_text(out / f"{SPLIT_NAMES[split.name][0]}.jsonl", json_lines(records))
+        write_text(out / f"{VCR_STEMS[split.name]}.jsonl", json_lines(records))

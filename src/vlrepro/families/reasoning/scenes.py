@@ -16,7 +16,7 @@ from vlrepro.data.scenes import COLOURS, NOUNS, OPPOSITES, SIZES, Scene, Thing, 
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.families.reasoning.questions import CHOICES, Sentence
 from vlrepro.families.reasoning.settings import SceneSettings
-from vlrepro.families.reasoning.tables import SPLIT_NAMES
+from vlrepro.families.reasoning.tables import VCR_STEMS
 from vlrepro.families.reasoning.vcr import IMAGES
 from vlrepro.io.files import json_lines
 from vlrepro.io.parallel import ordered_map
@@ -149,7 +149,7 @@ def _words(text: str) -> Sentence:
 def make_scene(
     settings: SceneSettings, seed: int, split: str, number: int
 ) -> tuple[Scene, list[dict[str, Any]]]:
-    rng, stem = Random(derive_seed("questions", seed, split, number)), SPLIT_NAMES[split][0]
+    rng, stem = Random(derive_seed("questions", seed, split, number)), VCR_STEMS[split]
     scene, records = _scene(rng, settings.side), []
     for at in range(number * settings.questions, (number + 1) * settings.questions):
         kind, ask = _TURNS[at % len(_TURNS)]
@@ -183,7 +183,7 @@ def _write_split(folder: Path, settings: SceneSettings, seed: int, split: str) -
         (folder / IMAGES / records[0]["metadata_fn"]).write_bytes(json.dumps(metadata).encode())
         return json_lines(records)
 
-    stem, count = SPLIT_NAMES[split][0], getattr(settings, split)
+    stem, count = VCR_STEMS[split], getattr(settings, split)
     (folder / IMAGES / stem).mkdir(parents=True)
     with (
         (folder / f"{stem}.jsonl").open("wb") as table,
@@ -195,6 +195,6 @@ def _write_split(folder: Path, settings: SceneSettings, seed: int, split: str) -
 
 
 def write_scenes(folder: Path, settings: SceneSettings, seed: int) -> None:
-    for split in SPLIT_NAMES:
+    for split in VCR_STEMS:
         if getattr(settings, split):
             _write_split(folder, settings, seed, split)

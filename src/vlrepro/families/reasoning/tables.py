@@ -14,16 +14,19 @@ from pathlib import Path
 from string import ascii_lowercase
 from typing import Any, Self
 
+from vlrepro.data.records import (
+    EXTENSIONS,
+    PlacedRecords,
+    Record,
+    has_extension,
+    read_records,
+    split_named,
+)
 from vlrepro.errors import UserError, listed
 from vlrepro.families.reasoning.questions import MOST_CHOICES, plain, shown, wrong
-from vlrepro.families.reasoning.records import Record, read_records
 from vlrepro.io.textfiles import tidy
 
-SPLIT_NAMES = {
-    "train": ("train",),
-    "valid": ("val", "valid", "validation", "dev"),
-    "test": ("test",),
-}
+VCR_STEMS = {"train": "train", "valid": "val", "test": "test"}  # of its tables, by split
 _NAMES = {
     "image": ("image", "img_fn", "file_name", "filename", "image_path"),
     "question": ("question", "hypothesis"),
@@ -61,6 +64,16 @@ def _roles(keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
     names = {re.sub(r"[\s-]+", "_", key.strip().lower()): key for key in keys}
     roles = {role: names[n] for role, each in _NAMES.items() for n in each[::-1] if n in names}
     return roles, [] if "choices" in roles else [names[n] for n in _choice_columns([*names])]
+
+
+def _is_header(names: Sequence[str]) -> bool:
+    roles, _ = _roles(tuple(names))
+    return "image" in roles and "question" in roles
+
+
+def read_questions(path: Path, encoding: str | None) -> PlacedRecords:
+    """Yield each record of a table of questions, after its place."""
+    return read_records(path, encoding, _is_header)
 
 
 def _text(value: Any) -> str:
@@ -112,14 +125,15 @@ def _number(answer: str | None, choices: Sequence[str], style: str) -> int | Non
 def split_of(record: Record, place: str) -> str:
     key = _roles(tuple(record))[0].get("split")
     name = _text((key and plain(record[key])) or "train").lower()
-    if not (found := [split for split, names in SPLIT_NAMES.items() if name in names]):
+    if not (split := split_named(name)):
         raise wrong(place, f"the split is {shown(name)}", "Write train, val or test.")
-    return found[0]
+    return split
 
 
 def _labelled_training_rows(path: Path, encoding: str | None) -> Iterator[_Row]:
-    records = (pair for pair in read_records(path, encoding) if split_of(*pair[::-1]) == "train")
-    return (row for place, record in records if (row := _Row.of(record, place)).answer)
+    for place, record in read_questions(path, encoding):
+        if split_of(record, place) == "train" and (row := _Row.of(record, place)).answer:
+            yield row
 
 
 def _classes(rows: Sequence[_Row], path: Path, unread: Sequence[str]) -> list[str]:
@@ -159,10 +173,10 @@ class Columns:
     @classmethod
     def of(cls, path: Path, encoding: str | None) -> Self | None:
         """None for VCR's own records."""
-        _, first = next(read_records(path, encoding), ("", {"img_fn": None}))
+        _, first = next(read_questions(path, encoding), ("", {"img_fn": None}))
         roles, single = _roles(tuple(first))
         is_vcrs = "answer" not in roles or {"answer_choices", "answer_label"} <= first.keys()
-        if "img_fn" in first and is_vcrs and ".jsonl" in path.name.lower():
+        if "img_fn" in first and is_vcrs and has_extension(path, EXTENSIONS["json"]):
             return None
         if lacking := [role for role in ("image", "question", "answer") if role not in roles]:
             raise UserError(

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from vlrepro.data.images import decode, read_image_file
+from vlrepro.data.records import EXTENSIONS, Record, has_extension, warn_of_unread_splits
 from vlrepro.data.rows import Rejected
 from vlrepro.data.settings import SCENES
 from vlrepro.errors import UserError
@@ -23,13 +24,15 @@ from vlrepro.families.reasoning.questions import (
     shown,
     wrong,
 )
-from vlrepro.families.reasoning.records import SUFFIXES, Record, read_records
 from vlrepro.families.reasoning.regions import BACKGROUND, read_boxes
 from vlrepro.families.reasoning.settings import DataSettings
-from vlrepro.families.reasoning.tables import SPLIT_NAMES, Columns, split_of
+from vlrepro.families.reasoning.tables import Columns, read_questions, split_of
 from vlrepro.io.textfiles import is_damaged, read_text
 
 IMAGES = "vcr1images"
+# The names of a folder's tables. The first that is there counts.
+_STEMS = {"train": ("train",), "valid": ("val", "valid", "validation", "dev"), "test": ("test",)}
+_SUFFIXES = ".jsonl", ".jsonl.gz", ".csv", ".tsv", ".parquet"
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Layout:
     @cached_property
     def splits_of_rows(self) -> set[str]:
         """Those that the training table's rows belong to."""
-        records = read_records(self.tables["train"], self.encoding)
+        records = read_questions(self.tables["train"], self.encoding)
         return {split_of(record, place) for place, record in records}
 
     @property
@@ -68,11 +71,11 @@ class Layout:
 
     def _records(self, split: str) -> Iterator[tuple[str, Record]]:
         if split in self.splits_of_rows:
-            for place, record in read_records(self.tables["train"], self.encoding):
+            for place, record in read_questions(self.tables["train"], self.encoding):
                 if split_of(record, place) == split:
                     yield place, record
         if split != "train" and split in self.tables:
-            yield from read_records(self.tables[split], self.encoding)
+            yield from read_questions(self.tables[split], self.encoding)
 
     def items(self, split: str) -> Iterator[Item]:
         for number, (place, record) in enumerate(self._records(split), start=1):
@@ -90,7 +93,8 @@ def source_path(data: DataSettings) -> Path | None:
     if data.source == SCENES:
         return None
     path = Path(data.source).expanduser()
-    if not (path.is_dir() or (path.is_file() and path.name.lower().endswith(SUFFIXES))):
+    is_table = path.is_file() and has_extension(path, "|".join(EXTENSIONS.values()))
+    if not (path.is_dir() or is_table):
         raise UserError(
             f"params.yaml: data.source is {data.source}, which is no folder or table. Name a CSV, "
             f"TSV, JSON Lines or Parquet file, the folder that holds train.jsonl, or {SCENES}."
@@ -100,10 +104,10 @@ def source_path(data: DataSettings) -> Path | None:
 
 def _tables_in(folder: Path) -> dict[str, Path]:
     files, tables = {path.name.lower(): path for path in folder.iterdir()}, dict[str, Path]()
-    for split, stems in SPLIT_NAMES.items():
+    for split, stems in _STEMS.items():
         # Beside JSON Lines, as VCR has them, a CSV file may be anything.
         is_json = "train" in tables and ".jsonl" in tables["train"].name.lower()
-        names = [stem + end for end in SUFFIXES for stem in stems if "json" in end or not is_json]
+        names = [stem + end for end in _SUFFIXES for stem in stems if "json" in end or not is_json]
         if name := next(filter(files.__contains__, names), None):
             tables[split] = files[name]
     if "train" not in tables:
@@ -111,6 +115,7 @@ def _tables_in(folder: Path) -> dict[str, Path]:
             f"{folder} holds no train.jsonl, .csv, .tsv or .parquet. Name the folder that does in "
             "data.source, or a table itself."
         )
+    warn_of_unread_splits(tables)
     return tables
 
 

@@ -1,7 +1,7 @@
-"""Finds and reads labelled clips: JSON Lines, a folder for each sign, or MSKA's pickles."""
+"""Finds and reads labelled clips: a table, a folder for each sign, or MSKA's pickles."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vlrepro.data.generated import GENERATED
+from vlrepro.data.records import read_records, split_named, warn_of_unread_splits
 from vlrepro.data.shards import RaggedArray
-from vlrepro.data.sources.names import split_named
 from vlrepro.errors import UserError, suggest
 from vlrepro.families.sign.clips import checked, find_clip, read_array
 from vlrepro.families.sign.folders import clips_under, labels_of, require_clear
@@ -24,13 +24,14 @@ from vlrepro.io.pickles import read_pickle
 from vlrepro.io.redaction import public_path
 from vlrepro.io.textfiles import is_damaged, printable, read_json_lines, tidy
 
-_SPLIT_NAMES = {
+_SPLIT_STEMS = {
     "train": "train|training",
     "valid": "valid|validation|val|dev",
     "test": "test|testing",
 }
 # Such as train.jsonl; then Phoenix-2014T.train or csl_train.pkl.
 _TABLE, _PICKLE = r"({})\.jsonl(\.gz)?", r".+\.({0})(\.gz)?|(.*[._-])?({0})\.(pkl|pickle)(\.gz)?"
+_OTHER_TABLES = r"({})\.csv", r"({})\.tsv", r"({})\.json", r"({})\.parquet"
 _FOLDER = "{}"
 SQUARE = "square_pixels"
 SIGNER_KEYS = "signer", "signer_id", "speaker"
@@ -45,6 +46,7 @@ _ROW_KEYS = {
     *SIGNER_KEYS,
     *RANGE_KEYS,
 }
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _EXAMPLE = '{"keypoints": "clip.npy", "gloss": "JOHN BUY CAR"}'
 
 
@@ -114,10 +116,32 @@ def _row(record: Mapping[str, Any], name: str, place: str) -> Row:
     return Row(name, gloss, _text(record, "text", place) or None, signer_of(record, place))
 
 
+def _is_header(names: Sequence[str]) -> bool:
+    lowered = {name.lower() for name in names}
+    return "gloss" in lowered and not lowered.isdisjoint(["keypoints", "video"])
+
+
+def _with_types(record: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """Convert the numbers and the flag in a row of separated values, where all is text."""
+    typed = dict(record)
+    for key in (*RANGE_KEYS, SQUARE):
+        if (text := record.get(key)) is not None:
+            try:
+                typed[key] = _FLAGS[text.lower()] if key == SQUARE else float(text)
+            except (KeyError, ValueError):
+                fix = (
+                    "Write true or false" if key == SQUARE else "Write a number such as 25 or 29.97"
+                )
+                raise UserError(f'{place}: "{key}" is {text[:80]!r}. {fix}.') from None
+    return typed
+
+
 def _read_table(table: Path, encoding: str | None) -> Iterator[Entry]:
-    for number, written in read_json_lines(table, encoding):
+    is_all_text = table.suffix.lower() in (".csv", ".tsv")
+    for place, written in read_records(table, encoding, _is_header):
         record = {key.lower(): value for key, value in sorted(written.items())}
-        place = f"{table}, line {number}"
+        if is_all_text:
+            record = _with_types(record, place)
         key = clip_key(record)
         path = find_clip(record.get(key), table.parent, place, key)
         is_filmed = key == "video" or is_video(path)
@@ -214,7 +238,7 @@ def _by_split(folder: Path, pattern: str) -> dict[str, Path]:
     is_wanted = Path.is_dir if pattern == _FOLDER else Path.is_file
     files = sorted(filter(is_wanted, folder.glob("[!.]*")))
     found = {}
-    for split, names in _SPLIT_NAMES.items():
+    for split, names in _SPLIT_STEMS.items():
         paths = [path for path in files if re.fullmatch(pattern.format(names), path.name.lower())]
         if len(paths) > 1:
             raise UserError(
@@ -245,9 +269,11 @@ def user_source(source: str, encoding: str | None = None) -> Source | None:
             f"params.yaml: data.source is {source}, which is no folder. No stage fetches it: name "
             f"{wanted}. {hint or 'MSKA publishes them with its code.'}"
         )
+    read_table = partial(_read_table, encoding=encoding)
     readers: dict[str, Callable[[Path], Iterator[Entry]]] = {
-        _TABLE: partial(_read_table, encoding=encoding),
+        _TABLE: read_table,
         _PICKLE: _read_pickled,
+        **dict.fromkeys(_OTHER_TABLES, read_table),
     }
     for pattern, reader in readers.items():
         if "train" in (files := _by_split(folder, pattern)):
@@ -256,6 +282,8 @@ def user_source(source: str, encoding: str | None = None) -> Source | None:
                     f"params.yaml: data.source is {source}, but splits are found by name, so "
                     f"{files['train'].name} beside it would be read. Name {wanted}."
                 )
+            if reader is read_table:
+                warn_of_unread_splits(files)
             return Source(folder, files, reader)
     if given == folder and (clips := clips_under(folder)):
         if "train" not in (files := _by_split(folder, _FOLDER)):

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 from vlrepro.data.rows import Rejected
-from vlrepro.data.sources.finder import Finder
+from vlrepro.data.sources.paths import Finder
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.errors import UserError, say, suggest
 from vlrepro.families.captioner.benchmarks.items import Contents, Item, Picture

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vlrepro.config.params import parse_yaml
-from vlrepro.data.sources.finder import walk
+from vlrepro.data.sources.paths import walk
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.benchmarks.items import (
     Item,

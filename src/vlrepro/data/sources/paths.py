@@ -1,23 +1,78 @@
-"""Finds the files that a table names, also if it was written on another machine."""
+"""What a name says: whether it is an image's, a URL or litter, and which split it stands for."""
 
 import filecmp
 import os
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath
 from urllib.parse import unquote
 
+from pathspec import GitIgnoreSpec
+
+from vlrepro.data.records import split_named
 from vlrepro.data.rows import Rejected
-from vlrepro.data.sources.names import (
-    comparable,
-    is_image_name,
-    is_litter,
-    name_under,
-    split_of_folders,
-    without_caption_number,
-)
+from vlrepro.errors import UserError
+from vlrepro.io.textfiles import printable
+
+# With some that cannot be decoded, so that they are reported and not passed over.
+_IMAGE = re.compile(r"\.(avif|bmp|gif|hei[cf]|jfif|jp2|jpe|jpe?g|jxl|png|svg|tiff?|webp)\Z", re.I)
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://|data:image/", re.I)
+_CAPTION_NUMBER = re.compile(r"#\d+\Z")
+_LITTER = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"}
+
+
+def is_image_name(name: str) -> bool:
+    return bool(_IMAGE.search(name))
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+def without_caption_number(name: str) -> str:
+    """Flickr's token files write `name.jpg#0`."""
+    return _CAPTION_NUMBER.sub("", name)
+
+
+def looks_like_image(value: object) -> bool:
+    if not isinstance(value, str):
+        return False
+    text = value.strip()
+    return (is_url(text) and " " not in text) or is_image_name(without_caption_number(text))
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in _LITTER or name.endswith("Zone.Identifier")
+
+
+def comparable(name: str) -> str:
+    """macOS decomposes the accents in file names, and Windows ignores their case."""
+    if name.isascii():
+        return name.lower()
+    return unicodedata.normalize("NFC", printable(name)).casefold()
+
+
+def name_under(root: PurePath, path: PurePath) -> str:
+    """A name that is the same wherever the source lies and whichever system saved it."""
+    relative = str(path).removeprefix(f"{root}{os.sep}")
+    if os.path.isabs(relative):  # noqa: PTH117
+        relative = os.path.relpath(path, root)
+    return unicodedata.normalize("NFC", printable(relative))
+
+
+def split_of_folders(relative: PurePath) -> str | None:
+    return next(filter(None, map(split_named, relative.parts)), None)
+
+
+def split_of_file(relative: PurePath) -> str | None:
+    """For tables and shards, such as `Flickr_8k.devImages.txt` or `test/00000.tar`."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", relative.name)
+    named = set(filter(None, map(split_named, words)))
+    return named.pop() if len(named) == 1 else split_of_folders(relative.parent)
+
 
 _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*|BM....\0{4}", re.S
@@ -113,3 +168,23 @@ class Finder:
 
 def _ends_with(long: Sequence[str], short: Sequence[str]) -> bool:
     return len(short) <= len(long) and long[len(long) - len(short) :] == short
+
+
+_NO_CLASS = re.compile("(image|img|picture|photo)s?|data", re.I)
+
+
+def exclusion(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """As in a `.gitignore`, but in any case of letters."""
+    try:
+        spec = GitIgnoreSpec.from_lines(comparable(p).removeprefix("./") for p in patterns)
+    except ValueError as error:
+        raise UserError(f"params.yaml: data.exclude: {error}. Write it as in .gitignore.") from None
+    return lambda name: bool(patterns) and spec.match_file(comparable(name))
+
+
+def class_folder(name: str) -> str | None:
+    """`cats` in `train/cats/images/tom.jpg`."""
+    folders = [part for part in PurePosixPath(name).parent.parts if part.strip("./")]
+    if split := next(filter(split_named, folders), None):
+        folders.remove(split)
+    return next((part for part in reversed(folders) if not _NO_CLASS.fullmatch(part)), None)
