@@ -22,6 +22,8 @@ _ARROWS = {"higher": " ↑", "lower": " ↓"}
 
 @dataclass(frozen=True)
 class Measure:
+    """A column of the report's table, and where its values lie in `metrics.json`."""
+
     name: str  # with * where `path` has one
     path: str  # in the metrics; {who} is the model or a baseline, and * any one key
     better: Literal["higher", "lower"]
@@ -36,6 +38,8 @@ class Measure:
 
 @dataclass(frozen=True)
 class Cell:
+    """One score in the table. `scorer` labels its row: the model, or a baseline."""
+
     heading: str
     scorer: str
     value: float
@@ -45,6 +49,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Card:
+    """A family's description, for reports and model cards."""
+
     title: str
     summary: str
     measures: tuple[Measure, ...] = ()
@@ -53,38 +59,47 @@ class Card:
     limits: tuple[str, ...] = ()  # of the model
     scale: float = 1  # 100 if the scores are percentages
     caveats: tuple[str, ...] = ()  # of its scores
-    flags: Mapping[str, str] = field(
-        default_factory=dict
-    )  # caveats, by a count that calls for each
+    # Further caveats, each by the path of a count. It is shown if that count is above zero.
+    flags: Mapping[str, str] = field(default_factory=dict)
 
     def cells(self, metrics: Mapping[str, Any], params: Mapping[str, Any]) -> list[Cell]:
-        """Of one run: its measures, then every number that the card does not know."""
+        """Return one run's cells: its measures, then every number that the card does not know."""
         numbers = {k: v for k, v in flatten(metrics).items() if type(v) in (int, float)}
-        known = {p for p in numbers if any(fnmatchcase(p, d) for d in ("data.*", *self.details))}
-        known -= {path for path in numbers if path.startswith("extra.")}
+        known = set(filter(self._is_detail, numbers))
         cells = []
         for measure in self.measures:
-            scorers = {**self.baselines, measure.model: MODEL}
             for path, value in numbers.items():
-                if (found := measure.match(path)) and found["who"].startswith(_OUTSIDE):
-                    scorers[found["who"]] = found["who"].removeprefix(_OUTSIDE)
-                if found and found["who"] in scorers:
-                    known.add(path)
-                    which = found.groupdict().get("any", "")
-                    heading = measure.name.replace("*", which) + _ARROWS[measure.better]
-                    items = numbers.get(measure.items.replace("*", which))
-                    cells.append(Cell(heading, scorers[found["who"]], value, measure.digits, items))
+                found = measure.match(path)
+                if not found or (scorer := self._scorer(found["who"], measure)) is None:
+                    continue
+                known.add(path)
+                which = found.groupdict().get("any", "")
+                heading = measure.name.replace("*", which) + _ARROWS[measure.better]
+                items = numbers.get(measure.items.replace("*", which))
+                cells.append(Cell(heading, scorer, value, measure.digits, items))
         others = [path for path in numbers if path not in known]
         if not (cells or others):  # then the details are all the scores that it has
             others = [path for path, value in numbers.items() if isinstance(value, float)]
         return [*cells, *(self._other_cell(path, numbers, params) for path in others)]
 
+    def _is_detail(self, path: str) -> bool:
+        if path.startswith("extra."):  # a user's metric always gets a column
+            return False
+        return any(fnmatchcase(path, pattern) for pattern in ("data.*", *self.details))
+
+    def _scorer(self, who: str, measure: Measure) -> str | None:
+        """Return the label of a key in the metrics, or None if the card does not know it."""
+        if who.startswith(_OUTSIDE):
+            return who.removeprefix(_OUTSIDE)
+        return MODEL if who == measure.model else self.baselines.get(who)
+
     def _other_cell(self, path: str, numbers: Mapping[str, Any], params: Mapping[str, Any]) -> Cell:
         group, _, who = path.rpartition(".")
         if f"{group}.model" not in numbers:
             group, who = path, "model"
-        name = group.removeprefix("extra.")
-        better = params.get(f"evaluate.extra_metrics.{name}.better", "higher")
         scorer = MODEL if who == "model" else self.baselines.get(who, who.replace("_", " "))
-        items = numbers.get("data.rows_for_extra" if name != group else f"{group}.images")
-        return Cell(name + _ARROWS[better] * (name != group), scorer, numbers[path], 4, items)
+        if not group.startswith("extra."):
+            return Cell(group, scorer, numbers[path], 4, numbers.get(f"{group}.images"))
+        name = group.removeprefix("extra.")
+        arrow = _ARROWS[params.get(f"evaluate.extra_metrics.{name}.better", "higher")]
+        return Cell(name + arrow, scorer, numbers[path], 4, numbers.get("data.rows_for_extra"))

@@ -1,4 +1,4 @@
-"""How much of a GPU's memory each stage takes, and which params would make it fit."""
+"""Estimates how much GPU memory each stage takes, and finds params that would make it fit."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,7 @@ _GPU_SIZES = 4, 6, 8, 12, 16, 24, 32, 40, 48, 80, 140
 
 
 def _changed(section: Any, key: str, value: Any) -> Any:
+    """Return a copy of a section of params, with `value` at the dotted `key`."""
     name, _, rest = key.partition(".")
     new = {name: _changed(value_at(section, name), rest, value) if rest else value}
     return {**section, **new} if isinstance(section, Mapping) else replace(section, **new)
@@ -23,6 +24,8 @@ def _changed(section: Any, key: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Verdict:
+    """A stage's estimate in words, and whether it may not fit (tight) or cannot (too large)."""
+
     text: str
     is_tight: bool = False
     is_too_large: bool = False
@@ -31,6 +34,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Sizing:
+    """The memory estimate of one stage, for these params and this many processes."""
+
     family: Family
     stage: Stage
     params: Params
@@ -42,11 +47,10 @@ class Sizing:
             return build(self.params, self.processes, *filter(None, [self.stage.item]))
 
     def uses(self, work: Workload | None = None) -> dict[str, float]:
-        """In GiB."""
+        """Return the GiB on each GPU at the stage's peak, by what they are used for."""
         key = self.stage.train_key
-        found = estimate(
-            work or self.workload(), value_at(self.params, key) if key else None, self.processes
-        )
+        settings = value_at(self.params, key) if key else None
+        found = estimate(work or self.workload(), settings, self.processes)
         return {use: size / GIB for use, size in found.items()}
 
     def _total_with(self, changes: Mapping[str, Any]) -> float:
@@ -56,7 +60,7 @@ class Sizing:
         return sum(replace(self, params=params).uses().values())
 
     def _least(self, key: str, values: Sequence[Any], others: Mapping[str, Any], gib: float) -> Any:
-        """The changes with the first of the `values` that is enough, or None."""
+        """Add to `others` the first of the `values` with which the stage fits, or return None."""
 
         def fits(value: Any) -> bool:
             return self._total_with({**others, key: value}) <= gib
@@ -66,47 +70,62 @@ class Sizing:
         return {**others, key: values[bisect_left(values[:-1], True, key=fits)]}
 
     def _remedy(self, work: Workload, gib: float) -> Mapping[str, Any] | None:
-        """One param if that is enough, and otherwise as few as it takes in their order."""
+        """Find changes that make the stage fit: one param if possible, else the first few."""
         savings = dict(work.savings)
         if section := self.stage.train_key:
             own = training_savings(value_at(self.params, section), self.processes)
             savings |= {f"{section}.{name}": values for name, values in own.items()}
         keys = [key for key, values in savings.items() if values]
-        alone: list[tuple[str, dict[str, Any]]] = [(key, {}) for key in reversed(keys)]
-        together = [(key, {k: savings[k][-1] for k in keys[:n]}) for n, key in enumerate(keys) if n]
-        found = (self._least(key, savings[key], others, gib) for key, others in alone + together)
-        return next(filter(None, found), None)
+        for key in reversed(keys):
+            if changes := self._least(key, savings[key], {}, gib):
+                return changes
+        for count, key in enumerate(keys[1:], 1):
+            others = {earlier: savings[earlier][-1] for earlier in keys[:count]}
+            if changes := self._least(key, savings[key], others, gib):
+                return changes
+        return None
+
+    def _advice(self, work: Workload, total: float, gib: float) -> str:
+        """Say how to fit with room to spare, or at least to fit. Empty if it is only tight."""
+        changes = self._remedy(work, _USABLE * gib)
+        if not changes and total > gib:
+            changes = self._remedy(work, gib)
+        if changes:
+            steps = " and ".join(f"{key} to {str(value).lower()}" for key, value in changes.items())
+            return f" Set {steps}, for {self._total_with(changes):.1f} GiB."
+        if total <= gib:
+            return ""
+        more = "more GPUs, " if self.stage.train_key else ""
+        return f" No setting makes it fit: it needs {more}larger GPUs or a smaller network."
 
     def verdict(self, gib: float | None) -> Verdict:
-        """For GPUs of that size."""
+        """Give the estimate, and judge it against GPUs of `gib` GiB if their size is known."""
         if not self.stage.workload:
             return Verdict(f"{self.stage.name}: no estimate.")
         try:
-            uses = self.uses(work := self.workload())
+            work = self.workload()
+            uses = self.uses(work)
         except Exception as error:  # a hub is out of reach, or a user's network needs real values
             return Verdict(f"{self.stage.name}: no estimate ({first_line(error)}).")
         total = sum(uses.values())
         parts = ", ".join(f"{use} {size:.1f}" for use, size in uses.items() if size >= 0.05)
-        text = f"{self.stage.name}: {'up to ' * bool(work.limits)}{total:.1f} GiB"
+        bound = "up to " if work.limits else ""
+        text = f"{self.stage.name}: {bound}{total:.1f} GiB"
         text += f" ({parts})." if parts else "."
         if gib is None or total <= _USABLE * gib:
             return Verdict(text, gib=total)
         is_too_large = total > gib and self._total_with(work.limits) > gib
         text += f" That {'does' if is_too_large else 'may'} not fit in {gib:.3g} GiB."
-        rooms = [_USABLE * gib, *[gib] * (total > gib)]
-        if changes := next(filter(None, (self._remedy(work, room) for room in rooms)), None):
-            steps = " and ".join(f"{key} to {str(value).lower()}" for key, value in changes.items())
-            text += f" Set {steps}, for {self._total_with(changes):.1f} GiB."
-        elif total > gib:
-            more = "more GPUs, " * bool(self.stage.train_key)
-            text += f" No setting makes it fit: it needs {more}larger GPUs or a smaller network."
-        return Verdict(text, True, is_too_large, total)
+        text += self._advice(work, total, gib)
+        return Verdict(text, is_tight=True, is_too_large=is_too_large, gib=total)
 
 
 def smallest_gpu(gib: float) -> str:
+    """Name the smallest common size of GPU on which `gib` fit with room to spare."""
     size = next((size for size in _GPU_SIZES if gib <= _USABLE * size), None)
     return f"a GPU of {size} GiB" if size else f"more than a GPU of {_GPU_SIZES[-1]} GiB"
 
 
 def heavy(stages: Sequence[Stage]) -> list[Stage]:
+    """Return the stages that run a network, and so need an estimate."""
     return [stage for stage in stages if stage.workload or stage.network]

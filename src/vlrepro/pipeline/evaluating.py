@@ -1,4 +1,4 @@
-"""The `evaluate` stage: a family's scores and the user's, the finished model, and MLflow's copy."""
+"""The `evaluate` stage. It completes the model's folder, scores the model and logs both."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -40,6 +40,8 @@ SaveConfig = Callable[[Mapping[str, Any]], None]
 
 @dataclass(frozen=True)
 class Scores:
+    """What a family's `evaluate` returns."""
+
     metrics: Mapping[str, Any]  # with `data`, which says what was scored
     inputs: Mapping[str, str]  # the logged model's columns, with MLflow's types
     outputs: Mapping[str, str]
@@ -49,7 +51,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """What a user's metric gets."""
+    """What a user's metric gets: the model, the held-out rows, and its predictions for them."""
 
     model: BasePredictor
     rows: list[Row]
@@ -63,6 +65,7 @@ class HeldOut:
 
 
 def measured(metric: CustomMetric, held_out: HeldOut) -> dict[str, float]:
+    """Run a user's metric, and return its finite scores by scorer."""
     result = metric(held_out)
     scores = result if isinstance(result, Mapping) else {"model": result}
     if "model" in scores and all(isinstance(score, SupportsFloat) for score in scores.values()):
@@ -79,13 +82,17 @@ def measured(metric: CustomMetric, held_out: HeldOut) -> dict[str, float]:
 
 
 def _extra_metrics(call: Call[P], data: Mapping[str, Any], rows: Iterable[Row]) -> dict[str, Any]:
-    wanted, split = call.params.evaluate.extra_metrics, data["split"]
+    """Compute `evaluate.extra_metrics`. Return the keys that they add to the metrics or change."""
+    wanted = call.params.evaluate.extra_metrics
+    split = data["split"]
     if not wanted:
         return {}
     if not (listed := list(rows)):
         say(f"Warning: the {split} split is empty, so evaluate.extra_metrics are not computed.")
         return {}
-    held_out, scores = HeldOut(call.family.load(call.family.predictor)(MODELS), listed, split), {}
+    model = call.family.load(call.family.predictor)(MODELS)
+    held_out = HeldOut(model, listed, split)
+    scores = {}
     for name, metric in wanted.items():
         torch.manual_seed(derive_seed("metric", name, call.params.seed))
         scores[name] = measured(metric, held_out)
@@ -93,6 +100,7 @@ def _extra_metrics(call: Call[P], data: Mapping[str, Any], rows: Iterable[Row]) 
 
 
 def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, Any]) -> None:
+    """Write the model's config.json: the family's `config`, and what the model is made from."""
     files = hash_whole_model(prints.stages)
     trained = parts_made_by(stage for stage in prints.stages if stage.network)
     networks = {part: read_network(part) for part in trained}
@@ -108,12 +116,6 @@ def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, An
     }
     write_manifest(MODELS / CONFIG, {**call.family.identity, **config, **about})
     keep_model()
-
-
-def run_evaluation(
-    call: Call[P], function: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
-) -> None:
-    on_its_devices(call, lambda: _evaluate(call, function, rows))
 
 
 def _evaluate(
@@ -134,3 +136,10 @@ def _evaluate(
         plot_losses(read_all_curves(REPORTS, call.networks), EVALUATION_FIGURES / "losses.png")
         run.log_metrics(metrics)
         publish(call, run)
+
+
+def run_evaluation(
+    call: Call[P], function: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
+) -> None:
+    """Run the `evaluate` stage, with a family's `function` and its held-out `rows`."""
+    on_its_devices(call, lambda: _evaluate(call, function, rows))

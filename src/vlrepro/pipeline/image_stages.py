@@ -33,7 +33,7 @@ Reader = Callable[[ImageParams], Source]
 
 
 def open_data(params: ImageParams) -> Source:
-    """The reader of a family that generates no data of its own."""
+    """Open `data.source`. This is the reader of a family that generates no data of its own."""
     return open_source(params.data)
 
 
@@ -42,6 +42,8 @@ def run_link(
     function: Reader,
     more_links: Callable[[ImageParams], linking.Targets] | None = None,
 ) -> None:
+    """Run the `link` stage, for the source that `function` opens."""
+
     def targets(params: ImageParams) -> linking.Targets:
         source = source_links(params.data, lambda: function(params))
         return {**source, **(more_links(params) if more_links else {})}
@@ -56,6 +58,7 @@ def _relink_images(data: DataSettings, source: Source) -> None:
 
 
 def run_download(call: Call[ImageParams], function: Reader) -> None:
+    """Run the `download` stage, which collects the source's images and captions in data/raw."""
     keep_freed_memory()
     with tracked(call) as run:
 
@@ -64,11 +67,13 @@ def run_download(call: Call[ImageParams], function: Reader) -> None:
             run.log_file(RAW / "rejected.jsonl")
 
         params = call.params
-        _relink_images(params.data, source := function(params))
+        source = function(params)
+        _relink_images(params.data, source)
         collect(source, params.data, params.download, RAW, work_folder() / "download", log)
 
 
 def preprocess(params: ImageParams, barred: "Barred | None" = None) -> dict[str, dict[str, int]]:
+    """Resize and split the raw images into data/prepared. Return the size of each split."""
     import torch  # here, since `link` and `download` do without it
 
     from vlrepro.data.preparation import WITHHELD, prepare

@@ -1,4 +1,4 @@
-"""Starts a network from the weights of a model or of a checkpoint, and credits what they saw."""
+"""Starts a network from a model's or a checkpoint's weights, and credits their training data."""
 
 import json
 import re
@@ -24,6 +24,7 @@ STARTS = "starting_weights"  # in the config.json of a network, and of its model
 
 
 def data_credit(params: Params, of_the_source: str | None) -> str | None:
+    """Join the source's own credit and `data.credit`. Return None if there is neither."""
     given = None
     with suppress(AttributeError):  # a user's family may have no such key
         given = value_at(params, CREDIT)
@@ -35,38 +36,64 @@ def _json(path: Path) -> dict[str, Any]:
 
 
 def about_checkpoints(params: Params, config: Mapping[str, Any]) -> str:
+    """Return the JSON that each checkpoint carries, so that it can be opened as a model."""
     credit = data_credit(params, _json(PREPARED / "manifest.json").get("credit"))
     return json.dumps({"config": config, "data_credit": credit})
 
 
 def _network_folder(stage: Stage, given: Path, key: str) -> Path:
-    in_whole_model = given / Path(stage.outs[0]).relative_to(MODELS)
+    """Find the stage's network in `given`, which is its own folder or a complete model's."""
+    in_model = given / Path(stage.outs[0]).relative_to(MODELS)
     if given.resolve().is_relative_to(LAST_MODEL.resolve()):
         raise UserError(f"params.yaml: {key} is {given}, which this run replaces. Name a copy.")
-    for folder in (given, in_whole_model):
+    for folder in (given, in_model):
         if (folder / WEIGHTS).is_file():
             return folder
     raise UserError(
-        f"params.yaml: {key} is {given}, but neither it nor {in_whole_model} holds {WEIGHTS}. "
+        f"params.yaml: {key} is {given}, but neither it nor {in_model} holds {WEIGHTS}. "
         "Name a checkpoint, or a copy of a trained models/ folder: DVC clears the project's own "
         "first."
     )
 
 
 def _about_folder(folder: Path) -> dict[str, Any]:
+    """Return for a network's folder what `about_checkpoints` stores in a checkpoint."""
     above = (_json(parent / CONFIG) for parent in folder.absolute().parents[:2])
     model = next((config for config in above if "family" in config), {})
     return {"config": read_config(folder), "data_credit": model.get("data_credit")}
 
 
 def _label(reference: str, is_init_from: bool) -> str:
-    """A model may be published, so it holds no absolute path."""
+    """Name starting weights without an absolute path, since a model may be published."""
     path = Path(reference)
     if is_init_from:
         return f"{path.parent.name}/{path.name}" if path.is_absolute() else reference
     if cached := re.search(r"models--(.+?)--([^/]+)/snapshots/(\w+)/?$", reference):
         return "{}/{}@{}".format(*cached.groups())
     return path.name if is_local(reference) else reference
+
+
+def _require_matching(
+    config: Mapping[str, Any], must_match: Mapping[str, Any], key: str, value: str
+) -> None:
+    """Refuse weights whose `config` gives them another meaning, as another vocabulary would."""
+    for name, wanted in must_match.items():
+        if hash_value(config.get(name)) != hash_value(wanted):
+            raise UserError(
+                f"params.yaml: {key} is {value}, whose {name} is not this project's, so its "
+                f"weights would mean something else. Give both the same {name}, or write null."
+            )
+
+
+def _warn_of_other_encoders(
+    config: Mapping[str, Any], made_with: Mapping[str, str], given: Path
+) -> None:
+    for name, digest in config.get(MADE_WITH, {}).items():
+        if name.endswith(WEIGHTS) and made_with.get(name, digest) != digest:
+            announce(
+                f"Warning: {given} was trained with another {name} than this project's, and must "
+                "learn to read the new one. If that is not meant, give both the same encoder."
+            )
 
 
 def start_from_weights(
@@ -76,34 +103,30 @@ def start_from_weights(
     must_match: Mapping[str, Any],
     made_with: Mapping[str, str],
 ) -> Sequence[Mapping[str, Any]]:
-    """Returns all the weights that the network descends from, each with its data's credit."""
+    """Load the weights that the stage's `init_from` names into `model`, if it names any.
+
+    Return all the weights that the network descends from, each with its data's credit.
+    """
     key = f"{stage.train_key}.init_from"
     named = {name: value for name in stage.starts if (value := value_at(params, name))}
     labels = (_label(value, name == key) for name, value in named.items())
     starts = [{"weights": label, "data_credit": None} for label in labels]
     if key not in named:
         return starts
-    given, remedy = Path(named[key]).expanduser(), f"{key} needs a network of the same shape."
+    given = Path(named[key]).expanduser()
     state = read_checkpoint(given) if given.is_file() and given.name != WEIGHTS else None
     if state:
         about = migrated(json.loads(state.get("about") or "{}"))
     else:
         given = _network_folder(stage, given.parent if given.is_file() else given, key)
         about = _about_folder(given)
-    if must_match and not about:
+    config = about.get("config", {})
+    if about:
+        _require_matching(config, must_match, key, named[key])
+    elif must_match:
         announce(f"Warning: {given} does not say which {' and '.join(must_match)} it has.")
-    for name, value in must_match.items() if about else []:
-        if hash_value(about["config"].get(name)) != hash_value(value):
-            raise UserError(
-                f"params.yaml: {key} is {named[key]}, whose {name} is not this project's, so its "
-                f"weights would mean something else. Give both the same {name}, or write null."
-            )
-    for name, digest in about.get("config", {}).get(MADE_WITH, {}).items():
-        if name.endswith(WEIGHTS) and made_with.get(name, digest) != digest:
-            announce(
-                f"Warning: {given} was trained with another {name} than this project's, and must "
-                "learn to read the new one. If that is not meant, give both the same encoder."
-            )
+    _warn_of_other_encoders(config, made_with, given)
+    remedy = f"{key} needs a network of the same shape."
     if state:
         take_weights(model, state["average"], given, remedy)
     else:
@@ -113,4 +136,4 @@ def start_from_weights(
         lasting = given.parent.with_name(given.parent.readlink().name) / given.name
         announce(f"A later run may take the name {given.parent}. That of {lasting} lasts.")
     starts[-1]["data_credit"] = about.get("data_credit")
-    return [*starts, *(s for s in about.get("config", {}).get(STARTS, []) if s not in starts[:-1])]
+    return [*starts, *(start for start in config.get(STARTS, []) if start not in starts[:-1])]

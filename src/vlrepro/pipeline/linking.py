@@ -16,9 +16,10 @@ Targets = Mapping[str, Path | None]
 
 
 def _watched(key: str, value: str | tuple[str, ...]) -> Path | None:
+    """Return the path that DVC should watch for a param that names local models, if any."""
     if isinstance(value, str):
         path = Path(value).expanduser().resolve()
-        # The project's own models/ would never be at rest. Training refuses it with advice.
+        # The project's own models/ changes with every run. Training refuses it, with advice.
         return None if MODELS.resolve().is_relative_to(path) else path
     # A param has one link, so that of a list leads to the folder above its local models.
     paths = [Path(name).expanduser().resolve() for name in value if is_local(name)]
@@ -37,24 +38,29 @@ def _local_weights(stage: Stage, params: Params) -> dict[str, Path | None]:
 
 
 def link_weights(stages: Iterable[Stage], params: Params) -> None:
+    """Make a link for each param of these stages that may name a local model."""
     for stage in stages:
         write_links(_local_weights(stage, params))
 
 
 def relink_weights(stage: Stage, params: Params) -> None:
-    """A folder may have been made since `link` ran, or `link` may be frozen."""
+    """Renew a stage's links to local models, which may be newer than the last run of `link`."""
     for key, path in _local_weights(stage, params).items():
         if path and os.environ.get("RANK", "0") == "0":
             relink(key, path)
 
 
 def run_link(call: Call[P], function: Callable[[P], Targets]) -> None:
+    """Run the `link` stage. `function` gives the targets of the family's own links."""
     link_weights(call.family.expanded(call.params), call.params)
     write_links(function(call.params))
 
 
 def mend_links(stages: list[Stage], frozen: set[str]) -> bool:
-    """DVC fails on a link that leads nowhere, as in a clone without the data. True if one did."""
+    """Point missing and broken links to a placeholder. Return whether a target was lost.
+
+    DVC fails on a link that leads nowhere, as in a clone without the data.
+    """
     readers: dict[str, list[Stage]] = {}
     for stage in stages:
         names = [Path(path).name for path in stage.deps if Path(path).parent == LINKS]

@@ -17,16 +17,23 @@ AFFECTS_RESULTS = False
 
 @dataclass(frozen=True)
 class Preview:
+    """A picture that `draw` makes with the EMA model, at intervals and after the last step."""
+
     every_steps: int
     draw: Callable[[nn.Module], Image.Image]
 
 
 class Watcher(Observer):
+    """The observer of a training stage. Its progress bar lasts as long as `stack`."""
+
     def __init__(
         self, name: str, preview: Preview | None, run: Run, folder: Path, stack: ExitStack
     ) -> None:
-        self.name, self.preview = name, preview
-        self.run, self.folder, self.stack = run, folder, stack
+        self.name = name
+        self.preview = preview
+        self.run = run
+        self.folder = folder
+        self.stack = stack
         self.losses: dict[str, float] = {}
 
     def started(self, step: int, total_steps: int, history: list[dict[str, float]]) -> None:
@@ -37,9 +44,9 @@ class Watcher(Observer):
 
     def measured(self, step: int, metrics: Mapping[str, float]) -> None:
         self.run.log_metrics(metrics, step)
-        self.losses |= {
-            n: metrics[f"{n}_loss"] for n in ("train", "valid") if f"{n}_loss" in metrics
-        }
+        for split in ("train", "valid"):
+            if f"{split}_loss" in metrics:
+                self.losses[split] = metrics[f"{split}_loss"]
         self.progress.note = ", ".join(f"{n} loss {loss:.4g}" for n, loss in self.losses.items())
 
     def needs_model(self, step: int) -> bool:

@@ -21,7 +21,10 @@ _ANYWAY = f"To go on anyway, as for an earlier stage alone, set {_SWITCH}=false.
 
 
 def check_ahead(family: Family, params: Params, current: str) -> None:
-    """At every stage, since DVC skips the first when only the machine is another."""
+    """Refuse batches and networks that do not suit this machine, from the `current` stage on.
+
+    Every stage calls this, since DVC skips the first stage when only the machine has changed.
+    """
     if (switch := os.environ.get(_SWITCH, "").strip().lower()) not in ("", "true", "false"):
         raise UserError(f"{_SWITCH} is {switch!r}. Set it to true or false, or unset it.")
     if switch == "false" or _is_one_plain_process():
@@ -43,13 +46,14 @@ def check_ahead(family: Family, params: Params, current: str) -> None:
 
 
 def _is_one_plain_process() -> bool:
-    """As far as that shows without torch, whose import takes seconds."""
+    """Say whether this is surely one process on a CPU, without importing torch, which is slow."""
     values = {os.environ.get(f"VLREPRO_{name}", "") for name in ("PROCESSES", "NODES", "DEVICE")}
     return values <= {"", "1", "cpu"} and not ("torch" in sys.modules or shutil.which("nvidia-smi"))
 
 
 def _still_to_run(family: Family, params: Params, current: str) -> list[Stage]:
-    due, frozen = list[Stage](), frozen_stages()
+    frozen = frozen_stages()
+    due: list[Stage] = []
     for stage in family.expanded(params):
         is_stale = not is_recorded(stage.name) or any(overlap(d.outs, stage.deps) for d in due)
         if stage.name == current or (is_stale and stage.group not in frozen):
@@ -60,6 +64,7 @@ def _still_to_run(family: Family, params: Params, current: str) -> list[Stage]:
 def require_batches(
     family: Family, params: Params, stages: Sequence[Stage], processes: int
 ) -> None:
+    """Refuse a training stage whose batch is too small for the processes to share."""
     for stage in stages:
         if (key := stage.train_key) and not _is_skipped(family, params, stage):
             value_at(params, key).require_enough_for(processes, key)
@@ -72,21 +77,24 @@ def _is_skipped(family: Family, params: Params, stage: Stage) -> bool:
 
 
 def _check_memory(family: Family, params: Params, due: Sequence[Stage], processes: int) -> None:
+    """Estimate the stages' memory and refuse those that cannot fit, unless they passed before."""
     from vlrepro.engine.gpus import least_gib
     from vlrepro.pipeline.estimate import Sizing, heavy
 
-    gib, passed = least_gib(), work_folder() / ".memory-checked"
+    gib = least_gib()
+    passed = work_folder() / ".memory-checked"
     keys = {stage: hash_value([stage.name, repr(params), processes, gib]) for stage in heavy(due)}
     known = passed.read_text().split() if passed.is_file() else []
     if {*keys.values()} <= {*known}:
         return
-    # Apart, since a user's code may keep what it has moved to the meta device.
-    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+    # In another process, since a user's code may keep what it has moved to the meta device.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         sizings = [Sizing(family, stage, params, processes) for stage in keys]
-        verdicts = [*apart.map(Sizing.verdict, sizings, [gib] * len(sizings))]
+        verdicts = [*pool.map(Sizing.verdict, sizings, [gib] * len(sizings))]
     say(f"Memory on each GPU, with {processes} in all:")
-    for verdict in (verdict for verdict in verdicts if not verdict.is_too_large):
-        say(f"  {'Warning: ' * verdict.is_tight}{verdict.text}")
+    for verdict in verdicts:
+        if not verdict.is_too_large:
+            say(f"  Warning: {verdict.text}" if verdict.is_tight else f"  {verdict.text}")
     if refusals := [verdict.text for verdict in verdicts if verdict.is_too_large]:
         raise UserError(f"params.yaml: {' '.join(refusals)} {_ANYWAY}")
     write_text(passed, "\n".join(keys.values()))

@@ -1,9 +1,10 @@
-"""Reads what a project has recorded of its runs: `dvc.lock`, and `setups.jsonl` beside it.
+"""Reads the record of a project's runs: `dvc.lock`, and `setups.jsonl` beside it.
 
-The lock is read here because DVC itself is slow to import. `setups.jsonl` has the machine and the
-installed packages that each stage ran with. It belongs in git and is no output, since equal runs on
-two machines must have equal outputs. A line is found by its stage's inputs, so it is still there
-when DVC restores that run from its cache.
+Every stage imports this, so it reads the lock itself, and imports DVC only where it must.
+
+`setups.jsonl` has the machine and the installed packages that each stage ran with. It belongs in
+git and is no output, since equal runs on two machines must have equal outputs. A line is found by
+its stage's inputs, so it is still there when DVC restores that run from its cache.
 """
 
 import hashlib
@@ -16,10 +17,6 @@ from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
-
-from dvc.exceptions import DvcException
-from dvc.fs import localfs
-from dvc.parsing import DataResolver
 
 from vlrepro.config.params import read_yaml
 from vlrepro.config.schema import flatten
@@ -39,6 +36,8 @@ from vlrepro.pipeline.family import FINGERPRINT, Call, P, overlap
 from vlrepro.pipeline.fingerprints import Fingerprints, distributions, fingerprint_file
 
 AFFECTS_RESULTS = False
+METRICS = "reports/metrics.json"
+_CURVES = "reports/plots"
 
 
 def _folder_hash(files: Mapping[str, str]) -> str:
@@ -47,7 +46,10 @@ def _folder_hash(files: Mapping[str, str]) -> str:
 
 
 def dvc_hash(path: Path) -> str | None:
-    """As DVC writes it. `dvc status` would hide an edit behind "not in cache"."""
+    """Hash a file or folder as DVC does, or return None if it is absent.
+
+    `dvc status` is no substitute, since it would hide an edit behind "not in cache".
+    """
     if not path.is_dir():
         return hash_file(path, "md5") if path.is_file() else None
     from dvc.fs import localfs
@@ -58,13 +60,48 @@ def dvc_hash(path: Path) -> str | None:
     return _folder_hash({p.relative_to(path).as_posix(): hash_file(p, "md5") for p in files})
 
 
+def remembered_hashes(root: Path, paths: Sequence[Path]) -> dict[Path, str | None]:
+    """Hash paths that may be large through DVC, which reads only the files that have changed."""
+    if not (paths and (root / ".dvc").is_dir()):
+        return {path: dvc_hash(path) for path in paths}
+    from dvc.dependency import Dependency
+    from dvc.repo import Repo
+
+    with Repo(str(root), config={"core": {"no_scm": True}}) as repo:  # a copy may lack .git
+        return {p: Dependency(None, str(p.absolute()), repo=repo).get_hash().value for p in paths}
+
+
+def declared_stages(project: Path) -> dict[str, Any]:
+    """Return the stages of dvc.yaml in order, with `foreach`, `matrix` and `vars` resolved."""
+    from dvc.exceptions import DvcException
+    from dvc.fs import localfs
+    from dvc.parsing import DataResolver
+
+    path = project / "dvc.yaml"
+    repo = SimpleNamespace(fs=localfs, config={})
+    read_yaml(project / "params.yaml")  # first, since DVC's error would not say how to mend it
+    try:
+        return DataResolver(repo, str(project.absolute()), read_yaml(path)).resolve()["stages"]
+    except DvcException as error:
+        cause = " ".join(str(error).split())
+        raise UserError(f"{path} does not fit params.yaml ({cause}). Restore the key.") from None
+
+
 def locked_stages(project: Path) -> dict[str, Any]:
+    """Return the stages of dvc.lock, by name."""
     path = project / "dvc.lock"
     return read_yaml(path).get("stages", {}) if path.is_file() else {}
 
 
+def locked_outputs(project: Path) -> list[dict[str, Any]]:
+    return [out for stage in locked_stages(project).values() for out in stage.get("outs", [])]
+
+
 def hashes_of(entries: Iterable[Mapping[str, Any]], wdir: str = ".") -> dict[str, str]:
-    """A push to a version-aware remote leaves a folder's `files` in place of its hash."""
+    """Return the hash of each of the lock's `entries`, by its path from the project.
+
+    A push to a version-aware remote leaves a folder's `files` in place of its hash.
+    """
 
     def digest(entry: Mapping[str, Any]) -> str:
         if "md5" in entry or "files" not in entry:
@@ -74,18 +111,19 @@ def hashes_of(entries: Iterable[Mapping[str, Any]], wdir: str = ".") -> dict[str
     return {os.path.normpath(Path(wdir, entry["path"])): digest(entry) for entry in entries}
 
 
-def locked_outputs(project: Path) -> list[dict[str, Any]]:
-    return [out for stage in locked_stages(project).values() for out in stage.get("outs", [])]
-
-
 def params_of(stage: Mapping[str, Any], wdir: str = ".") -> dict[str, Any]:
-    """Those of the project's params.yaml, and not of a file of that name in the stage's folder."""
+    """Return a locked stage's values from the project's params.yaml, by dotted key.
+
+    A file of that name in the stage's own `wdir` is another one.
+    """
     files = {os.path.normpath(Path(wdir, name)): v for name, v in stage.get("params", {}).items()}
     return flatten(files.get("params.yaml", {}))
 
 
 @dataclass(frozen=True)
 class Setup:
+    """A line of `setups.jsonl`: the machine and the packages that a stage ran with."""
+
     stage: str
     inputs: str  # their hash
     machine: Mapping[str, Any]
@@ -94,11 +132,11 @@ class Setup:
 
     @property
     def gpu_kind(self) -> str:
-        """Without its driver."""
+        """The GPU's name, without its driver."""
         return self.machine.get("gpu", "").partition(",")[0]
 
     def differences(self, now: "Setup") -> list[str]:
-        """What can make the two round differently. Cores count only through the threads."""
+        """List what can make the two round differently. Cores count only through the threads."""
         old, new = ({**each.machine, **each.packages} for each in (self, now))
         names = (name for name in old | new if name != "cores" and old.get(name) != new.get(name))
         return [f"{name} {old.get(name, 'none')}, now {new.get(name, 'none')}" for name in names]
@@ -107,10 +145,10 @@ class Setup:
 def hash_inputs(
     deps: Iterable[str], made: Mapping[str, str], hash_of: Callable[[str], str | None]
 ) -> str:
-    """Hash a stage's `deps`, alike while it runs and from dvc.lock afterwards.
+    """Hash a stage's `deps`, with the same result while it runs and from dvc.lock afterwards.
 
-    One that other stages have `made` counts by their hashes, so no large folder is read. The links
-    are left out, since they differ between machines.
+    A dependency that other stages have `made` counts by their hashes, so no large folder is read.
+    The links are left out, since they differ between machines.
     """
     hashes: dict[str, str | None] = {}
     for dep in (os.path.normpath(dep) for dep in deps if not overlap([dep], [str(LINKS)])):
@@ -120,9 +158,12 @@ def hash_inputs(
 
 
 def read_setups(project: Path) -> dict[tuple[str, str], Setup]:
-    """By stage and inputs."""
+    """Read `setups.jsonl`, by each line's stage and the hash of its inputs."""
+    path = project / SETUPS
+    if not path.is_file():
+        return {}
     setups = {}
-    for number, line in read_json_lines(path) if (path := project / SETUPS).is_file() else []:
+    for number, line in read_json_lines(path):
         try:
             setups[line["stage"], line["inputs"]] = Setup(**line)
         except (KeyError, TypeError):
@@ -131,7 +172,7 @@ def read_setups(project: Path) -> dict[tuple[str, str], Setup]:
 
 
 def record_setup(call: Call[P], resumed_across: Sequence[str]) -> None:
-    """Call it in the process that did the work, when that is done."""
+    """Add the stage to `setups.jsonl`. Call it after the work, in the process that did it."""
     if "DVC_STAGE" not in os.environ:
         return
     code, _ = Fingerprints(call.family, call.params, running_source()).inputs(call.stage)
@@ -148,33 +189,10 @@ def record_setup(call: Call[P], resumed_across: Sequence[str]) -> None:
     write_text(SETUPS, json_lines(map(asdict, setups.values())))
 
 
-METRICS, _CURVES = "reports/metrics.json", "reports/plots"
-
-
-def remembered_hashes(root: Path, paths: Sequence[Path]) -> dict[Path, str | None]:
-    """For data that may be large: DVC reads only the files that it has not seen."""
-    if not (paths and (root / ".dvc").is_dir()):
-        return {path: dvc_hash(path) for path in paths}
-    from dvc.dependency import Dependency
-    from dvc.repo import Repo
-
-    with Repo(str(root), config={"core": {"no_scm": True}}) as repo:  # a copy may lack .git
-        return {p: Dependency(None, str(p.absolute()), repo=repo).get_hash().value for p in paths}
-
-
-def declared_stages(project: Path) -> dict[str, Any]:
-    """In their order, as DVC unfolds them from `foreach`, `matrix` and `vars`."""
-    path, repo = project / "dvc.yaml", SimpleNamespace(fs=localfs, config={})
-    read_yaml(project / "params.yaml")  # first, since DVC's error would not say how to mend it
-    try:
-        return DataResolver(repo, str(project.absolute()), read_yaml(path)).resolve()["stages"]
-    except DvcException as error:
-        cause = " ".join(str(error).split())
-        raise UserError(f"{path} does not fit params.yaml ({cause}). Restore the key.") from None
-
-
 @dataclass(frozen=True)
 class RecordedStage:
+    """A stage as dvc.lock records it."""
+
     name: str
     params: dict[str, Any]  # by dotted key
     inputs: dict[str, str]  # each path's hash
@@ -182,13 +200,13 @@ class RecordedStage:
     is_frozen: bool
 
     def feeds(self, other: "RecordedStage", output: str | None = None) -> bool:
-        """With any of its outputs, or with the given one."""
+        """Say whether `other` reads any of this stage's outputs, or the given `output`."""
         outputs = [output] if output else self.outputs
         return overlap(outputs, other.inputs)
 
     @property
     def results(self) -> dict[str, str]:
-        """Not the links, which are this machine's, or a model's code, whose comments vary."""
+        """The outputs that equal runs share: all but the links and a model's copy of the code."""
         return {
             p: digest for p, digest in self.outputs.items() if Path(p) not in (LINKS, MODEL_CODE)
         }
@@ -196,28 +214,37 @@ class RecordedStage:
 
 @dataclass(frozen=True)
 class Record:
+    """A project's latest run, as dvc.lock records it."""
+
     project: Path
     stages: list[RecordedStage]
     all_params: dict[str, Any] = field(default_factory=dict)  # as the first stage saw them
 
     @classmethod
     def read(cls, project: Path) -> Self:
-        path, stages = project / "dvc.lock", []
+        path = project / "dvc.lock"
+        stages = []
         locked = locked_stages(project)
         declared = declared_stages(project)  # the lock also keeps removed ones
         declared.pop(FINGERPRINT, None)
         for name, stage in declared.items():
             if name not in locked:
                 raise UserError(f"{path} has no record of the stage {name}. Run `dvc repro` first.")
-            entry, wdir = locked[name], stage.get("wdir", ".")
-            inputs, outputs = (hashes_of(entry.get(key, []), wdir) for key in ("deps", "outs"))
-            params, is_frozen = params_of(entry, wdir), bool(stage.get("frozen"))
-            stages.append(RecordedStage(name, params, inputs, outputs, is_frozen))
+            entry = locked[name]
+            wdir = stage.get("wdir", ".")
+            recorded = RecordedStage(
+                name=name,
+                params=params_of(entry, wdir),
+                inputs=hashes_of(entry.get("deps", []), wdir),
+                outputs=hashes_of(entry.get("outs", []), wdir),
+                is_frozen=bool(stage.get("frozen")),
+            )
+            stages.append(recorded)
         return cls(project, stages, params_of(locked.get(FINGERPRINT, {})))
 
     @property
     def params(self) -> dict[str, Any]:
-        """Those that the results came from, whatever `params.yaml` says now."""
+        """The params that the results came from, whatever `params.yaml` says now."""
         # A key that DVC watches only through fingerprints may be newer than the first stage.
         recorded = (s for s in self.stages if self._has_its_fingerprint(s))
         files = (self.project / fingerprint_file(stage.name) for stage in recorded)
@@ -234,23 +261,32 @@ class Record:
     def _params(stages: Iterable[RecordedStage]) -> dict[str, Any]:
         return {key: value for stage in stages for key, value in stage.params.items()}
 
+    @property
+    def _outputs(self) -> dict[str, str]:
+        return {path: md5 for stage in self.stages for path, md5 in stage.outputs.items()}
+
     def deciding_params(self, stage: RecordedStage) -> dict[str, Any]:
-        """Its own, and those of every stage that leads to it."""
+        """Return the params of `stage`, and those of every stage that leads to it."""
         chain = [stage]
         for earlier in reversed(self.stages[: self.stages.index(stage)]):
-            chain += [earlier] * any(map(earlier.feeds, chain))
+            if any(map(earlier.feeds, chain)):
+                chain.append(earlier)
         return self._params(chain)
 
     def odd_stage(self) -> str | None:
-        """A run that failed or was stopped leaves new early stages beside old scores."""
+        """Say which stage is from another run than the rest, or return None if none is.
+
+        A run that failed or was stopped leaves new early stages beside old scores.
+        """
         params = self._params(stage for stage in self.stages if not stage.is_frozen)
-        made = {path: md5 for stage in self.stages for path, md5 in stage.outputs.items()}
+        made = self._outputs
         for stage in (each for each in self.stages if not each.is_frozen):
             odd = [key for key, value in stage.params.items() if params[key] != value]
             odd += [path for path, md5 in stage.inputs.items() if made.get(path, md5) != md5]
             # These are only a part of an output, or several stages' outputs. They are small.
             for path in stage.inputs.keys() & {_CURVES, str(fingerprint_file(stage.name))}:
-                odd += [path] * (dvc_hash(self.project / path) not in (None, stage.inputs[path]))
+                if dvc_hash(self.project / path) not in (None, stage.inputs[path]):
+                    odd.append(path)
             if odd:
                 return f"the stage {stage.name} had another {odd[0]} than the others"
         return None
@@ -274,6 +310,7 @@ class Record:
         return hashes_of(locked_outputs(self.project))
 
     def setup_of(self, stage: RecordedStage) -> Setup | None:
+        """Return the machine and the packages that `stage` ran with, if they are recorded."""
         inputs = hash_inputs(stage.inputs, self._locked_outputs, stage.inputs.get)
         return self._setups.get((stage.name, inputs))
 
@@ -283,9 +320,9 @@ class Record:
         return {unit: sha for each in self.fingerprints for unit, sha in each["code"].items()}
 
     def require_as_recorded(self, paths: Iterable[str]) -> None:
-        made = {path: md5 for stage in self.stages for path, md5 in stage.outputs.items()}
+        """Refuse outputs that are missing, or that differ from what dvc.lock records."""
         for path in paths:
-            if (found := dvc_hash(self.project / path)) != made[path]:
+            if (found := dvc_hash(self.project / path)) != self._outputs[path]:
                 problem = "is missing" if found is None else "is not what dvc.lock records"
                 raise UserError(
                     f"{self.project / path} {problem}. Restore it with `dvc checkout` or "

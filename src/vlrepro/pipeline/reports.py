@@ -12,15 +12,24 @@ from typing import Any
 from vlrepro.config.schema import flatten
 from vlrepro.io.files import read_manifest, write_json
 
+TALLIES = "data_tallies"  # in a model's config.json
+_WORDING = {
+    "rejected": "{:,} of the source's {:,} rows were rejected.",
+    "cut": "{:,} of {:,} texts were cut to fit.",
+    "copies_left_out": "{:,} of {:,} training items were left out, as copies of held-out ones.",
+    "near_copies": "{:,} of {:,} held-out items have a near copy in training.",
+}
+
 
 def rounded(value: Any) -> Any:
+    """Round a float, or those in a nested mapping, to five significant digits."""
     if isinstance(value, Mapping):
         return {key: rounded(item) for key, item in value.items()}
     return float(f"{value:.5g}") if isinstance(value, float) else value
 
 
 def write_metrics(folder: Path, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns them as they were written."""
+    """Write `metrics.json`, and return the rounded metrics that it holds."""
     written = rounded(metrics)
     write_json(folder / "metrics.json", written)
     return written
@@ -36,19 +45,10 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         print(f"{name:48} {value}")
 
 
-TALLIES = "data_tallies"  # in a model's config.json
-_WORDING = {
-    "rejected": "{:,} of the source's {:,} rows were rejected.",
-    "cut": "{:,} of {:,} texts were cut to fit.",
-    "copies_left_out": "{:,} of {:,} training items were left out, as copies of held-out ones.",
-    "near_copies": "{:,} of {:,} held-out items have a near copy in training.",
-}
-
-
 def gather_tallies(
     folders: Iterable[str], networks: Iterable[Mapping[str, Any]]
 ) -> dict[str, Sequence[int]]:
-    """Collect those of the data `folders` and the `networks`. Of two alike, the larger stands."""
+    """Collect the tallies of the data `folders` and `networks`. Of two alike, keep the larger."""
     paths = (Path(folder, "manifest.json") for folder in folders if folder.startswith("data/"))
     manifests = [read_manifest(path, "Run `dvc repro`.") for path in paths if path.is_file()]
     found = (pair for each in (*manifests, *networks) for pair in each.get("tallies", {}).items())
@@ -56,4 +56,5 @@ def gather_tallies(
 
 
 def describe_tallies(tallies: Mapping[str, Sequence[int]]) -> list[str]:
+    """Return a sentence for each tally."""
     return [words.format(*tallies[name]) for name, words in _WORDING.items() if name in tallies]

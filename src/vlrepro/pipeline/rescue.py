@@ -29,12 +29,12 @@ _HEARTBEATS = Path("work/.running")  # by which a killed stage's files are told 
 _SECONDS_BETWEEN_BEATS = 0.5
 _KNOWN = WATCHED / ".dvcignore"
 _HEADER = "# The files that stages wrote. Any other is moved to rescued/ before DVC deletes it.\n"
-_STAND_INS = Path("work/.absent")
+_PLACEHOLDERS = Path("work/.absent")
 _LITTER = ".DS_Store", "__pycache__"
 
 
-def _pattern(path: Path) -> str:
-    """A file's line in .dvcignore, which sees it through its folder's link."""
+def _ignore_line(path: Path) -> str:
+    """Return a file's line in .dvcignore, which sees the file through its folder's link."""
     return "/" + re.sub(r"([][*?\\ ])", r"\\\1", path.as_posix())
 
 
@@ -43,9 +43,11 @@ def _known() -> set[str]:
 
 
 def _remember(paths: Iterable[Path]) -> None:
-    known, inside = _known(), (path for path in paths if len(path.parts) > 2)
-    if (more := known | set(map(_pattern, inside))) != known:
-        write_text(_KNOWN, _HEADER + "".join(f"{line}\n" for line in sorted(more)))
+    """Record that stages wrote these files. Only those inside an output folder need a line."""
+    known = _known()
+    lines = known | {_ignore_line(path) for path in paths if len(path.parts) > 2}
+    if lines != known:
+        write_text(_KNOWN, _HEADER + "".join(f"{line}\n" for line in sorted(lines)))
 
 
 def _files_in(out: Path) -> list[Path]:
@@ -62,13 +64,15 @@ def _emptied_by(stage: Stage) -> list[Path]:
 def _recorded_in(folder: Path) -> set[Path] | None:
     """List the files that dvc.lock has for an output, as after `dvc pull` or from the run cache.
 
-    None if the cache has lost that list, and the folder is no longer as recorded.
+    Return None if the cache has lost that list, and the folder is no longer as recorded.
     """
     from dvc.repo import Repo
 
     entry = next((out for out in locked_outputs(Path()) if Path(out["path"]) == folder), None)
-    if entry is None or "files" in entry:
-        return {folder / file["relpath"] for file in entry["files"]} if entry else set()
+    if entry is None:
+        return set()
+    if "files" in entry:
+        return {folder / file["relpath"] for file in entry["files"]}
     with Repo(str(nearest_dvc_root()), config={"core": {"no_scm": True}}) as repo:
         listing = Path(repo.cache.local.oid_to_path(entry["md5"]))
     if listing.is_file() and entry["md5"].endswith(".dir"):
@@ -77,6 +81,7 @@ def _recorded_in(folder: Path) -> set[Path] | None:
 
 
 def _left_by_a_kill(stage: Stage, paths: Iterable[Path]) -> set[Path]:
+    """Return the `paths` that last changed before a killed stage's final heartbeat."""
     if not (heartbeat := _HEARTBEATS / stage.name).exists():
         return set()
     died = heartbeat.stat().st_mtime + _SECONDS_BETWEEN_BEATS
@@ -94,10 +99,13 @@ def rescue_strays(stages: Iterable[Stage]) -> None:
     """Move every file that no stage wrote from the outputs of `stages` to `rescued/`."""
     if is_verifying():  # its outputs are lent by the real project
         return
-    known, frozen, ours, strays = _known(), frozen_stages(), list[Path](), list[Path]()
+    known = _known()
+    frozen = frozen_stages()
+    ours: list[Path] = []
+    strays: list[Path] = []
     for stage in stages:
         for out in filter(Path.is_dir, _emptied_by(stage)):
-            if unknown := {path for path in _files_in(out) if _pattern(path) not in known}:
+            if unknown := {path for path in _files_in(out) if _ignore_line(path) not in known}:
                 recorded = _recorded_in(out)
                 if recorded is None and stage.group in frozen:  # nothing would make them again
                     continue
@@ -120,7 +128,7 @@ def watch_outputs(family: Family) -> None:
     """Make the links behind which the first stage's outputs lie.
 
     DVC demands that they exist, and an empty real folder would pass for another stage's result. So
-    while one is absent its link leads to a stand-in, until the next stage starts.
+    while one is absent its link leads to a placeholder, until the next stage starts.
     """
     write_text(WATCHED / ".gitignore", "# Or `dvc exp run` would follow the links.\n/*/**\n")
     folders = watched_folders(family)
@@ -128,7 +136,7 @@ def watch_outputs(family: Family) -> None:
     for folder in folders:
         target = folder
         if folder.parent in lacking:
-            target = _STAND_INS / folder
+            target = _PLACEHOLDERS / folder
             (target / "empty").mkdir(parents=True, exist_ok=True)  # or DVC warns that it is so
         _link(folder.parent.name, target.parent)
 
@@ -141,13 +149,16 @@ def _beat(heartbeat: Path, ended: threading.Event) -> None:
 
 @contextmanager
 def claiming_outputs(stage: Stage, others: Iterable[Stage]) -> Iterator[None]:
-    """Note what `stage` writes. Then clear the `others`' outputs, one of which DVC empties next."""
+    """Record the files that `stage` writes inside the block.
+
+    Afterwards, rescue strays from the outputs of the `others`, one of which DVC empties next.
+    """
     for link in filter(Path.is_symlink, WATCHED.glob("*")):
         _link(link.name, Path(link.name))
-    write_text(heartbeat := _HEARTBEATS / stage.name, "")
-    threading.Thread(
-        target=_beat, args=[heartbeat, ended := threading.Event()], daemon=True
-    ).start()
+    heartbeat = _HEARTBEATS / stage.name
+    write_text(heartbeat, "")
+    ended = threading.Event()
+    threading.Thread(target=_beat, args=[heartbeat, ended], daemon=True).start()
     try:
         yield
     finally:

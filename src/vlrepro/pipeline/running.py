@@ -1,4 +1,4 @@
-"""What the drivers of all stages share."""
+"""Runs a stage with tracking, on its devices. It also has the drivers of the simplest stages."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,12 +21,14 @@ AFFECTS_RESULTS = False
 
 
 class _Untracked:
+    """Stands in for a `Run`, and ignores every call."""
+
     def __getattr__(self, name: str) -> Callable[..., None]:
         return lambda *_, **__: None
 
 
 def _params_of_frozen_stages() -> dict[str, Any]:
-    """Those that have been edited since such a stage ran, with the values that it had."""
+    """Return the params that were edited since a frozen stage ran, with their values then."""
     if not (frozen := frozen_stages()):
         return {}
     locked = (each for name, each in locked_stages(Path()).items() if name.split("@")[0] in frozen)
@@ -38,16 +40,23 @@ def _params_of_frozen_stages() -> dict[str, Any]:
 def tracked(
     call: Call[P], key: str | None = None, resumed_across: Sequence[str] = ()
 ) -> Iterator[Run]:
-    """Log to MLflow, and at the end record the set-up, with what `resumed_across` holds by then."""
+    """Track a stage in MLflow, and record its set-up when it succeeds.
+
+    An earlier run with the same `key` is continued. The caller may add to `resumed_across` inside
+    the block, since it is read only at the end.
+    """
     if not call.is_tracked:
         yield cast(Run, _Untracked())
         return
-    family, name = call.family, call.stage.name
-    _, *after = dropwhile(lambda stage: stage.name != call.stage.group, family.stages)
-    later = [each.name for stage in after for each in stage.expanded(call.params)]
-    sections, frozen = call.stage.params, _params_of_frozen_stages()
+    _, *after = dropwhile(lambda stage: stage.name != call.stage.group, call.family.stages)
     with track(
-        family.name, name, call.params, *sections, later=later, key=key, frozen=frozen
+        call.family.name,
+        call.stage.name,
+        call.params,
+        *call.stage.params,
+        later=[each.name for stage in after for each in stage.expanded(call.params)],
+        key=key,
+        frozen=_params_of_frozen_stages(),
     ) as run:
         yield run
         run.log_resume_changes(resumed_across)
@@ -55,6 +64,7 @@ def tracked(
 
 
 def on_its_devices(call: Call[P], work: Callable[[], None]) -> None:
+    """Run `work`, with a worker process on each further GPU if the stage shares its batches."""
     if not call.stage.is_shared:
         return work()
     from vlrepro.engine.launch import in_each_process  # torch, which data stages do without
@@ -63,7 +73,18 @@ def on_its_devices(call: Call[P], work: Callable[[], None]) -> None:
     return in_each_process(lambda: run_with_workers(work), awaits_machines=False)
 
 
+def publish(call: Call[P], run: Run) -> None:
+    """Put the stage's reports on the pipeline's MLflow run, with the scores and curves.
+
+    Those go along because a stage that reruns alone gets a new pipeline run.
+    """
+    files = [path for path in map(Path, call.stage.outs) if path.is_relative_to(REPORTS)]
+    run.summarise(read_metrics(REPORTS), read_all_curves(REPORTS, call.networks), files)
+
+
 def run_plain(call: Call[P], function: Callable[..., Mapping[str, Any] | None]) -> None:
+    """Run a stage whose `function` writes the outputs, and log the numbers that it returns."""
+
     def tracked_work() -> None:
         with tracked(call) as run:
             run.log_metrics(function(call.params, *filter(None, [call.stage.item])) or {})
@@ -71,13 +92,8 @@ def run_plain(call: Call[P], function: Callable[..., Mapping[str, Any] | None]) 
     on_its_devices(call, tracked_work)
 
 
-def publish(call: Call[P], run: Run) -> None:
-    """With the scores and curves, since a stage that reruns alone has a row of its own."""
-    files = [path for path in map(Path, call.stage.outs) if path.is_relative_to(REPORTS)]
-    run.summarise(read_metrics(REPORTS), read_all_curves(REPORTS, call.networks), files)
-
-
 def run_generation(call: Call[P], function: Callable[[P], None]) -> None:
+    """Run the `generate` stage, whose `function` saves figures."""
     with tracked(call) as run:
         whole_config(MODELS)
         SAMPLE_FIGURES.mkdir(parents=True, exist_ok=True)

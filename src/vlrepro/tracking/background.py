@@ -19,13 +19,14 @@ _SAYS_BUSY = re.compile(
 
 
 def reason_for(error: BaseException) -> str:
-    """The first line of its root cause, without the password of the store's address."""
+    """Return the first line of an error's root cause, without the password of any URL in it."""
     if error.__cause__:
         return reason_for(error.__cause__)
     return first_line(Exception(redact_urls(str(error)) or type(error).__name__))
 
 
 def _failure(call: Callable[[], object]) -> str | None:
+    """Make the call. Return why it failed, or None if it worked."""
     try:
         call()
     except UserError:
@@ -40,7 +41,8 @@ class _Probe(threading.Thread):
 
     def __init__(self, ask: Callable[[], object]) -> None:
         super().__init__(daemon=True)
-        self._ask, self._deadline = ask, time.monotonic() + _SECONDS_TO_ANSWER
+        self._ask = ask
+        self._deadline = time.monotonic() + _SECONDS_TO_ANSWER
         self._error: str | None = f"no answer in {_SECONDS_TO_ANSWER} s"
         self.start()
 
@@ -48,21 +50,25 @@ class _Probe(threading.Thread):
         self._error = _failure(self._ask)
 
     def error(self) -> str | None:
-        """Waits for the answer, but not past the deadline, however often it is called."""
+        """Wait for the answer, but never past the deadline. Return None if the store is up."""
         self.join(self._deadline - time.monotonic())
         return self._error
 
 
 class BackgroundLogger:
-    """While the store is down, calls pile up. They are made when `ask` works again."""
+    """A queue of calls to MLflow, and the thread that makes them.
+
+    While the store is down, calls pile up. They are made once `ask` stops raising.
+    """
 
     def __init__(self, ask: Callable[[], object]) -> None:
         self._ask = ask
         self._calls: deque[Callable[[], object]] = deque()
-        self._changed, self._try_now = threading.Condition(), threading.Event()
+        self._changed = threading.Condition()
+        self._try_now = threading.Event()
         self._is_closed = self._is_down = self._has_dropped = False
         self._busy_since: float | None = None
-        self._mistake: UserError | None = None
+        self._user_error: UserError | None = None
         self._probe: _Probe | None = None  # None once a call has gone through after it
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -72,16 +78,16 @@ class BackgroundLogger:
             self._changed.notify_all()
 
     def wait(self) -> None:
-        """Waits until all is delivered, however long that takes, but only while the store is up.
+        """Wait until every call is made, however long that takes, or until the store is down.
 
-        It raises the `UserError` of a call, after which no other is made.
+        If a call has raised a `UserError`, this raises it again. No call is made after that one.
         """
         pause = 0.5
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._mistake or not self._calls, pause)
-                if self._mistake:
-                    raise self._mistake
+                self._changed.wait_for(lambda: self._user_error or not self._calls, pause)
+                if self._user_error:
+                    raise self._user_error
                 if not self._calls:
                     return
             if not self._store_answers():
@@ -107,7 +113,7 @@ class BackgroundLogger:
             return not self._is_down
 
     def _report(self, error: str | None) -> None:
-        """Says when the store goes down, and when it comes back."""
+        """Tell the user when the store goes down, and when it comes back."""
         if error and not self._is_down:
             say(
                 f"Warning: MLflow failed ({error}). The stage goes on, and catches up if "
@@ -118,7 +124,7 @@ class BackgroundLogger:
         self._is_down = bool(error)
 
     def _has_patience(self) -> bool:
-        """A busy server is waited for. If it takes nothing for long, it counts as down."""
+        """Say whether to go on waiting for a busy server, which after a while counts as down."""
         self._busy_since = self._busy_since or time.monotonic()
         return time.monotonic() - self._busy_since < _SECONDS_WHILE_BUSY
 
@@ -130,8 +136,9 @@ class BackgroundLogger:
                     return
             try:
                 self._deliver(self._calls[0])
-            except UserError as mistake:
-                self._mistake, self._is_closed = mistake, True
+            except UserError as error:
+                self._user_error = error
+                self._is_closed = True
             with self._changed:
                 if not self._is_closed:
                     self._report(None)
@@ -140,11 +147,13 @@ class BackgroundLogger:
                 self._changed.notify_all()
 
     def _deliver(self, call: Callable[[], object]) -> None:
-        """A call that fails twice while the store answers is dropped, lest it block the rest."""
-        refusals, pause = 0, 0.25
+        """Make a call, and retry it. One that fails twice while the store is up is dropped."""
+        refusals = 0
+        pause = 0.25
         while not self._is_closed and (error := _failure(call)):
             if error == _BUSY and self._has_patience():
-                time.sleep(pause := min(2 * pause, 8))
+                pause = min(2 * pause, 8)
+                time.sleep(pause)
             elif not self._store_answers():
                 self._try_now.wait(_SECONDS_BETWEEN_TRIES)
                 self._try_now.clear()
@@ -154,4 +163,4 @@ class BackgroundLogger:
                 self._has_dropped = True
                 break
             elif not self._has_dropped:
-                time.sleep(1)  # its trouble may have been a moment's
+                time.sleep(1)  # the fault may be brief

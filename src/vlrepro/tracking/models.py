@@ -31,7 +31,7 @@ _WEIGHTS = "artifacts/models"  # where a logged model has the project's models/
 
 
 def _column(name: str, kind: str) -> ColSpec:
-    """A type that ends in "?" marks an optional column, and one in "[]" a column of lists."""
+    """Describe a column. A `kind` with "[]" holds lists, and one that ends in "?" is optional."""
     plain: Any = AnyType() if kind.startswith("any") else DataType[kind.rstrip("[]?")]
     values = Array(plain) if "[]" in kind else plain
     return ColSpec(values, name, required=not kind.endswith("?"))
@@ -50,7 +50,7 @@ def log_model(
     code: Iterable[Path],
     packages: Iterable[str],
 ) -> None:
-    """Logs the model in `folder` under its family's name, with the code that runs it."""
+    """Log the model in `folder` under its family's name, with the code that runs it."""
 
     @cache  # so that a second try makes no second model
     def created() -> LoggedModel:
@@ -81,7 +81,7 @@ def _save_wrapper(
     code: Iterable[Path],
     packages: Iterable[str],
 ) -> None:
-    """Writes all of an MLflow model but `folder` itself, and no path of this machine.
+    """Write an MLflow model to `place`, without `folder` itself or any path of this machine.
 
     MLflow would copy `folder` to a temporary one first, and refuses links to DVC's cache in it.
     """
@@ -119,7 +119,7 @@ def _local_folder(model: LoggedModel) -> Path | None:
 
 
 def _upload(client: MlflowClient, model: LoggedModel, folders: Mapping[str, Path]) -> None:
-    """Stores `folders`, each at its path in the model.
+    """Store `folders`, each at its path in the logged model.
 
     In a store on disk, a file that an earlier logged model has is a hard link to that one's. It
     takes no space and outlives that model. Nothing is linked to models/, which users may edit.

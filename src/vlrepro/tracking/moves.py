@@ -1,4 +1,4 @@
-"""MLflow stores absolute paths. After a project has moved, this points them at its new place."""
+"""Mends the absolute paths in `mlflow.db` after a project has moved. It does without MLflow."""
 
 import sqlite3
 from contextlib import closing
@@ -13,6 +13,7 @@ _STORED_LOCATIONS = [
 
 
 def follow_move(root: Path) -> None:
+    """Point every location under an earlier `mlruns/` to the one in `root`."""
     if not (root / "mlflow.db").is_file():
         return
     new = str(root / "mlruns")

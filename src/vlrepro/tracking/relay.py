@@ -1,4 +1,4 @@
-"""A stage's end of tracking. MLflow takes seconds to start, so it runs in a process of its own."""
+"""A stage's side of tracking. MLflow takes seconds to start, so it runs in a process of its own."""
 
 import atexit
 import os
@@ -22,8 +22,8 @@ from vlrepro.io.provenance import describe_machine
 
 @cache
 def start_tracker() -> Any:
-    """Call it early, so that it gets ready while the stage does."""
-    # It inherits the block, and so survives these until it can ignore them.
+    """Start the tracker's process, once. Call it early, so that both start up together."""
+    # The child inherits the blocked signals, and so survives them until it can ignore them.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
     try:
         command = [sys.executable, "-m", "vlrepro.tracking.tracker"]
@@ -35,7 +35,7 @@ def start_tracker() -> Any:
 
 
 class Run:
-    """It passes on calls to the methods of a `StageRun`, and to `log_model`."""
+    """Passes calls on to the tracker: those to the methods of a `StageRun`, and to `log_model`."""
 
     def __init__(self) -> None:
         self._tracker = start_tracker()
@@ -57,15 +57,15 @@ class Run:
         self._send("add_machine", describe_machine())
 
     def check_store(self) -> None:
-        """Refuses MLflow's variables, before any work is done, if nothing could be logged."""
+        """Refuse MLflow's environment variables, before any work, if nothing could be logged."""
         is_chosen = os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("MLFLOW_EXPERIMENT_ID")
         if is_chosen and (refusal := self._tracker.stdout.readline().decode().strip()):
             raise UserError(refusal)
 
     def close(self, status: str) -> None:
-        """Waits for the record to be whole, also through a SIGTERM or a first Ctrl-C.
+        """End the run and wait until all is logged, even through a SIGTERM or a first Ctrl-C.
 
-        torchrun sends one just then, if the stage is ending because another process has died.
+        torchrun sends SIGTERM just then, if the stage is ending because another process has died.
         """
         with deferred_stop() as stop:
             self.log_machine()
@@ -101,7 +101,8 @@ def track(
         for name, value in values.items()
         if any(f"{name}.".startswith(f"{section}.") for section in sections)
     }
-    run, status = Run(), "KILLED"
+    run = Run()
+    status = "KILLED"
     run.make(family, stage, {**values, **(frozen or {})}, later, time.monotonic())
     run.start(stage_params, key or uuid.uuid4().hex)
     run.check_store()

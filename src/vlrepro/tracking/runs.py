@@ -1,4 +1,7 @@
-"""One MLflow run per pipeline run, with a child run per stage. Tracking never fails a stage."""
+"""Writes MLflow's runs, and looks them up again. Tracking never fails a stage.
+
+Each stage has a run. Its parent is the pipeline's run, whose parent in turn may be a sweep's.
+"""
 
 import json
 import os
@@ -29,18 +32,65 @@ from vlrepro.tracking.store import (
 
 P = ParamSpec("P")
 AllCurves = Mapping[str, Mapping[str, Mapping[int, float]]]  # by network, column and step
-PARENT, COMMIT, EXPERIMENT = "mlflow.parentRunId", "mlflow.source.git.commit", "dvc.experiment"
-MACHINE, PACKAGES, SECONDS = "hardware", "vlrepro.packages", "vlrepro.seconds"
+
+# The names of tags.
+PARENT = "mlflow.parentRunId"
+COMMIT = "mlflow.source.git.commit"
+EXPERIMENT = "dvc.experiment"
+MACHINE = "hardware"
+PACKAGES = "vlrepro.packages"
+SECONDS = "vlrepro.seconds"
 RESUME_CHANGES = "vlrepro.resumed_across"
-DIGEST = "vlrepro.digest."  # and the key of a param that is logged with a part hidden
+DIGEST = "vlrepro.digest."  # followed by the key of a param that is logged redacted
+_SWEEP = "vlrepro.sweep"
 _SECONDS_BETWEEN_FLUSHES = 5
 _DATA_FOLDERS = {"raw": "download", "prepared": "preprocess", "encoded": "encode"}
+
+
+def as_params(params: Mapping[str, Any]) -> dict[str, str]:
+    """Return the params as texts, without passwords, tokens or the user's folders."""
+    longest = 6000  # MLflow's limit
+    return {name: as_text(redact(value))[:longest] for name, value in params.items()}
+
+
+def as_tag(message: str) -> str:
+    """Return a message or a command without passwords, tokens or the user's folders."""
+    paths = r"(?<![\w:/.~*])/[^\s,'\"]+"
+    return re.sub(paths, lambda path: public_path(path[0]), redact_urls(message))[:5000]
+
+
+def digest(value: Any) -> str:
+    """Hash a value, to tell apart two that are redacted alike. Passwords are left out first."""
+    return hash_value(redact_urls(as_text(value)))[:16]
+
+
+def _as_metrics(metrics: Mapping[str, Any], step: int) -> list[Metric]:
+    now = int(time.time() * 1000)
+    return [
+        Metric(re.sub(r"[^\w. /-]", "_", name), float(value), now, step)
+        for name, value in flatten(metrics).items()
+        if isinstance(value, int | float)
+    ]
+
+
+def summary_points(metrics: Mapping[str, Any], curves: AllCurves) -> list[Metric]:
+    """Return what a pipeline's run shows: the final scores, and each network's loss curves."""
+    points = _as_metrics(metrics, 0)
+    for network, columns in curves.items():
+        for column in ("train_loss", "valid_loss"):
+            for step, value in columns.get(column, {}).items():
+                points += _as_metrics({network: {column: value}}, step)
+    return points
+
+
+def _newest_run(client: MlflowClient, experiment_id: str, query: str) -> Any:
+    return next(iter(client.search_runs([experiment_id], query, max_results=1)), None)
 
 
 def in_background(
     action: "Callable[Concatenate[StageRun, P], None]",
 ) -> "Callable[Concatenate[StageRun, P], None]":
-    """The action may come late, or twice, or never."""
+    """Queue a method's calls in the run's logger, which may make each late, twice or never."""
 
     @wraps(action)
     def send(run: "StageRun", /, *args: P.args, **kwargs: P.kwargs) -> None:
@@ -50,6 +100,8 @@ def in_background(
 
 
 class StageRun:
+    """The run of one stage. `later` are the stages that follow it in the pipeline."""
+
     def __init__(
         self,
         family: str,
@@ -58,7 +110,9 @@ class StageRun:
         later: Collection[str],
         started: float,
     ) -> None:
-        self.family, self.stage, self._later = family, stage, later
+        self.family = family
+        self.stage = stage
+        self._later = later
         self.logger = BackgroundLogger(probe_server)
         self._params = params
         self._buffer: list[Metric] = []
@@ -67,7 +121,7 @@ class StageRun:
         self._logged: set[tuple[str, int]] = set()  # before an interruption: name and step
 
     def check_store(self) -> None:
-        """Raises a `UserError` for a wrong variable. Only an experiment's id takes a request."""
+        """Refuse wrong MLflow variables. Only an experiment's id needs a request to the store."""
         named_uri()
         if os.environ.get("MLFLOW_EXPERIMENT_ID"):
             self.logger.send(lambda: open_store(self.family))
@@ -75,13 +129,15 @@ class StageRun:
 
     @in_background
     def start(self, stage_params: Mapping[str, Any], key: str) -> None:
+        """Create the run, or continue the one with this `key`, and log the params."""
         self.client, self.experiment_id = open_store(self.family)
         # Or two stages that start together would each make a parent.
         with store_lock():
             self._join_pipeline_run(key)
         for run_id, params in ((self.run_id, stage_params), (self.parent_id, self._params)):
             # MLflow keeps a param's first value, also if the run has resumed with another.
-            logged, texts = self.client.get_run(run_id).data.params, as_params(params)
+            logged = self.client.get_run(run_id).data.params
+            texts = as_params(params)
             new = [Param(*pair) for pair in texts.items() if pair[0] not in logged]
             now = [
                 RunTag(f"now.{n}", text) for n, text in texts.items() if logged.get(n, text) != text
@@ -120,13 +176,13 @@ class StageRun:
 
     def _newest(self, tags: Mapping[str, str]) -> Any:
         query = " AND ".join(f"tags.`{name}` = '{value}'" for name, value in tags.items())
-        return next(iter(self.client.search_runs([self.experiment_id], query, max_results=1)), None)
+        return _newest_run(self.client, self.experiment_id, query)
 
     def _find_or_create_parent(self) -> str:
-        """Stages share a parent while params and code are equal and they come in order."""
+        """Return the parent's id. Stages that come in order with equal params and code share it."""
         identity = {"vlrepro.pipeline": hash_value([self._params, hash_source()])[:16]}
         if parent := self._newest(identity):
-            query = f"tags.`mlflow.parentRunId` = '{parent.info.run_id}' AND status = 'FINISHED'"
+            query = f"tags.`{PARENT}` = '{parent.info.run_id}' AND status = 'FINISHED'"
             siblings = self.client.search_runs([self.experiment_id], query)
             finished = [run.data.tags["vlrepro.stage"] for run in siblings]
             if {self.stage, *self._later}.isdisjoint(finished):
@@ -138,14 +194,15 @@ class StageRun:
         return run.info.run_id
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int = 0) -> None:
-        """A step that a resumed run repeats is not logged again."""
+        """Log numbers in batches. A step that a resumed run repeats is not logged again."""
         self._buffer += _as_metrics(metrics, step)
         if time.monotonic() - self._flushed >= _SECONDS_BETWEEN_FLUSHES:
             self._flush()
 
     def _flush(self) -> None:
         self._log_points(self._buffer, time.monotonic() - self._started)
-        self._buffer, self._flushed = [], time.monotonic()
+        self._buffer = []
+        self._flushed = time.monotonic()
 
     @in_background
     def _log_points(self, points: Sequence[Metric], seconds: float) -> None:
@@ -155,7 +212,7 @@ class StageRun:
 
     @in_background
     def add_machine(self, now: str) -> None:
-        """A resumed run keeps those of its earlier parts."""
+        """Tag the run with its machine. A resumed run also keeps its earlier machines."""
         earlier = self.client.get_run(self.run_id).data.tags.get(MACHINE)
         if not (earlier or "").endswith(now):
             self.client.set_tag(self.run_id, MACHINE, f"{earlier}; then {now}" if earlier else now)
@@ -201,64 +258,29 @@ class StageRun:
             self.client.set_terminated(run_id, status)
 
 
-def as_params(params: Mapping[str, Any]) -> dict[str, str]:
-    """The params as texts, without passwords, tokens or the user's folders."""
-    longest = 6000  # MLflow's limit
-    return {name: as_text(redact(value))[:longest] for name, value in params.items()}
-
-
-def as_tag(message: str) -> str:
-    """A message or a command, without passwords, tokens or the user's folders."""
-    paths = r"(?<![\w:/.~*])/[^\s,'\"]+"
-    return re.sub(paths, lambda path: public_path(path[0]), redact_urls(message))[:5000]
-
-
-def digest(value: Any) -> str:
-    """Tells apart two paths that are logged alike. No password can be guessed from it."""
-    return hash_value(redact_urls(as_text(value)))[:16]
-
-
-def _as_metrics(metrics: Mapping[str, Any], step: int) -> list[Metric]:
-    now = int(time.time() * 1000)
-    return [
-        Metric(re.sub(r"[^\w. /-]", "_", name), float(value), now, step)
-        for name, value in flatten(metrics).items()
-        if isinstance(value, int | float)
-    ]
-
-
-def summary_points(metrics: Mapping[str, Any], curves: AllCurves) -> list[Metric]:
-    points = _as_metrics(metrics, 0)
-    for network, columns in curves.items():
-        for column in ("train_loss", "valid_loss"):
-            for step, value in columns.get(column, {}).items():
-                points += _as_metrics({network: {column: value}}, step)
-    return points
-
-
-_SWEEP = "vlrepro.sweep"
-
-
 class SweepRun:
+    """The run of a sweep, which becomes the parent of each of its pipeline runs."""
+
     def __init__(self, family: str, name: str, command: str) -> None:
-        self._name, self._logger = name, BackgroundLogger(probe_server)
+        self._name = name
+        self._logger = BackgroundLogger(probe_server)
         self._logger.send(lambda: self._start(family, command))
         self._logger.wait()
 
-    def _newest(self, query: str) -> Any:
-        return next(iter(self._client.search_runs([self._experiment], query, max_results=1)), None)
+    def _run_named(self, name: str) -> Any:
+        return _newest_run(self._client, self._experiment, f"run_name = '{name}'")
 
     def _start(self, family: str, command: str) -> None:
         self._client, self._experiment = open_store(family)
         tags = {_SWEEP: self._name, "mlflow.note.content": as_tag(f"    {command}")}
-        run = self._newest(f"run_name = '{self._name}'")
+        run = self._run_named(self._name)
         run = run or self._client.create_run(self._experiment, tags=tags, run_name=self._name)
         self._id = run.info.run_id
         self._client.update_run(self._id, "RUNNING")
 
-    def _row(self, name: str, params: Mapping[str, Any]) -> Any:
-        """The experiment's pipeline run. If DVC ran no stage there is none yet."""
-        run = self._newest(f"run_name = '{name}'")
+    def _adopt(self, name: str, params: Mapping[str, Any]) -> Any:
+        """Make a pipeline run a child of the sweep. Create it first, if DVC ran no stage."""
+        run = self._run_named(name)
         if run is None:
             run = self._client.create_run(self._experiment, tags={EXPERIMENT: name}, run_name=name)
         new = [Param(*pair) for pair in as_params(params).items() if pair[0] not in run.data.params]
@@ -271,7 +293,7 @@ class SweepRun:
         self, name: str, params: Mapping[str, Any], metrics: Mapping[str, Any], curves: AllCurves
     ) -> None:
         def add() -> None:
-            if not (run := self._row(name, params)).data.metrics:
+            if not (run := self._adopt(name, params)).data.metrics:
                 self._client.log_batch(run.info.run_id, metrics=summary_points(metrics, curves))
             self._client.set_terminated(run.info.run_id, "FINISHED")
 
@@ -279,7 +301,7 @@ class SweepRun:
 
     def add_failed(self, name: str, params: Mapping[str, Any], error: str) -> None:
         def add() -> None:
-            run_id = self._row(name, params).info.run_id
+            run_id = self._adopt(name, params).info.run_id
             self._client.set_tag(run_id, "vlrepro.error", as_tag(error))
             self._client.set_terminated(run_id, "FAILED")
 
@@ -291,6 +313,8 @@ class SweepRun:
 
 
 def _agrees(run: RunData, params: Mapping[str, Any]) -> bool:
+    """Say whether a run was logged with these `params`."""
+
     def is_same(key: str, text: str) -> bool:
         if DIGEST + key in run.tags:
             return run.tags[DIGEST + key] == digest(params[key])
@@ -320,12 +344,13 @@ def stage_histories(
     data: Mapping[str, str],
     root: Path | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Each stage's newest finished run with its `params` and `data` hashes. It writes nothing.
+    """Describe each stage's newest finished run that has its `params` and the `data` hashes.
 
-    With a `root`, the store is the file there, whatever the environment says.
+    It writes nothing. With a `root`, the store is the file there, whatever the environment says.
     """
     variables = {} if root else os.environ
-    uri, database = None if root else named_uri(), (root or persistent_root()) / "mlflow.db"
+    uri = None if root else named_uri()
+    database = (root or persistent_root()) / "mlflow.db"
     found: dict[str, dict[str, Any]] = {}
 
     def look_up() -> None:

@@ -25,23 +25,25 @@ from vlrepro.tracking.moves import follow_move
 database_utils.MAX_RETRY_COUNT = 1  # or a database that cannot be opened takes 100 s to fail
 logging.getLogger(database_utils.__name__).disabled = True  # it prints each error that it raises
 
+_SQLITE = "sqlite:///"
 _DRIVERS = {"psycopg": "'psycopg[binary]'", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 
 
 def store_lock() -> FileLock:
+    """Return the lock that processes hold while they create the store or a parent run."""
     return FileLock(persistent_root() / "work" / ".mlflow.lock")
 
 
 def named_uri() -> str | None:
-    """The store in MLFLOW_TRACKING_URI, which is refused if nothing could ever be logged to it.
+    """Return the store in MLFLOW_TRACKING_URI, or refuse it if nothing could be logged to it.
 
-    A relative database is the real project's, since an experiment's copy is deleted.
+    A relative path is taken from the real project, since an experiment's copy gets deleted.
     """
-    uri, scheme = os.environ.get("MLFLOW_TRACKING_URI"), "sqlite:///"
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
     if not uri:
         return None
-    if uri.startswith(scheme):
-        return file_uri(Path(os.path.normpath(persistent_folder() / uri.removeprefix(scheme))))
+    if uri.startswith(_SQLITE):
+        return file_uri(Path(os.path.normpath(persistent_folder() / uri.removeprefix(_SQLITE))))
     try:  # neither connects
         create_engine(uri) if _is_database(uri) else MlflowClient(uri)
     except ModuleNotFoundError as error:
@@ -68,7 +70,10 @@ def _experiment_name(family: str, variables: Mapping[str, str]) -> str:
 def find_experiment(
     client: MlflowClient, family: str, variables: Mapping[str, str]
 ) -> Experiment | None:
-    """The experiment that MLflow's `variables` choose, else the family's. None if it is to come."""
+    """Return the experiment that MLflow's `variables` choose, or else the family's.
+
+    Return None if it has yet to be created.
+    """
     if not (number := variables.get("MLFLOW_EXPERIMENT_ID")):
         return client.get_experiment_by_name(_experiment_name(family, variables))
     try:
@@ -89,14 +94,14 @@ def find_experiment(
 
 
 def open_store(family: str) -> tuple[MlflowClient, str]:
-    """A client, and the id of the experiment that this family's runs go to."""
+    """Return a client and the id of the family's experiment, and create what is missing."""
     root = persistent_root()
     local_uri = file_uri(root / "mlflow.db")
     uri = named_uri() or local_uri
     # Two processes that create the database together corrupt its schema.
     with store_lock():
         if uri == local_uri:
-            _create_whole(root / "mlflow.db")
+            _create_atomically(root / "mlflow.db")
             follow_move(root)
         client = MlflowClient(uri)
         experiment = find_experiment(client, family, os.environ)
@@ -110,7 +115,7 @@ def open_store(family: str) -> tuple[MlflowClient, str]:
 
 
 def probe_server() -> None:
-    """Raises if the user's server is down. A SQLite file has no outages to sit out."""
+    """Raise an error if the user's server is down. A SQLite file counts as always up."""
     uri = named_uri()
     if not uri or uri.startswith("sqlite:"):
         return
@@ -121,15 +126,15 @@ def probe_server() -> None:
 
 
 def file_uri(database: Path) -> str:
-    return f"sqlite:///{database}"
+    return f"{_SQLITE}{database}"
 
 
 def _do_not_wait_for_the_disk(connection: Any, _: object) -> None:
     connection.execute("PRAGMA synchronous = OFF")
 
 
-def _create_whole(database: Path) -> None:
-    """MLflow takes seconds to build its tables, and can never open a half-built database."""
+def _create_atomically(database: Path) -> None:
+    """Create the database under another name first, since MLflow cannot open a half-built one."""
     if not database.exists():
         for leftover in database.parent.glob(f"{database.name}.partial*"):
             leftover.unlink()

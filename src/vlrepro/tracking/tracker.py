@@ -1,6 +1,7 @@
 """The process that talks to MLflow for one stage. `relay` starts it, and sends it calls.
 
-It answers with one line: why it refuses MLflow's variables, or an empty one.
+The first call has the arguments of a `StageRun`, and the second those of its `start`. The tracker
+answers once, with a line: why it refuses MLflow's environment variables, or an empty one.
 """
 
 import os
