@@ -1,7 +1,6 @@
 import gc
 import os
 import shutil
-import string
 from pathlib import Path
 
 import pytest
@@ -46,42 +45,24 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA GPU")
 
 
+def random_model(tmp_path_factory, kind):
+    from vlrepro.pretrained.random_models import write_random_model
+
+    folder = tmp_path_factory.mktemp(f"tiny-{kind}")
+    write_random_model(kind, folder)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def tiny_t5(tmp_path_factory):
     """A folder with a random T5 whose tokens are letters."""
-    import torch
-    from transformers import T5Config, T5EncoderModel, T5Tokenizer
-
-    folder = tmp_path_factory.mktemp("tiny-t5")
-    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, *string.digits]
-    T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0).save_pretrained(folder)
-    torch.manual_seed(0)
-    config = T5Config(
-        vocab_size=len(pieces), d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2
-    )
-    T5EncoderModel(config).save_pretrained(folder)
-    return folder
+    return random_model(tmp_path_factory, "t5")
 
 
 @pytest.fixture(scope="session")
-def tiny_clip(tmp_path_factory, tiny_t5):
+def tiny_clip(tmp_path_factory):
     """A folder with a random CLIP for 16 px images."""
-    import torch
-    from transformers import AutoTokenizer, CLIPConfig, CLIPModel
-
-    folder = tmp_path_factory.mktemp("tiny-clip")
-    size = {
-        "hidden_size": 8,
-        "intermediate_size": 8,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 1,
-    }
-    text = {**size, "vocab_size": 99, "eos_token_id": 1, "bos_token_id": 0}
-    vision = {**size, "image_size": 16, "patch_size": 8}
-    torch.manual_seed(0)
-    CLIPModel(CLIPConfig(text_config=text, vision_config=vision)).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(tiny_t5).save_pretrained(folder)
-    return folder
+    return random_model(tmp_path_factory, "clip")
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from support import CPU, ROOT, run, shared
-from vlrepro.doctor import benchmark, checkup, miniatures
+from vlrepro.doctor import benchmark, checkup, tiny
 from vlrepro.engine import precision
 from vlrepro.engine.fit import _Loop
 from vlrepro.families.registry import find_family
@@ -19,8 +19,8 @@ slow = pytest.mark.slow
 FAMILIES = [
     "text-to-image",
     "latent",
-    "captioner",
     "autoencoder",
+    "captioner",
     "reasoning",
     "photos",
     "sign",
@@ -78,7 +78,7 @@ def test_an_h100_as_a_second_process_encodes_while_it_trains(tmp_path):
         'captioner:image_encoder.precision="bfloat16"',
         'autoencoder:network.kind="bernoulli"',
     ]
-    only = "text-to-image captioner autoencoder"
+    only = "text-to-image autoencoder captioner"
     report, seen = pretend(tmp_path, "h100", *changes, FAKE_INDEX="1", ONLY=only)
     assert (report["device"], compared_in(report)) == ("cuda", ("float32", "bfloat16"))
     assert seen["devices"] == ["cuda:1"]
@@ -106,7 +106,7 @@ def test_two_processes_share_encode_and_evaluate_and_give_the_bytes_of_one(tmp_p
 def cascade_only(monkeypatch):
     """In this process, whose variables the doctor changes."""
     monkeypatch.setattr(os, "environ", {**os.environ, "VLREPRO_DEVICE": "cpu"})
-    monkeypatch.setattr(miniatures, "MINIATURES", {"text-to-image": miniatures._text_to_image})
+    monkeypatch.setattr(tiny, "tiny_families", lambda: [find_family("text-to-image")])
 
 
 @slow
@@ -132,7 +132,7 @@ def test_a_run_that_does_not_resume_and_a_broken_attention_are_problems(cascade_
 def test_a_missing_package_is_named(cascade_only, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     (problem,) = checkup.checkup(with_benchmark=False)["problems"]
-    assert problem.startswith("text-to-image fails in its set-up: transformers is not installed.")
+    assert problem.startswith("text-to-image fails in encode: transformers is not installed.")
 
 
 def test_a_wrong_variable_is_a_problem_in_the_json(tmp_path):

@@ -10,8 +10,9 @@ from torch_fidelity.metric_kid import kid_features_to_metric
 from support import CPU, flat
 from vlrepro.errors import UserError
 from vlrepro.metrics.distribution import frechet_distance, kernel_distance, precision_recall
+from vlrepro.metrics.matching import clip_score
 from vlrepro.metrics.pixels import psnr, thumbnails
-from vlrepro.pretrained.features import Clip, Dinov2, Inception, clip_score
+from vlrepro.pretrained.features import Clip, Dinov2, Inception
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), dtype=np.uint8)
 

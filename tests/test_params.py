@@ -24,7 +24,16 @@ def preset(name, *changes):
 
 
 def test_the_presets_are_those_promised():
-    promised = ["conceptual-captions", "default", "gpu", "imagen", "photos", "photos-64", "smoke"]
+    promised = [
+        "conceptual-captions",
+        "default",
+        "gpu",
+        "imagen",
+        "photos",
+        "photos-64",
+        "smoke",
+        "tiny",
+    ]
     assert sorted(FAMILY.presets) == promised
 
 

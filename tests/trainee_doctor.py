@@ -128,15 +128,24 @@ def main():
     if "RANK" in os.environ:
         repeat_shared_stages_alone()
     from vlrepro.cli import app
-    from vlrepro.doctor.miniatures import MINIATURES
+    from vlrepro.doctor import tiny, trial
 
-    for argument in sys.argv[1:]:
-        name, _, change = argument.partition(":")
-        key, _, value = change.partition("=")
-        more = {key: json.loads(value)}
-        MINIATURES[name] = lambda count, usual=MINIATURES[name], more=more: usual(count) | more
-    for name in set(MINIATURES) - set(os.environ.get("ONLY", "").split() or MINIATURES):
-        del MINIATURES[name]
+    @around(trial, "write_tiny_params")
+    def write_tiny_params(original, family):
+        changes = {}
+        for argument in asked:
+            name, _, change = argument.partition(":")
+            key, _, value = change.partition("=")
+            if name == family.full_name:
+                changes[key] = json.loads(value)
+        original(family, changes)
+
+    @around(tiny, "tiny_families")
+    def tiny_families(original):
+        only = os.environ.get("ONLY", "").split()
+        return [family for family in original() if not only or family.full_name in only]
+
+    asked = sys.argv[1:]
     sys.argv[1:] = "doctor", "--json"
     try:
         app.main()

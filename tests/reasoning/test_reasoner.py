@@ -288,7 +288,7 @@ def test_every_preset_is_valid_and_the_compact_one_has_its_published_shape():
         name: validate(Params, parse_yaml(render_preset(FAMILY, name), name), name)
         for name in list(FAMILY.presets)
     }
-    assert list(presets) == ["default", "smoke", "vcr-base", "vcr-compact"]
+    assert list(presets) == ["default", "smoke", "tiny", "vcr-base", "vcr-compact"]
     compact = NetworkSettings(64, 12, 4, 4, 384, 0.1, "table", 2, 1024, "binary")
     assert presets["vcr-compact"].network == compact
 

@@ -19,7 +19,8 @@ from vlrepro.families.sign.language import (
     new_language,
     save_tokenizer,
 )
-from vlrepro.pretrained.hub import Pretrained, load_tokenizer
+from vlrepro.pretrained.frozen import load_tokenizer
+from vlrepro.pretrained.hub import Pretrained
 
 TEXTS = ["regen im norden", "morgen wind"]
 SETTINGS = params("translation.network.mapper=embedding").translation.network

@@ -19,6 +19,7 @@ from vlrepro.config.schema import (
 
 SPLITS = ("train", "valid", "test")
 SCENES = "generated-scenes"  # as `data.source`, for the families that make their own
+SHAPES = "generated-shapes"  # as `data.source`: a hundred tiny images, for the `tiny` presets
 Format = Literal["auto", "folder", "csv", "json", "parquet", "webdataset"]
 
 

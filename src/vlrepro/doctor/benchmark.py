@@ -31,7 +31,7 @@ _SECONDS = 1.5  # of each timing
 
 
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    """Of one call, among enough of them for a GPU's queue to stay full."""
+    """Time one call, among enough of them for a GPU's queue to stay full."""
     wait = getattr(torch, device.type).synchronize
     work()
     wait()
@@ -45,14 +45,14 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
 
 
 def peak_flops(device: torch.device) -> float:
-    """Of a large matrix product, in the precision that training has."""
+    """Measure the FLOP/s of a large matrix product, in the precision that training has."""
     side = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(side, side, device=device).to(training_dtype(device, is_mixed=True))
     return 2 * side**3 / _seconds(lambda: product(matrix, matrix), device)
 
 
 def _flops(params: Params, name: str) -> int:
-    """Of one example's passes, without what gradient checkpointing repeats."""
+    """Count the FLOPs of one example's passes, without what gradient checkpointing repeats."""
     with META:
         work: Any = denoising(params, name)
         batch = work.batch(1)
@@ -62,7 +62,7 @@ def _flops(params: Params, name: str) -> int:
 
 
 def _fitting(params: Params, name: str, device: torch.device) -> tuple[Any, float]:
-    """Settings with the largest microbatch, up to the preset's, that fits, and their GiB."""
+    """Return settings with the largest microbatch that fits, up to the preset's, and its GiB."""
     preset, on_gpu = params.unets[name].train, device.type == "cuda"
     most = micro_batch_size(preset, 8 if preset.sharded else 1) if on_gpu else 2
     room = 0.85 * (least_gib() or memory_gib() / 2) if on_gpu else memory_gib() / 3

@@ -1,4 +1,4 @@
-"""The whole of `vlrepro doctor`, and its report."""
+"""Runs all the checks of `vlrepro doctor`, and words its report."""
 
 import json
 import os
@@ -19,18 +19,19 @@ _RESULTS = "results.json"
 
 
 def _try_families() -> None:
-    from vlrepro.doctor.miniatures import MINIATURES
+    from vlrepro.doctor.tiny import tiny_families
     from vlrepro.doctor.trial import try_family
 
     folder, results = Path(os.environ[_FOLDER]), {}
-    for name in MINIATURES:
-        announce(f"Trying {name}.")
-        results[name] = try_family(name, folder)
+    for family in tiny_families():
+        announce(f"Trying {family.full_name}.")
+        results[family.full_name] = try_family(family, folder)
         if is_leader():
             (folder / _RESULTS).write_text(json.dumps(results))
 
 
 def checkup(with_benchmark: bool) -> dict[str, Any]:
+    """Examine the machine, try every family on all its devices, and return the report."""
     if _FOLDER in os.environ:  # as one of the processes that the lines below start
         in_each_process(_try_families, patience=timedelta(minutes=3))
         raise SystemExit
@@ -38,6 +39,7 @@ def checkup(with_benchmark: bool) -> dict[str, Any]:
     if not report["problems"]:
         with tempfile.TemporaryDirectory(prefix="vlrepro-doctor-") as folder:
             os.environ |= {_FOLDER: folder, "HF_HUB_OFFLINE": "1", "VLREPRO_NODES": "1"}
+            os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"  # the user's may be read-only
             os.environ.pop("VLREPRO_LAUNCHER", None)
             try:
                 in_each_process(_try_families)

@@ -30,7 +30,7 @@ class Probe:
     gradients: list[Tensor]  # of each weight, in the first step
 
     def against(self, other: Self) -> dict[str, float]:
-        """The largest differences, as shares. A gradient that is all rounding does not count."""
+        """Return the largest relative differences. A gradient that is all rounding is ignored."""
         sizes = torch.stack([gradient.norm() for gradient in other.gradients])
         pairs = zip(self.gradients, other.gradients, strict=True)
         errors = torch.stack([ours.dist(theirs) for ours, theirs in pairs])
@@ -42,7 +42,7 @@ class Probe:
 
 @torch.no_grad()
 def _scramble(model: nn.Module) -> None:
-    """Many branches start at zero, and would hide whatever is computed in them."""
+    """Add noise to the weights, since branches that start at zero hide what they compute."""
     generator = torch.Generator().manual_seed(0)
     for weight in (weight for weight in model.parameters() if weight.ndim > 1):
         noise = torch.randn(weight.shape, generator=generator)
@@ -50,6 +50,7 @@ def _scramble(model: nn.Module) -> None:
 
 
 def probe(job: Job, device: torch.device, is_mixed: bool) -> Probe:
+    """Train the job's model for two steps on `device`, with the same noise on every device."""
     is_sharded = job.settings.sharded and device == choose_device()
     settings = replace(job.settings, mixed_precision=is_mixed, sharded=is_sharded, clip_norm=None)
     _scramble(job.model.train())

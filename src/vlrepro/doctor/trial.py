@@ -1,4 +1,4 @@
-"""Runs a family's real stages in this process, without DVC or MLflow, and checks what they give."""
+"""Checks that a family's `tiny` preset trains, resumes, evaluates and predicts on this machine."""
 
 import io
 import time
@@ -12,20 +12,18 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from vlrepro.config.params import read_params
-from vlrepro.doctor.miniatures import RESUMED_FROM, write_miniature
 from vlrepro.doctor.probing import CPU, probe
+from vlrepro.doctor.tiny import run_stage, stage_calls, write_tiny_params
 from vlrepro.engine.device import choose_device
-from vlrepro.engine.distributed import all_gather, is_leader, process_count
+from vlrepro.engine.distributed import is_leader, process_count
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.precision import training_dtype
 from vlrepro.engine.weights import WEIGHTS
 from vlrepro.errors import UserError, first_line
 from vlrepro.families.loading import StoredModel
-from vlrepro.families.registry import find_family
 from vlrepro.io.layout import MODELS, REPORTS
 from vlrepro.io.provenance import PACKAGE
-from vlrepro.pipeline.family import EVALUATE, Call
+from vlrepro.pipeline.family import EVALUATE, Call, Family
 
 # How far from the CPU's float32 each may lie, as a share: in float32, and in mixed precision,
 # where rounding flips some ReLUs. A kernel that gives zeros or noise is 1 or more away.
@@ -34,8 +32,14 @@ _ADVICE = "Try the pinned packages and a current driver; if it stays, report it.
 
 
 class _Interruption(Observer, Exception):
+    """Stops a run in the step after `last_step`."""
+
+    def __init__(self, last_step: int) -> None:
+        super().__init__()
+        self.last_step = last_step
+
     def stepped(self, step: int, model: nn.Module) -> None:
-        if step > RESUMED_FROM:
+        if step > self.last_step:
             raise self
 
 
@@ -46,17 +50,18 @@ def _job(call: Call[Any], device: torch.device) -> Job:
 
 
 def _resumed_difference(call: Call[Any], device: torch.device) -> float:
-    """The largest, in any weight, between an interrupted run and the stage's own."""
+    """Return the largest difference in any weight between a resumed run and the stage's own."""
     folder = Path("interrupted", call.stage.name)
     with suppress(_Interruption):
-        fit(_job(call, device), folder, device, _Interruption())
+        job = _job(call, device)
+        fit(job, folder, device, _Interruption(job.settings.checkpoint_every_steps))
     resumed = fit(_job(call, device), folder, device).model.state_dict()
     straight = load_file(Path(call.stage.outs[0], WEIGHTS))
     return max(float((resumed[name].cpu() - straight[name]).abs().max()) for name in straight)
 
 
 def _check_network(call: Call[Any], device: torch.device) -> tuple[dict[str, Any], list[str]]:
-    """Its figures, and what is wrong with them."""
+    """Check resuming and each precision for one network. Return the figures and the faults."""
     network, faults = call.stage.network, []
     resumed = _resumed_difference(call, device)
     if not resumed <= (1e-3 if device.type == "mps" else 0):  # it has no deterministic mode
@@ -82,20 +87,16 @@ def _predict(call: Call[Any]) -> int:
     return len(HeldOut(StoredModel.find(MODELS).predictor(), rows, "test").predictions)
 
 
-def _run_stages(name: str, report: dict[str, Any]) -> None:
+def _check_stages(family: Family, report: dict[str, Any]) -> None:
+    """Fill in `report`. After a failure, its `stage` names the one that was running."""
     from vlrepro.pipeline.reports import read_metrics
 
-    family, device, threads = find_family(name), choose_device(), torch.get_num_threads()
-    if is_leader():
-        write_miniature(name, process_count())
-    all_gather(None)
-    params = read_params(family.params_type)
-    for stage in family.expanded(params):
-        report["stage"], call = stage.name, Call(family, stage, params, is_tracked=False)
-        if is_leader() or stage.network or stage.is_shared:
-            family.runner(stage)(call)
-            torch.set_num_threads(threads)  # a data stage may lower it
-        all_gather(None)
+    device = choose_device()
+    write_tiny_params(family)
+    for call in stage_calls(family):
+        stage = call.stage
+        report["stage"] = stage.name
+        run_stage(call)
         if stage.network and Path(stage.outs[0], WEIGHTS).exists():  # or it was skipped
             report["networks"][stage.network], faults = _check_network(call, device)
             report["problems"] += faults
@@ -104,14 +105,15 @@ def _run_stages(name: str, report: dict[str, Any]) -> None:
     del report["stage"]
 
 
-def try_family(name: str, parent: Path) -> dict[str, Any]:
-    """Every process calls this. The report is the leader's."""
+def try_family(family: Family, parent: Path) -> dict[str, Any]:
+    """Check a family in a folder under `parent`. All processes call it; the leader reports."""
+    name = family.full_name
     report: dict[str, Any] = {"stage": "its set-up", "networks": {}, "problems": []}
     started, unheard = time.perf_counter(), io.StringIO()
     (folder := parent / Path(name).name).mkdir(exist_ok=True)
     try:
         with chdir(folder), redirect_stdout(unheard), redirect_stderr(unheard):
-            _run_stages(name, report)
+            _check_stages(family, report)
     except Exception as error:
         problem = f"{name} fails in {report.pop('stage')}: {_explained(error)}"
         if process_count() > 1:  # the others are waiting for this one

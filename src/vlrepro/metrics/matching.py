@@ -1,4 +1,4 @@
-"""A simple method to match pictures with texts: a ridge regression between frozen features."""
+"""How well images match texts: the CLIP score, and a ridge regression as a simple baseline."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,15 +10,22 @@ MOST_PICTURES = 6000  # to fit it to
 _PENALTIES = [2.0**power for power in range(-6, 8)]
 
 
+def clip_score(images: Tensor, texts: Tensor) -> float:
+    """Return the mean of 100 · max(cosine, 0) over pairs of features, each (N, D)."""
+    return float(100 * F.cosine_similarity(images, texts).clamp(min=0).mean())
+
+
 def mean_vectors(texts: Sequence[Sequence[str]], encode: Callable[[list[str]], Tensor]) -> Tensor:
-    """Of each picture's texts."""
+    """Return the mean vector of each image's texts, (N, D)."""
     vectors = encode([text for each in texts for text in each])
     return torch.stack([part.mean(0) for part in vectors.split([*map(len, texts)])])
 
 
 class Regression:
+    """A ridge regression from frozen image features to frozen text vectors."""
+
     def __init__(self, pictures: Tensor, texts: Tensor) -> None:
-        """A row for each picture. Generalised cross-validation chooses the penalty."""
+        """Fit it to (N, D) and (N, E). Generalised cross-validation chooses the penalty."""
         self._mean, self._deviation = pictures.mean(0), pictures.std(0, correction=0) + 1e-6
         self._text_mean = texts.mean(0)
         inputs, targets = self._standardised(pictures).double(), (texts - self._text_mean).double()
@@ -39,7 +46,7 @@ class Regression:
         return F.normalize((pictures - self._mean) / self._deviation)
 
     def pictures(self, features: Tensor) -> Tensor:
-        """Unit vectors, whose products with those of `texts` are the scores."""
+        """Return unit vectors, whose products with those of `texts` are the scores."""
         return F.normalize(self._standardised(features) @ self._weights)
 
     def texts(self, vectors: Tensor) -> Tensor:

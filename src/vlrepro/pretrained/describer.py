@@ -8,18 +8,21 @@ from PIL import Image
 
 from vlrepro.engine.precision import inference
 from vlrepro.io.textfiles import tidy
-from vlrepro.pretrained.hub import Pretrained, load_frozen, loading
+from vlrepro.pretrained.frozen import load_frozen, loading
+from vlrepro.pretrained.hub import Pretrained
 
 _PROMPT = "Write a short caption for this image."
 _MOST_TOKENS = 48  # so that a caption fits the default text_encoder.max_pieces
 
 
 def whole_sentences(text: str) -> str:
-    """Of an answer that was cut off, unless it has none."""
+    """Drop the unfinished last sentence of an answer that was cut off, if it has others."""
     return whole[0] if (whole := re.match(r".*[.!?。](?=\s|\Z)", text)) else text
 
 
 class Describer:
+    """Writes or scores the caption of an image."""
+
     def __init__(
         self, source: Pretrained, prompt: str | None, device: torch.device, key: str = "--model"
     ) -> None:
@@ -42,7 +45,7 @@ class Describer:
 
     @inference()
     def __call__(self, image: Image.Image) -> str:
-        """Greedily and alone, so that a picture's caption does not depend on the others."""
+        """Caption an image, greedily and alone, so that the result depends on no other."""
         with loading(self._source, self._key):
             given = self._processor(images=[image], text=self._text, return_tensors="pt")
             options = {"do_sample": False, "num_beams": 1, "max_new_tokens": _MOST_TOKENS}
@@ -54,16 +57,17 @@ class Describer:
 
     @inference()
     def log_likelihood(self, image: Image.Image, caption: str) -> float:
-        """Of the caption as its answer."""
+        """Return the log-likelihood of `caption` as the model's answer."""
         prompt = self._text or ""
+        answered = prompt + caption if prompt[-1:].isspace() else f"{prompt} {caption}"
         with loading(self._source, self._key):
-            start, whole = (
+            start, complete = (
                 self._processor(images=[image], text=text, return_tensors="pt")
-                for text in (prompt, prompt + " " * (not prompt[-1:].isspace()) + caption)
+                for text in (prompt, answered)
             )
-            pairs = zip(start["input_ids"][0], tokens := whole["input_ids"][0], strict=False)
+            pairs = zip(start["input_ids"][0], tokens := complete["input_ids"][0], strict=False)
             given = len([*takewhile(lambda pair: pair[0] == pair[1], pairs)])
-            logits = self._model(**whole.to(self._model.device)).logits[
+            logits = self._model(**complete.to(self._model.device)).logits[
                 0, given - len(tokens) - 1 : -1
             ]
         return float(logits.log_softmax(1).cpu().gather(1, tokens[given:, None]).sum())

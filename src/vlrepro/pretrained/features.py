@@ -1,15 +1,20 @@
-"""Pretrained networks that describe images, given as pixels (N, H, W, 3) uint8."""
+"""Pretrained networks whose features the metrics compare: DINOv2, Inception, CLIP and its kin.
+
+Images are given as pixels, (N, H, W, 3) uint8. Features are returned as (N, D), on the CPU.
+"""
 
 import hashlib
 import pickle
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
-from transformers import AutoModel, CLIPModel
 
 from vlrepro.engine.precision import inference
 from vlrepro.engine.sharing import everywhere, shared_map
@@ -17,7 +22,8 @@ from vlrepro.errors import UserError, first_line
 from vlrepro.io.progress import in_batches
 from vlrepro.nn.layers import speed_up
 from vlrepro.nn.resize import IMAGENET, resize, to_unit
-from vlrepro.pretrained.hub import find_pretrained, load_frozen, load_tokenizer
+from vlrepro.pretrained.frozen import load_frozen, load_tokenizer, loading
+from vlrepro.pretrained.hub import Pretrained, find_pretrained
 
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
@@ -33,9 +39,11 @@ def _standardised(pixels: Tensor, side: int, statistics: Sequence[Sequence[float
 
 
 class Dinov2:
-    """The class token of the whole image, uncropped."""
+    """Describes an image, uncropped, by DINOv2's class token."""
 
     def __init__(self, reference: str, key: str, side: int, device: torch.device) -> None:
+        from transformers import AutoModel
+
         source = find_pretrained(reference, key)
         self.label, self.side, self.device = f"{source.label} at {side} px", side, device
         self.model = load_frozen(AutoModel, source, key).to(device)
@@ -53,7 +61,7 @@ class Dinov2:
 
 
 class Inception:
-    """The pooled features of the network that published FID figures use."""
+    """Describes an image by the pooled features of the network that published FIDs use."""
 
     def __init__(self, weights: str, key: str, device: torch.device) -> None:
         # It imports torchvision and SciPy, which takes seconds, and is seldom wanted.
@@ -80,7 +88,7 @@ class Inception:
 
 
 class Remembering:
-    """Describes each different picture once, however many measures ask."""
+    """Caches features, so that each distinct image is described once for all metrics."""
 
     def __init__(self, describe: Callable[[np.ndarray], Tensor]) -> None:
         self._describe, self._known = describe, dict[bytes, Tensor]()
@@ -95,7 +103,7 @@ class Remembering:
 def load_describers(
     dinov2: str | None, side: int, inception_weights: str | None, device: torch.device
 ) -> dict[str, Dinov2 | Inception]:
-    """Those that the `evaluate` params name."""
+    """Load the networks that the `evaluate` params name, by their key in the metrics."""
     key, describers = "params.yaml: evaluate.", dict[str, Dinov2 | Inception]()
     if dinov2:
         describers["dinov2"] = everywhere(Dinov2, dinov2, key + "dinov2", side, device)
@@ -106,12 +114,53 @@ def load_describers(
     return describers
 
 
-class Clip:
+class DualEncoder:
+    """A model such as CLIP or SigLIP, which embeds images and texts in one space."""
+
+    def __init__(
+        self, source: Pretrained, key: str, device: torch.device, kind: Any = None
+    ) -> None:
+        from transformers import AutoModel
+
+        self.source, self.label, self.device, self._key = source, source.label, device, key
+        self.model = load_frozen(kind or AutoModel, source, key).to(device)
+
+    @property
+    def most_tokens(self) -> int:
+        return self.model.config.text_config.max_position_embeddings
+
+    @cached_property
+    def _processor(self) -> Any:
+        from transformers import AutoProcessor
+
+        return AutoProcessor.from_pretrained(self.source.folder)
+
+    @inference()
+    def _unit_vectors(self, encode: Callable[..., Any], **inputs: Any) -> Tensor:
+        with loading(self.source, self._key):
+            processed = self._processor(return_tensors="pt", **inputs).to(self.device)
+            return F.normalize(encode(**processed).pooler_output).cpu()
+
+    def image_vectors(self, pixels: np.ndarray) -> Tensor:
+        """Return unit vectors of one batch of images, prepared by the model's own processor."""
+        images = [Image.fromarray(image) for image in pixels]
+        return self._unit_vectors(self.model.get_image_features, images=images)
+
+    def text_vectors(self, texts: Sequence[str]) -> Tensor:
+        """Return unit vectors of one batch of texts."""
+        # SigLIP reads the last position, so it must be padded as in its training.
+        padding = {"padding": "max_length", "max_length": self.most_tokens, "truncation": True}
+        return self._unit_vectors(self.model.get_text_features, text=list(texts), **padding)
+
+
+class Clip(DualEncoder):
+    """CLIP for the CLIP score. It sees each image uncropped, and resized as DINOv2 does."""
+
     def __init__(self, reference: str, key: str, device: torch.device) -> None:
-        source = find_pretrained(reference, key)
-        self.label, self.device = source.label, device
-        self.model = load_frozen(CLIPModel, source, key).to(device)
-        self.tokenizer = load_tokenizer(source, key)
+        from transformers import CLIPModel
+
+        super().__init__(find_pretrained(reference, key), key, device, CLIPModel)
+        self.tokenizer = load_tokenizer(self.source, key)
 
     @inference()
     def _features(self, pixels: np.ndarray) -> Tensor:
@@ -124,17 +173,10 @@ class Clip:
 
     @inference()
     def texts(self, captions: Sequence[str]) -> Tensor:
-        longest = self.model.config.text_config.max_position_embeddings
+        options = {"padding": True, "truncation": True, "max_length": self.most_tokens}
         features = []
         for part in in_batches(captions, 256, "CLIP text features"):
-            tokens = self.tokenizer(
-                part, padding=True, truncation=True, max_length=longest, return_tensors="pt"
-            ).to(self.device)
+            tokens = self.tokenizer(part, return_tensors="pt", **options).to(self.device)
             output = self.model.get_text_features(tokens.input_ids, tokens.attention_mask)
             features.append(output.pooler_output.cpu())
         return torch.cat(features)
-
-
-def clip_score(images: Tensor, texts: Tensor) -> float:
-    """The mean of 100 · max(cosine, 0) over pairs of features."""
-    return float(100 * F.cosine_similarity(images, texts).clamp(min=0).mean())

@@ -1,7 +1,8 @@
-"""A frozen vision transformer. Images become its tokens here and nowhere else."""
+"""Frozen image encoders: vision transformers, whose tokens a model reads, and timm's ResNets."""
 
 import inspect
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,21 +16,14 @@ from vlrepro.engine.precision import inference
 from vlrepro.errors import UserError, first_line
 from vlrepro.nn.layers import speed_up
 from vlrepro.nn.resize import IMAGENET
-from vlrepro.pretrained.hub import (
-    Precision,
-    Pretrained,
-    find_pretrained,
-    load_frozen,
-    loading,
-    save_frozen,
-    stored_frozen,
-)
+from vlrepro.pretrained.frozen import FrozenModel, Precision, load_frozen, loading
+from vlrepro.pretrained.hub import Pretrained, find_pretrained
 
 _KEY = "image_encoder.model"
-_COPY = "vit"
 
 
 def _statistics(source: Pretrained) -> Any:
+    """Return the channels' means and deviations, by which the model's input is standardised."""
     path = source.folder / "preprocessor_config.json"
     config = json.loads(path.read_bytes()) if path.is_file() else {}
     return config.get("image_mean") or IMAGENET[0], config.get("image_std") or IMAGENET[1]
@@ -46,13 +40,16 @@ def _vision_tower(source: Pretrained, precision: Precision) -> Any:
             raise ValueError(f"it is a {config.model_type} model, not a vision transformer")
         kind: Any = MODEL_MAPPING[type(config)]
     # A classifier's checkpoint has no weights for the pooler, which is not used here.
-    optional = "add_pooling_layer" in inspect.signature(kind).parameters
-    return load_frozen(
-        kind, source, _KEY, precision, **({"add_pooling_layer": False} if optional else {})
-    )
+    if "add_pooling_layer" in inspect.signature(kind).parameters:
+        return load_frozen(kind, source, _KEY, precision, add_pooling_layer=False)
+    return load_frozen(kind, source, _KEY, precision)
 
 
-class ImageEncoder:
+class ImageEncoder(FrozenModel):
+    """A vision transformer, such as DINOv2 or CLIP's, for square images of one size."""
+
+    copy_name = "vit"
+
     def __init__(
         self,
         source: Pretrained,
@@ -76,10 +73,10 @@ class ImageEncoder:
             )
         stretches = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if stretches else {}
-        self._require_steady()
+        self._require_deterministic()
 
-    def _require_steady(self) -> None:
-        """A masked autoencoder, for one, hides patches at random even in evaluation mode."""
+    def _require_deterministic(self) -> None:
+        """Refuse a model such as a masked autoencoder, which always hides patches at random."""
         side, fix = self.image_size, "Name a vision transformer such as DINOv2 or CLIP."
         probe = np.random.default_rng(0).integers(0, 256, (1, side, side, 3), dtype=np.uint8)
         try:
@@ -99,24 +96,21 @@ class ImageEncoder:
                 return list(module)
         raise ValueError("it is not one stack of two or more transformer blocks")
 
-    @classmethod
-    def load(cls, folder: Path, device: torch.device) -> Self:
-        source, config = stored_frozen(folder, _COPY)
-        return cls(
-            source,
-            config["image_size"],
-            device,
-            config["statistics"],
-            config.get("precision", "float32"),
-        )
+    def _parts(self) -> list[Any]:
+        return [self.model]
 
-    def save(self, folder: Path, copy_weights: bool, **about: Any) -> None:
-        config = {"image_size": self.image_size, "statistics": self._statistics, **about}
-        save_frozen([self.model], self.source, folder, _COPY, copy_weights, config, self.precision)
+    def _config(self) -> dict[str, Any]:
+        return {"image_size": self.image_size, "statistics": self._statistics}
+
+    @classmethod
+    def _restore(
+        cls, source: Pretrained, config: Mapping[str, Any], folder: Path, device: torch.device
+    ) -> Self:
+        return cls(source, config["image_size"], device, config["statistics"], config["precision"])
 
     @inference()
     def encode(self, pixels: np.ndarray | Tensor) -> Tensor:
-        """(B, H, W, 3) uint8 to the last two blocks' tokens (B, 2, P, D), in float16 as stored."""
+        """Encode (B, H, W, 3) uint8 as the last two blocks' tokens, (B, 2, P, D) float16."""
         mean, deviation = send(torch.tensor(self._statistics), self.device)
         given = pixels if isinstance(pixels, Tensor) else torch.tensor(pixels)
         images = ((given.to(self.device) / 255 - mean) / deviation).to(self.model.dtype)
@@ -139,7 +133,7 @@ class ImageEncoder:
 def load_timm_weights(
     resnet: nn.Module, architecture: str, reference: str, key: str, other_fix: str = ""
 ) -> str:
-    """All but the classifier's. Returns their name for reports."""
+    """Load timm's weights into torchvision's headless `resnet`, and return their label."""
     source = find_pretrained(reference, key)
     with loading(source, key):
         if not (path := source.folder / "model.safetensors").is_file():

@@ -1,31 +1,31 @@
-"""Finds the parts of a diffusers pipeline: in a folder, or at `name@revision` on the hub.
+"""Finds the parts of a diffusers pipeline, such as its VAE, its text encoder and its denoiser.
 
 Only JSON, tokenizers' tables and safetensors are read. No class that a pipeline names is imported.
 """
 
 import json
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
-from huggingface_hub import snapshot_download
-from huggingface_hub.utils import disable_progress_bars
-
 from vlrepro.errors import UserError, first_line
-from vlrepro.pretrained.hub import Pretrained, explain_failure, hub_name
+from vlrepro.pretrained.hub import Pretrained, find_files
 
 INDEX = "model_index.json"
 PIXART, STABLE_DIFFUSION = "PixArtSigmaPipeline", "StableDiffusionPipeline"
 DENOISERS = {PIXART: "transformer", "PixArtAlphaPipeline": "transformer", STABLE_DIFFUSION: "unet"}
+CLIP = "clip_text_model"  # the model type of Stable Diffusion's text encoder
+_EXAMPLE = "PixArt-alpha/PixArt-Sigma-XL-2-1024-MS"
 _TABLES = ["*.json", "*spiece.model", "*merges.txt"]
 _VARIANTS = None, "fp16", "bf16"  # of the weights' files, the most exact first
 _PICKLES = ".bin", ".ckpt", ".pt", ".pth"
 
 
 class _Config(dict[str, Any]):
+    """The content of a JSON file, which names that file when a key is missing."""
+
     def __init__(self, path: Path, content: dict[str, Any]) -> None:
         super().__init__(content)
         self._path = path
@@ -35,6 +35,7 @@ class _Config(dict[str, Any]):
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a config. A damaged file is a `UserError`, and so is a key that it turns out to lack."""
     try:
         if isinstance(content := json.loads(path.read_bytes()), dict):
             return _Config(path, content)
@@ -45,17 +46,18 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def vae_factor(config: Mapping[str, Any]) -> int:
+    """Return the number of pixels to a latent, along each side."""
     return 2 ** (len(config["block_out_channels"]) - 1)
 
 
 def _patterns(variant: str | None) -> list[str]:
-    """Of one file, and of shards."""
+    """Return the patterns of a variant's weights, as one file and as shards."""
     stem = f"*model.{variant}" if variant else "*model"
     return [f"{stem}.safetensors", f"{stem}-0*.safetensors"]
 
 
 def weight_files(folder: Path) -> tuple[str | None, list[Path]]:
-    """The best variant that it has, with its files."""
+    """Return the most exact variant of the weights in `folder`, and its files."""
     for variant in _VARIANTS:
         if files := sorted(file for each in _patterns(variant) for file in folder.glob(each)):
             return variant, files
@@ -73,16 +75,6 @@ def without_safetensors(place: object, key: str) -> UserError:
     )
 
 
-def _fetch(reference: str, key: str, patterns: list[str], is_long: bool = False) -> Path:
-    """With a commit as the revision, what is in the cache takes no connection."""
-    name, revision = hub_name(reference, key, "PixArt-alpha/PixArt-Sigma-XL-2-1024-MS")
-    try:
-        with nullcontext() if is_long else disable_progress_bars():
-            return Path(snapshot_download(name, revision=revision or None, allow_patterns=patterns))
-    except Exception as error:  # each HTTP client that the hub has used raises its own
-        raise explain_failure(error.__cause__ or error, reference, key) from None
-
-
 @dataclass(frozen=True)
 class Published:
     """A pipeline, or one network alone. Its weights are fetched only when they are asked for."""
@@ -92,15 +84,12 @@ class Published:
 
     @classmethod
     def find(cls, reference: str, key: str) -> Self:
-        if (path := Path(reference).expanduser()).is_file():
+        if Path(reference).expanduser().is_file():
             raise UserError(
                 f"{key} is {reference}, a single file. Open it with diffusers' from_single_file, "
                 "write it with save_pretrained, and name that folder."
             )
-        if path.exists():
-            return cls(Pretrained(path, None), key)
-        snapshot = _fetch(reference, key, _TABLES)
-        return cls(Pretrained(snapshot, f"{reference.partition('@')[0]}@{snapshot.name}"), key)
+        return cls(find_files(reference, key, _TABLES, _EXAMPLE), key)
 
     @property
     def name(self) -> str:
@@ -112,7 +101,7 @@ class Published:
 
     @cached_property
     def kind(self) -> str:
-        """The name of its class."""
+        """The name of the pipeline's class. Kinds that cannot be fine-tuned here are refused."""
         if not self.is_pipeline:
             raise UserError(
                 f"{self.key} is {self.name}, which has no {INDEX}. Name a whole diffusers pipeline."
@@ -141,21 +130,29 @@ class Published:
         return read_json(self.folder_of(part) / name)
 
     def padded_length(self) -> int:
-        """To which Stable Diffusion pads every prompt, if this has CLIP's text encoder."""
+        """Return the length to which Stable Diffusion pads every prompt for its CLIP encoder."""
         most = self.config("text_encoder").get("max_position_embeddings", 77)
         table = self.folder_of("tokenizer") / "tokenizer_config.json"
         return min(read_json(table).get("model_max_length", most), most) if table.exists() else most
 
     def weights(self, part: str) -> Pretrained:
-        folder, prefix = self.folder_of(part), f"{part}/" * self.is_pipeline
-        for variant in _VARIANTS if self.root.pinned else []:
-            wanted = [prefix + pattern for pattern in _patterns(variant)]
-            _fetch(self.name, self.key, wanted, is_long=not weight_files(folder)[1])
-            if (found := weight_files(folder))[1] and found[0] == variant:
-                break
+        """Find the weights of a part, such as `vae`, and download them if need be."""
+        folder = self.folder_of(part)
+        prefix = f"{part}/" if self.is_pipeline else ""
+        if self.root.is_on_hub:
+            self._download_weights(folder, prefix)
         if not weight_files(folder)[1]:
             raise without_safetensors(f"{self.name}/{prefix}".rstrip("/"), self.key)
         return Pretrained(folder, self.root.pinned)
+
+    def _download_weights(self, folder: Path, prefix: str) -> None:
+        """Download the most exact variant that the hub has."""
+        for variant in _VARIANTS:
+            wanted = [prefix + pattern for pattern in _patterns(variant)]
+            find_files(self.name, self.key, wanted, shows_progress=not weight_files(folder)[1])
+            found, files = weight_files(folder)
+            if files and found == variant:
+                return
 
 
 def find_vae(reference: str, key: str) -> Pretrained:

@@ -1,6 +1,6 @@
 """T5's encoder (Raffel et al. 2020), frozen, on the weights as transformers names them.
 
-Importing transformers takes longer than all the rest of drawing a picture. The operations come in
+Importing transformers takes longer than all the rest of sampling an image. The operations come in
 its order, so that the results are the same to the last bit.
 """
 
@@ -17,7 +17,7 @@ from vlrepro.nn.layers import product
 
 
 def _gelu(x: Tensor) -> Tensor:
-    """`F.gelu` rounds otherwise."""
+    """Compute GELU as transformers does. `F.gelu` rounds differently."""
     return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh())
 
 
@@ -30,7 +30,7 @@ class T5Encoder:
     weights: Mapping[str, Tensor]
 
     def __call__(self, tokens: Tensor) -> Tensor:
-        """One text's tokens (L,), to vectors (L, D)."""
+        """Encode one text's tokens (L,) as vectors (L, D)."""
         x, bias = self.weights["shared.weight"][tokens], self._position_bias(len(tokens))
         for block in range(self.config["num_layers"]):
             first, second = (f"encoder.block.{block}.layer.{n}" for n in range(2))
@@ -62,7 +62,7 @@ class T5Encoder:
         return self._linear(hidden, f"{name}.wo")
 
     def _position_bias(self, length: int) -> Tensor:
-        """(1, heads, L, L). On each side, near offsets have a bucket each, and far ones share."""
+        """Return the bias (1, heads, L, L). Near offsets have a bucket each; far ones share."""
         table = self.weights["encoder.block.0.layer.0.SelfAttention.relative_attention_bias.weight"]
         side, near = len(table) // 2, len(table) // 4
         positions = torch.arange(length, device=table.device)

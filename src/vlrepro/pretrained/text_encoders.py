@@ -1,8 +1,12 @@
-"""A frozen T5. Captions and prompts are cleaned, tokenised and encoded alike."""
+"""Frozen text encoders.
+
+`TextEncoder` gives a vector for each token, on which a diffusion model is conditioned. It cleans,
+tokenises and encodes captions and prompts alike. `SentenceEncoder` gives one vector for each text.
+"""
 
 import json
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -21,17 +25,17 @@ from vlrepro.io.files import write_text
 from vlrepro.io.progress import in_batches
 from vlrepro.io.textfiles import tidy
 from vlrepro.nn.layers import speed_up
-from vlrepro.pretrained.hub import (
+from vlrepro.pretrained.frozen import (
+    FrozenModel,
     Precision,
-    Pretrained,
-    find_pretrained,
     load_frozen,
     load_tokenizer,
     loading,
-    save_frozen,
     stored_frozen,
 )
+from vlrepro.pretrained.hub import Pretrained, find_pretrained
 from vlrepro.pretrained.pipelines import (
+    CLIP,
     INDEX,
     find_text_encoder,
     read_json,
@@ -43,19 +47,21 @@ from vlrepro.pretrained.tokenization import MOST_PIECE_CHARACTERS, read_tokenize
 KEY, LIMIT = "text_encoder.model", "text_encoder.max_pieces"
 _TOKENIZING = threading.Lock()  # each call sets the tokenizer's padding, in any loading thread
 _UNKNOWN = "unknown-in-captions.txt"
+_MOST_SENTENCE_TOKENS, _SENTENCE_BATCH = 128, 64
 
 
-def stored_unknown(folder: Path) -> str | None:
+def _stored_unknown(folder: Path) -> str | None:
     """Read a stored encoder's `unknown_in_captions`. An earlier version's model does not say."""
     return (folder / _UNKNOWN).read_bytes().decode() if (folder / _UNKNOWN).exists() else None
 
 
-class TextEncoder:
+class TextEncoder(FrozenModel):
+    """A T5's encoder, which reads at most `max_pieces` tokens of a text."""
+
     is_padded = False  # to a length that its model fixes
     copy_name = "t5"
     # Characters that it has no token for, but that a model met as such in its captions.
     unknown_in_captions: str | None = ""
-    find = staticmethod(find_pretrained)
 
     def __init__(
         self,
@@ -81,27 +87,32 @@ class TextEncoder:
         tokenizer = load_tokenizer(self.source, KEY)
         return tokenizer, load_frozen(AutoModelForTextEncoding, self.source, KEY, self.precision)
 
+    def _parts(self) -> list[Any]:
+        return [self.tokenizer, self.model]
+
+    def _config(self) -> dict[str, Any]:
+        return {"max_pieces": self.max_pieces}
+
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> Self:
-        source, config = stored_frozen(folder, cls.copy_name, cls.find)
-        encoder = cls(source, config["max_pieces"], device, config.get("precision", "float32"))
-        encoder.unknown_in_captions = stored_unknown(folder)
+    def _restore(
+        cls, source: Pretrained, config: Mapping[str, Any], folder: Path, device: torch.device
+    ) -> Self:
+        encoder = cls(source, config["max_pieces"], device, config["precision"])
+        encoder.unknown_in_captions = _stored_unknown(folder)
         return encoder
 
-    def save(self, folder: Path, copy_weights: bool) -> None:
-        parts, config = [self.tokenizer, self.model], {"max_pieces": self.max_pieces}
-        save_frozen(
-            parts, self.source, folder, self.copy_name, copy_weights, config, self.precision
-        )
+    def save(self, folder: Path, copy_weights: bool, **about: Any) -> None:
+        super().save(folder, copy_weights, **about)
         write_text(folder / _UNKNOWN, self.unknown_in_captions or "")
 
     def in_mixed_precision(self) -> Self:
-        """The same weights, multiplied in bfloat16 where that is fast. T5 overflows float16."""
+        """Return a view that multiplies in bfloat16 where that is fast. T5 overflows float16."""
         mixed = copy(self)
         mixed._arithmetic = torch.bfloat16 if has_bfloat16(self.device) else torch.float32
         return mixed
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return each text's tokens, also those beyond `max_pieces`."""
         return self.tokenizer(self._clean(texts), verbose=False).input_ids if texts else []
 
     @property
@@ -118,7 +129,7 @@ class TextEncoder:
         return [character for character, tokens in pairs if self.has_unknown(tokens)]
 
     def _problem(self, prompt: str) -> str | None:
-        """Say why the model would draw something else than `prompt`, if so."""
+        """Say why the model would sample something other than `prompt`, if so."""
         advice = "Shorten it." if self.is_padded else f"Shorten it, or train with a higher {LIMIT}."
         limit = f"and the model reads at most {self.max_pieces} pieces. {advice}"
         if len(prompt) > self.most_characters:
@@ -141,14 +152,14 @@ class TextEncoder:
         return self._problem(prompt) is None
 
     def check_prompts(self, prompts: Iterable[tuple[str, str]]) -> None:
-        """Refuse any that it cannot read in full. `prompts` come with their places."""
+        """Refuse any prompt that it cannot read in full. Each comes with its place."""
         for prompt, place in dict.fromkeys(prompts):
             if problem := self._problem(prompt):
                 shown = prompt if len(prompt) <= 40 else f"{prompt[:40]}..."
                 raise UserError(f"{place}: the prompt {shown!r} {problem}")
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """Tokens and their mask, each (B, L)."""
+        """Return the padded tokens and their mask, each (B, L)."""
         options = {"padding": True, "truncation": True, "max_length": self.max_pieces}
         with _TOKENIZING:
             tokens = self.tokenizer(self._clean(texts), return_tensors="pt", **options)
@@ -156,11 +167,12 @@ class TextEncoder:
 
     @inference()
     def embed(self, tokens: Tensor, mask: Tensor) -> Tensor:
-        """Vectors (B, L, D), rounded to float16 as they are stored."""
+        """Return the tokens' vectors (B, L, D), rounded to float16 as they are stored."""
         with autocast(self.device, self._arithmetic):
             return self.model(input_ids=tokens, attention_mask=mask).last_hidden_state.half()
 
     def encode(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Return the vectors (B, L, D) in float16, and their mask (B, L)."""
         tokens, mask = (part.to(self.device) for part in self.tokenize(texts))
         return self.embed(tokens, mask), mask
 
@@ -168,11 +180,11 @@ class TextEncoder:
         return [tidy(text)[: self.most_characters] for text in texts]
 
 
-CLIP = "clip_text_model"
-
-
 class PipelineTextEncoder(TextEncoder):
-    """A T5 for PixArt, or CLIP's for Stable Diffusion, whose U-Net reads the padding too."""
+    """A diffusers pipeline's text encoder, which reads a prompt just as that pipeline does.
+
+    It is a T5 for PixArt, or CLIP's for Stable Diffusion, whose U-Net reads the padding too.
+    """
 
     copy_name = "encoder"
     find = staticmethod(find_text_encoder)
@@ -192,7 +204,9 @@ class PipelineTextEncoder(TextEncoder):
         return [text.lower() for text in super()._clean(texts)]
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        padding = [self.tokenizer.pad_token_id] * self.max_pieces * self.is_padded
+        if not self.is_padded:
+            return super().token_ids(texts)
+        padding = [self.tokenizer.pad_token_id] * self.max_pieces
         return [ids + padding[len(ids) :] for ids in super().token_ids(texts)]
 
     def has_unknown(self, tokens: Sequence[int]) -> bool:
@@ -209,12 +223,14 @@ class PipelineTextEncoder(TextEncoder):
 
     @inference()
     def encode_exactly(self, text: str) -> tuple[Tensor, Tensor]:
-        """Without the rounding to float16, which guidance would magnify."""
+        """Encode one text without the rounding to float16, which guidance would magnify."""
         tokens, mask = (part.to(self.device) for part in self.tokenize([text]))
         return self.model(input_ids=tokens, attention_mask=mask).last_hidden_state.float(), mask
 
 
 class _PromptEncoder(TextEncoder):
+    """Runs a stored copy of a T5 without transformers, on one prompt at a time."""
+
     def __init__(
         self, copy: Path, config: dict[str, Any], max_pieces: int, device: torch.device
     ) -> None:
@@ -235,22 +251,26 @@ class _PromptEncoder(TextEncoder):
 
 
 def load_prompt_encoder(folder: Path, device: torch.device) -> TextEncoder:
-    """Any other kind, such as one in shards, is left to transformers, as is naming a fault."""
+    """Load a stored T5 for prompts, if possible without the slow import of transformers.
+
+    That works for a float32 copy in one file. transformers opens any other, or names its fault.
+    """
     source, stored = stored_frozen(folder, TextEncoder.copy_name)
     with suppress(OSError, ValueError, KeyError, UserError):
         config = json.loads((source.folder / "config.json").read_bytes())
         if stored["copied"] and (config["model_type"], config["dtype"]) == ("t5", "float32"):
             encoder = _PromptEncoder(source.folder, config, stored["max_pieces"], device)
-            encoder.unknown_in_captions = stored_unknown(folder)
+            encoder.unknown_in_captions = _stored_unknown(folder)
             encoder.encode([""])
             return encoder
     return TextEncoder.load(folder, device)
 
 
-_COPY, _MOST_TOKENS, _AT_ONCE = "encoder", 128, 64
+class SentenceEncoder(FrozenModel):
+    """An encoder whose mean token stands for a sentence, as in sentence-transformers."""
 
+    copy_name = "encoder"
 
-class SentenceEncoder:
     def __init__(self, source: Pretrained, key: str, device: torch.device) -> None:
         from transformers import AutoModelForTextEncoding
 
@@ -261,30 +281,35 @@ class SentenceEncoder:
 
     @classmethod
     def named(cls, reference: str, key: str, device: torch.device) -> Self:
+        """Load the encoder that the param `key` names."""
         return cls(find_pretrained(reference, f"params.yaml: {key}"), key, device)
 
-    @classmethod
-    def load(cls, folder: Path, device: torch.device) -> Self:
-        return cls(stored_frozen(folder, _COPY)[0], str(folder), device)
+    def _parts(self) -> list[Any]:
+        return [self._model, self._tokenizer]
 
-    def save(self, folder: Path, copy_weights: bool) -> None:
-        parts, config = [self._model, self._tokenizer], {"width": self.width}
-        save_frozen(parts, self.source, folder, _COPY, copy_weights, config, "float32")
+    def _config(self) -> dict[str, Any]:
+        return {"width": self.width}
+
+    @classmethod
+    def _restore(
+        cls, source: Pretrained, config: Mapping[str, Any], folder: Path, device: torch.device
+    ) -> Self:
+        return cls(source, str(folder), device)
 
     def is_cut(self, text: str) -> bool:
-        return len(self._tokenizer(text, verbose=False).input_ids) > _MOST_TOKENS
+        return len(self._tokenizer(text, verbose=False).input_ids) > _MOST_SENTENCE_TOKENS
 
     @inference()
     def encode(self, texts: Sequence[str]) -> Tensor:
-        """(N, width) unit vectors, on the CPU."""
-        options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS}
+        """Return unit vectors (N, width), on the CPU."""
+        options = {"padding": True, "truncation": True, "max_length": _MOST_SENTENCE_TOKENS}
         given = self._tokenizer(list(texts), return_tensors="pt", **options).to(self._model.device)
         tokens = self._model(**given).last_hidden_state
         return F.normalize((tokens * given["attention_mask"][..., None]).sum(1)).cpu()
 
     def encode_all(self, texts: Sequence[str], title: str) -> Tensor:
-        """Each text once, and by length, which saves padding."""
+        """Encode many texts: each distinct one once, and by length, which saves padding."""
         distinct = sorted(set(texts), key=lambda text: (len(text), text))
-        vectors = torch.cat([*map(self.encode, in_batches(distinct, _AT_ONCE, title))])
+        vectors = torch.cat([*map(self.encode, in_batches(distinct, _SENTENCE_BATCH, title))])
         rows = {text: row for row, text in enumerate(distinct)}
         return vectors[[rows[text] for text in texts]]

@@ -7,14 +7,15 @@ from typing import Any
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from vlrepro.errors import UserError, first_line
-from vlrepro.pretrained.hub import find_pretrained, load_tokenizer
+from vlrepro.pretrained.frozen import load_tokenizer
+from vlrepro.pretrained.hub import find_pretrained
 
 # No token is longer. So what follows this many for each piece is cut unread, at no cost.
 MOST_PIECE_CHARACTERS = 32
 
 
 def train_bpe(texts: Iterable[Sequence[str]], most: int, normalizer: Any = None) -> Tokenizer:
-    """From each text's words. Byte pairs, so that no word is ever unknown."""
+    """Learn at most `most` byte pairs from each text's words, so that no word is ever unknown."""
     tokenizer = Tokenizer(models.BPE())
     if normalizer is not None:
         tokenizer.normalizer = normalizer
@@ -30,6 +31,7 @@ def train_bpe(texts: Iterable[Sequence[str]], most: int, normalizer: Any = None)
 
 
 def pretrained_tokenizer(reference: str, key: str = "params.yaml: text.tokenizer") -> Tokenizer:
+    """Load a pretrained model's tokenizer, set neither to pad nor to truncate."""
     loaded = load_tokenizer(find_pretrained(reference, key), key)
     if not hasattr(loaded, "backend_tokenizer"):
         raise UserError(f"{key} is {reference}, which has no tokenizer.json. Name one that does.")

@@ -7,13 +7,14 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from vlrepro.data.rows import EXCLUDED, Rejected, Row, Source
-from vlrepro.data.settings import SCENES, DataSettings
+from vlrepro.data.settings import SCENES, SHAPES, DataSettings
 from vlrepro.data.sources.archives import archives_in, read_unpacked
 from vlrepro.data.sources.folder import has_captions, read_file, read_folder, with_own_splits
 from vlrepro.data.sources.hub import PREFIX, HubName, read_hub
 from vlrepro.data.sources.openmoji import read_openmoji
 from vlrepro.data.sources.paths import class_folder, exclusion, is_url, name_under, walk
 from vlrepro.data.sources.published import TORCHVISION, download_published, published_reader
+from vlrepro.data.sources.shapes import read_shapes
 from vlrepro.errors import UserError
 from vlrepro.io.redaction import redact_urls
 
@@ -28,7 +29,7 @@ def local_path(source: str, key: str = "params.yaml: data.source") -> Path | Non
     if source.startswith(TORCHVISION):
         return None
     path = Path(source).expanduser()
-    if source in (_DEFAULT, SCENES) or (source.lower() == _DEFAULT and not path.exists()):
+    if source in (_DEFAULT, SCENES, SHAPES) or (source.lower() == _DEFAULT and not path.exists()):
         return None
     if not (path.is_file() or path.is_dir()):
         fix = "Download it first" if is_url(source) else "Correct the path"
@@ -52,6 +53,8 @@ def _read_folder(path: Path, data: DataSettings) -> Source:
 def open_source(data: DataSettings) -> Source:
     if data.source.startswith(PREFIX):
         return with_choices(read_hub(data.source, data), data, "")
+    if data.source == SHAPES:
+        return with_choices(read_shapes(), data, "")
     if data.source == SCENES:
         raise UserError(
             f"params.yaml: data.source is {SCENES}, which this family does not make. "

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
-from vlrepro.engine.precision import inference
 from vlrepro.families.captioner.benchmarks.measures import Scores
 from vlrepro.families.captioner.benchmarks.stored import StoredSet
 from vlrepro.io.progress import in_batches
 from vlrepro.pretrained.describer import Describer
-from vlrepro.pretrained.hub import Pretrained, find_pretrained, load_frozen, loading
+from vlrepro.pretrained.features import DualEncoder
+from vlrepro.pretrained.frozen import loading
+from vlrepro.pretrained.hub import find_pretrained
 
 _KEY, _AT_ONCE = "params.yaml: comparisons.models", 16
 
@@ -33,34 +32,17 @@ def _pictures(stored: StoredSet, rows: Sequence[int]) -> list[Image.Image]:
     return [*map(Image.fromarray, stored.pixels.take(np.array(rows)))]
 
 
-class _DualEncoder:
-    def __init__(self, source: Pretrained, device: torch.device) -> None:
-        from transformers import AutoModel, AutoProcessor
-
-        self._source, self._model = source, load_frozen(AutoModel, source, _KEY).to(device)
-        with loading(source, _KEY):
-            self._processor = AutoProcessor.from_pretrained(source.folder)
-
-    @inference()
-    def _vectors(self, encode: Callable[..., Any], **inputs: Any) -> Tensor:
-        with loading(self._source, _KEY):
-            given = self._processor(return_tensors="pt", **inputs).to(self._model.device)
-            return F.normalize(encode(**given).pooler_output).cpu()
-
-    def __call__(self, stored: StoredSet) -> Scores:
-        model, title = self._model, f"{self._source.label} on {stored.name}"
-        # SigLIP reads the last position, so it must be padded as in its training.
-        length = model.config.text_config.max_position_embeddings
-        padding = {"padding": "max_length", "max_length": length, "truncation": True}
-        pictures = [
-            self._vectors(model.get_image_features, images=_pictures(stored, rows))
-            for rows in in_batches(range(len(stored.pixels)), _AT_ONCE, f"{title}, pictures")
-        ]
-        texts = [
-            self._vectors(model.get_text_features, text=list(part), **padding)
-            for part in in_batches(stored.captions(), _AT_ONCE, f"{title}, captions")
-        ]
-        return cosines(stored, torch.cat(pictures), torch.cat(texts))
+def _similarities(encoder: DualEncoder, stored: StoredSet) -> Scores:
+    title = f"{encoder.label} on {stored.name}"
+    pictures = [
+        encoder.image_vectors(stored.pixels.take(np.array(rows)))
+        for rows in in_batches(range(len(stored.pixels)), _AT_ONCE, f"{title}, pictures")
+    ]
+    texts = [
+        encoder.text_vectors(part)
+        for part in in_batches(stored.captions(), _AT_ONCE, f"{title}, captions")
+    ]
+    return cosines(stored, torch.cat(pictures), torch.cat(texts))
 
 
 def _likelihoods(describer: Describer, stored: StoredSet) -> Scores:
@@ -88,5 +70,5 @@ def outside_scorer(reference: str, device: torch.device) -> Callable[[StoredSet]
         if type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder:
             return partial(_likelihoods, Describer(source, None, device, _KEY))
         if type(config) in MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING:
-            return _DualEncoder(source, device)
+            return partial(_similarities, DualEncoder(source, _KEY, device))
         raise ValueError("it is neither like CLIP nor a decoder from images and text to text")

@@ -63,12 +63,13 @@ class Parser:
 
 
 class StandInParser(Parser):
-    """Hangs a caption's words in a binary tree, so that `vlrepro doctor` needs no spaCy."""
+    """Hangs a caption's words in a binary tree, so that the `tiny` preset needs no spaCy."""
 
+    NAME = "stand-in"
     CONFIG = "[vlrepro stand-in]\n"
 
     def __init__(self) -> None:
-        self.labels, self.label = ["dep"], "stand-in"
+        self.labels, self.label = ["dep"], self.NAME
 
     def save(self, folder: Path) -> None:
         write_text(folder / "config.cfg", self.CONFIG)

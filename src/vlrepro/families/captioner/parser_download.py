@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from vlrepro.errors import UserError, say
+from vlrepro.families.captioner.parser import StandInParser
 from vlrepro.io.files import cache_folder
 from vlrepro.io.locks import file_lock
 
@@ -17,7 +18,7 @@ _SECONDS_TO_FETCH = 900
 
 
 def find_parser(reference: str) -> Path:
-    """`reference` is a folder, or `name@version`."""
+    """`reference` is a folder, `name@version`, or `stand-in` for the parser without spaCy."""
     folder = Path(reference).expanduser()
     if folder.is_dir():
         # An installed package keeps the pipeline one level down.
@@ -28,6 +29,8 @@ def find_parser(reference: str) -> Path:
                 "Name the folder that holds its config.cfg."
             )
         return configs[0].parent
+    if reference == StandInParser.NAME:
+        return _stand_in_folder()
     if not (named := re.fullmatch(r"([a-z]\w*)@(\d[\w.]*)", reference, re.ASCII)):
         raise UserError(
             f"{KEY} is {reference}, which is no folder. Correct the path, or give a name and "
@@ -39,6 +42,14 @@ def find_parser(reference: str) -> Path:
         if (installed := Path(place, f"{name}-{version}")).is_dir():
             return installed
     return fetch(name, version, ("spaCy's download", "conda-forge"))
+
+
+def _stand_in_folder() -> Path:
+    folder = cache_folder() / "parsers" / StandInParser.NAME
+    with file_lock(folder.with_suffix(".lock"), "writing a parser"):
+        if not (folder / "config.cfg").is_file():
+            StandInParser().save(folder)
+    return folder
 
 
 def _command(route: str, name: str, version: str, target: Path) -> list[str]:

@@ -8,7 +8,8 @@ import torch
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.network import Reasoner
 from vlrepro.families.reasoning.settings import NetworkSettings
-from vlrepro.pretrained.hub import Pretrained, load_frozen, loading
+from vlrepro.pretrained.frozen import load_frozen, loading
+from vlrepro.pretrained.hub import Pretrained
 
 BERT_KEY = "params.yaml: text.bert"
 _LAYER_PARTS = {

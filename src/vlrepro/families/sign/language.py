@@ -20,7 +20,8 @@ from vlrepro.families.sign.pruning import find_rows, take_rows
 from vlrepro.families.sign.settings import TranslatorSettings
 from vlrepro.io.files import hash_value
 from vlrepro.metrics.sentences import Level
-from vlrepro.pretrained.hub import Pretrained, find_pretrained, load_frozen, load_tokenizer
+from vlrepro.pretrained.frozen import load_frozen, load_tokenizer
+from vlrepro.pretrained.hub import Pretrained, find_pretrained
 from vlrepro.pretrained.tokenization import train_bpe
 
 _KEY = "params.yaml: translation.network.model"

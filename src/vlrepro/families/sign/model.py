@@ -15,7 +15,8 @@ from vlrepro.families.sign.language import Vocab, build_model
 from vlrepro.families.sign.network import Recognised, Recogniser
 from vlrepro.families.sign.settings import ENSEMBLE, SearchSettings
 from vlrepro.families.sign.translator import Translator
-from vlrepro.pretrained.hub import Pretrained, load_tokenizer
+from vlrepro.pretrained.frozen import load_tokenizer
+from vlrepro.pretrained.hub import Pretrained
 
 
 class Recognition:

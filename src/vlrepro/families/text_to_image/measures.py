@@ -12,8 +12,9 @@ from vlrepro.families.text_to_image.caption_match import CaptionReader
 from vlrepro.families.text_to_image.evaluation import Describe, Evaluation
 from vlrepro.families.text_to_image.prompt_match import matches
 from vlrepro.metrics.distribution import FEWEST_SAMPLES, compare
+from vlrepro.metrics.matching import clip_score
 from vlrepro.metrics.pixels import Neighbours, neighbours
-from vlrepro.pretrained.features import Clip, clip_score
+from vlrepro.pretrained.features import Clip
 
 Group = dict[str, Any] | None  # of scores, unless the data allows none
 _VARIED = 100

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from vlrepro.data.prepared import PreparedSplit
+from vlrepro.data.settings import SHAPES
 from vlrepro.engine.device import memory_advice
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.engine.sharing import everywhere
@@ -62,10 +63,11 @@ def _score(
     return {name: group for name, group in scores.items() if group}, figures
 
 
-def score_model(evaluation: Evaluation, device: torch.device, sampling: Any) -> Scores:
+def score_model(evaluation: Evaluation, device: torch.device, params: Any) -> Scores:
     settings, count = evaluation.settings, len(evaluation.held_out)
     split = settings.split
-    metrics: dict[str, Any] = {"data": {"split": split, "images": count, "generated": False}}
+    data = {"split": split, "images": count, "generated": params.data.source == SHAPES}
+    metrics: dict[str, Any] = {"data": data}
     if count:
         with memory_advice(f"Lower evaluate.batch_size (now {settings.batch_size})."):
             scores, figures = _score(evaluation, device)
@@ -77,7 +79,9 @@ def score_model(evaluation: Evaluation, device: torch.device, sampling: Any) -> 
     columns = {"prompt": "string", "seed": "long?"}
     # MLflow drops a column that the signature lacks, so the model could not refuse it.
     inputs = columns | dict.fromkeys([*OPTIONS, *FOREIGN_OPTIONS], "any?")
-    return Scores(metrics, inputs, {**columns, "image": "string"}, {"sampling": asdict(sampling)})
+    return Scores(
+        metrics, inputs, {**columns, "image": "string"}, {"sampling": asdict(params.sampling)}
+    )
 
 
 def held_out_rows(params: Scored) -> Iterator[Row]:

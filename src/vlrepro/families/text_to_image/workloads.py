@@ -31,7 +31,7 @@ def _captions(params: Params, text_width: int, count: int) -> dict[str, Tensor]:
 
 def _with_encoder(params: Params, work: Workload, count: int) -> Workload:
     settings = params.text_encoder
-    encoder = weightless.text_encoder(settings.model, settings.precision)
+    encoder = weightless.text_encoder(weightless.config_of(settings.model), settings.precision)
     tokens = torch.zeros(count, settings.max_pieces, dtype=torch.long)
     halved = {"text_encoder.precision": ["bfloat16"] * (settings.precision == "float32")}
     return replace(work.beside(encoder, encoder, tokens), savings={**halved, **work.savings})

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from vlrepro.data.prepared import Images, PreparedSplit
+from vlrepro.data.settings import SHAPES
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.sharing import everywhere
 from vlrepro.engine.weights import read_config
@@ -67,7 +68,11 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     held_out, settings = PreparedSplit(PREPARED, split).pixels, model.coder.settings
     code = {"kind": settings.kind, "length": settings.code_length}
     metrics: dict[str, Any] = {
-        "data": {"split": split, "images": len(held_out), "generated": False},
+        "data": {
+            "split": split,
+            "images": len(held_out),
+            "generated": params.data.source == SHAPES,
+        },
         "code": code | read_config(MODELS / LATENTS)["fit"],
     }
     if len(held_out):

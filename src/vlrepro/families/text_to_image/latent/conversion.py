@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.predictor import Predictor
 from vlrepro.families.text_to_image.latent.sampling import scheduler_for
-from vlrepro.pretrained.hub import quiet
+from vlrepro.pretrained.frozen import quiet
 
 _WITHOUT_CHECKER = {
     "safety_checker": None,

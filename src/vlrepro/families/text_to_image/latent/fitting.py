@@ -12,8 +12,7 @@ from vlrepro.families.text_to_image.latent.design import (
     published_design,
 )
 from vlrepro.families.text_to_image.latent.settings import Params
-from vlrepro.pretrained.pipelines import Published
-from vlrepro.pretrained.text_encoders import CLIP
+from vlrepro.pretrained.pipelines import CLIP, Published
 
 
 def _check(params: Params, design: Design, vae: Mapping[str, Any], encoder: Published) -> None:

@@ -8,7 +8,7 @@ from vlrepro.config.params import validate
 from vlrepro.engine.weights import load_weights, read_config
 from vlrepro.families.text_to_image.latent.denoiser import Denoiser
 from vlrepro.families.text_to_image.latent.design import Design
-from vlrepro.pretrained.hub import stored_frozen
+from vlrepro.pretrained.frozen import stored_frozen
 from vlrepro.pretrained.pipelines import Published
 
 

@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from diffusers import AutoencoderKL
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForTextEncoding, CLIPTextModel
+from transformers import AutoConfig
 
 from vlrepro.engine.batches import micro_batch_size
 from vlrepro.engine.memory import Workload, halvings
@@ -19,9 +18,6 @@ from vlrepro.families.text_to_image.latent.fitting import find_encoder, fitting_
 from vlrepro.families.text_to_image.latent.settings import Params
 from vlrepro.families.text_to_image.latent.task import LatentTask
 from vlrepro.pretrained import weightless
-from vlrepro.pretrained.frozen import build_network
-from vlrepro.pretrained.pipelines import Published
-from vlrepro.pretrained.text_encoders import CLIP
 
 AFFECTS_RESULTS = False
 
@@ -31,8 +27,7 @@ def _limits(design: Design) -> dict[str, int]:
 
 
 def _vae(params: Params) -> Any:
-    config = Published.find(params.vae.model, "params.yaml: vae.model").config("vae")
-    return build_network(AutoencoderKL, config)
+    return weightless.vae(params.vae.model, "params.yaml: vae.model")
 
 
 def _largest_bucket(params: Params) -> Shape:
@@ -53,9 +48,7 @@ def _captions(params: Params, design: Design, count: int) -> dict[str, Tensor]:
 def _with_encoder(params: Params, work: Workload, count: int) -> Workload:
     settings = params.text_encoder
     config = AutoConfig.for_model(**find_encoder(params).config("text_encoder"))
-    is_clip = config.model_type == CLIP
-    encoder = CLIPTextModel(config) if is_clip else AutoModelForTextEncoding.from_config(config)
-    encoder.to(getattr(torch, settings.precision)).eval()
+    encoder = weightless.text_encoder(config, settings.precision)
     tokens = torch.zeros(count, settings.max_pieces, dtype=torch.long)
     halved = {"text_encoder.precision": ["bfloat16"] * (settings.precision == "float32")}
     return replace(work.beside(encoder, encoder, tokens), savings={**halved, **work.savings})

@@ -32,4 +32,4 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
         }
     )
     evaluation = CascadeEvaluation(params, cascade, train, held_out)
-    return score_model(evaluation, device, params.sampling)
+    return score_model(evaluation, device, params)

@@ -45,4 +45,4 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
         denoisers["untouched"] = everywhere(_untouched, model, params.denoiser.model, device)
     vae = everywhere(Vae.load, VAE, device)
     evaluation = LatentEvaluation(params, denoisers, vae, read_empty_prompt(), splits)
-    return score_model(evaluation, device, params.sampling)
+    return score_model(evaluation, device, params)

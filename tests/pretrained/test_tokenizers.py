@@ -6,7 +6,8 @@ from transformers import AutoConfig
 from support import CPU
 from vlrepro.errors import UserError
 from vlrepro.pretrained.features import Clip
-from vlrepro.pretrained.hub import Pretrained, load_tokenizer
+from vlrepro.pretrained.frozen import load_tokenizer
+from vlrepro.pretrained.hub import Pretrained
 
 
 @pytest.mark.parametrize("kind", ["t5", "mt5", "clip", "bert", "gpt2", "bart", "mbart", "marian"])

@@ -1,0 +1,14 @@
+# Every stage in seconds and without a network, for tests and `vlrepro doctor`. It learns nothing:
+# its data is generated and it trains for four steps. It has no dropout, which differs between devices.
+signer: {train: 8, valid: 2, test: 2}
+network: {width: 16, members: 2, dropout: 0.0}
+train:
+  steps: 4
+  batch_size: 4
+  warmup_steps: 5
+  mixed_precision: true
+  log_every_steps: 1
+  validate_every_steps: 4
+  checkpoint_every_steps: 2
+  keep_checkpoints: 3
+generate: {count: 1}
