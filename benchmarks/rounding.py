@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 from vlrepro.config.schema import flatten
-from vlrepro.paper.verify import ROUNDING, moved_results
+from vlrepro.paper.verify import ROUNDING, output_differences
 from vlrepro.pipeline.dvc_yaml import RUNNER, family_name
 
 SETUPS = {
@@ -45,7 +45,7 @@ def compare(project: Path, again: Path) -> None:
         )
         print(f"  {path.name}: {np.abs(ours - theirs).max()} levels")
     os.chdir(project)
-    print("  Beyond what verify allows:", [*moved_results(Path("reports"), again, ROUNDING)])
+    print("  Beyond what verify allows:", [*output_differences(Path("reports"), again, ROUNDING)])
 
 
 def main(source: str) -> None:

@@ -17,12 +17,12 @@ from support import commit
 from vlrepro import UserError
 from vlrepro.families.registry import family_packages, find_family
 from vlrepro.paper.comparison import Comparison, Table, results_csv
-from vlrepro.paper.plots import band
+from vlrepro.paper.plots import mean_and_deviation
 from vlrepro.paper.rendering import as_csv, latex, markdown
 from vlrepro.paper.runs import Run
 from vlrepro.paper.scratch import Scratch
 from vlrepro.paper.sweep import read_axes, trials
-from vlrepro.paper.verify import ROUNDING, Allowance, moved_results, moved_values
+from vlrepro.paper.verify import ROUNDING, Tolerance, output_differences, value_differences
 from vlrepro.pipeline.record import Record, RecordedStage
 from vlrepro.project.presets import render_preset
 
@@ -74,7 +74,7 @@ def test_a_table_says_how_many_items_it_rests_on_and_is_never_empty():
 
 
 def test_a_band_covers_the_steps_that_all_seeds_have():
-    steps, mean, spread = band([{1: 1.0, 2: 4.0, 3: 0.0}, {1: 3.0, 2: 4.0}])
+    steps, mean, spread = mean_and_deviation([{1: 1.0, 2: 4.0, 3: 0.0}, {1: 3.0, 2: 4.0}])
     assert (steps, list(mean)) == ([1, 2], [2, 4])
     np.testing.assert_allclose(spread, [2**0.5, 0])
 
@@ -102,10 +102,10 @@ def test_no_cell_starts_a_formula(text):
 
 def test_a_tolerance_is_for_scores_and_not_for_counts():
     recorded = {"clips": 200, "wer": {"model": 20.0}, "match": 0.5, "split": "test"}
-    close, allowance = {**recorded, "wer": {"model": 20.9}, "match": 0.54}, Allowance(share=0.05)
-    assert not list(moved_values(recorded, close, allowance))
+    close, tolerance = {**recorded, "wer": {"model": 20.9}, "match": 0.54}, Tolerance(relative=0.05)
+    assert not list(value_differences(recorded, close, tolerance))
     for change in ({"clips": 199}, {"wer": {"model": 22.0}}, {"match": 0.56}, {"more": 1.0}):
-        assert len(list(moved_values(recorded, recorded | change, allowance))) == 1
+        assert len(list(value_differences(recorded, recorded | change, tolerance))) == 1
 
 
 def test_rounding_excuses_a_last_digit_and_a_level_but_no_edit(tmp_path, monkeypatch):
@@ -117,7 +117,7 @@ def test_rounding_excuses_a_last_digit_and_a_level_but_no_edit(tmp_path, monkeyp
 
     def moved(*found):
         write("again", *found)
-        return list(moved_results(Path("reports"), tmp_path / "again", ROUNDING))
+        return list(output_differences(Path("reports"), tmp_path / "again", ROUNDING))
 
     write("recorded", 0.87654, 100, '{"text": "a cat", "p": 0.2500001}')
     monkeypatch.chdir(tmp_path / "recorded")
@@ -165,7 +165,7 @@ def test_a_grid_takes_lists_and_quoted_text():
         "evaluate.split": ["valid"],
         "seed": [5, 6],
     }
-    assert [trial.refusal for trial in trials(find_family("text-to-image"), axes)] == [None] * 4
+    assert [trial.error for trial in trials(find_family("text-to-image"), axes)] == [None] * 4
 
 
 @pytest.mark.usefixtures("with_params")

@@ -40,7 +40,7 @@ def predict(tmp_path, monkeypatch):
         command.predict(file, CASCADE, out=tmp_path / "out")
 
     monkeypatch.setattr("vlrepro.cli.models.before_imports", lambda: None)
-    monkeypatch.setattr(command, "opened", lambda model: model.predictor())
+    monkeypatch.setattr(command, "load_predictor", lambda model: model.predictor())
     monkeypatch.setattr(command, "_BATCH_ROWS", 2)
     return of_rows
 
@@ -88,7 +88,7 @@ def test_a_huge_prompt_is_not_tokenised_and_a_picture_may_be_as_long(monkeypatch
 def test_a_file_is_never_held_whole_and_a_failure_prints_nothing(
     predict, monkeypatch, tmp_path, capsys
 ):
-    monkeypatch.setattr(command, "opened", Lengths)
+    monkeypatch.setattr(command, "load_predictor", Lengths)
     (file := tmp_path / "large.jsonl").write_text(
         json_lines({"prompt": "a" * (50_000 + number)} for number in range(301))
     )

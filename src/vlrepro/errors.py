@@ -13,12 +13,13 @@ class UserError(Exception):
 
 
 def say(message: str) -> None:
-    """Standard output is for results; everything else goes to standard error."""
+    """Print a message to standard error, since standard output is for results."""
     with suppress(OSError):  # a log on a full disk must not end the work
         print(message, file=sys.stderr, flush=True)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known word, or else lists them."""
     choices = list(known)
     if nearest := get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
@@ -26,16 +27,20 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def listed(texts: Sequence[str], most: int = 5, separator: str = ", ") -> str:
-    return separator.join(texts[:most]) + f" and {len(texts) - most} more" * (len(texts) > most)
+    """Join the first `most` texts, and count the rest: "a, b and 3 more"."""
+    shown = separator.join(texts[:most])
+    return f"{shown} and {len(texts) - most} more" if len(texts) > most else shown
 
 
 def some_of(names: Sequence[object], most: int = 5) -> str:
-    return listed(list(map(repr, names)), most)
+    """List names as `listed` does, each in quotes."""
+    return listed([repr(name) for name in names], most)
 
 
 def first_line(error: BaseException) -> str:
-    """Libraries' messages can run to pages."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200].rstrip(".")
+    """Return the start of an error's message, since a library's can run to pages."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[0][:200].rstrip(".")
 
 
 @contextmanager

@@ -15,7 +15,6 @@ import vlrepro
 from support import ROOT
 from vlrepro.cli.convert import convert
 from vlrepro.io.files import hash_files
-from vlrepro.paper import pipeline_card
 from vlrepro.pretrained.pipelines import PIXART, STABLE_DIFFUSION
 
 GROUP = "latent"
@@ -108,7 +107,7 @@ def test_a_bfloat16_encoder_converts_and_a_failure_leaves_nothing_in_the_way(
 
     project, out = trained(pipeline_of(PIXART), {"text_encoder.precision": "bfloat16"}), tmp_path
     with monkeypatch.context() as patched:
-        patched.setattr(pipeline_card, "write_card", full_disk)
+        patched.setattr("vlrepro.cli.convert._write_card", full_disk)
         with pytest.raises(OSError, match="No space"):
             convert(out, "diffusers", project)
     convert(out, "diffusers", project, ["last"])

@@ -71,13 +71,16 @@ def _options(
     version: Annotated[
         bool,
         typer.Option(
-            "--version", callback=_print_versions, help="The installed one, and a project's."
+            "--version",
+            callback=_print_versions,
+            help="Print the installed version, and the project's.",
         ),
     ] = False,
 ) -> None: ...
 
 
 def main() -> None:
+    """Run the command line, in the project's own copy of vlrepro if there is one."""
     spin_only_when_idle()
     # Captions and file names need not fit the terminal's encoding.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,4 +1,4 @@
-"""What `make repro` does before DVC, which does not notice that a project has moved."""
+"""Repairs the paths of a project that has moved. `make repro` runs this before DVC."""
 
 import sqlite3
 from contextlib import suppress
@@ -10,6 +10,6 @@ from vlrepro.tracking.moves import follow_move
 if __name__ == "__main__":
     with suppress(sqlite3.Error):  # the stages report what is wrong with the store
         follow_move(persistent_root())
-    # DVC fails on a link to a folder that has moved. This makes the stage that mends links due.
+    # DVC fails on a link to a folder that has moved. Without this file, `link` runs again.
     if not all(link.exists() for link in LINKS.glob("*")):
         (FINGERPRINTS / "local").unlink(missing_ok=True)

@@ -1,3 +1,5 @@
+"""`vlrepro demo`: serves a model's page."""
+
 import os
 import socket
 import tempfile
@@ -8,8 +10,7 @@ from typing import Annotated
 
 from typer import Option
 
-from vlrepro.cli.dispatch import TrustCode
-from vlrepro.cli.models import Checkpoint, Model, opened, stored_model
+from vlrepro.cli.models import Checkpoint, Model, TrustCode, load_predictor, stored_model
 from vlrepro.engine.stopping import exit_on_sigterm
 from vlrepro.errors import UserError
 from vlrepro.families.loading import StoredModel
@@ -29,7 +30,7 @@ def demo(
     model: Model = Path("models"),
     checkpoint: Checkpoint = None,
     port: Annotated[
-        int | None, Option(min=1, max=65535, help="Else 7860, or the next free.")
+        int | None, Option(min=1, max=65535, help="Default: 7860, or the next free one.")
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
@@ -41,8 +42,8 @@ def demo(
         _require_free(port)
 
     @lru_cache(maxsize=2)  # the two that are compared
-    def at_checkpoint(wish: str) -> BasePredictor:
-        other = StoredModel.find(stored.project or "", [wish])
+    def at_checkpoint(name: str) -> BasePredictor:
+        other = StoredModel.find(stored.project or "", [name])
         other.code_to_run(trust_code=False)
         return other.predictor()
 
@@ -51,13 +52,18 @@ def demo(
         # gradio reads these on import, and some would open the page or the disk to others.
         for name in [name for name in os.environ if name.startswith("GRADIO_")]:
             del os.environ[name]
-        (served := Path(scratch, "served")).mkdir()
+        served = Path(scratch, "served")
+        served.mkdir()
         os.environ.update(GRADIO_TEMP_DIR=str(served), GRADIO_ANALYTICS_ENABLED="False")
         from vlrepro.demo.model import DemoModel
         from vlrepro.demo.server import serve
 
-        family, predictor = family_of(stored.config), opened(stored)
-        shown = DemoModel(
-            family, stored.config, predictor, stored.project, Path(scratch), at_checkpoint
+        demo_model = DemoModel(
+            family=family_of(stored.config),
+            config=stored.config,
+            model=load_predictor(stored),
+            project=stored.project,
+            scratch=Path(scratch),
+            at_checkpoint=at_checkpoint,
         )
-        serve(shown, port)
+        serve(demo_model, port)

@@ -1,3 +1,5 @@
+"""`vlrepro doctor`: checks that this machine can train each family."""
+
 import json
 from typing import Annotated
 
@@ -18,6 +20,6 @@ def doctor(
     def report() -> None:
         found = checkup(benchmark)
         print(json.dumps(found, indent=2) if as_json else as_text(found))
-        raise Exit(not found["ok"])
+        raise Exit(0 if found["ok"] else 1)
 
     run_stage(report)

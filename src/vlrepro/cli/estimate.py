@@ -1,3 +1,5 @@
+"""`vlrepro estimate`: predicts each stage's GPU memory."""
+
 from typing import Annotated
 
 from typer import Exit, Option
@@ -7,10 +9,10 @@ from vlrepro.families.registry import family_of_project
 
 def estimate(
     gpus: Annotated[
-        int | None, Option(min=1, help="On all machines together. By default, as here.")
+        int | None, Option(min=1, help="The GPUs of all machines. Default: as here.")
     ] = None,
     gib: Annotated[
-        float | None, Option(min=0.01, help="The memory of each. By default, as here.")
+        float | None, Option(min=0.01, help="Each GPU's memory. Default: as here.")
     ] = None,
 ) -> None:
     """Say how much GPU memory each stage takes, and what would make it fit. It needs no GPU."""
@@ -22,8 +24,10 @@ def estimate(
     from vlrepro.pipeline.estimate import Sizing, heavy, smallest_gpu
     from vlrepro.pipeline.preflight import require_batches
 
-    params, gib = read_params(family.params_type), gib or least_gib()
-    stages, count = heavy(family.expanded(params)), gpus or read_cluster().total
+    params = read_params(family.params_type)
+    gib = gib or least_gib()
+    stages = heavy(family.expanded(params))
+    count = gpus or read_cluster().total
     require_batches(family, params, stages, count)
     print(f"Memory on each GPU, with {count} in all:")
     verdicts = {}
@@ -34,4 +38,4 @@ def estimate(
         largest = max(sizes, key=sizes.__getitem__)
         which = "stage" if len(sizes) == len(stages) else "of those with an estimate"
         print(f"The largest {which}, {largest}, needs {smallest_gpu(sizes[largest])}.")
-    raise Exit(any(verdict.is_too_large for verdict in verdicts.values()))
+    raise Exit(1 if any(verdict.is_too_large for verdict in verdicts.values()) else 0)

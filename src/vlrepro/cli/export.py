@@ -1,3 +1,5 @@
+"""`vlrepro export`: writes the prepared data as ordinary files."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -6,17 +8,18 @@ from typer import Argument
 from vlrepro.errors import UserError, say
 from vlrepro.families.registry import family_of_project
 from vlrepro.io.files import read_manifest, write_text
+from vlrepro.io.layout import PREPARED
 from vlrepro.io.transactions import adding_files
 
 
 def export(out: Annotated[Path, Argument(help="A new or empty folder.")]) -> None:
     """Write the prepared data as ordinary files, in a layout that data.source reads."""
-    family, prepared = family_of_project(), Path("data", "prepared")
+    family = family_of_project()
     if family.export is None:
         raise UserError(f"The {family.name} family has no export. Name one in its family.py.")
-    about = read_manifest(prepared / "manifest.json", "Run `dvc repro preprocess` first.")
+    about = read_manifest(PREPARED / "manifest.json", "Run `dvc repro preprocess` first.")
     with adding_files(out) as addition:
-        family.load(family.export)(prepared, addition.path)
+        family.load(family.export)(PREPARED, addition.path)
         if about["credit"]:
             write_text(addition.path / "CREDIT.md", about["credit"] + "\n")
     say(f"Wrote {out}.")

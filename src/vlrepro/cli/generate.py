@@ -1,15 +1,17 @@
+"""`vlrepro generate`: samples images from a text-to-image model."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from vlrepro.cli.dispatch import TrustCode
-from vlrepro.cli.models import Checkpoint, Model, opened, stored_model
+from vlrepro.cli.models import Checkpoint, Model, TrustCode, load_predictor, stored_model
 from vlrepro.errors import UserError
 from vlrepro.io.textfiles import read_lines
 
 
 def _numbers(text: str | None, flag: str) -> float | list[float] | None:
+    """Read an option that is one number, or a list with one for each U-Net."""
     if text is None:
         return None
     try:
@@ -20,28 +22,39 @@ def _numbers(text: str | None, flag: str) -> float | list[float] | None:
 
 
 def generate(
-    out: Annotated[Path, Option(metavar="DIR", help="For the PNGs and metadata.jsonl.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write the PNGs and metadata.jsonl.")],
     texts: Annotated[list[str] | None, Argument(metavar="[PROMPT]...")] = None,
     prompts: Annotated[Path | None, Option(metavar="FILE", help="One prompt a line.")] = None,
     model: Model = Path("models"),
     checkpoint: Checkpoint = None,
-    seed: Annotated[int, Option(help="Of each prompt's first image.")] = 0,
+    seed: Annotated[int, Option(help="The seed of each prompt's first image.")] = 0,
     count: Annotated[int, Option(help="Images for each prompt, with rising seeds.")] = 1,
-    steps: Annotated[str | None, Option(metavar="N[,N]", help="One, or one per U-Net.")] = None,
-    guidance: Annotated[str | None, Option(metavar="W[,W]", help="One, or one per U-Net.")] = None,
+    steps: Annotated[
+        str | None, Option(metavar="N[,N]", help="Sampling steps: one number, or one per U-Net.")
+    ] = None,
+    guidance: Annotated[
+        str | None, Option(metavar="W[,W]", help="Guidance scale: one number, or one per U-Net.")
+    ] = None,
     sampler: Annotated[str | None, Option(help="dpmpp, ddim or ancestral.")] = None,
     width: Annotated[int | None, Option(help="In pixels, for a latent model.")] = None,
-    height: Annotated[int | None, Option(help="Likewise.")] = None,
+    height: Annotated[int | None, Option(help="In pixels, for a latent model.")] = None,
     negative: Annotated[
-        str | None, Option(metavar="TEXT", help="What guidance steers away from.")
+        str | None,
+        Option(metavar="TEXT", help="A negative prompt, which guidance steers away from."),
     ] = None,
-    image: Annotated[Path | None, Option(metavar="FILE", help="A picture to start from.")] = None,
-    strength: Annotated[float | None, Option(help="From 0, no change, to 1, drawn anew.")] = None,
-    mask: Annotated[Path | None, Option(metavar="FILE", help="White is redrawn.")] = None,
+    image: Annotated[
+        Path | None, Option(metavar="FILE", help="An image to start from (img2img).")
+    ] = None,
+    strength: Annotated[
+        float | None, Option(help="How much of --image changes, from 0 to 1.")
+    ] = None,
+    mask: Annotated[
+        Path | None, Option(metavar="FILE", help="An inpainting mask. White is replaced.")
+    ] = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Draw prompts, by default with the settings that the model was scored with."""
-    # First, since a pipe can be read only once.
+    """Sample images for prompts, by default with the settings that the model was scored with."""
+    # This may restart the command, so it comes before reading what may be a pipe.
     stored = stored_model(model, checkpoint, trust_code)
     placed = [(text, f"prompt {number}") for number, text in enumerate(texts or [], start=1)]
     if prompts is not None:
@@ -54,10 +67,11 @@ def generate(
         )
     changes = {"steps": _numbers(steps, "--steps"), "guidance": _numbers(guidance, "--guidance")}
 
-    folder, family = stored.folder, stored.config["family"]
+    family = stored.config["family"]
     if family != "text-to-image":
         raise UserError(
-            f"{folder} is of the {family} family, which draws no prompts. Use `vlrepro predict`."
+            f"{stored.folder} is of the {family} family, which draws no prompts. "
+            "Use `vlrepro predict`."
         )
 
     from vlrepro.families.text_to_image.pictures import PictureFolder
@@ -67,7 +81,7 @@ def generate(
     requests = repeated_requests(
         placed, seed, count, negative=negative, init_image=image, strength=strength, mask=mask
     )
-    predictor = opened(stored)
+    predictor = load_predictor(stored)
     assert isinstance(predictor, PromptPredictor)
     samples = predictor._pipeline.sample(
         requests, sampler=sampler, width=width, height=height, **changes

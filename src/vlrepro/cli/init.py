@@ -1,3 +1,5 @@
+"""`vlrepro init`: makes a project."""
+
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +14,7 @@ from vlrepro.families.registry import DEFAULT_FAMILY
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to make the project.")],
     family: Annotated[
-        str, Option(help="The kind of model, or the folder of your own.")
+        str, Option(help="A model family, or the folder of your own.")
     ] = DEFAULT_FAMILY,
     preset: Annotated[str, Option(help="The params to start from.")] = "default",
     data: Annotated[str | None, Option(metavar="SOURCE", help=SOURCE_HELP)] = None,
@@ -32,8 +34,10 @@ def init(
 
     changes = [parse_change(text) for text in set_ or []]
     if data is not None:
-        changes.append(("data.source", source := source_for_params(data, folder)))
-        data = source if data.startswith(PREFIX) else data  # as it is read from here
+        source = source_for_params(data, folder)
+        changes.append(("data.source", source))
+        if data.startswith(PREFIX):  # a local path stays as given, since it is read from here
+            data = source
     with named_family(family) as named:
         chosen, preset, model = choose_start(named, preset, from_, folder)
         create_project(folder, chosen, first_params(chosen, preset, changes, data, model))

@@ -1,3 +1,5 @@
+"""`vlrepro inspect`: shows how a data source will be read."""
+
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -31,8 +33,8 @@ def inspect(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Such as data.caption_column=alt. Repeatable."),
     ] = None,
-    family: Annotated[str | None, Option(help="As this family reads SOURCE.")] = None,
-    preset: Annotated[str | None, Option(help="And with this preset's params.")] = None,
+    family: Annotated[str | None, Option(help="Read SOURCE as this family does.")] = None,
+    preset: Annotated[str | None, Option(help="Read SOURCE with this preset's params.")] = None,
 ) -> None:
     """Say how captioned images, questions or clips will be read. Fetches no URL."""
     from vlrepro.data.inspection import inspect_source
@@ -49,7 +51,8 @@ def inspect(
     else:
         local_path(source, "The source")
         chosen = find_family(family or ("captioner" if source == SCENES else DEFAULT_FAMILY))
-        chosen = family_with_preset(chosen.name, preset) if preset else chosen
+        if preset:
+            chosen = family_with_preset(chosen.name, preset)
         params = preset_params(chosen, preset, [*changes, ("data.source", source)])
     if chosen.inspect:
         return chosen.load(chosen.inspect)(params, rows)

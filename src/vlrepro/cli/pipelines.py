@@ -1,4 +1,4 @@
-"""What `make pipelines` does in a project: it writes `dvc.yaml` from the family's stages."""
+"""Writes `dvc.yaml` from the family's stages. A project's `make pipelines` runs this."""
 
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""`vlrepro predict`: runs any family's model on the rows of a JSON Lines file."""
+
 import json
 import mimetypes
 import pickle
@@ -10,8 +12,7 @@ from typing import IO, Annotated
 
 from typer import Argument, Option
 
-from vlrepro.cli.dispatch import TrustCode
-from vlrepro.cli.models import Checkpoint, Model, opened, stored_model
+from vlrepro.cli.models import Checkpoint, Model, TrustCode, load_predictor, stored_model
 from vlrepro.errors import UserError
 from vlrepro.io.progress import Progress
 from vlrepro.io.textfiles import read_json_lines
@@ -21,10 +22,11 @@ _BATCH_ROWS, _BATCH_BYTES = 10_000, 2**24
 
 
 class _Batches:
-    """A file's rows, which are read once and then wait on disk, to be taken a batch at a time."""
+    """A file's rows in batches. They are kept on disk, since a pipe can be read only once."""
 
     def __init__(self, file: Path, spool: IO[bytes]) -> None:
-        self._spool, self._sizes = spool, [0]
+        self._spool = spool
+        self._sizes = [0]  # the number of rows in each batch
         start = 0
         for number, row in read_json_lines(file):
             if self._sizes[-1] == _BATCH_ROWS or spool.tell() - start > _BATCH_BYTES:
@@ -43,7 +45,9 @@ def predict(
     file: Annotated[Path, Argument(metavar="INPUT.jsonl", help="One JSON object a line.")],
     model: Model = Path("models"),
     checkpoint: Checkpoint = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="For images and figures.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to write images and figures.")
+    ] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Print one JSON line for each input line.
@@ -53,7 +57,7 @@ def predict(
     autoencoder takes "image". The reasoner takes "image", "question" and "answer_choices". A sign
     model takes "keypoints" or "video", and optional "signer".
     """
-    # First, since a pipe can be read only once.
+    # This may restart the command, so it comes before reading what may be a pipe.
     stored = stored_model(model, checkpoint, trust_code)
     if (mimetypes.guess_type(file)[0] or "").startswith(("image", "video")):
         raise UserError(
@@ -62,12 +66,12 @@ def predict(
         )
     with tempfile.TemporaryFile() as spool, tempfile.TemporaryFile("w+", encoding="ascii") as lines:
         batches = _Batches(file, spool)
-        results = opened(stored).predict_batches(batches, file.parent, out)
+        results = load_predictor(stored).predict_batches(batches, file.parent, out)
         with Progress("Predicting", None) as progress:
             for done, result in enumerate(results, start=1):
                 lines.write(json.dumps(result) + "\n")
                 progress.update(done)
-        # Only now, so that a run which fails or is killed prints no part that looks like the whole.
+        # Print only now, so that a failed or killed run leaves no output that looks complete.
         lines.seek(0)
         shutil.copyfileobj(lines, sys.stdout)
         sys.stdout.flush()

@@ -1,3 +1,5 @@
+"""`vlrepro preset`: switches a project to a preset, and to its variant's stages."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -21,14 +23,19 @@ def preset(
     from vlrepro.project.presets import kept_params, render_preset
     from vlrepro.project.rewriting import rewrite, set_aside
 
-    present, pipeline = family_of_project(), Path("dvc.yaml")
+    present = family_of_project()
     wanted = family_with_preset(family or present.name, name)
     kept = kept_params(present, wanted, name)
     rewrite(Path("params.yaml"), render_preset(wanted, name, kept), name)
-    if wanted.package != present.package:
-        new = render_pipeline(wanted, old=read_text(pipeline), base=render_pipeline(present))
-        stages = wanted.expanded(read_params(wanted.params_type))
-        locked = (s for s in locked_stages(Path()).values() if RUNNER in str(s["cmd"]))
-        made = {out["path"] for stage in locked for out in stage.get("outs", [])}
-        set_aside(made - {str(FINGERPRINTS), *(out for s in stages for out in s.outs)}, name)
-        rewrite(pipeline, new, wanted.name)  # last, so that a stopped run is completed by its retry
+    if wanted.package == present.package:
+        return
+
+    # Another family or variant has other stages, which would never clear some of the old outputs.
+    pipeline = Path("dvc.yaml")
+    new_text = render_pipeline(wanted, old=read_text(pipeline), base=render_pipeline(present))
+    new_stages = wanted.expanded(read_params(wanted.params_type))
+    new_outputs = {str(FINGERPRINTS), *(out for stage in new_stages for out in stage.outs)}
+    old_stages = [stage for stage in locked_stages(Path()).values() if RUNNER in str(stage["cmd"])]
+    old_outputs = {out["path"] for stage in old_stages for out in stage.get("outs", [])}
+    set_aside(old_outputs - new_outputs, name)
+    rewrite(pipeline, new_text, wanted.name)  # last, so that a retry completes a stopped run

@@ -1,3 +1,5 @@
+"""`vlrepro report`: writes a report on the project's run or its latest sweep."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 

@@ -1,3 +1,5 @@
+"""`vlrepro sweep`: runs a grid of params and seeds."""
+
 import shlex
 import sys
 from typing import Annotated, Literal
@@ -11,24 +13,25 @@ from vlrepro.families.registry import family_of_project
 
 def sweep(
     seeds: Annotated[
-        int | None, Option(min=1, metavar="N", help="From the seed in params.yaml up. Default: 1.")
+        int | None,
+        Option(min=1, metavar="N", help="How many seeds, from that in params.yaml up. Default: 1."),
     ] = None,
     set_: Annotated[
         list[str] | None, Option("--set", metavar="KEY=A,B", help="Values to try. Repeatable.")
     ] = None,
     split: Annotated[
-        Literal["valid", "test"] | None, Option(help="What to score on. Default: valid.")
+        Literal["valid", "test"] | None, Option(help="The split to score. Default: valid.")
     ] = None,
 ) -> None:
     """Run every combination with every seed, as DVC experiments. Run it again to resume."""
-    from vlrepro.paper import sweep as sweeps
     from vlrepro.paper.comparison import Comparison, Table
     from vlrepro.paper.runs import Study
-    from vlrepro.paper.sweep import read_axes
+    from vlrepro.paper.sweep import read_axes, run_sweep
 
     exit_on_sigterm()
-    family, command = family_of_project(), shlex.join(["vlrepro", *sys.argv[1:]])
-    folder, failed = sweeps.sweep(family, read_axes(set_ or [], seeds, split), command)
+    family = family_of_project()
+    command = shlex.join(["vlrepro", *sys.argv[1:]])
+    folder, failed = run_sweep(family, read_axes(set_ or [], seeds, split), command)
     for run in failed:
         say(f"Failed: {run['name']} ({run['changes']}): {run['error']}")
     study = Study.of_sweep(folder)

@@ -1,3 +1,5 @@
+"""`vlrepro ui`: serves MLflow's UI."""
+
 import os
 import sys
 from typing import Annotated
@@ -37,7 +39,7 @@ def ui(
     say(f"Open http://127.0.0.1:{port}/#/experiments/{experiment}/runs (Ctrl-C stops the server)")
     # MLflow's defaults start 16 processes and take 2.5 GB.
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-    # Not as an argument, whose password every user of the machine could read.
+    # As an argument, the URI would show its password to every user of the machine.
     os.environ["MLFLOW_BACKEND_STORE_URI"] = client.tracking_uri
     options = ["--workers", "1", "--host", host, "--port", str(port)]
     os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])

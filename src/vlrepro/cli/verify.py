@@ -1,3 +1,5 @@
+"""`vlrepro verify`: checks that the recorded results can be reproduced."""
+
 from typing import Annotated
 
 from typer import Exit, Option
@@ -11,11 +13,11 @@ _EXIT_UNDECIDED = 3  # 2 is for a wrong option
 def verify(
     from_: Annotated[
         str | None,
-        Option("--from", metavar="STAGE", help="Such as evaluate, to start from the weights."),
+        Option("--from", metavar="STAGE", help="The first stage to rerun, such as evaluate."),
     ] = None,
     tolerance: Annotated[
         float | None,
-        Option(min=0, help="How far scores may move. By default, only as far as rounding."),
+        Option(min=0, help="How far scores may differ. Default: only by rounding."),
     ] = None,
 ) -> None:
     """Run the pipeline again, elsewhere and without the cache, and compare. Changes nothing."""
@@ -33,6 +35,7 @@ def verify(
     if not diverged:
         print(f"Result: {checks.IDENTICAL}.")
         return
+    # From the worst verdict to the mildest.
     codes = {checks.DIFFERENT: 1, checks.UNDECIDED: _EXIT_UNDECIDED, checks.WITHIN: 0}
     worst = next(verdict for verdict in codes if any(each.verdict == verdict for each in diverged))
     print(f"Result: {worst}. The first stage that diverges is {diverged[0].stage}.", flush=True)

@@ -11,6 +11,8 @@ from vlrepro.config.schema import Settings, require
 
 @dataclass(frozen=True, kw_only=True)
 class Extension(Settings):
+    """A user's function, by its dotted name, and the keyword arguments to call it with."""
+
     function: str
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -23,6 +25,7 @@ class Extension(Settings):
         )
 
     def __call__(self, subject: object) -> Any:
+        """Call the function with `subject` first, and the settings as the types it declares."""
         from vlrepro.config.signatures import arguments_for
 
         function = resolve(self.function)
@@ -31,20 +34,25 @@ class Extension(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class CustomNetwork(Extension):
-    pass
+    """A function that builds a network in place of the family's own."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LossTerm(Extension):
+    """A function whose result, times `weight`, is added to the training loss."""
+
     weight: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class CustomMetric(Extension):
+    """A function that `evaluate` scores with, beside the family's own metrics."""
+
     better: Literal["higher", "lower"] = "higher"
 
 
 def require_plain_names(named: Mapping[str, Extension] | None, key: str) -> None:
+    """Refuse a name in the mapping at `key` that cannot head a column of metrics."""
     for name in named or {}:
         problem = "cannot name a column. Use only letters, digits, _ and -."
         require(re.fullmatch(r"[\w-]+", name), f"{key}.{name}", problem)
@@ -62,7 +70,7 @@ class EvaluationSettings(Settings):
 
 
 def sections(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:
-    """Every settings object in `value`, with the keys that lead to it."""
+    """Yield every settings object in `value`, with the keys that lead to it."""
     if is_dataclass(value):
         yield keys, value
         value = vars(value)

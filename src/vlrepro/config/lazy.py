@@ -7,6 +7,6 @@ AFFECTS_RESULTS = False
 
 
 def resolve(reference: str) -> Any:
-    """`reference` is such as `custom.losses.smoothness`."""
+    """Import and return the object with a dotted name such as `custom.losses.smoothness`."""
     module, _, name = reference.rpartition(".")
     return getattr(import_module(module), name)

@@ -20,22 +20,24 @@ from vlrepro.io.textfiles import read_text
 
 AFFECTS_RESULTS = False  # a fingerprint holds the values as they were read
 T = TypeVar("T")
-_UNKNOWN = "unexpected_keyword_argument"
-_DEEPEST, _MOST_VALUES = 50, 1_000_000
+_UNKNOWN_KEY = "unexpected_keyword_argument"  # pydantic's type for that error
+_MAX_DEPTH = 50
+_MAX_VALUES = 1_000_000  # at each depth
 
 
 def _load(yaml: YAML, text: str) -> Any:
-    """Aliases can make a short text deep or huge."""
-    yaml.max_depth = _DEEPEST
-    level = [content := yaml.load(text)]
-    for _ in range(_DEEPEST + 1):
+    """Parse YAML, and refuse what is too deep or too large, as aliases can make a short text."""
+    yaml.max_depth = _MAX_DEPTH
+    content = yaml.load(text)
+    level = [content]
+    for _ in range(_MAX_DEPTH + 1):
         inside = (
             v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
         )
-        level = list(islice(chain.from_iterable(inside), _MOST_VALUES + 1))
+        level = list(islice(chain.from_iterable(inside), _MAX_VALUES + 1))
         if not level:
             return content
-        if len(level) > _MOST_VALUES:
+        if len(level) > _MAX_VALUES:
             break
     raise MaxDepthExceededError
 
@@ -46,6 +48,7 @@ def _parsed(text: str) -> Any:
 
 
 def plain_yaml(text: str) -> Any:
+    """Parse YAML into plain values, which the caller may change."""
     return deepcopy(_parsed(text))
 
 
@@ -54,19 +57,22 @@ def _place(origin: str, error: YAMLError) -> str:
     return f"{origin}, line {mark.line + 1}" if mark else origin
 
 
-def _too_much(origin: str, error: YAMLError) -> UserError:
+def _too_large(origin: str, error: YAMLError) -> UserError:
     return UserError(
-        f"{_place(origin, error)}: values may be nested at most {_DEEPEST} deep, with "
-        f"{_MOST_VALUES:,} at each depth. Remove or flatten the one that is larger."
+        f"{_place(origin, error)}: values may be nested at most {_MAX_DEPTH} deep, with "
+        f"{_MAX_VALUES:,} at each depth. Remove or flatten the one that is larger."
     )
 
 
 def parse_yaml(text: str, origin: str) -> Any:
-    """YAML 1.2, as DVC reads it: `1e-3` is a number and `no` is text. Comments are kept."""
+    """Parse a user's YAML, keeping its comments and line numbers. `origin` names it in errors.
+
+    It is YAML 1.2, as DVC reads it: `1e-3` is a number and `no` is text.
+    """
     try:
         return _load(YAML(), text)
     except MaxDepthExceededError as error:
-        raise _too_much(origin, error) from None
+        raise _too_large(origin, error) from None
     except YAMLError as error:
         place = _place(origin, error)
         problem = getattr(error, "problem", None) or first_line(error)
@@ -77,11 +83,11 @@ def parse_yaml(text: str, origin: str) -> Any:
 
 
 def read_yaml(path: Path) -> Any:
-    """A file that a tool wrote, as plain values."""
+    """Read a mapping that a tool wrote, such as `dvc.lock`, as plain values."""
     try:
         content = plain_yaml(read_text(path))
     except MaxDepthExceededError as error:
-        raise _too_much(str(path), error) from None
+        raise _too_large(str(path), error) from None
     except YAMLError as error:
         raise UserError(f"{path} is damaged ({first_line(error)}). Restore it from git.") from None
     if not isinstance(content, dict):
@@ -90,13 +96,14 @@ def read_yaml(path: Path) -> Any:
 
 
 def read_params(kind: type[T], path: Path = Path("params.yaml")) -> T:
+    """Read and check a params file, and return it as the dataclass `kind`."""
     if not path.is_file():
         raise UserError(f"{path} is missing. `vlrepro preset default` writes a new one.")
     return validate_params(kind, parse_yaml(read_text(path), str(path)), str(path))
 
 
 def validate_params(kind: type[T], values: Any, origin: str, *, lines: bool = True) -> T:
-    """Also the functions that they name, which this imports."""
+    """Do as `validate` does, and also import and check the user's functions that params name."""
     params = validate(kind, values, origin, lines=lines)
     for keys, section in sections(params):
         try:
@@ -109,11 +116,16 @@ def validate_params(kind: type[T], values: Any, origin: str, *, lines: bool = Tr
 
 
 def validate(kind: type[T], values: Any, origin: str, *, lines: bool = True) -> T:
+    """Build the dataclass `kind` from nested values, or explain the first one that is wrong.
+
+    The message starts with `origin`, and with `lines` it gives the value's line there.
+    """
     # Strict, or `true` would pass as the number 1. Through JSON, so that lists still fill tuples.
     try:
         return TypeAdapter(kind).validate_json(json.dumps(_plain(values)), strict=True)
     except ValidationError as error:
-        raise _refusal(values, *_explain(kind, values, error.errors()), origin, lines) from None
+        keys, problem = _explain(kind, values, error.errors())
+        raise _refusal(values, keys, problem, origin, lines) from None
 
 
 def _refusal(values: Any, keys: Sequence[Any], problem: str, origin: str, lines: bool) -> UserError:
@@ -123,6 +135,7 @@ def _refusal(values: Any, keys: Sequence[Any], problem: str, origin: str, lines:
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value to what JSON can hold."""
     if hasattr(value, "tolist"):  # from NumPy
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -135,11 +148,12 @@ def _plain(value: Any) -> Any:
 
 
 def _explain(kind: type, values: Any, errors: Sequence[Any]) -> tuple[list[Any], str]:
+    """Return the keys that lead to a wrong value, and pydantic's complaint in plain words."""
     # A misspelt key is also a missing one, and the misspelling is the cause.
-    error = next((error for error in errors if error["type"] == _UNKNOWN), errors[0])
-    *parents, _ = keys = list(error["loc"]) or [None]
-    if error["type"] == _UNKNOWN:
-        return keys, f"is not a known key. {suggest(str(keys[-1]), _keys_under(kind, parents))}"
+    error = next((error for error in errors if error["type"] == _UNKNOWN_KEY), errors[0])
+    keys = list(error["loc"]) or [None]
+    if error["type"] == _UNKNOWN_KEY:
+        return keys, f"is not a known key. {suggest(str(keys[-1]), _keys_under(kind, keys[:-1]))}"
     if error["type"] == "missing":
         return keys, (
             "is missing. Add it, as the family's default preset has it. If params.yaml is from an "
@@ -157,6 +171,7 @@ def _explain(kind: type, values: Any, errors: Sequence[Any]) -> tuple[list[Any],
 
 
 def _keys_under(kind: type, parents: Sequence[Any]) -> list[str]:
+    """List the keys that are allowed in the section that `parents` lead to."""
     schema = node = TypeAdapter(kind).json_schema()
     for key in parents:
         node = node.get("properties", {}).get(key) or node["additionalProperties"]
@@ -173,16 +188,18 @@ def _holds(values: Any, key: Any) -> bool:
 
 
 def _existing(values: Any, keys: Sequence[Any]) -> list[Any]:
-    """The leading keys that are in `values`: pydantic appends the names of a union's members."""
+    """Return the leading keys that are in `values`. pydantic appends a union's member names."""
     if keys and _holds(values, keys[0]):
         return [keys[0], *_existing(values[keys[0]], keys[1:])]
     return []
 
 
 def _line_of(values: Any, keys: Sequence[Any]) -> int | None:
+    """Return the line of the deepest of `keys`, if `values` came from `parse_yaml`."""
     line = None
     for key in _existing(values, keys):
-        if position := (getattr(getattr(values, "lc", None), "data", None) or {}).get(key):
+        positions = values.lc.data if hasattr(values, "lc") else None  # by key: line, column
+        if positions and (position := positions.get(key)):
             line = position[0] + 1
         values = values[key]
     return line

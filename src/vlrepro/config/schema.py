@@ -10,15 +10,17 @@ from typing import Annotated, Any, ClassVar
 
 
 class Settings:
+    """The base of every settings dataclass. Unknown keys, NaN and infinity are refused."""
+
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
 
     def optional_code(self) -> list[str]:
-        """What a stage loads by name for these values. With others, editing it reruns nothing."""
+        """Name the code that a stage loads only for these values, so that it is fingerprinted."""
         return []
 
 
 class Limits:
-    """For `Annotated`, in pydantic's words: `ge`, `gt`, `le`, `lt` or `min_length`."""
+    """Bounds for an `Annotated` type, by pydantic's names: `ge`, `gt`, `le`, `lt`, `min_length`."""
 
     def __init__(self, **limits: float) -> None:
         self._limits = limits
@@ -48,16 +50,18 @@ class SettingError(ValueError):
 
 
 def require(condition: object, key: str, problem: str) -> None:
+    """Raise a `SettingError` unless `condition` holds. `problem` follows the key in a sentence."""
     if not condition:
         raise SettingError(key, problem)
 
 
 def as_text(value: Any) -> str:
+    """Return a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one with dotted keys."""
+    """Turn nested mappings into one with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
@@ -68,4 +72,5 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """List the keys whose values differ in two flat mappings. A missing one counts as None."""
     return [key for key in {**old, **new} if old.get(key) != new.get(key)]

@@ -16,7 +16,7 @@ AFFECTS_RESULTS = False
 
 
 def arguments_for(function: Callable[..., object], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings as the types that `function` declares after its first argument."""
+    """Convert settings to the types that `function` declares after its first argument."""
     _, *taken = inspect.signature(function).parameters.values()
     named = {p.name: p for p in taken if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind == p.VAR_KEYWORD for p in taken)
@@ -49,7 +49,10 @@ def _as_type(annotation: Any, function: Callable[..., object], value: object, ke
 
 
 def check(extension: Extension) -> None:
-    """This imports the user's module, so it is for params and never for a stored model."""
+    """Check that an extension's function exists and takes its settings.
+
+    This imports the user's module, so it is for params and never for a stored model.
+    """
     module, _, name = extension.function.rpartition(".")
     file = f"src/{module.replace('.', '/')}.py"
     try:

@@ -16,28 +16,29 @@ from PIL import Image
 from vlrepro.errors import UserError, say
 
 MOST_MEGABYTES = 20
+# The options of an event that needs no model, and so skips the queue.
 AT_ONCE: Any = {"queue": False, "api_visibility": "private", "show_progress": "hidden"}
-_TURN = threading.Lock()
+_MODEL_LOCK = threading.Lock()
 
 
 def render(template: str, **values: Any) -> str:
-    """HTML in which every value is text, also to the templates that gradio runs on it."""
+    """Fill in HTML, with each value escaped for HTML and for the templates that gradio runs."""
     html = jinja2.Template(template, autoescape=True).render(values)
     return re.sub(r"[{}$`\\]", lambda sign: f"&#{ord(sign[0])};", html)
 
 
 def _for_a_visitor(message: str) -> str:
-    """Without the place that a message begins with, such as "row 1: "."""
+    """Escape a message for the page, and drop the place that it begins with, such as `row 1:`."""
     text = re.sub(r"^[\w ,]+: ", "", message)
     return render("{{ text }}", text=text[:1].upper() + text[1:])
 
 
 @contextmanager
-def _in_turn() -> Iterator[None]:
-    """The model does one thing at a time, and what it says meanwhile is meant for that visitor."""
+def _using_model() -> Iterator[None]:
+    """Give one visitor the model, and show them the errors and warnings that come meanwhile."""
     said = io.StringIO()
     try:
-        with _TURN, redirect_stderr(said):
+        with _MODEL_LOCK, redirect_stderr(said):
             yield
     except UserError as error:
         raise gr.Error(_for_a_visitor(str(error)), None, print_exception=False) from None
@@ -56,14 +57,17 @@ def on(
     outputs: list[Any],
     scrolls: bool = True,
 ) -> None:
-    """`answer` returns the outputs' values, or yields them as they grow."""
+    """Call `answer` with the inputs' values whenever a trigger fires.
+
+    It returns the outputs' values, or yields them as they grow.
+    """
 
     def guarded(*values: Any) -> Iterator[Any]:
-        with _in_turn():
+        with _using_model():
             result = answer(*values)
         steps = result if inspect.isgenerator(result) else iter([result])
         while True:
-            with _in_turn():
+            with _using_model():
                 step = next(steps, None)
             if step is None:
                 return
@@ -82,7 +86,10 @@ def on(
 
 
 def examples(place: Any, label: str, rows: list[list[Any]], inputs: list[Any]) -> Any:
-    """Shows each row's first value in `place`. The trigger fires once a click has filled it in."""
+    """Show each row's first value in `place`, as an example to click.
+
+    Return a trigger that fires once a click has put its row into `inputs`.
+    """
     with place:
         firsts = [row[:1] for row in rows]
         shown = gr.Dataset(label=label, components=inputs[:1], samples=firsts, type="index")
@@ -92,8 +99,8 @@ def examples(place: Any, label: str, rows: list[list[Any]], inputs: list[Any]) -
     return filled.then
 
 
-def _refusing_others(upload: Any) -> Any:
-    """gradio opens a picture before the page gets it, and says only "Error" if it cannot."""
+def _explain_unreadable(upload: Any) -> Any:
+    """Make an upload explain a file that is no picture, where gradio would only say `Error`."""
     read = upload.preprocess
 
     def checked(payload: Any) -> Any:
@@ -108,23 +115,26 @@ def _refusing_others(upload: Any) -> Any:
 
 
 def picture_upload(label: str, height: int = 260) -> Any:
-    """It gives the file as it came, which is then read as `predict` reads it."""
+    """Make an image input that gives the uploaded file unchanged, as `predict` would read it."""
     options = {"sources": ["upload", "clipboard"], "elem_classes": "pixels", "buttons": []}
-    return _refusing_others(
+    return _explain_unreadable(
         gr.Image(label=label, type="filepath", image_mode=None, height=height, **options)
     )
 
 
 def picture_result(label: str, height: int = 200, **options: Any) -> Any:
+    """Make an image output, with a button to download it as a PNG."""
     options |= {"elem_classes": "pixels", "buttons": ["download"], "interactive": False}
     return gr.Image(label=label, format="png", height=height, **options)
 
 
 def content_of(upload: str | None) -> bytes:
+    """Read an uploaded picture, or ask the visitor for one."""
     if not upload:
         raise UserError("Upload a picture first, or click an example.")
     return Path(upload).read_bytes()
 
 
 def lines_of(text: str | None) -> list[str]:
+    """Split a text box into its lines that are not blank."""
     return [line.strip() for line in (text or "").splitlines() if line.strip()]

@@ -1,4 +1,4 @@
-"""Whole-or-nothing writes, content hashes and versioned manifests."""
+"""Atomic writes, content hashes and versioned manifests."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """`path` keeps its old content until the new one is complete and on disk."""
+    """Open a file that replaces `path` only once it is complete and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -31,7 +31,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
-    """An empty folder, which takes the place of `path` once it is filled."""
+    """Yield an empty folder, which replaces `path` once the block has filled it."""
     partial = path.with_name(f".{path.name}.new")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
@@ -45,7 +45,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 
 
 def share_file(source: Path, target: Path) -> None:
-    """A hard link, which takes no space, or a copy where the file system has none."""
+    """Make a hard link, which takes no space, or a copy if the file system cannot link."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         target.hardlink_to(source.resolve())
@@ -55,16 +55,18 @@ def share_file(source: Path, target: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write text atomically, as UTF-8."""
     with atomic_write(path) as file:
         file.write(text.encode())
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write indented JSON atomically. NaN and infinity are refused."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
-    # ASCII, because many readers also end a line at separators such as U+2028.
+    """Return rows as JSON Lines. It is ASCII, since many readers also end a line at U+2028."""
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
@@ -81,16 +83,18 @@ def hash_file(path: Path, kind: str = "sha256") -> str:
 
 
 def hash_files(folder: Path) -> dict[str, str]:
-    """Of every file under `folder`, by its relative path."""
+    """Return the SHA-256 of every file under `folder`, by its relative path."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): hash_file(path) for path in files}
 
 
 def hash_value(value: Any) -> str:
+    """Return the SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def write_manifest(path: Path, content: Mapping[str, Any]) -> None:
+    """Write a JSON object that starts with the current `format_version`."""
     write_json(path, {"format_version": FORMAT_VERSION, **content})
 
 
@@ -102,6 +106,7 @@ def seal(folder: Path, content: Mapping[str, Any]) -> None:
 
 
 def check_version(version: object, path: Path) -> None:
+    """Refuse a file whose format version is missing, or newer than this code reads."""
     if not isinstance(version, int):
         raise UserError(f"{path} has no format_version, so vlrepro did not write it.")
     if version > FORMAT_VERSION:
@@ -112,6 +117,7 @@ def check_version(version: object, path: Path) -> None:
 
 
 def read_manifest(path: Path, remedy: str) -> dict[str, Any]:
+    """Read what `write_manifest` wrote. `remedy` ends the message if it is missing or damaged."""
     try:
         content = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -123,5 +129,5 @@ def read_manifest(path: Path, remedy: str) -> dict[str, Any]:
 
 
 def cache_folder() -> Path:
-    """For what all of a user's projects share."""
+    """Return the cache folder that all of a user's projects share."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vlrepro")

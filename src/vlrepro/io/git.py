@@ -11,7 +11,7 @@ AFFECTS_RESULTS = False
 
 
 def git(folder: Path, *arguments: str | Path, check: bool = True) -> str:
-    """Without `check`, a failure gives ""."""
+    """Run git in `folder` and return its output. Without `check`, a failure gives no text."""
     if shutil.which("git") is None and not check:
         return ""
     command = ["git", "--no-optional-locks", *map(str, arguments)]
@@ -23,6 +23,6 @@ def git(folder: Path, *arguments: str | Path, check: bool = True) -> str:
 
 
 def author_options(folder: Path) -> list[str]:
-    """A stand-in, where git knows no author yet."""
+    """Return git options that name a placeholder author, or none if git knows the user."""
     has_author = git(folder, "var", "GIT_AUTHOR_IDENT", check=False)
     return [] if has_author else ["-c", "user.name=vlrepro", "-c", "user.email=vlrepro@localhost"]

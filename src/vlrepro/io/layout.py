@@ -2,15 +2,19 @@
 
 from pathlib import Path
 
-RAW, PREPARED, ENCODED = Path("data/raw"), Path("data/prepared"), Path("data/encoded")
-LINKS, MODELS, REPORTS = Path("data/links"), Path("models"), Path("reports")
-EVALUATION_FIGURES, SAMPLE_FIGURES = REPORTS / "figures/evaluate", REPORTS / "figures/generate"
-FINGERPRINTS, MODEL_CODE = Path(".fingerprints"), MODELS / "code"
+RAW = Path("data/raw")
+PREPARED = Path("data/prepared")
+ENCODED = Path("data/encoded")
+LINKS = Path("data/links")  # to local data and models, so that DVC can watch them
+MODELS = Path("models")
+MODEL_CODE = MODELS / "code"  # the edited source that a model carries
+REPORTS = Path("reports")
+EVALUATION_FIGURES = REPORTS / "figures/evaluate"
+SAMPLE_FIGURES = REPORTS / "figures/generate"
+FINGERPRINTS = Path(".fingerprints")
 SETUPS = Path("setups.jsonl")  # the machine and the packages that each stage ran with
 WATCHED, RESCUED = Path(".watched"), Path("rescued")  # for a user's files among the outputs
-LAST_MODEL = Path("work/model")  # the last whole one, while DVC rewrites models/
-# In a training run's folder. The draft is all of a model but the weights being trained.
-RUN_RECORD, BEST_CHECKPOINT, DRAFT = "run.json", "best.pt", "draft"
+LAST_MODEL = Path("work/model")  # the last complete model, while DVC rewrites models/
 OUTPUTS = (
     ".fingerprints",
     "data/raw",
@@ -24,17 +28,22 @@ OUTPUTS = (
     "reports",
 )
 
+# In a training run's folder.
+RUN_RECORD = "run.json"
+BEST_CHECKPOINT = "best.pt"
+DRAFT = "draft"  # all of the model except the weights that are being trained
+
 
 def checkpoint_name(step: int) -> str:
     return f"step-{step:09d}.pt"
 
 
 def checkpoints_in(folder: Path) -> dict[int, Path]:
-    """By step, oldest first."""
+    """Return a training run's checkpoints by step, oldest first."""
     paths = sorted(folder.glob(f"step-{'[0-9]' * 9}.pt"))
     return {int(path.stem.removeprefix("step-")): path for path in paths}
 
 
 def runs_in(stage: Path) -> list[Path]:
-    """The folders of a stage's training runs, without the link to the latest."""
+    """List the folders of a stage's training runs, without the link to the latest."""
     return sorted(p.parent for p in stage.glob(f"*/{RUN_RECORD}") if not p.parent.is_symlink())

@@ -15,17 +15,21 @@ NOTHING = "nothing"
 
 
 def folder_outside(source: Path, folders: Iterable[Path]) -> Path | None:
-    """The smallest that holds those of `folders` that lie outside `source`, or behind a link."""
+    """Return the common parent of those `folders` that resolve to outside `source`, if any."""
     outside = [path for path in map(Path.resolve, folders) if not path.is_relative_to(source)]
     return Path(os.path.commonpath(outside)) if outside else None
 
 
 def holds_outputs(folder: Path) -> bool:
+    """Say whether one of the project's outputs lies inside `folder`."""
     return any((Path.cwd().resolve() / name).is_relative_to(folder) for name in OUTPUTS)
 
 
 def require_outside_outputs(path: Path, written: str) -> None:
-    """DVC cannot watch `path` if stages write in it. `written` says where the user named it."""
+    """Refuse a path that overlaps the outputs, since DVC cannot watch it.
+
+    `written` starts the message, and says where the user named the path.
+    """
     if any(path.is_relative_to(Path.cwd().resolve() / name) for name in OUTPUTS):
         raise UserError(
             f"{written}, where a stage writes. Move your files to "
@@ -50,6 +54,7 @@ def watchable(images: Path | None, table: str, what: str = "images") -> Path | N
 
 
 def write_links(targets: Mapping[str, Path | None]) -> None:
+    """Point each named link at its target, or at a placeholder file if it has none."""
     write_text(LINKS / NOTHING, "A link leads here when there is nothing local to watch.\n")
     for name, target in targets.items():
         if target and target.is_relative_to(Path.cwd().resolve()):  # so that the project can move

@@ -13,7 +13,10 @@ AFFECTS_RESULTS = False
 
 @contextmanager
 def file_lock(path: Path, work: str) -> Iterator[None]:
-    """It waits and does not fail, as experiments that run side by side share `work/`."""
+    """Hold the lock at `path`, and wait for it if need be, as parallel experiments share `work/`.
+
+    `work` tells a waiting user what the holder is doing, such as "sweeping".
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
     try:
@@ -26,6 +29,7 @@ def file_lock(path: Path, work: str) -> Iterator[None]:
 
 
 def is_held(path: Path) -> bool:
+    """Say whether a process holds the lock at `path`."""
     if not path.exists():
         return False
     try:

@@ -1,4 +1,4 @@
-"""Work on every core, with results in order. In threads, so for work that releases the GIL."""
+"""Counts the cores, and maps a function over them in threads, for work that releases the GIL."""
 
 import os
 from collections import deque
@@ -11,17 +11,18 @@ R = TypeVar("R")
 
 
 def core_count() -> int:
+    """Return the number of cores that this process may use."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return usable or 1
 
 
 def worker_count() -> int:
-    """This process's share of the cores. Beyond 16, the interpreter's lock is the limit."""
+    """Return this process's share of the cores, up to 16, beyond which the GIL is the limit."""
     return max(min(core_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 16), 1)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Unlike `Executor.map`, it takes from `items` only a little ahead of its results."""
+    """Map in threads, in order. Unlike `Executor.map`, this reads only a little ahead."""
     workers = worker_count()
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(workers) as pool:

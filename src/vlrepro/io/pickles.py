@@ -20,8 +20,8 @@ _ALLOWED = {
 }
 
 
-def _storage(content: bytes) -> Any:
-    """A tensor's values are a pickle within the pickle, which torch would load unrestricted."""
+def _load_storage(content: bytes) -> Any:
+    """Load a tensor's values: a pickle within the pickle, which torch would load unrestricted."""
     import torch
 
     try:
@@ -30,20 +30,21 @@ def _storage(content: bytes) -> Any:
         raise pickle.UnpicklingError("it wants to run code inside a tensor") from None
 
 
-class _Restricted(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core.", "numpy._core.")
         if (module, name) == ("torch.storage", "_load_from_bytes"):
-            return _storage
+            return _load_storage
         if (module, name) not in _ALLOWED:
             raise pickle.UnpicklingError(f"it wants to run {module}.{name}")
         return super().find_class(module, name)
 
 
 def read_pickle(path: Path) -> Any:
+    """Read a pickle, gzipped or not, and refuse one that needs more than plain data."""
     with path.open("rb") as file:
         try:
-            return _Restricted(unzipped(file), encoding="latin1").load()
+            return _RestrictedUnpickler(unzipped(file), encoding="latin1").load()
         except Exception as error:  # a damaged one can raise almost anything
             raise UserError(
                 f"{path} is not a whole pickle of plain data ({first_line(error)}). "

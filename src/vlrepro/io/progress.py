@@ -18,8 +18,12 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 class Progress:
+    """A context that shows how much of `total` is done. Set `note` to add text, such as a loss."""
+
     def __init__(self, title: str, total: int | None, done: int = 0) -> None:
-        self.title, self.total, self.note = title, total, ""
+        self.title = title
+        self.total = total
+        self.note = ""
         self._done_at_start = done
         self._started = self._last_line = time.monotonic()
         self._bar: bars.Progress | None = None
@@ -47,8 +51,9 @@ class Progress:
         now = time.monotonic()
         elapsed = now - self._started
         finished = done == self.total
-        count, clock = str(done), ""
-        if self.total is not None:
+        if self.total is None:
+            count, clock = str(done), ""
+        else:
             left = elapsed / max(done - self._done_at_start, 1) * (self.total - done)
             count = f"{done}/{self.total}"
             clock = f"took {_clock(elapsed)}" if finished else f"{_clock(left)} left"
@@ -65,7 +70,7 @@ def _clock(seconds: float) -> timedelta:
 
 
 def in_batches(items: Sequence[T], batch_size: int, title: str) -> Iterator[Sequence[T]]:
-    """Consecutive slices of `items`, with progress counted in items."""
+    """Yield consecutive slices of `items`, and show progress counted in items."""
     if not items:
         return
     with Progress(title, len(items)) as progress:

@@ -11,12 +11,13 @@ _AFTER_SCHEME = re.compile(r'(?<=://)[^\s"<>]+')
 # A token may stand in the user's place. A password may hold a slash, where a port cannot.
 _CREDENTIALS = re.compile(r"\A(?:[^/:\[]*:(?!\d+/).*|[^/?#]*)@")
 _PARAMETER = re.compile(r"(?<=[?&;#])(?:([^=?&;#]*)=)?([^&#]+)")
-# Signatures go by too many names to list, so these are the parameters that are known to be none.
+# Secret parameters go by too many names to list, so every parameter but these is hidden.
 _HARMLESS = re.compile(r"id|file(name)?|name|w|h|width|height|size|format|sslmode", re.I)
 _ROOTED = re.compile(r"(hf:|file://)?(?:[A-Za-z]:)?((?:/|~\w*/).*)", re.S)
 # A space belongs to the path if a slash soon follows it.
 _PATH_IN_PROSE = re.compile(r"""(?<![^\s"'=,(\[])(?:hf:)?/(?:[^\s"',;]| (?=[^\s"',;/]+/))+""")
-_CLIMBING = ("..", "home", "Users")  # the last two as tar writes an absolute path
+# How a relative path to the user's folder starts. tar drops the slash of an absolute one.
+_STARTS_TO_HOME = ("..", "home", "Users")
 
 
 def _without_secrets(match: re.Match[str]) -> str:
@@ -24,11 +25,9 @@ def _without_secrets(match: re.Match[str]) -> str:
         key = parameter[1]
         if key is None:
             return HIDDEN
-        return (
-            parameter[0]
-            if _HARMLESS.fullmatch(key) and "=" not in parameter[2]
-            else f"{key}={HIDDEN}"
-        )
+        if _HARMLESS.fullmatch(key) and "=" not in parameter[2]:
+            return parameter[0]
+        return f"{key}={HIDDEN}"
 
     url = match[0].rstrip(".,:;')]")  # the sentence's punctuation
     return _PARAMETER.sub(hide, _CREDENTIALS.sub(f"{HIDDEN}@", url)) + match[0][len(url) :]
@@ -44,14 +43,17 @@ def public_path(path: str | Path) -> str:
 
     Other text stays as it is, unless it is a relative path through the user's own folder.
     """
-    text, user = str(path).replace("\\", "/"), Path.home().name
+    text = str(path).replace("\\", "/")
+    user = Path.home().name
     if rooted := _ROOTED.fullmatch(text):
-        scheme, text = rooted[1] or "", os.path.normpath(os.path.expanduser(rooted[2]))  # noqa: PTH111
-    elif text.partition("/")[0] in _CLIMBING and user in text.split("/"):
+        scheme = rooted[1] or ""
+        text = os.path.normpath(os.path.expanduser(rooted[2]))  # noqa: PTH111
+    elif text.partition("/")[0] in _STARTS_TO_HOME and user in text.split("/"):
         scheme = ""
     else:
         return str(path)
-    if (full := PurePosixPath(text)).is_relative_to(Path.cwd()):
+    full = PurePosixPath(text)
+    if full.is_relative_to(Path.cwd()):
         return f"{scheme}{full.relative_to(Path.cwd())}"
     return f"{scheme}~" if full.name == user else f"{scheme}.../{full.name}"
 
@@ -66,7 +68,7 @@ def redact(value: Any) -> Any:
 
 
 def redact_prose(value: Any) -> Any:
-    """Like `redact`, also for paths that stand inside a message or a command."""
+    """Redact as `redact` does, and also the paths inside a message or a command."""
     if isinstance(value, Mapping):
         return {key: redact_prose(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""How a logged model answers rows, which can come from strangers: in turn, and without files."""
+"""Rules for serving rows that may come from strangers: one at a time, and no files unasked."""
 
 import os
 import threading
@@ -12,11 +12,11 @@ from vlrepro.errors import UserError
 AFFECTS_RESULTS = False
 SERVE_FILES_VARIABLE = "VLREPRO_SERVE_FILES"
 _is_serving = ContextVar("is_serving", default=False)
-_turn = threading.Lock()
+_lock = threading.Lock()
 
 
 def allowed_folder() -> Path | None:
-    """The folder whose files a logged model's rows may name, or None if they may name none."""
+    """Return the folder whose files a served row may name, or None if it may name none."""
     named = os.environ.get(SERVE_FILES_VARIABLE, "")
     if named.strip().lower() in ("", "none"):
         return None
@@ -29,21 +29,25 @@ def allowed_folder() -> Path | None:
 
 @contextmanager
 def serving() -> Iterator[None]:
-    """Answers one request at a time, since tokenizers and torch's settings are shared state."""
+    """Serve one request, alone, since tokenizers and torch's settings are shared state."""
     token = _is_serving.set(True)
     try:
-        with _turn:
+        with _lock:
             yield
     finally:
         _is_serving.reset(token)
 
 
 def is_serving() -> bool:
+    """Say whether this code runs inside `serving`."""
     return _is_serving.get()
 
 
 def find_file(name: str, beside: Path) -> Path | None:
-    """None if there is no such file, or if it is out of bounds."""
+    """Find the file that a row names, or return None.
+
+    A relative name counts from `beside`. A served row can reach only into `allowed_folder`.
+    """
     bounds = allowed_folder() if is_serving() else Path("/")
     if bounds is None:
         return None
@@ -59,7 +63,7 @@ def find_file(name: str, beside: Path) -> Path | None:
 
 
 def file_error(place: str, problem: str) -> UserError:
-    """A stranger learns neither whether it exists, nor where, nor what it holds."""
+    """Make the error for a row's file. When serving, it reveals nothing about that file."""
     if not is_serving():
         return UserError(f"{place}: {problem}")
     return UserError(

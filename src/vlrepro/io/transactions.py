@@ -1,6 +1,7 @@
-"""A command's writes, made whole or undone: on a full disk, after a kill, and beside another run.
+"""Writes that are completed or undone, even on a full disk, after a kill or beside another run.
 
-Its locks are the system's, which frees them when their holder dies.
+`adding_files` adds files to a folder, and `adding_rows` adds rows to a table. Their locks are the
+system's, which frees them when their holder dies.
 """
 
 import fcntl
@@ -28,10 +29,11 @@ class Addition:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.path, self._journal = folder / STAGING / "new", folder / STAGING / "journal.json"
+        self.path = folder / STAGING / "new"
+        self._journal = folder / STAGING / "journal.json"
 
     def move_in(self) -> None:
-        """Moves them, once. Until `keep`, the journal lets this process or the next undo that."""
+        """Move the files in, once. Until `keep`, a journal lets any process undo that."""
         if self._journal.exists():
             return
         entries = _entries(self.path, self._folder)
@@ -41,11 +43,12 @@ class Addition:
             (self.path / name).rename(self._folder / name)
 
     def keep(self) -> None:
+        """Move the files in for good."""
         self.move_in()
         self._journal.unlink()
 
     def undo(self) -> None:
-        """Takes back what was moved and not kept, unless the user has worked on any of it since."""
+        """Take back what was moved in and not kept, unless the user has changed any of it."""
         if not self._journal.exists():
             return
         stamps = json.loads(self._journal.read_bytes())
@@ -59,21 +62,22 @@ class Addition:
 
 @contextmanager
 def adding_files(folder: Path, check: Callable[[Path], None] = require_empty) -> Iterator[Addition]:
-    """Adds all the files that its block writes to `folder`, or none if the block fails.
+    """Add all the files that the block writes to `folder`, or none if the block fails.
 
     What a killed run left is undone first. `check` then refuses a folder that cannot take them.
     """
     staging = folder / STAGING
     if staging.is_dir():
-        with _alone_in(staging):
+        with _locked_staging(staging):
             say(f"Clearing what a stopped command left in {folder}.")
     check(folder)
-    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         staging.mkdir(parents=True)
-        with _alone_in(staging):
+        with _locked_staging(staging):
             write_text(staging / ".gitignore", "*\n")
-            (addition := Addition(folder)).path.mkdir()
+            addition = Addition(folder)
+            addition.path.mkdir()
             yield addition
             addition.keep()
     except shutil.Error as error:  # it lists every file that could not be copied
@@ -82,14 +86,14 @@ def adding_files(folder: Path, check: Callable[[Path], None] = require_empty) ->
         error.filename = error.filename or folder  # a failed write names no file
         raise
     finally:
-        for path in made:
-            with suppress(OSError):  # unless it is empty
+        for path in new_folders:
+            with suppress(OSError):  # only an empty folder is removed
                 path.rmdir()
 
 
 @contextmanager
-def _alone_in(staging: Path) -> Iterator[None]:
-    """Locks the staging folder. On leaving, it undoes what is unfinished and removes the folder."""
+def _locked_staging(staging: Path) -> Iterator[None]:
+    """Lock the staging folder. On leaving, undo what is unfinished and remove the folder."""
     with (staging / "lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -106,7 +110,7 @@ def _alone_in(staging: Path) -> Iterator[None]:
 
 
 def _entries(new: Path, folder: Path) -> Iterator[Path]:
-    """Lists the files and whole folders to move. A folder that is there already is added to."""
+    """Yield the files and folders to move. Of a folder that exists already, yield the entries."""
     for path in sorted(new.iterdir()):
         if path.is_dir() and (folder / path.name).is_dir():
             yield from _entries(path, folder / path.name)
@@ -117,7 +121,7 @@ def _entries(new: Path, folder: Path) -> Iterator[Path]:
 
 
 def _stamp(entry: Path) -> str:
-    """Hashes the names, sizes and times of its files, which a move keeps and an edit changes."""
+    """Hash the names, sizes and times of an entry's files, which only an edit changes."""
     files = sorted(path for path in (entry, *entry.rglob("*")) if path.is_file())
     stats = {str(path.relative_to(entry)): path.stat() for path in files}
     return hash_value({name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()})
@@ -125,13 +129,13 @@ def _stamp(entry: Path) -> str:
 
 @contextmanager
 def adding_rows(table: Path, own_key: str) -> Iterator[AddRows]:
-    """Waits for its turn at a JSON Lines table, and yields a function that adds rows, all or none.
+    """Lock a JSON Lines table, and yield a function that appends rows, all or none.
 
-    Each row starts with its `file_name`. One that a killed run left half written is dropped,
-    if the rows before it have `own_key`, and so are no user's.
+    Each row starts with its `file_name`. A row that a killed run left half written is dropped,
+    but only if all rows before it have `own_key`, which shows that the table is not a user's.
     """
     table.parent.mkdir(parents=True, exist_ok=True)
-    with _locked(table) as file:
+    with _locked_table(table) as file:
         _drop_torn_row(file, own_key)
         try:
             yield partial(_append, file)
@@ -141,7 +145,8 @@ def adding_rows(table: Path, own_key: str) -> Iterator[AddRows]:
 
 
 @contextmanager
-def _locked(table: Path) -> Iterator[IO[bytes]]:
+def _locked_table(table: Path) -> Iterator[IO[bytes]]:
+    """Open and lock a table. Start again if the lock's last holder removed the file."""
     while True:
         with table.open("a+b", buffering=0) as file:
             try:
@@ -155,7 +160,9 @@ def _locked(table: Path) -> Iterator[IO[bytes]]:
 
 
 def _has_open_line(file: IO[bytes]) -> bool:
-    file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+    """Say whether the last line lacks its line end."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - 1, 0))
     return file.read(1) not in (b"", b"\n")
 
 
@@ -165,7 +172,7 @@ def _drop_torn_row(file: IO[bytes], own_key: str) -> None:
     file.seek(0)
     before, newline, last = file.read().rpartition(b"\n")
     try:
-        json.loads(last)  # an editor may leave a whole row without its line end
+        json.loads(last)  # an editor may leave a complete row without its line end
     except ValueError:
         is_ours = all(f'"{own_key}": '.encode() in row for row in before.splitlines() if row)
         if is_ours and _ROW_START.startswith(last[: len(_ROW_START)]):
@@ -173,7 +180,8 @@ def _drop_torn_row(file: IO[bytes], own_key: str) -> None:
 
 
 def _append(file: IO[bytes], rows: Iterable[Mapping[str, Any]]) -> None:
-    left, size = json_lines(rows).encode(), file.seek(0, os.SEEK_END)
+    left = json_lines(rows).encode()
+    size = file.seek(0, os.SEEK_END)
     if _has_open_line(file):
         left = b"\n" + left
     try:

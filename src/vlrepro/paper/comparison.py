@@ -1,4 +1,4 @@
-"""A study's runs, grouped by their settings and summed up over the seeds."""
+"""A study's results: runs grouped by their settings, averaged over seeds, and set out as tables."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 from statistics import fmean, stdev
+from typing import Self
 
 from vlrepro.config.schema import as_text, flatten
 from vlrepro.paper.rendering import as_csv, markdown
 from vlrepro.paper.runs import Run
 from vlrepro.pipeline.card import MODEL, Card
 
-_SPLITS = {"valid": "validation", "test": "test"}
+_SPLIT_NAMES = {"valid": "validation", "test": "test"}
+_NO_SCORE = "–"
 
 
 @dataclass(frozen=True)
 class Score:
+    """One measure of one model or baseline, over the seeds."""
+
     values: tuple[float, ...]  # one for each seed
-    digits: int
+    digits: int  # after the decimal point, in a table
 
     @property
     def mean(self) -> float:
@@ -26,26 +30,33 @@ class Score:
 
     @property
     def deviation(self) -> float | None:
+        """The sample standard deviation, or None with one seed."""
         return stdev(self.values) if len(self.values) > 1 else None
 
 
 @dataclass(frozen=True)
 class Setting:
-    values: dict[str, str]  # of the params that differ
+    """The runs that differ only in their seed."""
+
+    values: dict[str, str]  # of the params that vary in the study
     runs: list[Run]
 
     @property
     def label(self) -> str:
-        """By the ends of the keys, unless those are alike."""
+        """A legend's text, with each key cut to its last part if that leaves them distinct."""
         names = [key.rpartition(".")[2] for key in self.values]
-        names = names if len(set(names)) == len(names) else list(self.values)
-        return ", ".join(map("{}: {}".format, names, self.values.values()))
+        if len(set(names)) < len(names):
+            names = list(self.values)
+        pairs = zip(names, self.values.values(), strict=True)
+        return ", ".join(f"{name}: {value}" for name, value in pairs)
 
 
 @dataclass(frozen=True)
 class Row:
-    scorer: str
-    values: dict[str, str]  # none, for a baseline that no setting changes
+    """The scores of the model, or of a baseline, in one setting."""
+
+    method: str  # `MODEL`, or a baseline's label
+    values: dict[str, str]  # the setting's. Empty for a baseline that scores alike in all
     scores: dict[str, Score]  # by heading
 
     @property
@@ -55,26 +66,29 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The scores of a study's runs, in the measures that the family's card names."""
+
     card: Card
     runs: Sequence[Run]
 
     @cached_property
-    def differing(self) -> list[str]:
+    def varied_keys(self) -> list[str]:
+        """The params, apart from the seed, that are not the same in every run."""
         keys = dict.fromkeys(key for run in self.runs for key in run.params if key != "seed")
         return [key for key in keys if len({as_text(r.params.get(key)) for r in self.runs}) > 1]
 
     @cached_property
     def settings(self) -> list[Setting]:
-        groups: dict[tuple[str, ...], list[Run]] = {}
+        groups: dict[tuple[str, ...], list[Run]] = defaultdict(list)
         for run in self.runs:
-            values = tuple(as_text(run.params.get(key)) for key in self.differing)
-            groups.setdefault(values, []).append(run)
+            groups[tuple(as_text(run.params.get(key)) for key in self.varied_keys)].append(run)
         return [
-            Setting(dict(zip(self.differing, v, strict=True)), runs) for v, runs in groups.items()
+            Setting(dict(zip(self.varied_keys, values, strict=True)), runs)
+            for values, runs in groups.items()
         ]
 
     def _scores(self, setting: Setting) -> dict[str, dict[str, Score]]:
-        """By scorer, then by heading."""
+        """Collect a setting's scores by method, and then by heading."""
         scores: dict[str, dict[str, Score]] = defaultdict(dict)
         for run in setting.runs:
             for cell in self.card.cells(run.metrics, run.params):
@@ -84,127 +98,143 @@ class Comparison:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """The model's, then the baselines'."""
+        """The model's row for each setting, followed by the baselines' rows."""
         scored = [(setting.values, self._scores(setting)) for setting in self.settings]
         rows = [Row(MODEL, values, scores.pop(MODEL, {})) for values, scores in scored]
-        others = (scorer for _, scores in scored for scorer in scores)
-        for scorer in dict.fromkeys([*self.card.baselines.values(), *others]):
-            each = [Row(scorer, values, scores[scorer]) for values, scores in scored]
-            is_shared = all(row.scores == each[0].scores for row in each)
-            each = [Row(scorer, {}, each[0].scores)] if is_shared else each
-            rows += [row for row in each if row.scores]
+        found = [baseline for _, scores in scored for baseline in scores]
+        for baseline in dict.fromkeys([*self.card.baselines.values(), *found]):
+            own_rows = [Row(baseline, values, scores[baseline]) for values, scores in scored]
+            if all(row.scores == own_rows[0].scores for row in own_rows):
+                own_rows = [Row(baseline, {}, own_rows[0].scores)]
+            rows += [row for row in own_rows if row.scores]
         return rows
 
     @property
     def headings(self) -> list[str]:
+        """The measures' names, each with an arrow for the better direction if it has one."""
         return list(dict.fromkeys(heading for row in self.rows for heading in row.scores))
 
     @property
     def splits(self) -> list[str]:
-        """As scored, which is not always as asked for."""
-        return sorted({_SPLITS[run.metrics["data"]["split"]] for run in self.runs})
+        """The splits that were scored, which can differ from those that the params ask for."""
+        return sorted({_SPLIT_NAMES[run.metrics["data"]["split"]] for run in self.runs})
 
     @property
     def sources(self) -> list[str]:
-        """A folder by its name alone, since a paper has no use for its path."""
+        """The data sources. A folder goes by its name, since a paper has no use for its path."""
         given = dict.fromkeys(run.params.get("data.source", "the data") for run in self.runs)
         return [source if ":" in source else PurePath(source).name or source for source in given]
 
     @property
     def is_generated(self) -> bool:
+        """Whether any run was scored on generated data."""
         return any(run.metrics["data"].get("generated") for run in self.runs)
 
     @cached_property
-    def items(self) -> dict[str, str]:
-        """By heading, how many one run is scored on, where the family says."""
+    def item_counts(self) -> dict[str, str]:
+        """By heading, the number of items that a run is scored on, such as "50" or "4 to 6"."""
         counts: dict[str, set[int]] = defaultdict(set)
-        for cell in (c for run in self.runs for c in self.card.cells(run.metrics, run.params)):
-            if cell.items is not None:
-                counts[cell.heading].add(cell.items)
-        ends = {heading: sorted({min(each), max(each)}) for heading, each in counts.items()}
-        return {heading: " to ".join(map(str, pair)) for heading, pair in ends.items()}
+        for run in self.runs:
+            for cell in self.card.cells(run.metrics, run.params):
+                if cell.items is not None:
+                    counts[cell.heading].add(cell.items)
+        return {
+            heading: f"{min(each)} to {max(each)}" if len(each) > 1 else str(min(each))
+            for heading, each in counts.items()
+        }
 
     @property
     def caption(self) -> str:
-        data = " and ".join(self.sources) + " (generated data)" * self.is_generated
-        has_spread = any(len(setting.runs) > 1 for setting in self.settings)
-        spread = "Mean ± sample standard deviation over seeds." if has_spread else "One seed."
+        data = " and ".join(self.sources)
+        if self.is_generated:
+            data += " (generated data)"
+        sentences = [f"Scores on the {' and '.join(self.splits)} split of {data}."]
+        if any(len(setting.runs) > 1 for setting in self.settings):
+            sentences.append("Mean ± sample standard deviation over seeds.")
+        else:
+            sentences.append("One seed.")
         by_count = defaultdict(list)
-        for heading, count in self.items.items():
-            by_count[count].append(heading.rstrip(" ↑↓"))
-        counts = "; ".join(f"{count} for {', '.join(names)}" for count, names in by_count.items())
-        items = f" Items in a run: {counts}." * bool(counts)
-        return f"Scores on the {' and '.join(self.splits)} split of {data}. {spread}{items}"
+        for heading, count in self.item_counts.items():
+            by_count[count].append(_without_arrow(heading))
+        if by_count:
+            counts = (f"{count} for {', '.join(names)}" for count, names in by_count.items())
+            sentences.append(f"Items in a run: {'; '.join(counts)}.")
+        return " ".join(sentences)
 
 
-_NOTHING = "–"
-
-
-def _written(score: Score | None, row: Row) -> str:
-    if score is None:
-        return _NOTHING
-    text = f"{score.mean:z.{score.digits}f}".replace("-", "−")
-    if score.deviation is not None:
-        text += f" ± {score.deviation:.{score.digits}f}"
-    return text + f" (n = {len(score.values)})" * (len(score.values) != row.seeds)
+def _without_arrow(heading: str) -> str:
+    return heading.rstrip(" ↑↓")
 
 
 @dataclass(frozen=True)
 class Table:
+    """A comparison as rounded text, for Markdown and for the LaTeX and HTML templates."""
+
     caption: str
     headings: list[str]
-    text_columns: int  # the others hold numbers
+    text_columns: int  # these come first, and the others hold numbers
     models: list[list[str]]
     baselines: list[list[str]]
 
     @classmethod
-    def of(cls, comparison: Comparison) -> "Table":
-        keys, measures = comparison.differing, comparison.headings
+    def of(cls, comparison: Comparison) -> Self:
+        keys, measures = comparison.varied_keys, comparison.headings
 
         def cells(row: Row) -> list[str]:
-            scores = (_written(row.scores.get(heading), row) for heading in measures)
-            return [row.scorer, *(row.values.get(key, "") for key in keys), str(row.seeds), *scores]
+            values = [row.values.get(key, "") for key in keys]
+            scores = [_format_score(row.scores.get(heading), row.seeds) for heading in measures]
+            return [row.method, *values, str(row.seeds), *scores]
 
-        models = [cells(row) for row in comparison.rows if row.scorer == MODEL]
-        baselines = [cells(row) for row in comparison.rows if row.scorer != MODEL]
-        headings = ["", *keys, "Seeds", *measures]
-        return cls(comparison.caption, headings, 1 + len(keys), models, baselines)
+        return cls(
+            caption=comparison.caption,
+            headings=["", *keys, "Seeds", *measures],
+            text_columns=1 + len(keys),
+            models=[cells(row) for row in comparison.rows if row.method == MODEL],
+            baselines=[cells(row) for row in comparison.rows if row.method != MODEL],
+        )
 
     def in_markdown(self) -> str:
-        rule = ["---" if n < self.text_columns else "---:" for n in range(len(self.headings))]
-        head, *body = (
-            [*map(markdown, row)] for row in (self.headings, *self.models, *self.baselines)
-        )
+        head = [markdown(heading) for heading in self.headings]
+        rule = ["---" if column < self.text_columns else "---:" for column in range(len(head))]
+        body = [[markdown(cell) for cell in row] for row in (*self.models, *self.baselines)]
         lines = "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
         return f"{lines}\n{markdown(self.caption)}\n"
 
 
+def _format_score(score: Score | None, seeds: int) -> str:
+    """Write mean ± deviation, with the score's own count if some of the `seeds` lack it."""
+    if score is None:
+        return _NO_SCORE
+    text = f"{score.mean:z.{score.digits}f}".replace("-", "−")
+    if score.deviation is not None:
+        text += f" ± {score.deviation:.{score.digits}f}"
+    if len(score.values) != seeds:
+        text += f" (n = {len(score.values)})"
+    return text
+
+
 def results_csv(comparison: Comparison) -> str:
-    """Unrounded, with a column for each mean, deviation and number of items."""
-    keys, measures = comparison.differing, comparison.headings
-    names = [
-        f"{heading.rstrip(' ↑↓')} {part}" for heading in measures for part in ("mean", "deviation")
-    ]
-    counts = {f"{heading.rstrip(' ↑↓')} items": n for heading, n in comparison.items.items()}
-    about = [" and ".join(names) for names in (comparison.sources, comparison.splits)]
-    rows: list[list[object]] = [["scorer", *keys, "data", "split", "seeds", *names, *counts]]
+    """Return the table unrounded, with a column for each mean, deviation and number of items."""
+    keys, measures = comparison.varied_keys, comparison.headings
+    statistics = [f"{_without_arrow(m)} {kind}" for m in measures for kind in ("mean", "deviation")]
+    counts = {f"{_without_arrow(m)} items": count for m, count in comparison.item_counts.items()}
+    data, split = " and ".join(comparison.sources), " and ".join(comparison.splits)
+    lines: list[list[object]] = [["scorer", *keys, "data", "split", "seeds", *statistics, *counts]]
     for row in comparison.rows:
-        scores = [row.scores.get(heading) for heading in measures]
-        numbers = [
-            n for cell in scores for n in ((cell.mean, cell.deviation) if cell else (None, None))
-        ]
-        rows.append(
-            [row.scorer, *map(row.values.get, keys), *about, row.seeds, *numbers, *counts.values()]
-        )
-    return as_csv(rows)
+        line: list[object] = [row.method, *map(row.values.get, keys), data, split, row.seeds]
+        for heading in measures:
+            score = row.scores.get(heading)
+            line += [score.mean, score.deviation] if score else [None, None]
+        lines.append([*line, *counts.values()])
+    return as_csv(lines)
 
 
 def runs_csv(comparison: Comparison) -> str:
-    """Every recorded metric of every run, a line each."""
-    rows = [
-        [run.name, *setting.values.values(), run.params["seed"], *item]
+    """Return every recorded metric of every run, one on each line."""
+    lines = [
+        [run.name, *setting.values.values(), run.params["seed"], metric, value]
         for setting in comparison.settings
         for run in setting.runs
-        for item in flatten(run.metrics).items()
+        for metric, value in flatten(run.metrics).items()
     ]
-    return as_csv([["run", *comparison.differing, "seed", "metric", "value"], *rows])
+    return as_csv([["run", *comparison.varied_keys, "seed", "metric", "value"], *lines])

@@ -1,4 +1,4 @@
-"""Users' text stays text: in LaTeX, in Markdown, and in a spreadsheet that opens a CSV file."""
+"""Fills in the templates, and escapes users' text for LaTeX, Markdown and spreadsheets."""
 
 import csv
 import io
@@ -30,45 +30,26 @@ _LATEX = {
     "→": r"$\rightarrow$",
 }
 
-
-def _one_line(text: object) -> str:
-    return " ".join(
-        "".join(c if c.isprintable() or c in _JOINERS else " " for c in str(text)).split()
-    )
-
-
-def latex(text: object) -> str:
-    return re.sub(r"([-,])(?=\1)", r"\1{}", "".join(_LATEX.get(c, c) for c in _one_line(text)))
-
-
-def markdown(text: object) -> str:
-    """For the inside of a line."""
-    escaped = re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def _cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if not isinstance(value, str) or re.fullmatch(r"-\d+(\.\d+)?(e[-+]?\d+)?", value):
-        return value
-    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-
-def as_csv(rows: Iterable[Iterable[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
-    return text.getvalue()
+# Jinja's usual delimiters are made of braces and percent signs, which LaTeX needs for itself.
+_LATEX_DELIMITERS = {
+    "block_start_string": "<%",
+    "block_end_string": "%>",
+    "variable_start_string": "<<",
+    "variable_end_string": ">>",
+    "comment_start_string": "<#",
+    "comment_end_string": "#>",
+}
 
 
 def render(name: str, values: dict[str, Any]) -> str:
-    options: dict[str, Any] = {"autoescape": True}
+    """Fill in a file of `templates/`. Every value is escaped for that file's language."""
+    options: dict[str, Any]
     if name.endswith(".md"):
         options = {"finalize": markdown}
-    elif name.endswith(".tex"):  # whose braces and percent signs are Jinja's own marks
-        marks = {"block": ("<%", "%>"), "variable": ("<<", ">>"), "comment": ("<#", "#>")}
-        options = {"finalize": latex}
-        for kind, (start, end) in marks.items():
-            options |= {f"{kind}_start_string": start, f"{kind}_end_string": end}
+    elif name.endswith(".tex"):
+        options = {"finalize": latex, **_LATEX_DELIMITERS}
+    else:
+        options = {"autoescape": True}
     environment = Environment(
         loader=PackageLoader("vlrepro.paper"),
         undefined=StrictUndefined,
@@ -78,3 +59,34 @@ def render(name: str, values: dict[str, Any]) -> str:
         **options,
     )
     return environment.get_template(name).render(values)
+
+
+def latex(text: object) -> str:
+    """Escape text as one line of LaTeX."""
+    escaped = "".join(_LATEX.get(char, char) for char in _one_line(text))
+    return re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # LaTeX sets -- and ,, as ligatures
+
+
+def markdown(text: object) -> str:
+    """Escape text for use inside a line of Markdown. An underscore within a word stays bare."""
+    escaped = re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _one_line(text: object) -> str:
+    printable = "".join(c if c.isprintable() or c in _JOINERS else " " for c in str(text))
+    return " ".join(printable.split())
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Return rows as CSV text in which no cell starts a formula."""
+    text = io.StringIO()
+    csv.writer(text).writerows([_csv_cell(value) for value in row] for row in rows)
+    return text.getvalue()
+
+
+def _csv_cell(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run. A negative number is safe."""
+    if not isinstance(value, str) or re.fullmatch(r"-\d+(\.\d+)?(e[-+]?\d+)?", value):
+        return value
+    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value

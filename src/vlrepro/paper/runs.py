@@ -1,4 +1,4 @@
-"""A finished pipeline run as a report needs it, and the folder in which a sweep keeps its runs."""
+"""Finished runs as a report reads them: one run, a study of several, and the study's manifest."""
 
 import json
 import shutil
@@ -21,34 +21,23 @@ from vlrepro.plotting.curves import Curves, read_all_curves
 from vlrepro.tracking.runs import stage_histories
 
 SWEEPS = Path("work", "sweeps")
+# The status of a sweep's run.
 FINISHED, FAILED, PENDING = "finished", "failed", "not run"
-
-
-def histories(record: Record, family: str) -> dict[str, dict[str, Any]]:
-    """Where, with what and for how long each stage ran, from MLflow and from `setups.jsonl`."""
-    wanted = {stage.name: record.deciding_params(stage) for stage in record.stages}
-    manifests = record.project.glob("data/*/manifest.json")
-    found = stage_histories(family, wanted, {m.parent.name: hash_file(m) for m in manifests})
-    for stage in record.stages:
-        if setup := record.setup_of(stage):
-            logged = found.get(stage.name, dict.fromkeys(["mlflow_run", "commit", "seconds"]))
-            found[stage.name] = logged | {
-                "machine": describe_machine(setup.machine),
-                "packages": setup.packages,
-                "resumed_across": "; ".join(setup.resumed_across) or None,
-            }
-    return found
 
 
 @dataclass(frozen=True)
 class Run:
+    """One finished run of the pipeline."""
+
     name: str
-    reports: Path
+    reports: Path  # the folder of its metrics, curves and figures
     about: dict[str, Any]  # its entry in a manifest
 
     @classmethod
-    def recorded(cls, name: str, project: Path, family: str) -> Self:
-        record, config = Record.read(project), MODELS / "config.json"
+    def from_lock(cls, name: str, project: Path, family: str) -> Self:
+        """Read the run that a project's `dvc.lock` records. Its reports must be unchanged."""
+        record = Record.read(project)
+        config = MODELS / "config.json"
         outputs = {path: md5 for stage in record.stages for path, md5 in stage.results.items()}
         record.require_as_recorded(p for p in outputs if p.startswith((f"{REPORTS}/", str(config))))
         record.require_one_run()
@@ -62,27 +51,24 @@ class Run:
             "source_sha256": hash_value(record.code),
             "data_md5": {path: md5 for path, md5 in outputs.items() if path.startswith("data/")},
             "outputs_md5": {p: md5 for p, md5 in outputs.items() if not p.startswith("data/")},
-            "stages": histories(record, family),
+            "stages": _stage_provenance(record, family),
         }
         return cls(name, project / REPORTS, about)
 
-    def kept(self, folder: Path) -> Self:
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(self.reports, folder / REPORTS, copy_function=shutil.copyfile)
-        write_manifest(folder / "run.json", self.about)
-        return self.read(folder)
-
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read a run that `save` wrote."""
         about = read_manifest(folder / "run.json", "Run the sweep again; DVC has its results.")
         del about["format_version"]
         about["params"] = migrated_flat(about["params"])
         return cls(folder.name, folder / REPORTS, about)
 
-    @property
-    def curves(self) -> dict[str, Curves]:
-        folders = (Path(path) for path in self.about["outputs_md5"])
-        return read_all_curves(self.reports, [p.name for p in folders if p.parent.name == "plots"])
+    def save(self, folder: Path) -> Self:
+        """Copy the run's reports and description to `folder`, and return that copy."""
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(self.reports, folder / REPORTS, copy_function=shutil.copyfile)
+        write_manifest(folder / "run.json", self.about)
+        return self.read(folder)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -92,21 +78,42 @@ class Run:
     def metrics(self) -> dict[str, Any]:
         return self.about["metrics"]
 
+    @property
+    def curves(self) -> dict[str, Curves]:
+        """The training curves of each network."""
+        outputs = map(Path, self.about["outputs_md5"])
+        networks = [path.name for path in outputs if path.parent.name == "plots"]
+        return read_all_curves(self.reports, networks)
+
+
+def _stage_provenance(record: Record, family: str) -> dict[str, dict[str, Any]]:
+    """Return each stage's machine, packages and duration, from MLflow and `setups.jsonl`."""
+    params = {stage.name: record.deciding_params(stage) for stage in record.stages}
+    manifests = record.project.glob("data/*/manifest.json")
+    data_hashes = {path.parent.name: hash_file(path) for path in manifests}
+    stages = stage_histories(family, params, data_hashes)
+    for stage in record.stages:
+        if setup := record.setup_of(stage):
+            logged = stages.get(stage.name, dict.fromkeys(["mlflow_run", "commit", "seconds"]))
+            stages[stage.name] = logged | {
+                "machine": describe_machine(setup.machine),
+                "packages": setup.packages,
+                "resumed_across": "; ".join(setup.resumed_across) or None,
+            }
+    return stages
+
 
 @dataclass(frozen=True)
 class Study:
-    """One run, or a sweep's."""
+    """The runs that one report covers: the project's own run, or those of a sweep."""
 
     family: str
     runs: list[Run]
     origin: dict[str, Any]  # the commit and, of a sweep, its name, command and every planned run
 
-    @property
-    def unfinished(self) -> list[dict[str, Any]]:
-        return [run for run in self.origin.get("planned", []) if run["status"] != FINISHED]
-
     @classmethod
     def of_sweep(cls, folder: Path) -> Self:
+        """Read the finished runs of the sweep in `folder`."""
         origin = read_manifest(folder / "sweep.json", "Run `vlrepro sweep` first.")
         names = [run["name"] for run in origin["planned"] if run["status"] == FINISHED]
         if not names:
@@ -116,54 +123,44 @@ class Study:
         del origin["format_version"]
         return cls(origin.pop("family"), [Run.read(folder / name) for name in names], origin)
 
+    @property
+    def unfinished(self) -> list[dict[str, Any]]:
+        """The planned runs that failed or never started."""
+        return [run for run in self.origin.get("planned", []) if run["status"] != FINISHED]
+
 
 def latest_sweep() -> Path | None:
-    """The path of its `sweep.json`."""
+    """Return the path of the newest `sweep.json`, or None if the project has no sweep."""
     return max(SWEEPS.glob("*/sweep.json"), key=lambda path: path.stat().st_mtime_ns, default=None)
 
 
 def git_state() -> dict[str, Any]:
-    """The changed files of the project that git tracks, and new ones that the pipeline reads."""
+    """Return the commit and the uncommitted files. Untracked files count if a stage reads them."""
     here, root = Path.cwd(), nearest_dvc_root()
-    files = ["dvc.yaml", "dvc.lock", "params.yaml", root / "src", root / "requirements.txt"]
+    inputs = ["dvc.yaml", "dvc.lock", "params.yaml", root / "src", root / "requirements.txt"]
     status = "status", "--porcelain", "-z", "--no-renames"
-    tracked = git(here, *status, "--untracked-files=no", "--", root, check=False)
-    new = git(here, *status, "--untracked-files=all", "--", *map(str, files), check=False)
-    names = {line[3:] for line in f"{tracked}{new}".split("\0") if line}
+    changed = git(here, *status, "--untracked-files=no", "--", root, check=False)
+    new = git(here, *status, "--untracked-files=all", "--", *map(str, inputs), check=False)
+    names = {line[3:] for line in f"{changed}{new}".split("\0") if line}
     return {"commit": git_commit(), "uncommitted": sorted(names)}
 
 
-def _distinct(values: Any) -> list[Any]:
-    found = [value for value in values if value]
-    return [value for number, value in enumerate(found) if value not in found[:number]]
-
-
-def _has_gaps_in_mlflow(run: Run) -> bool:
-    usual = {"evaluate", *["preprocess"] * (str(PREPARED) in run.about["data_md5"])}
-    return not usual <= {name for name, each in run.about["stages"].items() if each["mlflow_run"]}
-
-
-def _versions(stages: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-    """Of each package, every version with which a stage ran."""
-    seen = defaultdict(list)
-    for name, version in _distinct(p for s in stages for p in (s["packages"] or {}).items()):
-        seen[name].append(version)
-    return {name: " and ".join(versions) for name, versions in sorted(seen.items())}
-
-
 def manifest(study: Study) -> dict[str, Any]:
-    """A stage that several runs share is counted once."""
-    each = [stage for run in study.runs for stage in run.about["stages"].values()]
-    logged = {stage["mlflow_run"]: stage for stage in each if stage["mlflow_run"]}.values()
+    """Describe what a study was made from, on what hardware, and at what cost."""
+    stages = [stage for run in study.runs for stage in run.about["stages"].values()]
+    # Runs share cached stages, whose time must count once.
+    logged = {stage["mlflow_run"]: stage for stage in stages if stage["mlflow_run"]}.values()
     seconds = [stage["seconds"] for stage in logged if stage["seconds"] is not None]
-    machines = _distinct(stage["machine"] for stage in each)  # a stage without torch says less
+    # A stage without torch gives only the start of its machine's description.
+    machines = _distinct(stage["machine"] for stage in stages)
+    hardware = [m for m in machines if not any(other.startswith(f"{m},") for other in machines)]
     installed = {each.name.lower(): each.version for each in distributions() if each.name}
     return {
         "family": study.family,
         **study.origin,
-        "hardware": [m for m in machines if not any(o.startswith(f"{m},") for o in machines)],
-        "packages": _distinct([_versions(each)]),
-        "resumed_across": _distinct(stage.get("resumed_across") for stage in each),
+        "hardware": hardware,
+        "packages": _distinct([_package_versions(stages)]),
+        "resumed_across": _distinct(stage.get("resumed_across") for stage in stages),
         "compute": {
             "seconds": round(sum(seconds)) if seconds else None,
             "stages_run": len(logged),
@@ -172,3 +169,29 @@ def manifest(study: Study) -> dict[str, Any]:
         "runs": {run.name: run.about for run in study.runs},
         "installed_when_reported": dict(sorted(installed.items())),
     }
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    """Drop empty and repeated values, which need not be hashable."""
+    kept = []
+    for value in values:
+        if value and value not in kept:
+            kept.append(value)
+    return kept
+
+
+def _package_versions(stages: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """Map each package to all the versions with which a stage ran."""
+    pairs = (pair for stage in stages for pair in (stage["packages"] or {}).items())
+    versions = defaultdict(list)
+    for name, version in _distinct(pairs):
+        versions[name].append(version)
+    return {name: " and ".join(each) for name, each in sorted(versions.items())}
+
+
+def _has_gaps_in_mlflow(run: Run) -> bool:
+    expected = {"evaluate"}
+    if str(PREPARED) in run.about["data_md5"]:
+        expected.add("preprocess")
+    logged = {name for name, stage in run.about["stages"].items() if stage["mlflow_run"]}
+    return not expected <= logged

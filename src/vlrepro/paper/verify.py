@@ -1,4 +1,8 @@
-"""Names what differs between a recorded result and a new one: scores, pixels and text."""
+"""Runs the pipeline again in a scratch copy without a cache, and compares it with the record.
+
+`verify` reruns the stages, `_Judge` gives each its verdict, and `output_differences` names the
+scores, pixels and lines that differ.
+"""
 
 import json
 import math
@@ -35,131 +39,109 @@ from vlrepro.pipeline.record import (
 )
 from vlrepro.pipeline.reports import rounded
 
-_DECIMAL = re.compile(rb"(-?\d+\.\d+(?:e[-+]?\d+)?)")
-_PICTURES, _TEXTS = (".png", ".gif"), (".jsonl", ".csv", ".tsv", ".txt", ".md", ".html")
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """How far a result may move. No count and no word may."""
-
-    rounding: bool = False  # as measured for the same weights on other threads or instructions
-    share: float = 0  # of a score's size, or of `scale` if that is more
-    scale: float = 1
-
-    @property
-    def levels(self) -> int:
-        """Of 255, in any pixel."""
-        return 1 if self.rounding else 0
-
-    def admits(self, old: float, new: float) -> bool:
-        size = max(abs(old), abs(new))
-        last_digit = 10.0 ** (math.floor(math.log10(max(size, 1))) - 4) if self.rounding else 0
-        return abs(old - new) <= max(1.001 * last_digit, self.share * max(size, self.scale))
-
-
-EXACT, ROUNDING = Allowance(), Allowance(rounding=True)
-
-
-def moved_values(
-    recorded: Mapping[str, Any], found: Mapping[str, Any], allowance: Allowance
-) -> Iterator[str]:
-    before, after = flatten(recorded), flatten(found)
-    for name in sorted(before.keys() | after.keys()):
-        old, new = before.get(name, "absent"), after.get(name, "absent")
-        are_scores = isinstance(old, float) and isinstance(new, float)
-        if not (allowance.admits(old, new) if are_scores else old == new):
-            yield f"{name} is recorded as {old}, and came out as {new}"
-
-
-def _frames(path: Path) -> list[np.ndarray]:
-    with Image.open(path) as image:
-        return [np.asarray(f.convert("RGBA"), np.int16) for f in ImageSequence.Iterator(image)]
-
-
-def _moved_pixels(recorded: Path, found: Path, allowance: Allowance) -> Iterator[str]:
-    old, new = _frames(recorded), _frames(found)
-    if [frame.shape for frame in old] != [frame.shape for frame in new]:
-        yield "it has another size"
-        return
-    moved = [np.abs(one - other).max(-1) for one, other in zip(old, new, strict=True)]
-    if count := sum(int((frame > allowance.levels).sum()) for frame in moved):
-        yield f"{count:,} pixels differ, by up to {max(f.max() for f in moved)} levels of 255"
-
-
-def _moved_text(recorded: Path, found: Path, allowance: Allowance) -> Iterator[str]:
-    def is_alike(old: bytes, new: bytes) -> bool:
-        ours, theirs = _DECIMAL.split(old), _DECIMAL.split(new)
-        numbers = zip(map(float, ours[1::2]), map(float, theirs[1::2]), strict=False)
-        return ours[::2] == theirs[::2] and all(allowance.admits(*pair) for pair in numbers)
-
-    pairs = zip_longest(*(path.read_bytes().splitlines() for path in (recorded, found)))
-    lines = [n for n, pair in enumerate(pairs, 1) if None in pair or not is_alike(*pair)]
-    if lines:
-        yield f"line {listed(list(map(str, lines)), 3)} came out otherwise"
-
-
-def _moved_in_file(recorded: Path, found: Path, allowance: Allowance) -> Iterator[str]:
-    if recorded.suffix in _PICTURES:
-        yield from _moved_pixels(recorded, found, allowance)
-    elif recorded.suffix in _TEXTS:
-        yield from _moved_text(recorded, found, allowance)
-    elif recorded.suffix == ".json":
-        old, new = (json.loads(path.read_bytes()) for path in (recorded, found))
-        if not (isinstance(old, dict) and isinstance(new, dict)):
-            yield from _moved_text(recorded, found, allowance)
-        elif recorded == MODELS / "config.json":  # which also tells of the set-up
-            yield from moved_values(old | {"packages": {}}, new | {"packages": {}}, allowance)
-        else:
-            # A score with more digits than `evaluate` writes has been edited, however slightly.
-            is_edited = str(recorded) == METRICS and rounded(old) != old and not allowance.share
-            yield from moved_values(old, new, EXACT if is_edited else allowance)
-    else:
-        yield "it has other bytes"
-
-
-def other_files(recorded: Path, found: Path) -> list[Path]:
-    """List the files of an output that have other bytes, or that only one side has."""
-    if not recorded.is_dir():
-        return [recorded]
-    names = {name for name, _ in hash_files(recorded).items() ^ hash_files(found).items()}
-    return [recorded / name for name in sorted(names)]
-
-
-def moved_results(output: Path, project: Path, allowance: Allowance) -> Iterator[str]:
-    """Compare an output with other bytes, file by file, with its twin in another `project`."""
-    if not output.exists():
-        yield f"{output} has other bytes, and is not here to be compared; `dvc pull` fetches it"
-        return
-    for path in other_files(output, project / output):
-        if not (path.is_file() and (project / path).is_file()):
-            yield f"{path} is {'not made again' if path.is_file() else 'not in the record'}"
-            continue
-        try:
-            yield from [f"{path}: {m}" for m in _moved_in_file(path, project / path, allowance)]
-        except (ValueError, OSError):
-            yield f"{path} has other bytes, and cannot be read"
-
-
 IDENTICAL, WITHIN, UNDECIDED, DIFFERENT = "identical", "within tolerance", "undecided", "different"
 FROZEN = "frozen, not checked"
+# These would lead the rerun back to the real project, or to its MLflow store.
 _UNSET = ("DVC_ROOT", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID")
+_MODEL_CONFIG = MODELS / "config.json"
+_DECIMAL = re.compile(rb"(-?\d+\.\d+(?:e[-+]?\d+)?)")
+_IMAGE_SUFFIXES = (".png", ".gif")
+_TEXT_SUFFIXES = (".jsonl", ".csv", ".tsv", ".txt", ".md", ".html")
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The verdict on one stage, with the differences that led to it."""
+
     stage: str
     verdict: str
     details: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Tolerance:
+    """How far scores and pixels may differ. Counts and words must always be equal."""
+
+    rounding: bool = False  # allows what other threads or instructions do to the same weights
+    relative: float = 0  # a share of a score's size, or of `scale` if that is more
+    scale: float = 1
+
+    @property
+    def pixel_levels(self) -> int:
+        """How many of its 255 levels a pixel may differ by."""
+        return 1 if self.rounding else 0
+
+    def admits(self, old: float, new: float) -> bool:
+        """Say whether two scores match. Rounding may change the last of five digits by one."""
+        size = max(abs(old), abs(new))
+        last_digit = 10.0 ** (math.floor(math.log10(max(size, 1))) - 4) if self.rounding else 0
+        return abs(old - new) <= max(1.001 * last_digit, self.relative * max(size, self.scale))
+
+
+EXACT, ROUNDING = Tolerance(), Tolerance(rounding=True)
+
+
+def verify(family: Family, start: str | None, tolerance: float | None) -> list[Finding]:
+    """Rerun the project's stages from `start` on, and return a finding for each."""
+    record = Record.read(Path())
+    changes = edits(record)
+    for change in changes[:5]:
+        say(f"Warning: {change}.")
+    # A tolerance is for other hardware, and never for other code, params or data.
+    is_strict = bool(changes) or tolerance == 0
+    allowed = replace(ROUNDING, relative=tolerance, scale=family.card.scale) if tolerance else None
+    findings = _rerun(record, start, allowed, is_strict)
+
+    verdicts = {finding.stage: finding.verdict for finding in findings}
+    inexact = [stage for stage in record.stages if verdicts.get(stage.name) in (WITHIN, UNDECIDED)]
+    has_new_weights = not all(map(_only_reports, inexact))
+    if has_new_weights and EVALUATE in verdicts and DIFFERENT not in verdicts.values():
+        say("The new data or weights are not the recorded ones, so those are scored as well.")
+        for finding in _rerun(record, EVALUATE, allowed, is_strict):
+            findings.append(replace(finding, stage=f"{finding.stage}, from the recorded weights"))
+    return findings
+
+
+def _only_reports(stage: RecordedStage) -> bool:
+    """Say whether a stage makes only scores or figures, and neither data nor weights."""
+    return stage.name == EVALUATE or all(Path(p).is_relative_to(REPORTS) for p in stage.results)
+
+
+def _rerun(
+    record: Record, start: str | None, tolerance: Tolerance | None, is_strict: bool
+) -> list[Finding]:
+    asked = _stages_from(record, start)
+    findings = [Finding(stage.name, FROZEN) for stage in asked if stage.is_frozen]
+    stages = [stage for stage in asked if not stage.is_frozen]
+    failures = []
+    with tempfile.TemporaryDirectory(prefix="vlrepro-verify-") as temporary:
+        scratch = _make_scratch(Path(temporary).resolve(), record, stages)
+        findings += _supply_inputs(record, stages, scratch)
+        names = [FINGERPRINT, *(stage.name for stage in stages)]
+        if error := scratch.dvc("repro", "--single-item", "--no-commit", "--force", *names):
+            done = locked_stages(scratch.project)
+            if FINGERPRINT not in done:
+                raise UserError(error)
+            failed = next(stage for stage in stages if stage.name not in done)
+            failures.append(Finding(failed.name, DIFFERENT, [f"it failed: {error}"]))
+            stages = stages[: stages.index(failed)]
+        if links := _changed_links(record, stages, scratch):
+            say(f"Warning: the data or model behind {some_of(links)} is not the recorded run's.")
+            is_strict = True
+        judge = _Judge(record, scratch, tolerance, is_strict)
+        findings += [judge(stage) for stage in stages if stage.results]
+    return findings + failures
+
+
 def _stages_from(record: Record, start: str | None) -> list[RecordedStage]:
+    """List the stages from `start` on. Refuse them if frozen ones leave nothing to check."""
     names = [stage.name for stage in record.stages]
-    starts = [n for n, name in enumerate(names) if start in (None, name, name.partition("@")[0])]
-    starts = [0] if start == FINGERPRINT else starts
-    if not starts:
+    matches = [n for n, name in enumerate(names) if start in (None, name, name.partition("@")[0])]
+    if start == FINGERPRINT:  # it precedes every recorded stage
+        matches = [0]
+    if not matches:
         raise UserError(f"--from {start}: there is no such stage. {suggest(str(start), names)}")
-    asked = record.stages[starts[0] :]
+    asked = record.stages[matches[0] :]
     frozen = [stage.name for stage in asked if stage.is_frozen]
     if EVALUATE in frozen or len(frozen) == len(asked):
         name = EVALUATE if EVALUATE in frozen else frozen[0]
@@ -170,8 +152,45 @@ def _stages_from(record: Record, start: str | None) -> list[RecordedStage]:
     return asked
 
 
-def _lend(path: Path, target: Path) -> None:
-    """Data by a link. The rest is copied, since MLflow refuses to log a model with links."""
+def _make_scratch(folder: Path, record: Record, stages: Sequence[RecordedStage]) -> Scratch:
+    """Make a scratch copy that has no git, no DVC cache and no record of earlier set-ups."""
+    setups = [setup for stage in stages if (setup := record.setup_of(stage))]
+    variables = {**dict.fromkeys(_UNSET), **_recorded_threads(setups), VERIFY_VARIABLE: "1"}
+    scratch = Scratch.make(folder, variables)
+    settings = "[core]\n    no_scm = true\n    check_update = false\n"
+    write_text(scratch.dvc_root / ".dvc" / "config", settings)
+    (scratch.project / SETUPS).unlink(missing_ok=True)
+    return scratch
+
+
+def _recorded_threads(setups: Sequence[Setup]) -> dict[str, str]:
+    """Ask for the recorded thread count, with which the same processor gives the same bytes."""
+    counts = {setup.machine["threads"] for setup in setups if "threads" in setup.machine}
+    is_distributed = any("processes" in setup.machine for setup in setups)
+    if "OMP_NUM_THREADS" in os.environ or is_distributed or len(counts) != 1:
+        return {}
+    return {"OMP_NUM_THREADS": str(min(*counts, core_count()))}
+
+
+def _supply_inputs(
+    record: Record, rerun: Sequence[RecordedStage], scratch: Scratch
+) -> list[Finding]:
+    """Give the scratch copy the earlier outputs that `rerun` reads, and report edited ones."""
+    findings = []
+    for stage in record.stages:
+        if stage in rerun:
+            continue
+        needed = [p for p in stage.results if any(stage.feeds(later, p) for later in rerun)]
+        record.require_as_recorded(path for path in needed if not Path(path).exists())
+        if edited := [path for path in needed if dvc_hash(Path(path)) != stage.outputs[path]]:
+            findings.append(Finding(stage.name, DIFFERENT, _describe_edited(edited)))
+        for path in needed:
+            _link_or_copy(Path(path), scratch.project / path)
+    return findings
+
+
+def _link_or_copy(path: Path, target: Path) -> None:
+    """Link data, and copy the rest, since MLflow refuses to log a model with links."""
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     if path.parts[0] == "data":
@@ -182,174 +201,206 @@ def _lend(path: Path, target: Path) -> None:
         shutil.copyfile(path, target)
 
 
-def _lend_inputs(record: Record, rerun: Sequence[RecordedStage], scratch: Scratch) -> list[Finding]:
-    """Lends what the stages before `rerun` made. Finds those outputs that have been changed."""
-    findings = []
-    for stage in (each for each in record.stages if each not in rerun):
-        needed = [p for p in stage.results if any(stage.feeds(later, p) for later in rerun)]
-        record.require_as_recorded(path for path in needed if not Path(path).exists())
-        if changed := [path for path in needed if dvc_hash(Path(path)) != stage.outputs[path]]:
-            findings.append(Finding(stage.name, DIFFERENT, _edited(changed)))
-        for path in needed:
-            _lend(Path(path), scratch.project / path)
-    return findings
-
-
-def _edited(paths: Sequence[str]) -> list[str]:
+def _describe_edited(paths: Sequence[str]) -> list[str]:
     return [f"the project's {path} is not what dvc.lock records" for path in paths]
 
 
-def _recorded_threads(setups: Sequence[Setup]) -> dict[str, str]:
-    """Give the recorded run's thread count, with which the same processor gives the same bytes."""
-    counts = {each.machine["threads"] for each in setups if "threads" in each.machine}
-    is_one_process = not any("processes" in each.machine for each in setups)
-    if "OMP_NUM_THREADS" in os.environ or not is_one_process or len(counts) != 1:
-        return {}
-    return {"OMP_NUM_THREADS": str(min(*counts, core_count()))}
+def _changed_links(record: Record, rerun: Sequence[RecordedStage], scratch: Scratch) -> list[str]:
+    """List the links to local data or models whose content is no longer the recorded one.
+
+    Those of the stage that makes `data/raw` count too, since local files are read in place.
+    """
+    downloads = [
+        stage
+        for stage in record.stages
+        if str(RAW) in stage.outputs and not stage.is_frozen and any(map(stage.feeds, rerun))
+    ]
+    recorded = {path: md5 for stage in (*downloads, *rerun) for path, md5 in stage.inputs.items()}
+    links = [path for path in recorded if Path(path).parent == LINKS]
+    return [path for path in links if dvc_hash(scratch.project / path) != recorded[path]]
 
 
 class _Judge:
-    """Gives each stage that ran again its verdict. Call it on them in their order."""
+    """Gives each stage that ran again its verdict. Call it on the stages in their order."""
 
     def __init__(
-        self, record: Record, scratch: Scratch, asked: Allowance | None, is_same_run: bool
+        self, record: Record, scratch: Scratch, tolerance: Tolerance | None, is_strict: bool
     ) -> None:
-        """`asked` is the user's tolerance. Unless it `is_same_run`, only the same bytes pass."""
-        self._record, self._project = record, scratch.project
-        self._asked, self._is_same_run = asked, is_same_run
-        self._now = {setup.stage: setup for setup in read_setups(scratch.project).values()}
-        self._remade: list[RecordedStage] = []  # whose data or weights are not the recorded ones
-        self._rounded: list[RecordedStage] = []
-        self._said: set[str] = set()
-
-    def _setups(self, stage: RecordedStage) -> tuple[Setup | None, Setup | None]:
-        return self._record.setup_of(stage), self._now.get(stage.name)
-
-    def _has_other_setup(self, stage: RecordedStage) -> bool:
-        """Whether it may round otherwise than it did. It says why."""
-        then, now = self._setups(stage)
-        if now is None:  # a user's own stage, or one that was skipped
-            return False
-        if then is None:
-            reason = "setups.jsonl does not say what the recorded run ran on."
-        elif then.resumed_across:
-            reason = f"{stage.name} was resumed across changes: {'; '.join(then.resumed_across)}."
-        elif others := then.differences(now):
-            reason = f"This is another set-up: {listed(others, 5, '; ')}."
-        else:
-            return False
-        if reason not in self._said:
-            say(reason)
-        self._said.add(reason)
-        return True
-
-    def _has_other_noise(self, stage: RecordedStage) -> bool:
-        """Each kind of GPU draws other random numbers, so its samples are other samples."""
-        then, now = self._setups(stage)
-        return bool(then and now and then.gpu_kind != now.gpu_kind)
-
-    def _moved(self, outputs: Sequence[str], allowance: Allowance) -> list[str]:
-        """Scores and figures by what moved in them, and data and weights by their files."""
-        details: list[str] = []
-        for path in map(Path, outputs):
-            if path.parts[0] not in ("data", MODELS.name) or path == MODELS / "config.json":
-                details += moved_results(path, self._project, allowance)
-            else:
-                names = [file.name for file in other_files(path, self._project / path)]
-                details.append(f"{path} has other bytes, in {some_of(names, 3)}")
-        return details
+        self._record = record
+        self._project = scratch.project
+        self._tolerance = tolerance  # the user's
+        self._is_strict = is_strict  # then only the same bytes pass
+        self._new_setups = {setup.stage: setup for setup in read_setups(scratch.project).values()}
+        self._diverged: list[RecordedStage] = []  # their data or weights are not the recorded ones
+        self._rounded: list[RecordedStage] = []  # they scored the same weights, with other bytes
+        self._reasons_given: set[str] = set()
 
     def __call__(self, stage: RecordedStage) -> Finding:
-        wanted = stage.results
-        edited = [p for p, md5 in wanted.items() if dvc_hash(Path(p)) not in (md5, None)]
-        other = [p for p, md5 in wanted.items() if dvc_hash(self._project / p) != md5]
-        has_other_setup = self._has_other_setup(stage)
-        if not (edited or other):
+        recorded = stage.results
+        edited = [p for p, md5 in recorded.items() if dvc_hash(Path(p)) not in (md5, None)]
+        differing = [p for p, md5 in recorded.items() if dvc_hash(self._project / p) != md5]
+        has_other_setup = self._check_setup(stage)
+        if not (edited or differing):
             return Finding(stage.name, IDENTICAL)
-        has_new_inputs = any(earlier.feeds(stage) for earlier in self._remade)
-        may_move = has_other_setup or has_new_inputs or self._asked is not None
-        may_move |= any(earlier.feeds(stage) for earlier in self._rounded)
-        if edited or not (may_move and self._is_same_run):
-            details = [*_edited(edited), *self._moved(other, EXACT)]
-            return Finding(stage.name, DIFFERENT, details or [f"{other[0]} has other bytes"])
-        if has_new_inputs or self._has_other_noise(stage) or not _only_scores(stage):
-            self._remade.append(stage)
-            return self._of_another_run(stage, other)
+
+        has_diverged_inputs = any(earlier.feeds(stage) for earlier in self._diverged)
+        has_rounded_inputs = any(earlier.feeds(stage) for earlier in self._rounded)
+        may_differ = has_other_setup or has_diverged_inputs or has_rounded_inputs or self._tolerance
+        if edited or self._is_strict or not may_differ:
+            details = [*_describe_edited(edited), *self._differences(differing, EXACT)]
+            return Finding(stage.name, DIFFERENT, details or [f"{differing[0]} has other bytes"])
+
+        if has_diverged_inputs or self._has_other_gpu(stage) or not _only_reports(stage):
+            self._diverged.append(stage)
+            return self._judge_diverged(stage, differing)
+
         self._rounded.append(stage)
-        if faults := self._moved(other, self._asked or ROUNDING):
+        if faults := self._differences(differing, self._tolerance or ROUNDING):
             return Finding(stage.name, DIFFERENT, faults)
-        return Finding(stage.name, WITHIN, [f"{path} has other bytes" for path in other])
+        return Finding(stage.name, WITHIN, [f"{path} has other bytes" for path in differing])
 
-    def _of_another_run(self, stage: RecordedStage, other: Sequence[str]) -> Finding:
-        """It differs as another seed's would, so only a user's tolerance can call it a match."""
-        details = self._moved(other, EXACT)
-        if self._asked is None:
+    def _judge_diverged(self, stage: RecordedStage, differing: Sequence[str]) -> Finding:
+        """Judge a stage that differs as another seed's would. Only a user's tolerance passes it."""
+        details = self._differences(differing, EXACT)
+        if self._tolerance is None:
             return Finding(stage.name, UNDECIDED, details)
-        faults = self._moved([METRICS], self._asked) if METRICS in other else []
-        return Finding(stage.name, DIFFERENT if faults else WITHIN, faults or details)
+        if METRICS in differing and (faults := self._differences([METRICS], self._tolerance)):
+            return Finding(stage.name, DIFFERENT, faults)
+        return Finding(stage.name, WITHIN, details)
+
+    def _setups(self, stage: RecordedStage) -> tuple[Setup | None, Setup | None]:
+        return self._record.setup_of(stage), self._new_setups.get(stage.name)
+
+    def _check_setup(self, stage: RecordedStage) -> bool:
+        """Return whether a stage may round differently than it did, and tell the user why."""
+        old, new = self._setups(stage)
+        if new is None:  # a user's own stage, or one that was skipped
+            return False
+        if old is None:
+            reason = "setups.jsonl does not say what the recorded run ran on."
+        elif old.resumed_across:
+            reason = f"{stage.name} was resumed across changes: {'; '.join(old.resumed_across)}."
+        elif differences := old.differences(new):
+            reason = f"This is another set-up: {listed(differences, 5, '; ')}."
+        else:
+            return False
+        if reason not in self._reasons_given:
+            say(reason)
+            self._reasons_given.add(reason)
+        return True
+
+    def _has_other_gpu(self, stage: RecordedStage) -> bool:
+        """Say whether the kind of GPU has changed, and with it the random numbers and samples."""
+        old, new = self._setups(stage)
+        return bool(old and new and old.gpu_kind != new.gpu_kind)
+
+    def _differences(self, outputs: Sequence[str], tolerance: Tolerance) -> list[str]:
+        """Describe what differs in scores and figures. Of data and weights, name the files."""
+        details: list[str] = []
+        for path in map(Path, outputs):
+            if path.parts[0] in ("data", MODELS.name) and path != _MODEL_CONFIG:
+                names = [file.name for file in differing_files(path, self._project / path)]
+                details.append(f"{path} has other bytes, in {some_of(names, 3)}")
+            else:
+                details += output_differences(path, self._project, tolerance)
+        return details
 
 
-def _only_scores(stage: RecordedStage) -> bool:
-    """Whether it makes scores or figures, and neither data nor weights."""
-    is_report = (Path(path).is_relative_to(REPORTS) for path in stage.results)
-    return stage.name == EVALUATE or all(is_report)
+def output_differences(output: Path, project: Path, tolerance: Tolerance) -> Iterator[str]:
+    """Compare an output, file by file, with the one at the same path in another `project`."""
+    if not output.exists():
+        yield f"{output} has other bytes, and is not here to be compared; `dvc pull` fetches it"
+        return
+    for path in differing_files(output, project / output):
+        if not path.is_file():
+            yield f"{path} is not in the record"
+        elif not (project / path).is_file():
+            yield f"{path} is not made again"
+        else:
+            try:
+                differences = list(_file_differences(path, project / path, tolerance))
+            except (ValueError, OSError):
+                yield f"{path} has other bytes, and cannot be read"
+            else:
+                yield from (f"{path}: {difference}" for difference in differences)
 
 
-def _changed_links(record: Record, rerun: Sequence[RecordedStage], scratch: Scratch) -> list[str]:
-    """Also behind `data/raw`, where that only stands for files which are read in place."""
-    feeding = [stage for stage in record.stages if any(stage.feeds(later) for later in rerun)]
-    feeding = [stage for stage in feeding if str(RAW) in stage.outputs and not stage.is_frozen]
-    then = {path: digest for stage in (*feeding, *rerun) for path, digest in stage.inputs.items()}
-    links = (path for path in then if Path(path).parent == LINKS)
-    return [path for path in links if dvc_hash(scratch.project / path) != then[path]]
+def differing_files(recorded: Path, found: Path) -> list[Path]:
+    """List the files of an output that have other bytes, or that only one side has."""
+    if not recorded.is_dir():
+        return [recorded]
+    names = {name for name, _ in hash_files(recorded).items() ^ hash_files(found).items()}
+    return [recorded / name for name in sorted(names)]
 
 
-def _rerun(
-    record: Record, start: str | None, tolerance: Allowance | None, is_same_run: bool
-) -> list[Finding]:
-    asked, failure = _stages_from(record, start), []
-    stages = [stage for stage in asked if not stage.is_frozen]
-    threads = _recorded_threads([setup for stage in stages if (setup := record.setup_of(stage))])
-    with tempfile.TemporaryDirectory(prefix="vlrepro-verify-") as place:
-        variables = {**dict.fromkeys(_UNSET), **threads, VERIFY_VARIABLE: "1"}
-        scratch = Scratch.make(Path(place).resolve(), variables)
-        settings = "[core]\n    no_scm = true\n    check_update = false\n"
-        write_text(scratch.dvc_root / ".dvc" / "config", settings)
-        (scratch.project / SETUPS).unlink(missing_ok=True)
-        findings = _lend_inputs(record, stages, scratch)
-        names = [FINGERPRINT, *(stage.name for stage in stages)]
-        if error := scratch.dvc("repro", "--single-item", "--no-commit", "--force", *names):
-            done = locked_stages(scratch.project)
-            if FINGERPRINT not in done:
-                raise UserError(error)
-            failed = next(stage for stage in stages if stage.name not in done)
-            failure = [Finding(failed.name, DIFFERENT, [f"it failed: {error}"])]
-            stages = stages[: stages.index(failed)]
-        if links := _changed_links(record, stages, scratch):
-            say(f"Warning: the data or model behind {some_of(links)} is not the recorded run's.")
-        judge = _Judge(record, scratch, tolerance, is_same_run and not links)
-        findings += [judge(stage) for stage in stages if stage.results]
-    return [
-        *(Finding(stage.name, FROZEN) for stage in asked if stage.is_frozen),
-        *findings,
-        *failure,
+def _file_differences(recorded: Path, found: Path, tolerance: Tolerance) -> Iterator[str]:
+    if recorded.suffix in _IMAGE_SUFFIXES:
+        yield from _pixel_differences(recorded, found, tolerance)
+    elif recorded.suffix in _TEXT_SUFFIXES:
+        yield from _line_differences(recorded, found, tolerance)
+    elif recorded.suffix == ".json":
+        yield from _json_differences(recorded, found, tolerance)
+    else:
+        yield "it has other bytes"
+
+
+def _json_differences(recorded: Path, found: Path, tolerance: Tolerance) -> Iterator[str]:
+    old, new = json.loads(recorded.read_bytes()), json.loads(found.read_bytes())
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return _line_differences(recorded, found, tolerance)
+    if recorded == _MODEL_CONFIG:  # its package versions are part of the set-up, and no result
+        old["packages"] = new["packages"] = {}
+    elif str(recorded) == METRICS and rounded(old) != old and not tolerance.relative:
+        # A score with more digits than `evaluate` writes has been edited, however slightly.
+        tolerance = EXACT
+    return value_differences(old, new, tolerance)
+
+
+def value_differences(
+    recorded: Mapping[str, Any], found: Mapping[str, Any], tolerance: Tolerance
+) -> Iterator[str]:
+    """Name the values that differ in two nested mappings. Only floats have a tolerance."""
+    before, after = flatten(recorded), flatten(found)
+    for name in sorted(before.keys() | after.keys()):
+        old, new = before.get(name, "absent"), after.get(name, "absent")
+        are_scores = isinstance(old, float) and isinstance(new, float)
+        matches = tolerance.admits(old, new) if are_scores else old == new
+        if not matches:
+            yield f"{name} is recorded as {old}, and came out as {new}"
+
+
+def _pixel_differences(recorded: Path, found: Path, tolerance: Tolerance) -> Iterator[str]:
+    old, new = _read_frames(recorded), _read_frames(found)
+    if [frame.shape for frame in old] != [frame.shape for frame in new]:
+        yield "it has another size"
+        return
+    errors = [np.abs(one - other).max(-1) for one, other in zip(old, new, strict=True)]
+    if count := sum(int((error > tolerance.pixel_levels).sum()) for error in errors):
+        largest = max(error.max() for error in errors)
+        yield f"{count:,} pixels differ, by up to {largest} levels of 255"
+
+
+def _read_frames(path: Path) -> list[np.ndarray]:
+    """Read an image or an animation as (H, W, 4) arrays, signed so that they can be subtracted."""
+    with Image.open(path) as image:
+        return [np.asarray(f.convert("RGBA"), np.int16) for f in ImageSequence.Iterator(image)]
+
+
+def _line_differences(recorded: Path, found: Path, tolerance: Tolerance) -> Iterator[str]:
+    pairs = zip_longest(recorded.read_bytes().splitlines(), found.read_bytes().splitlines())
+    numbers = [
+        str(number)
+        for number, (old, new) in enumerate(pairs, start=1)
+        if old is None or new is None or not _lines_match(old, new, tolerance)
     ]
+    if numbers:
+        yield f"line {listed(numbers, 3)} came out otherwise"
 
 
-def verify(family: Family, start: str | None, tolerance: float | None) -> list[Finding]:
-    record = Record.read(Path())
-    for change in (changes := edits(record))[:5]:
-        say(f"Warning: {change}.")
-    # A tolerance is for other hardware, and never for other code, params or data.
-    is_same_run, asked = not changes and tolerance != 0, None
-    if tolerance:
-        asked = replace(ROUNDING, share=tolerance, scale=family.card.scale)
-    findings = _rerun(record, start, asked, is_same_run)
-    verdicts = {finding.stage: finding.verdict for finding in findings}
-    remade = (stage for stage in record.stages if verdicts.get(stage.name) in (WITHIN, UNDECIDED))
-    has_new_weights = any(not _only_scores(stage) for stage in remade)
-    if has_new_weights and EVALUATE in verdicts and DIFFERENT not in verdicts.values():
-        say("The new data or weights are not the recorded ones, so those are scored as well.")
-        again = _rerun(record, EVALUATE, asked, is_same_run)
-        findings += [replace(one, stage=f"{one.stage}, from the recorded weights") for one in again]
-    return findings
+def _lines_match(old: bytes, new: bytes, tolerance: Tolerance) -> bool:
+    """Compare the decimal numbers in two lines with a tolerance, and the rest exactly."""
+    old_parts, new_parts = _DECIMAL.split(old), _DECIMAL.split(new)  # text and numbers alternate
+    if old_parts[::2] != new_parts[::2]:
+        return False
+    numbers = zip(old_parts[1::2], new_parts[1::2], strict=True)
+    return all(tolerance.admits(float(one), float(other)) for one, other in numbers)

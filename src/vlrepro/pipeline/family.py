@@ -154,6 +154,7 @@ class Family:
     own_data: tuple[str, ...] = OWN_DATA  # the params that `vlrepro preset` keeps for a user's data
     own_choices: tuple[str, ...] = ()  # and those that it keeps if no preset has their value
     convert: str | None = None  # writes a predictor as a diffusers pipeline
+    why_not_convertible: str = ""  # without that, what `vlrepro convert` says after a model's path
     page: str = "vlrepro.demo.rows.build"  # lays out `vlrepro demo`'s page, given an `Exhibit`
     # The registry fills in these three.
     name: str = ""

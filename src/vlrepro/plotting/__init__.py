@@ -1,1 +1,1 @@
-"""Figures."""
+"""Training curves and contact sheets."""

@@ -1,4 +1,4 @@
-"""Reads the training curves and draws them. DVC's own plot pages need the internet."""
+"""Reads the training curves and plots them. DVC's own plot pages need the internet."""
 
 import csv
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ Curves = dict[str, dict[int, float]]  # by column, then by step
 
 
 def read_curves(folder: Path) -> Curves:
-    """The `loss` of `train.csv` becomes `train_loss`, and so on."""
+    """Read one network's CSV files. The `loss` of `train.csv` becomes `train_loss`, and so on."""
     curves: Curves = {}
     for path in sorted(folder.glob("*.csv")):
         for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines()):
@@ -25,13 +25,17 @@ def read_curves(folder: Path) -> Curves:
 
 
 def read_all_curves(reports: Path, networks: Iterable[str] | None = None) -> dict[str, Curves]:
-    """Name the `networks` if params can remove one, since DVC leaves its curves behind."""
+    """Read the curves of the named `networks`, or else of all that have a folder.
+
+    Name them if params can remove a network, since DVC leaves its curves behind.
+    """
     plots = reports / "plots"
     names = sorted(folder.name for folder in plots.glob("*/")) if networks is None else networks
     return {name: curves for name in names if (curves := read_curves(plots / name))}
 
 
 def finish_panel(axes: "Axes", measure: str) -> None:
+    """Label a panel's axes, and use a log scale if its values span more than a factor of ten."""
     bottom, top = axes.dataLim.intervaly
     axes.set(xlabel="step", ylabel=measure, yscale="log" if top > 10 * bottom > 0 else "linear")
     if axes.get_yscale() == "log":  # plain numbers, since reports turn mathematical text off
@@ -40,6 +44,7 @@ def finish_panel(axes: "Axes", measure: str) -> None:
 
 
 def plot_losses(networks: Mapping[str, Curves], path: Path) -> None:
+    """Save a panel of training and validation loss for each network."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(4.5 * len(networks), 3.2), layout="constrained")

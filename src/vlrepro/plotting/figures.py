@@ -1,5 +1,6 @@
 """Contact sheets with labels in plain text, and how every figure is saved."""
 
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 DESCRIPTION = "Description"
 PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
-_GAP, _LINE = 8, 15
+_GAP, _LINE = 8, 15  # in pixels: a margin, and the height of a line of text
 _INK, _FAINT, _FRAME = "#1a1a1a", "#666666", "#dddddd"
 _Font = ImageFont.FreeTypeFont
 
@@ -34,12 +35,13 @@ class Tile:
 
 @cache
 def font_of(points: int) -> _Font:
-    """Matplotlib's DejaVu: it covers far more scripts than Pillow's font, on every machine."""
+    """Load Matplotlib's DejaVu, which every machine has, with more scripts than Pillow's font."""
     path = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
     return ImageFont.truetype(path, points, layout_engine=ImageFont.Layout.BASIC)
 
 
 def wrap(text: str, font: _Font, width: int, most_lines: int = 4) -> list[str]:
+    """Break text into lines of at most `width` pixels. An ellipsis marks what is cut off."""
     lines: list[str] = []
     rest = " ".join(text.split())
     while rest and len(lines) < most_lines:
@@ -55,20 +57,25 @@ def wrap(text: str, font: _Font, width: int, most_lines: int = 4) -> list[str]:
     return lines
 
 
-def contact_sheet(cards: Sequence[Tile], title: str, width: int = 1200) -> Image.Image:
-    """Pictures of one shape. Small ones are enlarged unsmoothed, so that every pixel shows."""
-    rows = [[(name, Image.fromarray(np.asarray(p))) for name, p in card.pictures] for card in cards]
+def contact_sheet(tiles: Sequence[Tile], title: str, width: int = 1200) -> Image.Image:
+    """Lay out tiles in rows, under a title, in about `width` pixels.
+
+    All pictures take the size of the largest. Small ones are scaled up without smoothing.
+    """
+    rows = [[(name, Image.fromarray(np.asarray(p))) for name, p in tile.pictures] for tile in tiles]
     largest = max((picture.size for row in rows for _, picture in row), key=max)
-    side, tall = (length * max(1, 128 // max(largest)) for length in largest)
-    card_width = max(map(len, rows)) * (side + 2)
-    columns = min(len(cards), max(1, width // (card_width + 2 * _GAP)))
+    zoom = max(1, 128 // max(largest))
+    picture_width, picture_height = largest[0] * zoom, largest[1] * zoom
+    tile_width = max(map(len, rows)) * (picture_width + 2)
+    cell_width = tile_width + 2 * _GAP
+    columns = min(len(tiles), max(1, width // cell_width))
     font, small_font = font_of(12), font_of(11)
-    captions = [wrap(card.caption, font, card_width) for card in cards]
+    captions = [wrap(tile.caption, font, tile_width) for tile in tiles]
     caption_height = max(map(len, captions)) * _LINE + 3
-    cell_width, cell_height = card_width + 2 * _GAP, caption_height + tall + _LINE + 2 * _GAP
+    cell_height = caption_height + picture_height + _LINE + 2 * _GAP
     heading = wrap(title, font, columns * cell_width - 2 * _GAP)
     margin = len(heading) * _LINE + 3 * _GAP
-    height = margin + -(-len(cards) // columns) * cell_height
+    height = margin + math.ceil(len(tiles) / columns) * cell_height
     sheet = Image.new("RGB", (columns * cell_width, height), "white")
     pen = ImageDraw.Draw(sheet)
     for number, line in enumerate(heading):
@@ -79,19 +86,24 @@ def contact_sheet(cards: Sequence[Tile], title: str, width: int = 1200) -> Image
         for number, line in enumerate(reversed(caption), start=1):
             pen.text((left, top - 3 - number * _LINE), line, _INK, font)
         for name, picture in row:
-            sheet.paste(picture.resize((side, tall), Image.Resampling.NEAREST), (left + 1, top + 1))
-            pen.rectangle((left, top, left + side + 1, top + tall + 1), outline=_FRAME)
-            pen.text((left + side / 2, top + tall + 4), name, _FAINT, small_font, anchor="ma")
-            left += side + 1
-    return described(sheet, [title, *(card.caption for card in cards)])
+            right, bottom = left + picture_width + 1, top + picture_height + 1
+            scaled = picture.resize((picture_width, picture_height), Image.Resampling.NEAREST)
+            sheet.paste(scaled, (left + 1, top + 1))
+            pen.rectangle((left, top, right, bottom), outline=_FRAME)
+            pen.text((left + picture_width / 2, bottom + 3), name, _FAINT, small_font, anchor="ma")
+            left = right
+    return described(sheet, [title, *(tile.caption for tile in tiles)])
 
 
 def grid_sheet(
     rows: Sequence[tuple[str, Sequence[np.ndarray] | np.ndarray]], title: str
 ) -> Image.Image:
-    """Rows of square pictures of one size, each row with a label to its left."""
-    font, original = font_of(12), len(rows[0][1][0])
-    side, left = original * max(1, 64 // original), _GAP + 110 * any(label for label, _ in rows)
+    """Lay out rows of square pictures of one size, each row with a label to its left."""
+    font = font_of(12)
+    _, first_row = rows[0]
+    original = len(first_row[0])
+    side = original * max(1, 64 // original)
+    left = _GAP + 110 if any(label for label, _ in rows) else _GAP
     width = max(left + max(len(row) for _, row in rows) * (side + 2) + _GAP, 480)
     heading = wrap(title, font, width - 2 * _GAP)
     top = len(heading) * _LINE + 2 * _GAP
@@ -109,16 +121,19 @@ def grid_sheet(
 
 
 def description(texts: Iterable[str]) -> str:
-    """A figure's words, a line each. Its file keeps them, for a report's captions."""
-    return "\n".join(dict.fromkeys(filter(None, (" ".join(text.split()) for text in texts))))
+    """Join a figure's distinct texts, one on each line. Its file keeps them for a report."""
+    lines = (" ".join(text.split()) for text in texts)
+    return "\n".join(dict.fromkeys(line for line in lines if line))
 
 
 def described(image: Image.Image, texts: Iterable[str]) -> Image.Image:
+    """Attach the `description` of these texts to an image, and return the image."""
     image.info[DESCRIPTION] = description(texts)
     return image
 
 
 def save_figure(image: Image.Image, path: Path) -> None:
+    """Save an image as a PNG that keeps its description."""
     notes = PngInfo()
     notes.add_itxt(DESCRIPTION, image.info.get(DESCRIPTION, ""))
     with atomic_write(path) as file:
@@ -126,8 +141,9 @@ def save_figure(image: Image.Image, path: Path) -> None:
 
 
 def save_plot(figure: "Figure", path: Path, dpi: int, texts: Iterable[str] = ()) -> None:
-    """As PNG or PDF, without a date or a version, so that equal figures are equal files."""
-    kind, words = path.suffix[1:], description(texts)
+    """Save a plot as PNG or PDF, without a date or version, so that equal plots are equal files."""
+    kind = path.suffix[1:]
+    words = description(texts)
     metadata: dict[str, str | None] = {"Software": None, DESCRIPTION: words}
     if kind == "pdf":
         metadata = {"Creator": None, "Producer": None, "CreationDate": None, "Subject": words}

@@ -126,4 +126,8 @@ FAMILY = Family(
     suit_data="..starting.suit_data",
     fine_tune="..fine_tuning.fine_tune",
     assemble="..assembly.assemble",
+    why_not_convertible=(
+        "is a pixel cascade, whose U-Nets and continuous noise levels diffusers has no class "
+        "for. Train with a latent preset (`vlrepro preset latent`) to convert the result."
+    ),
 )
