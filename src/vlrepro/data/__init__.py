@@ -1,1 +1,1 @@
-"""Sources, images, shards and frozen encoders."""
+"""From a source to training examples: reading, checking, splitting, resizing and encoding."""

@@ -31,7 +31,7 @@ class Describer(Protocol):
 
 
 def _finished(table: Path) -> dict[str, object]:
-    """With the model, if any, that captioned each."""
+    """Map each file that the table has already to the model that captioned it, if any."""
     rows = [row for _, row in read_json_lines(table)]
     if not all({"file_name", LABELLED_BY} <= row.keys() for row in rows):
         raise UserError(f"{table} exists, and `caption` did not write it. Give --out a new name.")
@@ -39,7 +39,7 @@ def _finished(table: Path) -> dict[str, object]:
 
 
 def _pictures(data: DataSettings) -> dict[Path, Row]:
-    """Each with its split, and the captions that it has already."""
+    """Find the folder's images, each with its split and the captions that it has already."""
     named = open_source(replace(data, captions="file_name", caption_column=None))
     written: dict[object, list[Row]] = defaultdict(list)
     try:
@@ -70,6 +70,7 @@ def _described(path: Path, row: Row, describer: Describer, data: DataSettings) -
 
 
 def write_captions(data: DataSettings, table: Path, load: Callable[[], Describer]) -> None:
+    """Add the images that `table` lacks. `load` is called only if one needs a caption."""
     folder, table = Path(data.source).expanduser().resolve(), table.resolve()
     if not folder.is_dir() or archives_in(folder, data):
         raise UserError(f"{data.source} is not a folder of pictures. Unpack them into one first.")

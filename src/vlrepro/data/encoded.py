@@ -1,4 +1,8 @@
-"""`data/encoded`: the token vectors of each distinct caption, end to end, in float16."""
+"""The captions in `data/encoded`, and the training pairs that they make with the images.
+
+The token vectors of each distinct caption are stored end to end, in float16. Without
+`text_encoder.precompute`, only their statistics are, and each batch is encoded when it is needed.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,13 +34,16 @@ _MOST_CONFUSED_SHARE = 0.1  # of the different captions, that may read as anothe
 
 
 def _for_split(encoder: TextEncoder, name: str, is_mixed: bool) -> TextEncoder:
-    """Held-out captions are encoded as prompts are, so that scores are those of what users get."""
+    """Choose a split's precision. Held-out captions get that of users' prompts."""
     return encoder.in_mixed_precision() if is_mixed and name == "train" else encoder
 
 
 def _require_distinct(encoder: TextEncoder, split: PreparedSplit, hashes: np.ndarray) -> None:
-    """`hashes` (N, 3) are of each caption's text, of its tokens, and of those that are kept."""
-    texts, whole, cut = (len(np.unique(column)) for column in hashes.T)
+    """Refuse captions too many of which the encoder cannot tell apart.
+
+    `hashes` (N, 3) are of each caption's text, of its tokens, and of the tokens that are kept.
+    """
+    texts, uncut, cut = (len(np.unique(column)) for column in hashes.T)
     if texts - cut <= _MOST_CONFUSED_SHARE * texts:
         return
     _, firsts = np.unique(hashes[:, 0], return_index=True)
@@ -44,7 +51,7 @@ def _require_distinct(encoder: TextEncoder, split: PreparedSplit, hashes: np.nda
     at = np.flatnonzero(np.diff(hashes[firsts, 2]) == 0)[0]
     one, other = (split.caption(number)[:100] for number in firsts[at : at + 2])
     fix = "Set text_encoder.model to a T5 that knows their script, such as google/mt5-small."
-    if whole - cut > texts - whole:
+    if uncut - cut > texts - uncut:
         way = "Put what differs first" if encoder.is_padded else "Raise text_encoder.max_pieces"
         fix = f"They differ only after {encoder.max_pieces} tokens. {way}."
     raise UserError(
@@ -67,11 +74,11 @@ class _Survey:
         if self.encoder.has_unknown(tokens):
             self.losses["unknown_characters"] += 1
             self.characters.update(text)
-        whole = derive_seed(*tokens, unread) if unread else derive_seed(*tokens)
-        return min(len(tokens), most), derive_seed(text), whole, derive_seed(*tokens[: most - 1])
+        uncut = derive_seed(*tokens, unread) if unread else derive_seed(*tokens)
+        return min(len(tokens), most), derive_seed(text), uncut, derive_seed(*tokens[: most - 1])
 
     def read(self, split: PreparedSplit, name: str) -> np.ndarray:
-        """(N, 4): each caption's length, and hashes of its text, its tokens and the kept ones."""
+        """Return (N, 4): each caption's length, and hashes of its text, tokens and kept tokens."""
         keys = [np.empty((0, 4), dtype=np.int64)]
         for part in in_batches(range(split.caption_total), 1024, f"Checking {name} captions"):
             texts = [tidy(split.caption(number)) for number in part]
@@ -80,7 +87,7 @@ class _Survey:
 
 
 def _vectors(encoder: TextEncoder, batch: list[tuple[str, int]]) -> tuple[np.ndarray, np.ndarray]:
-    """Those of all real tokens; and their sums and sums of squares, with every repeat counted."""
+    """Return the real tokens' vectors, and their sums and sums of squares with repeats counted."""
     captions, repeats = zip(*batch, strict=True)
     vectors, mask = (part.cpu() for part in encoder.encode(captions))
     tokens, weights = vectors[mask], torch.tensor(repeats).repeat_interleave(mask.sum(1)).double()
@@ -105,7 +112,7 @@ class _Distinct:
 def _encode(
     encoder: TextEncoder, captions: _Distinct, batch_size: int, folder: Path | None, name: str
 ) -> np.ndarray:
-    """Stores the vectors if given a folder. Returns each feature's mean and deviation, (2, D)."""
+    """Return each feature's mean and deviation, (2, D). Given a folder, store the vectors too."""
     writer = ShardWriter(folder, name) if folder else None
     batches = captions.batches(batch_size, f"Encoding {name} captions")
     sums = np.zeros((2, 1))
@@ -121,7 +128,7 @@ def _encode(
 
 
 def _spans(lengths: np.ndarray) -> np.ndarray:
-    """(N, 2): the first row and the length of each, if they lie end to end."""
+    """Return the first row and the length, (N, 2), of sequences that lie end to end."""
     return np.stack([np.cumsum(lengths, dtype=np.int64) - lengths, lengths], axis=1)
 
 
@@ -162,6 +169,8 @@ def write_encoded(
 
 
 class _Stored:
+    """A split's vectors, read from their shards."""
+
     def __init__(self, folder: Path, split: str) -> None:
         self._tokens = ShardedArray(folder, split)
         lengths = folder / f"{split}-lengths.npy"  # release 0.1.0 stored every caption, in order
@@ -171,7 +180,7 @@ class _Stored:
         ).T
 
     def take(self, captions: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Vectors (B, L, D) and mask (B, L), as long as the longest of these captions."""
+        """Return vectors (B, L, D) and a mask (B, L), as long as the longest caption."""
         lengths = self._lengths[captions, None]
         positions = np.arange(lengths.max())
         # Padding repeats the last token; the mask hides it.
@@ -187,6 +196,8 @@ class _Stored:
 
 @dataclass(frozen=True)
 class _OnTheFly:
+    """A split's vectors, computed for each batch on the training device."""
+
     encoder: TextEncoder
     split: PreparedSplit
 
@@ -227,7 +238,7 @@ class Encodings:
 
 
 class Pairs:
-    """An example is an image. If it has several captions, each visit draws one."""
+    """Training examples of an image and a caption, which is sampled anew at each visit."""
 
     def __init__(self, prepared: Path, encodings: Encodings, split: str) -> None:
         self.prepared = PreparedSplit(prepared, split)
@@ -247,7 +258,7 @@ class Pairs:
         return self.encoded.batch(self.prepared.first_caption[rows] + choice)
 
     def to_device(self, batch: Batch, device: torch.device) -> Batch:
-        """With `pixels`, `text` and `mask`."""
+        """Return the batch on `device`, with `pixels`, `text` and `mask`."""
         return self.encoded.to_device(batch, device)
 
 
@@ -255,7 +266,10 @@ class Pairs:
 def require_few_cut(
     tally: Sequence[int], most_share: float, limit: str, what: str = "captions"
 ) -> None:
-    """`tally` counts the cut captions and all of them. `limit` is the param that cut them."""
+    """Stop a run in which too many texts are cut to fit, since a model never sees their ends.
+
+    `tally` counts the cut texts and all of them. `limit` is the param that cut them.
+    """
     cut, total = tally
     if cut and cut / total > most_share:
         raise UserError(
@@ -268,11 +282,15 @@ def require_few_cut(
 
 @does_not_affect_results
 def check_before_encoding(params: Any, limit: str, tally: Sequence[int]) -> None:
-    """Read the share here, where no fingerprint follows."""
+    """Check the cut captions before the long work of `encode`.
+
+    The share is read here, where no fingerprint follows, so that changing it encodes nothing anew.
+    """
     require_few_cut(tally, params.data.max_cut_share, limit)
 
 
 @does_not_affect_results
 def check_encoded(folder: Path, most_share: float, limit: str) -> None:
+    """Check the cut captions again in `evaluate`, which does depend on `data.max_cut_share`."""
     manifest = read_manifest(folder / "manifest.json", "Run `dvc repro encode` first.")
     require_few_cut(manifest.get("tallies", {}).get("cut", (0, 0)), most_share, limit)

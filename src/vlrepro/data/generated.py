@@ -16,7 +16,7 @@ GENERATED, _MANIFEST = RAW / "generated", RAW / "manifest.json"
 
 @contextmanager
 def generated_folder(credit: str | None, *links: str) -> Iterator[Path]:
-    """Cleared for the data that `credit` describes. With None, nothing is generated.
+    """Clear and yield the folder for the data that `credit` describes; with None there is none.
 
     The hash of the user's files behind `links` then stands for them, so that only this stage
     depends on files that another machine may lack.
@@ -43,4 +43,5 @@ def _hashes(folder: Path) -> dict[str, str]:
 
 
 def generated_credit() -> str | None:
+    """Return the credit of the generated data, or None if the data is the user's."""
     return read_manifest(_MANIFEST, "Run `dvc repro download` first.")["credit"]

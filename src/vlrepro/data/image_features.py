@@ -18,18 +18,20 @@ from vlrepro.pretrained.image_encoders import ImageEncoder
 
 
 def pooled(tokens: Tensor) -> Tensor:
-    """(B, 4 D): each block's first token, and the mean of its others."""
+    """Pool (B, 2, P, D) to (B, 4 D): each block's first token, and the mean of its others."""
     normed = F.layer_norm(tokens.float(), tokens.shape[-1:])
     return torch.cat([normed[:, :, 0], normed[:, :, 1:].mean(2)], 1).flatten(1)
 
 
 class Features(ABC):
+    """The tokens of a set of images, by row."""
+
     @abstractmethod
     def take(self, rows: np.ndarray) -> Tensor:
-        """(B, 2, P, D) float16, on the CPU."""
+        """Return the tokens (B, 2, P, D) in float16, on the CPU."""
 
     def batch(self, rows: np.ndarray) -> dict[str, Tensor]:
-        """For the engine. After `to_device`, it has them as `features`."""
+        """Return a batch for the engine. After `to_device`, it has the tokens as `features`."""
         return {"features": self.take(rows)}
 
     def to_device(self, batch: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
@@ -63,6 +65,7 @@ class ComputedFeatures(Features):
 def write_features(
     folder: Path, name: str, images: Images, encoder: ImageEncoder, batch_size: int
 ) -> None:
+    """Encode `images` on all devices, and store the tokens for `StoredFeatures`."""
     writer = ShardWriter(folder, f"{name}-features")
     batches = map(np.array, in_batches(range(len(images)), batch_size, f"Encoding {name} images"))
     for features in shared_map(ComputedFeatures(images, encoder).take, batches):

@@ -146,7 +146,7 @@ def as_upright_rgb(image: Image.Image, background: tuple[int, ...]) -> Image.Ima
 
 
 def _orientation(image: Image.Image) -> int:
-    """The EXIF tag's value, or 1 for a picture that is upright."""
+    """Return the EXIF orientation, which is 1 for an upright image."""
     try:
         tag = image.getexif().get(ExifTags.Base.Orientation, 1)
         return int(tag) if tag in _TURNS else 1

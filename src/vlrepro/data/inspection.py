@@ -52,7 +52,7 @@ def _examples(catalogue: Catalogue) -> list[str]:
 def inspect_source(
     data: DataSettings, open_source: Callable[[DataSettings], Source], print_pairs: bool
 ) -> None:
-    """With `print_pairs`, they are the result and the report goes to standard error."""
+    """Report how a source is read. With `print_pairs`, print those and report to stderr."""
     report = say if print_pairs else print
     if data.source.startswith(PREFIX) and data.limit is None:
         data = replace(data, limit=_HUB_ROWS)

@@ -1,4 +1,8 @@
-"""Applies `data.limit`."""
+"""The work of the `download` stage, from a source of captioned images to `data/raw`.
+
+It applies `data.limit`, checks the rows on all cores, enters them in the catalogue in the source's
+order, and stops if too many were rejected. `collect`, at the end, does all of that.
+"""
 
 import hashlib
 import heapq
@@ -32,16 +36,38 @@ from vlrepro.io.parallel import worker_count
 from vlrepro.io.progress import Progress
 from vlrepro.io.textfiles import is_damaged, printable
 
+# Downloads go on behind a slow URL, up to this many rows ahead of it.
+_MOST_WAITING = 100_000
+_LONGEST_NAME = 8192
+# While data.max_rejected_share is null. Links rot, so a list of URLs may lose far more.
+_MOST_REJECTED_SHARE, _MOST_REJECTED_URLS_SHARE = 0.05, 0.5
+_FIXES = {
+    "no caption": WITHOUT_CAPTIONS,
+    "name that is not UTF-8": "Rename the file or its folder, since that gives its caption.",
+    "a JPEG XL file": "Convert it to PNG, as with `djxl IN.jxl OUT.png`.",
+    "an SVG drawing": "Convert it to PNG, as with `rsvg-convert IN.svg -o OUT.png`.",
+    "several images in one row": "Write one row for each image.",
+    "no image": "Check data.image_column.",
+    "missing image": "Check data.image_column, or name the images' folder in data.image_folder.",
+    "several images have this name": "Name the right folder in data.image_folder.",
+    "more fields than columns": "Put quotes around captions, or check data.separator.",
+    "caption with a damaged character": "Save the captions as UTF-8, or check data.encoding.",
+    "unknown split name": "Write train, valid or test in the split column, or rename the column.",
+    "private address": "If these servers are yours, set download.allow_private_hosts to true.",
+    "timed out": "Raise download.timeout_s, or lower download.connections.",
+    "no connection": "Check the network; images that did arrive are kept.",
+}
+
 
 def _rank(row: Row) -> int:
-    """By hash, since the first rows of a sorted source are all alike. An image's rows share one."""
+    """Rank a row by a hash of its image, since the first rows of a sorted source are all alike."""
     key = row.name if row.is_link else row.place
     digest = hashlib.blake2b(key.encode("utf-8", "backslashreplace"), digest_size=8).digest()
     return int.from_bytes(digest)
 
 
 def wanted_rows(source: Source, limit: int | None) -> tuple[Iterator[Row], int | None]:
-    """The rows of `limit` images, in the source's order, and their number if it can be known.
+    """Return the rows of `limit` images in the source's order, and their number if it is known.
 
     Counting reads a local source through, so a fault in its last line shows before hours of work.
     """
@@ -64,22 +90,17 @@ def wanted_rows(source: Source, limit: int | None) -> tuple[Iterator[Row], int |
     return (row for row in source.rows() if _rank(row) in kept), sum(kept.values())
 
 
-# Downloads go on behind a slow URL, up to this many rows ahead of it.
-_MOST_WAITING = 100_000
-_LONGEST_NAME = 8192
-# While data.max_rejected_share is null. Links rot, so a list of URLs may lose far more.
-_MOST_REJECTED_SHARE, _MOST_REJECTED_URLS_SHARE = 0.05, 0.5
-
-
 class Downloads(Protocol):
+    """Fetches the images of rows that have URLs."""
+
     def start(self, url: str) -> Future[None]:
-        """May block while many others are under way."""
+        """Start a download. This may block while many others are under way."""
 
     def outcome(self, url: str) -> Accepted | Rejected: ...
 
 
 def _tidy(row: Row, needs_captions: bool) -> tuple[Row, Rejected | None]:
-    """Also gives the row's fault, if that shows without its image."""
+    """Normalise a row's texts, and return it with any fault that shows without its image."""
     is_too_long = any(len(text) > MOST_CAPTION_CHARACTERS for text in row.captions)
     given = () if is_too_long else row.captions
     texts = (text.replace("\0", "").replace("\xa0", " ").strip() for text in given)
@@ -107,6 +128,8 @@ def _check(image: Any, data: DataSettings) -> Accepted | Rejected:
 
 
 class _Intake:
+    """A queue of rows whose images are checked side by side, and finished in order."""
+
     def __init__(self, catalogue: Catalogue, data: DataSettings, downloads: Downloads) -> None:
         self.catalogue, self.data, self.downloads = catalogue, data, downloads
         self.pool = ThreadPoolExecutor(worker_count())
@@ -174,7 +197,7 @@ def take_in(
     data: DataSettings,
     downloads: Downloads,
 ) -> Iterator[bytes]:
-    """Yields the file of each distinct image. When it ends, the catalogue is complete."""
+    """Yield the file of each distinct image. At the end, the catalogue is complete."""
     with Progress("Reading rows", total) as progress:
         for done, content in enumerate(_Intake(catalogue, data, downloads).finish_all(rows), 1):
             progress.update(done)
@@ -184,6 +207,7 @@ def take_in(
 
 
 def summary(counts: Mapping[str, Any]) -> list[str]:
+    """Describe the catalogue's counts in sentences, with a fix for each kind of rejection."""
     lines = [
         f"{counts['rows']} rows give {counts['images']} distinct images "
         f"with {counts['captions']} captions."
@@ -197,26 +221,8 @@ def summary(counts: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-_FIXES = {
-    "no caption": WITHOUT_CAPTIONS,
-    "name that is not UTF-8": "Rename the file or its folder, since that gives its caption.",
-    "a JPEG XL file": "Convert it to PNG, as with `djxl IN.jxl OUT.png`.",
-    "an SVG drawing": "Convert it to PNG, as with `rsvg-convert IN.svg -o OUT.png`.",
-    "several images in one row": "Write one row for each image.",
-    "no image": "Check data.image_column.",
-    "missing image": "Check data.image_column, or name the images' folder in data.image_folder.",
-    "several images have this name": "Name the right folder in data.image_folder.",
-    "more fields than columns": "Put quotes around captions, or check data.separator.",
-    "caption with a damaged character": "Save the captions as UTF-8, or check data.encoding.",
-    "unknown split name": "Write train, valid or test in the split column, or rename the column.",
-    "private address": "If these servers are yours, set download.allow_private_hosts to true.",
-    "timed out": "Raise download.timeout_s, or lower download.connections.",
-    "no connection": "Check the network; images that did arrive are kept.",
-}
-
-
 def _faults(counts: Mapping[str, Any]) -> dict[str, int]:
-    """Rejected rows by reason, without those that are left out on purpose."""
+    """Count the rejected rows by reason, without those that are left out on purpose."""
     on_purpose = (*UNWANTED, *HELD_OUT_COPY.values())
     return {reason: n for reason, n in counts["rejected"].items() if reason not in on_purpose}
 
@@ -258,7 +264,7 @@ def collect(
     work: Path,
     log: Callable[[Mapping[str, Any]], None],
 ) -> None:
-    """`log` gets the counts, also if they fail the stage."""
+    """Read `source` into the folder `raw`. `log` gets the counts, even if they fail the stage."""
     require_only_raw_files(raw)
     say("\n".join(source.reading))
     rows, total = wanted_rows(source, data.limit)

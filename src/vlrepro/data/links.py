@@ -29,6 +29,7 @@ def _images_outside(path: Path, data: DataSettings, opened: Callable[[], Source]
 
 
 def source_links(data: DataSettings, opened: Callable[[], Source]) -> dict[str, Path | None]:
+    """Return the local paths of the source and of any images outside it, for DVC to watch."""
     if source := local_path(data.source):
         require_outside_outputs(source, f"params.yaml: data.source is {data.source}")
     images = None

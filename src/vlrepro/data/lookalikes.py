@@ -38,12 +38,12 @@ _PEAK, _COLOUR_PEAK = 5, 3  # how many times the allowed difference one cell may
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
-    """(SIDE × SIDE × 3,) uint8, of the whole image."""
+    """Shrink an image, uncropped, to (SIDE × SIDE × 3,) uint8."""
     return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)).ravel()
 
 
 def sketch(image: Image.Image, content: bytes) -> np.ndarray:
-    """The record by which `near_copies` compares an image, whose file is `content`."""
+    """Return the record by which `near_copies` compares an image, whose file is `content`."""
     return np.array((thumbnail(image), image.size, content.startswith(_LOSSLESS)), _SKETCH)
 
 
@@ -52,7 +52,7 @@ def sketch_file(content: bytes, background: tuple[int, ...]) -> np.ndarray:
 
 
 def near_copies(sketches: Iterable[np.ndarray], count: int, scratch: Path) -> np.ndarray:
-    """(P, 2): pairs of rows that connect each image with all its copies, whatever their order.
+    """Return pairs of rows, (P, 2), that connect each image with all its copies, in any order.
 
     The `count` sketches wait in a temporary file in `scratch`, since a million take 3 GB.
     """
@@ -69,7 +69,7 @@ def near_copies(sketches: Iterable[np.ndarray], count: int, scratch: Path) -> np
 
 
 def has_lookalike(thumbnails: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """(N,) bool: which thumbnails have a copy among the others. Any may be of a small image."""
+    """Say which thumbnails have a copy among the others, (N,) bool. Any may be of a small image."""
     found = np.zeros(len(thumbnails), bool)
     if len(thumbnails) and len(among):
         points = (np.concatenate([*map(_frequencies, _blocks(t))]) for t in (thumbnails, among))
@@ -101,7 +101,7 @@ def _blocks(rows: np.ndarray) -> list[np.ndarray]:
 
 
 def _neighbours(points: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """(P, 2): rows of `points`, each with one of the few rows of `among` that are closest."""
+    """Pair the rows of `points` with the few rows of `among` that are closest, (P, 2)."""
     _, found = KDTree(among).query(
         points, _NEIGHBOURS, distance_upper_bound=_RADIUS, workers=worker_count()
     )
@@ -110,7 +110,7 @@ def _neighbours(points: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 
 def _are_copies(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Compares pairs of sketches as finely as the smaller image of each allows."""
+    """Compare pairs of sketches as finely as the smaller image of each allows."""
     is_resized = (ours["size"] != theirs["size"]).any(1)
     side = np.minimum(ours["size"], theirs["size"]).min(1)
     halvings = (side < _SMALL).astype(int) + (is_resized & (side < _TINY))
@@ -144,13 +144,13 @@ def _agree(
 
 
 def _frequencies(thumbnails: np.ndarray) -> np.ndarray:
-    """(N, 18): the lowest 4 × 4 cosine coefficients of brightness, and the mean colour."""
+    """Return (N, 18): the lowest 4 × 4 cosine coefficients of brightness, and the mean colour."""
     waves = dctn(_halved(_planes(thumbnails), 1), axes=(2, 3), norm="ortho") / (SIDE // 2)
     return np.hstack([waves[:, 0, :4, :4].reshape(-1, 16), waves[:, 1:, 0, 0]])
 
 
 def _planes(thumbnails: np.ndarray) -> np.ndarray:
-    """(N, 3, SIDE, SIDE): brightness, and two planes of colour."""
+    """Return (N, 3, SIDE, SIDE): brightness, and two planes of colour."""
     pixels = thumbnails.reshape(-1, SIDE * SIDE, 3).astype(np.float32)
     return (_YCBCR @ pixels.swapaxes(1, 2)).reshape(-1, 3, SIDE, SIDE)
 

@@ -27,6 +27,7 @@ Barred = Mapping[str | None, np.ndarray]  # for a split, which raw images may no
 
 
 def raw_images(raw: Path) -> Iterator[bytes]:
+    """Yield the image files of `data/raw`, in the order of its index."""
     for shard in sorted(raw.glob("images-*.parquet")):
         file = pq.ParquetFile(shard)
         for group in range(file.num_row_groups):
@@ -34,7 +35,7 @@ def raw_images(raw: Path) -> Iterator[bytes]:
 
 
 def split_draw(seed: int) -> Draw:
-    """From opposite ends of one hash, so that a change to one share leaves the other split."""
+    """Rank images from opposite ends of one hash, so that one share leaves the other's split."""
 
     def draw(split: str, image_id: str) -> float:
         position = int(hash_value([seed, image_id])[:13], 16) / 16**13
@@ -44,7 +45,7 @@ def split_draw(seed: int) -> Draw:
 
 
 def _hold_out(raw: Path, scratch: Path, manifest: Mapping[str, Any], data: DataSettings) -> HoldOut:
-    """Splits the raw images, among which `download` has left no exact copies."""
+    """Split the raw images, among which `download` has left no exact copies."""
     own = manifest["own_splits"]
     if is_split_anew := manifest["images"] in (own.get("valid"), own.get("test")):
         say(f"The source has only a {next(iter(own))} split, so it is split anew.")
@@ -63,7 +64,7 @@ def _hold_out(raw: Path, scratch: Path, manifest: Mapping[str, Any], data: DataS
 def _write_splits(
     raw: Path, folder: Path, planned: Sequence[str | None], barred: Barred
 ) -> list[str | None]:
-    """Writes each split's ids and captions, and returns each image's split, if it is kept."""
+    """Write each split's ids and captions, and return each image's split, if it is kept."""
     index = pq.ParquetFile(raw / "index.parquet")
     splits: list[str | None] = []
     withheld = []
@@ -99,7 +100,7 @@ class Framing(Protocol):
 
 
 def stored_square(image: Image.Image, data: Framing, background: tuple[int, ...]) -> np.ndarray:
-    """One image as rows of a shard: (1, H, W, 3) pixels, or a file's bytes."""
+    """Frame an image, and return it as rows of a shard: (1, H, W, 3) pixels, or a file's bytes."""
     square = to_square(image, data.image_size, data.fit, background)
     if data.storage == "pixels":
         return square[None]
@@ -118,7 +119,7 @@ def _stored(content: bytes, data: DataSettings, background: tuple[int, ...]) -> 
 def prepare(
     raw: Path, folder: Path, data: DataSettings, barred: Barred | None = None
 ) -> dict[str, int]:
-    """Returns the number of images in each split, and of those that were withheld, if any."""
+    """Split and resize `raw` into `folder`. Return the counts by split, and of any withheld."""
     manifest = read_manifest(raw / "manifest.json", "Run `dvc repro download` first.")
     folder.mkdir(parents=True, exist_ok=True)
     held = _hold_out(raw, folder, manifest, data)

@@ -1,4 +1,4 @@
-"""Reads one split of `data/prepared`."""
+"""Reads `data/prepared`, and exports it as ordinary files."""
 
 import io
 from collections.abc import Iterator
@@ -34,10 +34,12 @@ class _CompressedImages:
 
 
 class Images(Protocol):
+    """Stored images of one size."""
+
     def __len__(self) -> int: ...
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """(B, H, W, 3) uint8."""
+        """Return the images of `rows`, (B, H, W, 3) uint8."""
 
 
 def stored_images(folder: Path, name: str, storage: str) -> Images:
@@ -45,7 +47,10 @@ def stored_images(folder: Path, name: str, storage: str) -> Images:
 
 
 class PreparedSplit:
-    """Captions are numbered through the split: image i has those from `first_caption[i]` on."""
+    """The images and captions of one split.
+
+    Captions are numbered through the split: image i has those from `first_caption[i]` on.
+    """
 
     def __init__(self, folder: Path, split: str) -> None:
         manifest = read_manifest(folder / "manifest.json", "Run `dvc repro preprocess` first.")
@@ -77,10 +82,12 @@ class PreparedSplit:
         return self._captions[int(number)].as_py()
 
     def image_of_caption(self) -> np.ndarray:
+        """Return the number of each caption's image."""
         return np.repeat(np.arange(len(self)), self.caption_counts)
 
 
 def export(prepared: Path, out: Path) -> None:
+    """Write each split as PNG files with a `metadata.jsonl`, which `data.source` can read back."""
     splits = {name: PreparedSplit(prepared, name) for name in SPLITS}
     for name, split in splits.items():
         (out / name).mkdir(parents=True)

@@ -1,4 +1,8 @@
-"""SQLite, for what would not fit in memory when a source has millions of rows."""
+"""`data/raw`: each distinct image once, with its captions, and every rejected row.
+
+While a source is read, a catalogue records what became of each row. It is kept in SQLite, since a
+source may have millions of rows.
+"""
 
 import json
 import re
@@ -25,7 +29,10 @@ from vlrepro.io.textfiles import printable
 
 @contextmanager
 def database(path: Path, script: str) -> Iterator[sqlite3.Connection]:
-    """Each statement commits itself. Threads that share the connection must take turns."""
+    """Open an SQLite file and run `script`. Each statement commits itself.
+
+    Threads that share the connection must take turns.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as db:
@@ -55,13 +62,15 @@ _MOST_NOTES = 100  # a note may list a file's keys, which can differ from row to
 
 
 def _public(name: str) -> str:
-    """What may be stored of a picture's name. Its row is still known by its place."""
+    """Return what may be stored of an image's name. Its row is still known by its place."""
     if name.lower().startswith("data:"):  # the file itself follows
         return name.partition(",")[0]
     return redact_urls(public_path(name))
 
 
 class Catalogue:
+    """What became of each row of a source, and the distinct images among them."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self._notes: dict[str, tuple[str, int]] = {}  # each with its first place and its count
@@ -72,20 +81,21 @@ class Catalogue:
         return self._db.execute("SELECT image, reason FROM links WHERE name = ?", [name]).fetchone()
 
     def knows(self, row: Row) -> bool:
+        """Say whether an earlier row has brought the same path or URL."""
         return row.is_link and self._link(row.name) is not None
 
     def reject(self, row: Row, reason: Rejected) -> None:
-        """For a fault of the row. Another row may still use its image."""
+        """Record a row that has a fault of its own. Another row may still use its image."""
         self._add_row(row, None, str(reason))
 
     def repeat(self, row: Row) -> None:
-        """A further row for a path or URL that it `knows`."""
+        """Record a further row for a path or URL that it `knows`."""
         link = self._link(row.name)
         assert link is not None
         self._add_row(row, *link)
 
     def add(self, row: Row, outcome: Accepted | Rejected) -> bool:
-        """Whether the row brings an image that is new."""
+        """Record a row with the outcome of its image's check. Return whether the image is new."""
         image, reason, is_new = None, None, False
         if isinstance(outcome, Rejected):
             reason = str(outcome)
@@ -115,6 +125,7 @@ class Catalogue:
                 self._notes[note] = first, count + 1
 
     def labelling(self) -> list[str]:
+        """Say which models wrote captions, in a sentence for each."""
         return [
             f"The captions of {rows} rows are model-labelled, by {model}."
             for model, rows in self._labellers.items()
@@ -127,7 +138,7 @@ class Catalogue:
         ]
 
     def settle_splits(self) -> None:
-        """An image that the source put in two splits stays in the one that is more held out."""
+        """Keep an image that the source put in two splits only in the more held-out one."""
         self._db.execute(
             "UPDATE images SET held_out = (SELECT max(held_out) FROM rows WHERE image = number)"
         )
@@ -139,7 +150,7 @@ class Catalogue:
             )
 
     def images(self) -> Iterator[dict[str, Any]]:
-        """In the order in which they first came, each with the captions of all its rows."""
+        """Yield the images in the order in which they first came, with all their captions."""
         rows = self._db.execute(
             "SELECT id, images.name, images.place, sha256, images.held_out, captions FROM images"
             " JOIN rows ON image = number WHERE reason IS NULL ORDER BY number, rows.rowid"
@@ -192,6 +203,7 @@ class Catalogue:
 
 @contextmanager
 def new_catalogue(folder: Path) -> Iterator[Catalogue]:
+    """Open an empty catalogue in `folder`, and delete its file afterwards."""
     path = folder / "catalogue.sqlite"
     path.unlink(missing_ok=True)
     try:
@@ -215,6 +227,7 @@ _INDEX = pa.schema(
 
 
 def require_only_raw_files(folder: Path) -> None:
+    """Refuse a folder with files of the user's, which `write_raw` would delete."""
     for entry in sorted(folder.iterdir()) if folder.is_dir() else []:
         if not _RAW_FILE.fullmatch(entry.name):
             raise UserError(
@@ -224,6 +237,7 @@ def require_only_raw_files(folder: Path) -> None:
 
 
 def _groups(images: Iterator[bytes]) -> Iterator[pa.Table]:
+    """Pack image files into Parquet row groups of a few megabytes."""
     for first in images:
         contents, size = [first], len(first)
         while size < _GROUP_BYTES and (content := next(images, None)) is not None:
@@ -233,10 +247,10 @@ def _groups(images: Iterator[bytes]) -> Iterator[pa.Table]:
 
 
 def write_raw(folder: Path, images: Iterator[bytes], catalogue: Catalogue) -> None:
-    """All but the manifest. Going through `images` is what fills the catalogue."""
+    """Write every file but the manifest. Going through `images` is what fills the catalogue."""
     require_only_raw_files(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    # The manifest goes first, so that a folder which has one is always whole.
+    # The manifest goes first, so that a folder which has one is always complete.
     for entry in [folder / "manifest.json", *folder.iterdir()]:
         entry.unlink(missing_ok=True)
     groups = _groups(images)

@@ -69,7 +69,7 @@ class Thing:
     box: tuple[int, int, int, int]  # left, top, right, bottom
 
     def relation_to(self, other: "Thing") -> str | None:
-        """None for a diagonal, of which two relations would hold."""
+        """Say where it lies from `other`, or return None for a diagonal, where two would hold."""
         if self.column == other.column:
             return "above" if self.row < other.row else "below"
         if self.row == other.row:
@@ -98,7 +98,7 @@ def credit() -> str:
 
 
 def arrange(kinds: Sequence[tuple[str, str]], rng: Random, side: int, cells: int = 2) -> Scene:
-    """Gives each noun and colour a size and a cell. The first two share a row or a column."""
+    """Give each noun and colour a size and a cell. The first two share a row or a column."""
     grid, cell = [(row, column) for row in range(cells) for column in range(cells)], side // cells
     while True:
         places = rng.sample(grid, len(kinds))

@@ -90,7 +90,7 @@ class DataSettings(Settings):
 
 
 def enough_share(count: int, total: int) -> float:
-    """The least share in whole hundredths that allows `count` of `total`."""
+    """Return the least share, in hundredths, that allows `count` of `total`."""
     return -(-100 * count // total) / 100
 
 

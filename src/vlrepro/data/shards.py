@@ -1,4 +1,4 @@
-"""One long array as a few `.npy` files, which are written and read without holding them whole."""
+"""One long array as a few `.npy` files, which are written and read a part at a time."""
 
 from pathlib import Path
 from typing import IO, Any
@@ -9,7 +9,7 @@ _SHARD_BYTES = 128 * 2**20
 
 
 class ShardWriter:
-    """What one `append` brings stays in one shard."""
+    """Writes an array in shards. What one `append` brings stays in one shard."""
 
     def __init__(self, folder: Path, name: str) -> None:
         self._folder, self._name = folder, name
@@ -39,7 +39,7 @@ class ShardWriter:
 
 
 class RaggedWriter(ShardWriter):
-    """Also stores how many rows each `append` brought."""
+    """Writes arrays of different lengths end to end, and stores those lengths."""
 
     def __init__(self, folder: Path, name: str) -> None:
         super().__init__(folder, name)
@@ -55,6 +55,8 @@ class RaggedWriter(ShardWriter):
 
 
 class ShardedArray:
+    """Reads what a `ShardWriter` wrote, through memory maps."""
+
     def __init__(self, folder: Path, name: str) -> None:
         self._place = folder, name
         paths = sorted(folder.glob(f"{name}-[0-9]*.npy"))
@@ -72,12 +74,12 @@ class ShardedArray:
         return np.searchsorted(self._starts, rows, side="right") - 1
 
     def appended(self, start: int, length: int) -> np.ndarray:
-        """A view of rows that were appended together."""
+        """Return a view of rows that were appended together."""
         owner = self._owners(start)
         return self._shards[owner][start - self._starts[owner] :][:length]
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """A copy of the given rows. `rows` may have any shape."""
+        """Return a copy of the given rows. `rows` may have any shape."""
         first = self._shards[0]
         if len(self._shards) == 1:  # one copy instead of two
             return first[rows]
@@ -90,7 +92,7 @@ class ShardedArray:
 
 
 class RaggedArray:
-    """What a `RaggedWriter` wrote, by the number of the `append`."""
+    """Reads what a `RaggedWriter` wrote, by the number of the `append`."""
 
     def __init__(self, folder: Path, name: str) -> None:
         self._rows = ShardedArray(folder, name)
@@ -101,7 +103,7 @@ class RaggedArray:
         return len(self._lengths)
 
     def start(self, number: int) -> int:
-        """How many rows the earlier ones brought."""
+        """Count the rows of the arrays before this one."""
         return int(self._starts[number])
 
     def __getitem__(self, number: int) -> np.ndarray:

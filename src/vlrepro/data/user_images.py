@@ -22,7 +22,7 @@ UserImage = Path | bytes | Image.Image
 
 
 def find_user_image(value: Any, beside: Path, place: str, key: str = "image") -> UserImage:
-    """From a path, a PIL image, or a file's content as bytes or in base64."""
+    """Check a row's image: a path, a PIL image, or a file's content as bytes or in base64."""
     if isinstance(value, Image.Image | bytes):
         return value
     noun = key.removeprefix("init_")
@@ -44,7 +44,7 @@ def find_user_image(value: Any, beside: Path, place: str, key: str = "image") ->
 def open_user_image(
     given: UserImage, background: tuple[int, ...], side: int | None, place: str
 ) -> Image.Image:
-    """Upright and in RGB, as training images are. With a `side` to aim at, it may come smaller."""
+    """Decode an image upright and in RGB. Given a `side` to aim at, a large one may be shrunk."""
     try:
         if isinstance(given, Image.Image):
             image = as_upright_rgb(given, background)
@@ -62,7 +62,7 @@ def open_user_image(
 
 
 def unused_names(folder: Path, suffix: str = ".png") -> Iterator[Path]:
-    """Numbered files that are not there yet."""
+    """Yield the paths of numbered files that `folder` does not have yet."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a folder for the pictures.")
     names = (folder.resolve() / f"{number:05d}{suffix}" for number in count())

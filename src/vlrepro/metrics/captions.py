@@ -23,6 +23,8 @@ def ngrams(words: Sequence[str], order: int) -> Counter[tuple[str, ...]]:
 
 
 def bleu4(references: References, captions: Sequence[str]) -> float:
+    """Return the corpus BLEU-4, from 0 to 100, with several references for each caption."""
+
     def spaced(texts: Sequence[str]) -> list[str]:
         return [" ".join(words_of(text)) for text in texts]
 
@@ -32,7 +34,7 @@ def bleu4(references: References, captions: Sequence[str]) -> float:
 
 
 class Cider:
-    """Vedantam et al. 2015. The `references` give each n-gram's rarity."""
+    """Scores captions by CIDEr-D (Vedantam et al. 2015). `references` give n-grams' rarity."""
 
     def __init__(self, references: References) -> None:
         self._most = math.log(len(references))
@@ -66,7 +68,7 @@ class Cider:
         return total * math.exp(-(((length - wanted) / _LENGTH_DEVIATION) ** 2) / 2) / len(_ORDERS)
 
     def __call__(self, caption: str, references: Sequence[str]) -> float:
-        """From 0 to 1,000, as papers print it."""
+        """Return one caption's score, from 0 to 1,000, as papers print it."""
         return 1000 * fmean(self._similarity(caption, text) for text in references)
 
 

@@ -1,4 +1,4 @@
-"""How alike two sets of feature vectors, each (N, D), are."""
+"""How alike two sets of feature vectors, each (N, D), are: FID, KID, precision and recall."""
 
 import warnings
 from typing import NamedTuple
@@ -10,10 +10,12 @@ from torch import Tensor
 _NEIGHBOUR = 3
 FEWEST_SAMPLES = _NEIGHBOUR + 1
 _CHUNK = 1024
+_CLUSTERS, _CLUSTERINGS = 20, 10
+_SLOPES = np.tan(np.linspace(1e-10, np.pi / 2 - 1e-10, 1001))
 
 
 def frechet_distance(real: Tensor, fake: Tensor) -> float:
-    """Between Gaussians fitted to each set. It is biased upwards, the more for small sets."""
+    """Return the distance between Gaussians fitted to each set. Small sets bias it upwards."""
     real, fake = real.double(), fake.double()
     # With covariances AᵀA and BᵀB, the trace of the root of their product is the nuclear norm of
     # ABᵀ. That stays exact when there are fewer samples than features, unlike a matrix root.
@@ -35,7 +37,7 @@ class Interval(NamedTuple):
 
 
 def _kernel_sums(rows: Tensor, columns: Tensor) -> Tensor:
-    """For each row, the sum of the cubic kernel over all columns."""
+    """Sum the cubic kernel over all columns, for each row."""
     width = rows.shape[1]
     return torch.cat([((part @ columns.T / width + 1) ** 3).sum(1) for part in rows.split(_CHUNK)])
 
@@ -46,7 +48,7 @@ def _kernel_means_within(features: Tensor) -> Tensor:
 
 
 def kernel_distance(real: Tensor, fake: Tensor) -> Interval:
-    """KID (Bińkowski et al. 2018), unbiased, with a 95% interval from the jackknife.
+    """Return the unbiased KID (Bińkowski et al. 2018), with a 95% interval from the jackknife.
 
     The usual spread over random subsets shrinks to nothing as the subsets approach the whole set.
     """
@@ -75,12 +77,13 @@ def _coverage(points: Tensor, support: Tensor) -> float:
 
 
 def precision_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
-    """Kynkäänniemi et al. 2019: the share of each set within the other's third neighbours."""
+    """Return each set's share within the other's third neighbours (Kynkäänniemi et al. 2019)."""
     real, fake = real.double(), fake.double()
     return _coverage(fake, real), _coverage(real, fake)
 
 
 def compare(real: Tensor, fake: Tensor) -> dict[str, float]:
+    """Return the Fréchet distance, KID with its interval, precision and recall, by name."""
     kid = kernel_distance(real, fake)
     precision, recall = precision_recall(real, fake)
     return {
@@ -93,12 +96,11 @@ def compare(real: Tensor, fake: Tensor) -> dict[str, float]:
     }
 
 
-_CLUSTERS, _CLUSTERINGS = 20, 10
-_SLOPES = np.tan(np.linspace(1e-10, np.pi / 2 - 1e-10, 1001))
-
-
 def f_scores(real: Tensor, fake: Tensor) -> dict[str, float]:
-    """The best F₈, which stresses recall, and F₁/₈, which stresses precision."""
+    """Return the best F₈, which stresses recall, and F₁/₈, which stresses precision.
+
+    Both are of the distributions over clusters of features (Sajjadi et al. 2018).
+    """
     from scipy.cluster.vq import kmeans2  # slow to import, and few stages need it
 
     pooled = np.concatenate([real.double().numpy(), fake.double().numpy()])

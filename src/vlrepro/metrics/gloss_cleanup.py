@@ -56,6 +56,7 @@ def _rewritten(glosses: str, rules: _Rules) -> str:
 
 
 def clean(glosses: str, protocol: Protocol, place: str) -> str:
+    """Rewrite a gloss sequence as the `protocol` does before scoring it."""
     if protocol == "plain":
         return " ".join(glosses.split())
     if protocol == "phoenix-2014t":

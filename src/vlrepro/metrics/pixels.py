@@ -1,4 +1,4 @@
-"""Measures on pixels, (N, H, W, 3) uint8."""
+"""Measures on pixels, (N, H, W, 3) uint8: PSNR, SSIM, and copies of training images."""
 
 import math
 from collections.abc import Callable
@@ -11,15 +11,21 @@ from torch.nn import functional as F
 
 from vlrepro.nn.resize import resized
 
+_SIDE = 32
+_COPY_SIDE = 16  # at which a softened copy still counts
+_NEIGHBOURS = 10  # or a picture with a near-duplicate could be copied unnoticed
+_COPY_RATIO = 1 / 3  # Yoon et al. 2023
+_CHUNK = 256
+
 
 def psnr(pixels: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """(N,) in decibels. An exact copy gets the figure for rounding to 8 bits, not infinity."""
+    """Return the PSNR in decibels, (N,). An exact copy gets that of rounding to 8 bits."""
     errors = np.square(pixels.astype(np.float32) - real).mean((1, 2, 3), dtype=np.float64)
     return 10 * np.log10(255**2 / errors.clip(min=1 / 12))
 
 
 def ssim(pixels: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """(N,), as in Wang et al. 2004: a Gaussian window of 11 px that stays inside the image."""
+    """Return the SSIM (Wang et al. 2004), (N,), with a Gaussian window of 11 px and no padding."""
     window = torch.exp(-torch.arange(-5, 6, dtype=torch.float64).square() / (2 * 1.5**2))
     x, y = (torch.tensor(each, dtype=torch.float64) / 255 for each in (pixels, real))
 
@@ -35,7 +41,7 @@ def ssim(pixels: np.ndarray, real: np.ndarray) -> np.ndarray:
 
 
 def thumbnails(pixels: np.ndarray, side: int = 16) -> Tensor:
-    """(N, 3 · side²) in [0, 1], shrunk by area averaging."""
+    """Shrink images by area averaging, to (N, 3 · side²) in [0, 1]."""
     return torch.cat(
         [
             F.adaptive_avg_pool2d(part.permute(0, 3, 1, 2).float() / 255, side).flatten(1)
@@ -44,16 +50,9 @@ def thumbnails(pixels: np.ndarray, side: int = 16) -> Tensor:
     )
 
 
-_SIDE = 32
-_COPY_SIDE = 16  # at which a softened copy still counts
-_NEIGHBOURS = 10  # or a picture with a near-duplicate could be copied unnoticed
-_COPY_RATIO = 1 / 3  # Yoon et al. 2023
-_CHUNK = 256
-
-
 @dataclass(frozen=True)
 class Neighbours:
-    """(N,) each. A distance is a root mean square, on a scale of 0 to 1."""
+    """Each image's nearest training image, (N,) each. Distances are RMS, from 0 to 1."""
 
     rows: np.ndarray  # of the nearest training picture
     distances: np.ndarray
@@ -61,7 +60,7 @@ class Neighbours:
 
 
 def _views(pixels: np.ndarray) -> list[Tensor]:
-    """Fine and coarse, scaled so that their distances are root mean squares."""
+    """Return fine and coarse thumbnails, scaled so that their distances are root mean squares."""
     sides = (min(side, pixels.shape[1]) for side in (_SIDE, _COPY_SIDE))
     return [thumbnails(pixels, side).double() / (3 * side**2) ** 0.5 for side in sides]
 
@@ -69,7 +68,7 @@ def _views(pixels: np.ndarray) -> list[Tensor]:
 def neighbours(
     pixels: np.ndarray, take: Callable[[np.ndarray], np.ndarray], rows: np.ndarray
 ) -> Neighbours:
-    """Among the training pictures that `take` gives for `rows`, at the size that was trained on."""
+    """Find each image's nearest training image, among those that `take` gives for `rows`."""
     nearest, least = np.zeros(len(pixels), dtype=np.int64), np.full(len(pixels), math.inf)
     queries, coarse = _views(pixels), torch.empty(len(pixels), 0, dtype=torch.float64)
     for start in range(0, len(rows), _CHUNK):

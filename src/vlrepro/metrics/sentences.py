@@ -21,7 +21,7 @@ class Edit(NamedTuple):
 
 
 def align(reference: str, hypothesis: str) -> list[Edit]:
-    """The cheapest edits. jiwer's costs are all 1, which gives other counts."""
+    """Find the cheapest edits at sclite's costs. jiwer's are all 1, which gives other counts."""
     wanted, found = reference.split(), hypothesis.split()
     costs = [[_GAP * j for j in range(len(found) + 1)]]
     for i, word in enumerate(wanted, start=1):
@@ -46,7 +46,7 @@ def align(reference: str, hypothesis: str) -> list[Edit]:
 
 
 def error_rates(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-    """Pooled over the corpus."""
+    """Return the word error rate and its three parts, pooled over the corpus."""
     pairs = zip(references, hypotheses, strict=True)
     counts = Counter(edit.kind for pair in pairs for edit in align(*pair))
     if not (words := counts.total() - counts["I"]):
@@ -56,6 +56,7 @@ def error_rates(references: Sequence[str], hypotheses: Sequence[str]) -> dict[st
 
 
 def unit_cost_wer(references: Sequence[str], hypotheses: Sequence[str]) -> float:
+    """Return the word error rate with a cost of 1 for every edit."""
     wanted, found = ([" ".join(text.split()) for text in side] for side in (references, hypotheses))
     return 100 * jiwer.wer(wanted, found)
 
@@ -68,7 +69,7 @@ def bleu(references: Sequence[str], hypotheses: Sequence[str], level: Level, ord
 
 
 def _rouge_l(reference: str, hypothesis: str, level: Level) -> float:
-    """F with β = precision / recall. As published, an empty text is a token, and a space two."""
+    """Return F with β = precision / recall. As published, no text is a token, and a space two."""
     wanted, found = (
         " ".join(text if level == "char" else text.split()).split(" ")
         for text in (reference, hypothesis)
@@ -87,6 +88,7 @@ def rouge_l(references: Sequence[str], hypotheses: Sequence[str], level: Level) 
 def text_scores(
     references: Sequence[str], hypotheses: Sequence[str], level: Level
 ) -> dict[str, float]:
+    """Return BLEU-1 to BLEU-4 and ROUGE-L, by name."""
     rouge = rouge_l(references, hypotheses, level)
     scores = {f"bleu{order}": bleu(references, hypotheses, level, order) for order in (1, 2, 3, 4)}
     return {**scores, "rouge_l": rouge}

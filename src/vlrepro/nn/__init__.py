@@ -1,1 +1,1 @@
-"""Layers that several families use. They need only torch."""
+"""Layers and operations on tensors that several families use. They need only torch."""

@@ -1,7 +1,7 @@
-"""A linear layer that multiplies through oneDNN on x86 CPUs.
+"""What the families' networks are built from: a linear layer, attention, and checkpointed blocks.
 
-PyTorch sends float32 products to MKL, which leaves the wide vector units of AMD processors idle.
-oneDNN, which already runs the convolutions, uses them on every make.
+The linear layer multiplies through oneDNN on x86 CPUs. PyTorch sends float32 products to MKL, which
+leaves the wide vector units of AMD processors idle, while oneDNN uses them on every make.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _AVAILABLE = (
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`left @ right.T + bias` for (M, K) and (N, K), outside autograd."""
+    """Compute `left @ right.T + bias` for (M, K) and (N, K), outside autograd."""
     if _suits_onednn(left, right):
         return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
     return nn.functional.linear(left, right, bias)
@@ -76,11 +76,11 @@ class Linear(nn.Linear):
 
 
 class WideLinear(Linear):
-    """Many weights for few rows. Muon would cost more than its passes, so AdamW trains it."""
+    """A layer with many weights for few rows. AdamW trains it, as Muon would cost too much."""
 
 
 def speed_up(model: nn.Module) -> None:
-    """Makes another library's linear layers ours."""
+    """Turn the `nn.Linear` layers of another library's model into `Linear`, in place."""
     for layer in model.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = Linear
@@ -89,6 +89,7 @@ def speed_up(model: nn.Module) -> None:
 def attend(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float = 0.0
 ) -> Tensor:
+    """Compute scaled dot-product attention on (B, heads, L, D), by the device's faster kernel."""
     if queries.device.type != "cpu":
         return F.scaled_dot_product_attention(queries, keys, values, mask, dropout)
     # On a CPU, the bfloat16 kernel is the slower one for sequences this short.
@@ -98,12 +99,13 @@ def attend(
 
 
 def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
+    """Return a context in which arithmetic on `tensor`'s device stays in float32."""
     return nullcontext() if tensor.is_meta else torch.autocast(tensor.device.type, enabled=False)
 
 
 @contextmanager
 def _on_spare_buffers(block: nn.Module) -> Iterator[None]:
-    """Or batch statistics would count each batch twice."""
+    """Lend `block` copies of its buffers, so that batch statistics count no batch twice."""
     kept = [(m, *each) for m in block.modules() for each in m.named_buffers(recurse=False)]
     for module, name, buffer in kept:
         setattr(module, name, buffer.clone())
@@ -115,12 +117,15 @@ def _on_spare_buffers(block: nn.Module) -> Iterator[None]:
 
 
 class Recomputable(nn.Module):
-    """The base of the blocks that `train.gradient_checkpointing` and `train.sharded` go by."""
+    """A block that `train.gradient_checkpointing` and `train.sharded` treat as a unit.
+
+    With checkpointing, it keeps only its input, and runs again in the backward pass.
+    """
 
     recomputes = False
 
     def called_from_outside(self) -> list[nn.Module]:
-        """Its layers that run while the block itself does not."""
+        """List its layers that run while the block itself does not."""
         return []
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
@@ -133,6 +138,7 @@ class Recomputable(nn.Module):
 
 
 def set_recomputing(model: nn.Module, enabled: bool) -> None:
+    """Turn gradient checkpointing on or off for every block of `model`."""
     for module in model.modules():
         if isinstance(module, Recomputable):
             module.recomputes = enabled

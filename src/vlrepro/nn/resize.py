@@ -18,7 +18,7 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each channel's mean, 
 
 @lru_cache(maxsize=64)
 def _weights(old: int, new: int, device: torch.device) -> Tensor:
-    """(new, old). Resizing is linear, so resizing the identity once gives its matrix."""
+    """Return the matrix (new, old) of resizing, which is linear, by resizing the identity."""
     # The default padding is black, which darkens the borders. Mirroring needs room to mirror in.
     padding = "reflect" if min(old, new) > 2 else "edge"
     identity = np.eye(old, dtype=np.float32)
@@ -28,7 +28,7 @@ def _weights(old: int, new: int, device: torch.device) -> Tensor:
 
 
 def resize(images: Tensor, height: int, width: int | None = None) -> Tensor:
-    """(..., H, W) in [-1, 1], to the given size. Cubic filters overshoot, so it clamps."""
+    """Resize (..., H, W) in [-1, 1]. Cubic filters overshoot, so the result is clamped."""
     width = width or height
     if images.shape[-2:] == (height, width):
         return images
@@ -39,7 +39,7 @@ def resize(images: Tensor, height: int, width: int | None = None) -> Tensor:
 
 
 def to_unit(pixels: Tensor) -> Tensor:
-    """(..., H, W, 3) uint8 to (..., 3, H, W) in [-1, 1]."""
+    """Convert (..., H, W, 3) uint8 to (..., 3, H, W) in [-1, 1]."""
     planes = pixels.movedim(-1, -3).to(
         torch.float32, copy=True, memory_format=torch.contiguous_format
     )
@@ -47,13 +47,13 @@ def to_unit(pixels: Tensor) -> Tensor:
 
 
 def to_pixels(images: Tensor) -> np.ndarray:
-    """The inverse of `to_unit`."""
+    """Convert (..., 3, H, W) in [-1, 1] to (..., H, W, 3) uint8."""
     scaled = ((images.float().clamp(-1, 1) + 1) * 127.5).round().byte()
     return scaled.movedim(-3, -1).contiguous().cpu().numpy()
 
 
 def resized(pictures: Iterable[np.ndarray | Tensor], side: int) -> np.ndarray:
-    """One at a time, since they may be large."""
+    """Resize images to (N, side, side, 3) uint8, one at a time, since they may be large."""
     return np.stack([to_pixels(resize(to_unit(torch.as_tensor(p)), side)) for p in pictures])
 
 
@@ -64,9 +64,10 @@ def to_square(image: Image.Image, side: int, fit: str, background: tuple[int, ..
 def to_shape(
     image: Image.Image, shape: tuple[int, int], fit: str, background: tuple[int, ...]
 ) -> np.ndarray:
-    """(*shape, 3) with the aspect kept: the image's middle, or all of it on the background.
+    """Fit an image into (*shape, 3) uint8, keeping its aspect ratio.
 
-    `frame` is `pad` that never enlarges.
+    `crop` keeps its middle, `pad` puts all of it on the background, and `frame` pads but never
+    enlarges.
     """
     rows, columns = shape
     if fit == "crop":
