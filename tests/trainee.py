@@ -105,7 +105,12 @@ def work():
     model = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 1))
     model.unused = nn.Parameter(torch.ones(1))
     stage = Stage(
-        "train@toy", (), ("train",), outs=("models/toy", "reports/toy"), train_key="train"
+        name="train@toy",
+        driver="vlrepro.pipeline.training.run_training",
+        function="vlrepro.engine.fit.fit",  # only fingerprinted, since the job is built here
+        params=("train",),
+        outs=("models/toy", "reports/toy"),
+        train_key="train",
     )
     family = replace(find_family("text-to-image"), stages=(replace(stage, name="train"),))
     job = Job(model, Regression(), Points(29), Points(13), params.train, 0, may_skip_weights=True)
