@@ -5,13 +5,14 @@ Missing weights are always refused, where the libraries would make them up at ra
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import torch
 from safetensors import SafetensorError
 
+from vlrepro.config.lazy import resolve
 from vlrepro.engine.startup import importing
 from vlrepro.errors import UserError, first_line
 from vlrepro.io.files import read_manifest, write_manifest
@@ -71,12 +72,15 @@ def load_frozen(
     return network.eval().requires_grad_(False)
 
 
+def _quiet_diffusers() -> AbstractContextManager[None]:
+    # An import here would list diffusers among the requirements of every model with an encoder.
+    return quiet(resolve("diffusers.utils.logging"))
+
+
 def load_network(kind: Any, source: Pretrained, key: str) -> Any:
     """Load a network of diffusers' class `kind` from safetensors, in float32 and trainable."""
-    from diffusers.utils import logging
-
     variant, _ = weight_files(source.folder)
-    with quiet(logging):
+    with _quiet_diffusers():
         network = _from_pretrained(kind, source, key, use_safetensors=True, variant=variant)
     network.register_to_config(_name_or_path=source.label)  # or its copies would hold a path
     return network.float()
@@ -84,9 +88,7 @@ def load_network(kind: Any, source: Pretrained, key: str) -> Any:
 
 def build_network(kind: Any, config: Mapping[str, Any]) -> Any:
     """Build an untrained network of diffusers' class `kind`."""
-    from diffusers.utils import logging
-
-    with quiet(logging):  # it warns of every key that an older version wrote
+    with _quiet_diffusers():  # it warns of every key that an older version wrote
         return kind.from_config(dict(config))
 
 

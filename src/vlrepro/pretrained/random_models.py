@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from vlrepro.config.lazy import resolve
 from vlrepro.errors import UserError, say
 from vlrepro.io.files import cache_folder, hash_file, replacing_folder
 from vlrepro.io.locks import file_lock
@@ -73,9 +74,8 @@ def _clip() -> list[Any]:
 
 
 def _vae() -> list[Any]:
-    from diffusers import AutoencoderKL
-
-    network = AutoencoderKL(
+    # An import here would list diffusers among the requirements of every model with an encoder.
+    network = resolve("diffusers.AutoencoderKL")(
         down_block_types=["DownEncoderBlock2D"] * 2,
         up_block_types=["UpDecoderBlock2D"] * 2,
         block_out_channels=[8, 8],
