@@ -1,7 +1,7 @@
 """What an edit reruns, by the files that the first stage writes. `pipeline/` has DVC's part."""
 
 import json
-import shutil
+import re
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from source_edits import copy_source, default_params, edit_definition, file_with, written
 from support import ROOT, append, edit, environment
 from vlrepro import UserError
 from vlrepro.families.registry import family_packages, find_family
@@ -24,25 +25,15 @@ from vlrepro.project.presets import changed_params
 
 # Each family's network, a class of its loss's settings, and the stages that train.
 FAMILIES = {
-    "text-to-image": ("unet.py", "DiffusionSettings", {"train@base", "train@sr"}),
-    "captioner": ("network.py", "DecoderSettings", {"train"}),
-    "autoencoder": ("network.py", "NetworkSettings", {"train"}),
-    "reasoning": ("network.py", "NetworkSettings", {"train@network", "train@text_only"}),
-    "sign": ("network.py", "NetworkSettings", {"train", "train_translator"}),
+    "text-to-image": ("UNet", "DiffusionSettings", {"train@base", "train@sr"}),
+    "captioner": ("Decoder", "DecoderSettings", {"train"}),
+    "autoencoder": ("Autoencoder", "NetworkSettings", {"train"}),
+    "reasoning": ("Reasoner", "NetworkSettings", {"train@network", "train@text_only"}),
+    "sign": ("KeypointAttention", "NetworkSettings", {"train", "train_translator"}),
 }
 DATA_STAGES = {"link", "download", "benchmarks", "preprocess"}
 MAIN = "text-to-image"
 every_family = pytest.mark.parametrize("name", FAMILIES)
-
-
-@cache
-def default_params(name):
-    return changed_params(find_family(name), None, [])
-
-
-def written(root, name, params=None):
-    prints = Fingerprints(find_family(name), params or default_params(name), Source(root))
-    return {stage.name: prints.text(stage) for stage in prints.stages}
 
 
 as_released = cache(lambda name: written(ROOT / "src", name))
@@ -60,9 +51,7 @@ def package(root, name=MAIN):
 @pytest.fixture
 def src(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "requirements.txt", tmp_path)
-    ignored = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(ROOT / "src", tmp_path / "src", ignore=ignored)
+    return copy_source(tmp_path)
 
 
 def test_these_are_all_the_families():
@@ -75,19 +64,24 @@ def test_comments_and_code_that_changes_no_result_rerun_nothing(src, name):
         text = path.read_text().replace('"""', '"""Edited. ', 1)
         path.write_text(f"# A comment\n{text}\n\n# Another\n")
     other = next(family for family in FAMILIES if family != name)
-    unused = [*package(src, other).rglob("*.py"), *src.glob("vlrepro/families/*/preview.py")]
+    unused = [*package(src, other).rglob("*.py"), src / "vlrepro/io/progress.py"]
     for folder in ("tracking", "cli", "paper", "project"):
         unused += (src / "vlrepro" / folder).glob("*.py")
-    for path in [*unused, src / "vlrepro/io/progress.py", src / "custom/unused.py"]:
-        append(path, "EDITED = 1\n")
+    for path in [*unused, src / "custom/unused.py"]:
+        append(path, "print('edited')\n")
+    source = "".join(path.read_text() for path in src.rglob("*.py"))
+    as_files = re.findall(r"(\w+)\.__file__", source)  # which count as a whole
+    for path in (path for path in src.rglob("*.py") if path.stem not in as_files):
+        append(path, "UNUSED = 1\ndef unused():\n    print(UNUSED)\n")
     assert reruns(src, name) == set()
 
 
 @every_family
 def test_a_module_that_a_network_imports_is_followed(src, name):
     network, _, training = FAMILIES[name]
-    append(package(src, name) / network, "from . import mine\n")
-    append(package(src, name) / "mine.py", "def later():\n    from custom.deep import SLOPE\n")
+    path = edit_definition(src, network, name, "slope = lambda: mine.later()")
+    append(path, "from . import mine\n")
+    append(path.with_name("mine.py"), "def later():\n    from custom.deep import SLOPE\n")
     append(src / "custom/deep.py", "SLOPE = 1\n")
     before = written(src, name)
     edit(src / "custom/deep.py", "1", "2")
@@ -99,9 +93,8 @@ def test_a_module_that_a_network_imports_is_followed(src, name):
 @every_family
 def test_a_new_loss_param_reruns_no_data_stage(src, name):
     _, settings, training = FAMILIES[name]
-    start = f"class {settings}(Settings):\n"
-    edit(package(src, name) / "settings.py", start, f"{start}    smooth: Share\n")
-    edit(src / "vlrepro/engine/settings.py", "    compile:", "    mine: bool\n    compile:")
+    edit_definition(src, settings, name, "smooth: Share")
+    edit_definition(src, "TrainSettings", statement="mine: bool")
     changed = reruns(src, name)
     assert changed >= training
     assert not changed & {*DATA_STAGES, "encode"}
@@ -109,8 +102,7 @@ def test_a_new_loss_param_reruns_no_data_stage(src, name):
 
 @every_family
 def test_a_new_evaluation_param_retrains_nothing(src, name):
-    start = "class EvaluateSettings(EvaluationSettings):\n"
-    edit(package(src, name) / "settings.py", start, f"{start}    mine: int\n")
+    edit_definition(src, "EvaluateSettings", name, "mine: int")
     assert {"evaluate"} <= reruns(src, name) <= {"comparisons", "evaluate", "generate"}
 
 
@@ -124,8 +116,15 @@ def test_another_split_to_score_retrains_nothing(name):
     )
 
 
-def test_a_sampler_retrains_nothing_though_previews_use_it(src):
-    append(package(src) / "samplers.py", "EDITED = 1\n")
+def test_a_new_sampler_retrains_nothing_though_previews_could_use_it(src):
+    edit(file_with(src, "Sampler", MAIN), '"dpmpp"]', '"dpmpp", "mine"]')
+    assert reruns(src) == set()
+    append(edit_definition(src, "dpmpp", MAIN, "mine()"), "def mine(): ...\n")
+    assert reruns(src) == {"evaluate", "generate"}
+
+
+def test_a_method_of_the_params_counts_where_it_is_used(src):
+    edit_definition(src, "Params", MAIN)
     assert reruns(src) == {"evaluate", "generate"}
 
 
@@ -159,28 +158,22 @@ def test_an_installed_version_that_is_not_the_pinned_one_is_recorded(src):
 @pytest.mark.parametrize(
     ("line", "file"),
     [
-        (
-            'TABLE = Path(__file__).with_name("table.csv")',
-            "vlrepro/families/text_to_image/table.csv",
-        ),
-        ('TABLE = open("src/custom/table.csv")', "custom/table.csv"),
-        (
-            'TABLES = Path(__file__).parent / "tables"',
-            "vlrepro/families/text_to_image/tables/a.csv",
-        ),
-        ('MINE = importlib.import_module("cus" + "tom.mine")', "custom/mine.py"),
-        ('TABLE = Path(__file__).parents[2] / "table.csv"', "vlrepro/table.csv"),
-        ("import custom.reader", "custom/tables/named_at_run_time.csv"),
+        ('table = Path(__file__).with_name("table.csv")', "{here}/table.csv"),
+        ('table = open("src/custom/table.csv")', "custom/table.csv"),
+        ('tables = Path(__file__).parent / "tables"', "{here}/tables/a.csv"),
+        ('mine = importlib.import_module("cus" + "tom.mine")', "custom/mine.py"),
+        ('table = Path(__file__).parents[2] / "table.csv"', "vlrepro/table.csv"),
+        ("from custom.reader import read", "custom/tables/named_at_run_time.csv"),
         ("import mine", "mine.py"),
-        ("from custom import *", "custom/__init__.py"),
+        ("import custom", "custom/__init__.py"),
     ],
 )
 def test_files_and_modules_that_code_reaches_in_other_ways_count(src, line, file):
-    append(package(src) / "unet.py", line + "\n")
-    append(src / "custom/reader.py", "")
-    append(src / file, "x = 1\n")
+    path = src / file.format(here=edit_definition(src, "UNet", MAIN, line).parent)
+    append(src / "custom/reader.py", "def read(): ...\n")
+    append(path, "x = 1\n")
     before = written(src, MAIN)
-    edit(src / file, "x = 1", "x = 2")
+    edit(path, "x = 1", "x = 2")
     assert "train@base" in reruns(src, before=before)
 
 
@@ -190,8 +183,7 @@ def test_a_param_that_edited_code_reads_counts_though_no_stage_lists_it(src):
         smoothness: float = 0
 
     params = Params(**vars(default_params(MAIN)))
-    lines = "def mine(params, other):\n    return params.sampling.guidance, other.smoothness\n"
-    append(package(src) / "stages/train.py", lines)
+    edit_definition(src, "training", MAIN, "mine = params.sampling.guidance, other.smoothness")
     before = written(src, MAIN, params)
     assert reruns(src, MAIN, before, replace(params, smoothness=1)) == {"train@base", "train@sr"}
     guided = replace(params, sampling=replace(params.sampling, guidance=2))
@@ -205,10 +197,10 @@ def test_one_networks_params_do_not_retrain_the_other(src):
 
 
 def test_code_that_cannot_be_watched_or_read_is_refused(src, monkeypatch):
-    append(package(src) / "unet.py", "import helper.deep.down\n")
+    append(path := file_with(src, "UNet", MAIN), "import helper.deep.down\n")
     append(src.parent / "helper/deep/down.py", "")
     monkeypatch.syspath_prepend(src.parent)
-    with pytest.raises(UserError, match=r"unet.py imports helper, which lies outside src/"):
+    with pytest.raises(UserError, match=f"{path.name} imports helper, which lies outside src/"):
         written(src, MAIN)
     append(src / "helper.py", "x = 1\ndef (:\n")
     with pytest.raises(UserError, match=r"helper.py, line 2: invalid syntax"):
@@ -273,19 +265,22 @@ def test_reading_the_source_finds_every_module_that_python_imports(monkeypatch):
     names = {name for f in families for stage in f.stages for name in f.code_of(stage)}
     command = [sys.executable, "-c", LIST_IMPORTS, *names]
     output = subprocess.check_output(command, cwd=ROOT, env=environment(is_cold=True))
-    read = code.read_units
-    opted_in = cache(lambda *a: {n: replace(u, opts_out=False) for n, u in read(*a).items()})
-    monkeypatch.setattr(code, "read_units", opted_in)
+    read = code.read_module
+    monkeypatch.setattr(code, "read_module", lambda *given: read(*given)._replace(is_marked=False))
     source = Source()
     for name, files in json.loads(output).items():
-        assert set(files) <= set(code.files_of(source.reach([name]).hashes))
+        units = source.reach([name]).hashes
+        assert set(files) <= set(code.files_of(source.imported_files(units)))
 
 
 def test_a_kept_reading_of_a_module_is_the_fresh_one_even_if_it_was_cut_short(
     tmp_path, monkeypatch
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    read, code = modules.read_units.__wrapped__, b"import os\nclass A:\n    b = os.sep + 'c'\n"
+    read, code = (
+        modules.read_module.__wrapped__,
+        b"import os\nclass A:\n    b = os.sep + 'c'\nD = A\n",
+    )
     fresh = read(code, "mine/settings.py")
     assert read(code, "mine/settings.py") == fresh != read(code, "mine/other.py")
     kept = [*tmp_path.rglob("*.json")]
@@ -298,26 +293,29 @@ def test_a_metric_retrains_only_the_u_nets_that_are_chosen_by_it(src):
     chosen = [("unets.sr.train.final_weights", "samples")]
     params = changed_params(find_family(MAIN), None, chosen)
     before = written(src, MAIN, params)
-    append(src / "vlrepro/metrics/distribution.py", "EDITED = 1\n")
+    edit_definition(src, "kernel_distance")
     assert reruns(src) == {"evaluate"}
     assert reruns(src, MAIN, before, params) == {"train@sr", "evaluate"}
 
 
 @pytest.mark.parametrize(
-    ("file", "latent", "cascade"),
+    ("name", "of", "latent", "cascade"),
     [
-        ("latent/sampling.py", {"evaluate", "generate"}, set()),
+        ("scheduler_for", "/latent", {"evaluate", "generate"}, set()),
         (
-            "latent/vae.py",
+            "Vae",
+            "/latent",
             {"encode@text_encoder", "encode@vae", "train", "evaluate", "generate"},
             set(),
         ),
-        ("unet.py", set(), {"train@base", "train@sr", "evaluate", "generate"}),
-        ("measures.py", {"evaluate"}, {"evaluate"}),
+        ("UNet", "", set(), {"train@base", "train@sr", "evaluate", "generate"}),
+        ("memorisation", "", {"evaluate"}, {"evaluate"}),
     ],
 )
-def test_a_cascade_and_a_latent_model_depend_only_on_what_they_share(src, file, latent, cascade):
-    append(package(src) / file, "EDITED = True\n")
+def test_a_cascade_and_a_latent_model_depend_only_on_what_they_share(
+    src, name, of, latent, cascade
+):
+    edit_definition(src, name, MAIN + of)
     assert (reruns(src, f"{MAIN}/latent"), reruns(src)) == (latent, cascade)
 
 

@@ -16,6 +16,7 @@ from long_run_checks import (
     check_long_run,
 )
 from runs import recorded
+from source_edits import edit_definition
 from support import (
     ROOT,
     append,
@@ -150,7 +151,7 @@ def test_a_default_that_is_spelt_out_costs_no_step_but_an_edited_loop_may_read_t
     (rows := copy / "rows.jsonl").write_text(json.dumps(ROWS[0]))
     early = run(copy, "vlrepro", "predict", rows, "--checkpoint", "last")
     assert "train.steps is 10, but its run had 1000" in early.stderr
-    append(copy / "src/vlrepro/engine/fit.py", "MINE = 1\n")
+    edit_definition(copy / "src", "fit")
     run_stage(copy, "train")
     set_param(copy, "train.steps", 20)
     assert "differs in train.steps (10 -> 20)" in run_stage(copy, "train").stderr

@@ -28,7 +28,7 @@ from support import (
     tracked_runs,
 )
 from vlrepro.config.params import read_yaml
-from vlrepro.pipeline.code import Source
+from vlrepro.pipeline.code import Source, files_of
 from vlrepro.pipeline.model_store import edited, library_hashes
 from vlrepro.pipeline.record import Record
 
@@ -149,7 +149,7 @@ def test_a_file_that_a_metric_opens_is_an_input_or_refused(copy):
     assert threads_of_evaluate(copy) == first
 
     (copy / "scale.parquet").touch()
-    append(copy / "src/custom/metrics.py", "TABLE = 'scale.parquet'\n")
+    append(copy / "src/custom/metrics.py", "scaled.table = 'scale.parquet'\n")
     assert "evaluate names scale.parquet" in the_error(run(copy, "dvc", "repro", check=False))
 
 
@@ -238,4 +238,4 @@ def test_a_checkouts_edits_remain_edits_in_a_project_made_from_it(tmp_path):
     append(source / (unet := "vlrepro/families/text_to_image/unet.py"), "MINE = 1\n")
     run(tmp_path, "vlrepro", "init", "mine", PYTHONPATH=str(source))
     library = Source(tmp_path / "mine/src")
-    assert edited(library, library_hashes(library)) == [unet]
+    assert files_of(edited(library, library_hashes(library))) == [f"src/{unet}"]

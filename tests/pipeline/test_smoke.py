@@ -12,7 +12,8 @@ from ruamel.yaml import YAML
 
 import vlrepro
 from family_checks import status
-from support import append, image_bytes, metrics_of, run, set_param, stages_run, tracked_runs
+from source_edits import edit_definition
+from support import image_bytes, metrics_of, run, set_param, stages_run, tracked_runs
 from vlrepro.config.schema import flatten
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.families.registry import find_family
@@ -171,7 +172,7 @@ def test_a_change_reaches_only_the_stages_that_use_it(copy):
         run(copy, "dvc", "repro", "fingerprint")
         return status(copy)
 
-    append(copy / "src/vlrepro/metrics/distribution.py", "EDITED = 1\n")
+    edit_definition(copy / "src", "kernel_distance")
     assert changed_stages() == {"evaluate"}
     set_param(copy, "unets.sr.train.learning_rate", 0.001)
     assert changed_stages() == {"train@sr", "evaluate"}

@@ -30,7 +30,7 @@ def edits(record: Record) -> list[str]:
         if now.get(key) != then.get(key)
     ]
     source = Source(nearest_dvc_root(record.project) / "src")
-    edited = files_of(unit for unit, digest in record.code.items() if source.hash(unit) != digest)
+    edited = files_of(source.changed(record.code))
     return [*changes, *(f"{path} has been edited" for path in edited)]
 
 

@@ -104,8 +104,7 @@ class Present:
             then = flatten(draft["params"])
             return [key for key, value in self._params.items() if then.get(key, value) != value]
         then, now = lineage["params"], _in_scope(self._params, lineage)
-        edited = (unit for unit, sha in lineage["code"].items() if self._source.hash(unit) != sha)
-        return [*changed_keys(then, now), *files_of(edited)]
+        return [*changed_keys(then, now), *files_of(self._source.changed(lineage["code"]))]
 
     def lesser_differences(self, draft: Mapping[str, Any]) -> int:
         """Count those in its data, pins and rounding, which tell runs of equal params apart."""

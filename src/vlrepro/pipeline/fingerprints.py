@@ -63,6 +63,11 @@ def _providers(package: str) -> list[str]:
         return packages_distributions().get(package, []) if find_spec(package) else []
 
 
+@cache
+def _installed(name: str) -> dict[str, str]:
+    return installed_versions([name])
+
+
 def _canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
@@ -113,9 +118,18 @@ class Fingerprints:
                 yield section.function
 
     def _reach(self, names: Iterable[str]) -> Reach:
-        """A stage imports `Params` for its type, which would lead it to every stage's settings."""
-        root = self.family.absolute(self.family.params)
-        return self.source.reach(map(self.family.absolute, names), without=[root])
+        """Follow `names`. `Params` leads to all settings, so it counts only for its methods."""
+        names, root = [*map(self.family.absolute, names)], self.family.absolute(self.family.params)
+        # The settings of a user's function are converted to the types that it declares.
+        extensions = (each for _, each in sections(self.params) if isinstance(each, Extension))
+        users = [each.function for each in extensions if each.function in names]
+        reach = self.source.reach(names, without=[root], annotated=users)
+        methods = {*dir(self.params)} - {*vars(self.params), *dir(Settings)}
+        if any(
+            not name.startswith("__") for name in methods & self.source.attributes(reach.hashes)
+        ):
+            return self.source.reach([*names, root], without=[root], annotated=users)
+        return reach
 
     def weights(self) -> dict[str, Any]:
         return {key: value_at(self.params, key) for stage in self.stages for key in stage.weights}
@@ -165,13 +179,14 @@ class Fingerprints:
         return list(pins_in(path)) if path.is_file() else []
 
     def pins(self, reach: Reach) -> list[tuple[str, str]]:
-        used = distributions(reach.packages)
+        used = distributions(reach.used_packages)
         return [(name, pin) for name, pin in self._pins if name in used]
 
     def installed(self, reach: Reach) -> dict[str, str]:
         """The versions of the packages that it imports, where they are not the pinned ones."""
         pinned = {(name, *re.findall(r"==\s*([\w.!]+)", pin)[:1]) for name, pin in self.pins(reach)}
-        versions = installed_versions(sorted(distributions(reach.packages)))
+        used = sorted(distributions(reach.used_packages))
+        versions = {name: number for each in used for name, number in _installed(each).items()}
         return {name: number for name, number in versions.items() if (name, number) not in pinned}
 
     def text(self, stage: Stage) -> str:

@@ -22,7 +22,7 @@ from vlrepro.io.layout import LINKS
 from vlrepro.io.links import NOTHING
 from vlrepro.io.provenance import PACKAGE, SOURCE, is_verifying, nearest_dvc_root
 from vlrepro.pipeline import model_store
-from vlrepro.pipeline.code import Source, files_of
+from vlrepro.pipeline.code import Source, file_of, files_of
 from vlrepro.pipeline.dvc_yaml import dependencies_of, frozen_stages, how_to_freeze
 from vlrepro.pipeline.family import FINGERPRINT, LINK, Stage, with_upstream
 from vlrepro.pipeline.fingerprints import Fingerprints, fingerprint_file, is_recorded, within
@@ -100,7 +100,7 @@ class Guard:
             write_text(path, text)
         before = json.loads(text)
         # An edit since the process began may have come after its module was imported.
-        files = {SOURCE / unit.partition(":")[0] for unit in before["code"]}
+        files = {SOURCE / file_of(unit) for unit in before["code"]}
         _require_unchanged(
             stage.name, [_shown(p) for p in self._sources[0].changed() if p in files]
         )
@@ -185,9 +185,8 @@ class OpenedFiles:
 
     It sees what Python opens, as for `open`, NumPy, pandas' CSV reader, Pillow and `torch.load`.
     Some formats are opened in C, and such a file counts as read if code or settings spell its path.
+    Make it before a user's code is imported, which may read a file then and there.
     """
-
-    """Make it before a user's code is imported, which may read a file then and there."""
 
     def __init__(self) -> None:
         self._root = nearest_dvc_root()
@@ -246,7 +245,7 @@ class OpenedFiles:
         paths += [PACKAGE, Path(sys.prefix)]
         self._allowed = [form for path in paths for form in (path.absolute(), path.resolve())]
         users = model_store.edited(prints.source, code)
-        self._users_files = {unit.partition(":")[0] for unit in users}
+        self._users_files = {file_of(unit) for unit in users}
         self._stage = stage.name
         for path, callers in self._reads:
             if not self._is_watched(path):

@@ -22,8 +22,9 @@ from vlrepro.io.files import (
     write_text,
 )
 from vlrepro.io.layout import LAST_MODEL, MODEL_CODE, MODELS
-from vlrepro.pipeline.code import Source
+from vlrepro.pipeline.code import Source, file_of
 from vlrepro.pipeline.family import EVALUATE, Stage
+from vlrepro.pipeline.modules import TOP
 
 AFFECTS_RESULTS = False
 CONFIG, FILES, MADE_WITH = "config.json", "files", "made_with"
@@ -116,20 +117,35 @@ def record_unedited(root: Path, edited_files: Container[str] = ()) -> None:
     """A copy of another project's library keeps that one's record, so edits remain edits."""
     if not (root / UNEDITED_HASHES).exists():
         hashes = library_hashes(Source(root))
-        unedited = (unit for unit in hashes if unit.partition(":")[0] not in edited_files)
+        unedited = (unit for unit in hashes if file_of(unit) not in edited_files)
         write_manifest(root / UNEDITED_HASHES, {"code": {unit: hashes[unit] for unit in unedited}})
 
 
 def edited(source: Source, hashes: Mapping[str, str]) -> list[str]:
-    """The units that are known to be a user's. Without a record, none of the library is."""
+    """List the units that are known to be a user's. Without a record, none of the library is."""
     if not (source.root / UNEDITED_HASHES).is_file():
         return [unit for unit in hashes if not unit.startswith("vlrepro/")]
     unedited = read_manifest(source.root / UNEDITED_HASHES, "Restore it from git.")["code"]
-    return [unit for unit, digest in hashes.items() if unedited.get(unit) != digest]
+    files = {file for file in map(file_of, hashes) if unedited.get(file) != source.hash(file)}
+    return [
+        unit for unit in hashes if file_of(unit) in files and unedited.get(unit) != hashes[unit]
+    ]
+
+
+def differing_code(source: Source, hashes: Mapping[str, str], carried: Path) -> list[str]:
+    """List the units in which `source` is not the code that a model's `hashes` stand for.
+
+    Until version 0.3.0 the hashes were of modules, so those are taken anew of the `carried` code.
+    """
+    if not any(unit.endswith(TOP) for unit in hashes) and (carried / "vlrepro").is_dir():
+        its_own = Source(carried)
+        hashes = {unit: its_own.hash(unit) or digest for unit, digest in hashes.items()}
+    return source.changed(hashes)
 
 
 def top_packages(source: Source, units: Iterable[str]) -> list[Path]:
-    names = {"vlrepro", *(Path(unit.partition(":")[0]).parts[0] for unit in units)}
+    """List the packages and modules directly under the root that it takes to import `units`."""
+    names = {"vlrepro", *(Path(file).parts[0] for file in source.imported_files(units))}
     return [source.root / name for name in sorted(names)]
 
 

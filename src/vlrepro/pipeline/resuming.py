@@ -15,6 +15,7 @@ from vlrepro.engine.fit import Job
 from vlrepro.engine.workspace import ROUNDING, SCHEDULE, VALIDATION, Plan
 from vlrepro.io.files import hash_file, hash_files, hash_value
 from vlrepro.io.provenance import WORK_VARIABLE, deciding_versions
+from vlrepro.pipeline.code import file_of
 from vlrepro.pipeline.dvc_yaml import added_dependencies
 from vlrepro.pipeline.family import Stage, value_at
 from vlrepro.pipeline.fingerprints import (
@@ -51,7 +52,7 @@ def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
     }
     # No run of a sweep may take steps from another that it is compared with.
     strict = [*ROUNDING, *VALIDATION] if WORK_VARIABLE in os.environ else []
-    users = (u for u in edited(prints.source, code.hashes) if u != _DEFINES_THE_SCHEDULE)
+    users = (u for u in edited(prints.source, code.hashes) if file_of(u) != _DEFINES_THE_SCHEDULE)
     if _OF_THE_SCHEDULE & prints.source.attributes(users):  # it may anneal something
         strict += SCHEDULE
     settings = replace(job.settings, steps=job.settings.total_steps(len(job.train)), epochs=None)

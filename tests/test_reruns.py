@@ -1,0 +1,119 @@
+"""Which stages rerun after an edit to each part of each family."""
+
+from functools import cache
+
+import pytest
+
+from source_edits import copy_source, default_params, edit_definition, file_with, written
+from vlrepro.families.registry import family_packages, find_family, with_variants
+from vlrepro.pipeline.family import with_upstream
+
+# For each part: a definition of it, the stages whose fingerprints an edit to that changes, and the
+# further stages that rerun if those give other outputs.
+RERUNS = {
+    "text-to-image": {
+        "data": ("encode_captions", "encode", "train@base train@sr evaluate generate"),
+        "network": ("UNet", "train@base train@sr evaluate generate", ""),
+        "task": ("DenoisingTask", "train@base train@sr", "evaluate generate"),
+        "sampler": ("dpmpp", "evaluate generate", ""),
+        "metric": ("kernel_distance", "evaluate", "generate"),
+        "page": ("build", "", ""),
+    },
+    "text-to-image/latent": {
+        "data": ("write_latents", "encode@text_encoder encode@vae", "train evaluate generate"),
+        "network": ("Denoiser", "base train evaluate generate", ""),
+        "task": ("LatentTask", "train", "evaluate generate"),
+        "sampler": ("scheduler_for", "evaluate generate", ""),
+        "metric": ("kernel_distance", "evaluate", "generate"),
+        "page": ("build", "", ""),
+    },
+    "captioner": {
+        "data": ("TrainingDataset", "train", "evaluate generate"),
+        "network": ("Decoder", "train evaluate generate", ""),
+        "task": ("CaptionTask", "train", "evaluate generate"),
+        "sampler": ("BeamSearch", "evaluate generate", ""),
+        "metric": ("bleu4", "evaluate", "generate"),
+        "page": ("build", "", ""),
+    },
+    "autoencoder": {
+        "data": (
+            "open_data",
+            "link download",
+            "preprocess train codes train_prior evaluate generate",
+        ),
+        "network": ("Autoencoder", "train codes evaluate generate", "train_prior"),
+        "task": ("ReconstructionTask", "train", "codes train_prior evaluate generate"),
+        "sampler": ("Model", "evaluate generate", ""),
+        "metric": ("ssim", "evaluate", "generate"),
+        "page": ("build", "", ""),
+    },
+    "reasoning": {
+        "data": ("LabelledDataset", "train@network train@text_only", "evaluate generate"),
+        "network": ("Reasoner", "train@network train@text_only evaluate generate", ""),
+        "task": ("ChoiceTask", "train@network train@text_only", "evaluate generate"),
+        "sampler": ("answer", "evaluate generate", ""),
+        "metric": ("word_overlap", "evaluate", "generate"),
+        "page": ("build", "", ""),
+    },
+    "reasoning/photos": {
+        "data": ("LabelledDataset", "train@network train@text_only", "evaluate generate"),
+        "task": ("MatchingTask", "train@network train@text_only", "evaluate generate"),
+        "sampler": ("answer", "evaluate generate", ""),
+        "metric": ("word_overlap", "evaluate", "generate"),
+        "page": ("build", "", ""),
+    },
+    "sign": {
+        "data": ("moved", "train train_translator", "evaluate generate"),
+        "network": ("KeypointAttention", "train train_translator evaluate generate", ""),
+        "task": ("RecognitionTask", "train", "train_translator evaluate generate"),
+        # Its validation decodes by beam search, and so chooses the weights.
+        "sampler": ("beam_search", "train evaluate generate", "train_translator"),
+        "metric": ("rouge_l", "evaluate", "generate"),
+        "metric that chooses": ("bleu", "train_translator evaluate", "generate"),
+        "page": ("build", "", ""),
+    },
+    "sign/isolated": {
+        "data": ("Clips", "train", "evaluate generate"),
+        "network": ("Classifier", "train evaluate generate", ""),
+        "task": ("Classification", "train", "evaluate generate"),
+        "sampler": ("Predictor", "evaluate generate", ""),
+        "metric": ("accuracy", "evaluate", "generate"),
+        "page": ("build", "", ""),
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def src(tmp_path_factory):
+    return copy_source(tmp_path_factory.mktemp("project"))
+
+
+unedited = cache(written)
+
+
+def changed_by_editing(src, family, name):
+    before, path = unedited(src, family), file_with(src, name, family)
+    text = path.read_text()
+    try:
+        edit_definition(src, name, family)
+        return {stage for stage, now in written(src, family).items() if now != before[stage]}
+    finally:
+        path.write_text(text)
+
+
+def downstream(family, names):
+    stages = find_family(family).expanded(default_params(family))
+    chains = {stage.name: {each.name for each in with_upstream(stage, stages)} for stage in stages}
+    return {name for name, chain in chains.items() if chain & names} - names
+
+
+def test_the_table_has_every_family():
+    families = {each.full_name for name in family_packages() for each in with_variants(name)}
+    assert RERUNS.keys() == families
+
+
+@pytest.mark.parametrize(("family", "part"), [(f, part) for f in RERUNS for part in RERUNS[f]])
+def test_an_edit_reruns_these_stages(src, family, part):
+    name, changed, later = RERUNS[family][part]
+    found = changed_by_editing(src, family, name)
+    assert (found, downstream(family, found)) == ({*changed.split()}, {*later.split()})
