@@ -23,6 +23,8 @@ class Rejected(Exception):
 
 
 class Url(str):
+    """An image's address on the web, as opposed to its path."""
+
     __slots__ = ()
 
 
@@ -32,6 +34,8 @@ ImageRef = Path | Url | bytes | Callable[[], bytes] | Rejected
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One image with its captions, before the image is read."""
+
     place: str  # where it is in the source
     name: str  # the image's path in the source, its URL, or whatever else the source calls it
     image: ImageRef
@@ -42,12 +46,14 @@ class Row:
 
     @property
     def is_link(self) -> bool:
-        """If so, other rows of the same name have the same image."""
+        """Return whether the name leads to the image, so that rows of one name share it."""
         return isinstance(self.image, Path | Url)
 
 
 @dataclass(frozen=True)
 class Source:
+    """An opened `data.source`."""
+
     reading: Sequence[str]  # what was recognised, in sentences for the user
     rows: Callable[[], Iterator[Row]]  # from the start, at each call
     credit: str | None = None

@@ -26,7 +26,7 @@ _BLOCK_BYTES = 2**20
 
 
 def not_unicode(place: str, encoding: str | None = None) -> UserError:
-    """The refusal of text that cannot be decoded. `encoding` is `data.encoding`."""
+    """Return the error for text that cannot be decoded. `encoding` is `data.encoding`."""
     if encoding == OUTSIDE_SOURCE:
         return UserError(f"{place} is not valid Unicode. Save it as UTF-8.")
     problem = f"is neither valid Unicode nor {encoding}" if encoding else "is not valid Unicode"
@@ -38,12 +38,12 @@ def not_unicode(place: str, encoding: str | None = None) -> UserError:
 
 
 def is_damaged(text: str) -> bool:
-    """Undecodable bytes and half of a JSON surrogate pair both end up as lone surrogates."""
+    """Return whether text has a lone surrogate: an undecodable byte, or half of a JSON pair."""
     return not text.isascii() and bool(_HALF_CHARACTER.search(text))
 
 
 def printable(text: str) -> str:
-    """For file names, which need not be valid in the locale's encoding."""
+    """Replace what cannot be encoded in a file's name, which need not be valid Unicode."""
     try:
         return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
     except UnicodeEncodeError:
@@ -51,7 +51,7 @@ def printable(text: str) -> str:
 
 
 def tidy(text: str) -> str:
-    """With single spaces and composed accents, so that text that looks equal is equal."""
+    """Return text with single spaces and composed accents, so that what looks equal is equal."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
@@ -94,6 +94,7 @@ def decode_text(content: bytes, place: str, encoding: str | None) -> str:
 
 
 def unzipped(stored: io.BufferedReader) -> Any:
+    """Return a file that reads the content, decompressed if it is gzipped."""
     return gzip.open(stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
 
 
@@ -112,7 +113,7 @@ def stream_lines(
         raise UserError(f"{path} is a damaged or incomplete gzip file. Copy it again.") from None
 
 
-def _whole_lines(path: Path, encoding: str | None) -> Iterator[str]:
+def _undamaged_lines(path: Path, encoding: str | None) -> Iterator[str]:
     for number, line in enumerate(stream_lines(path, encoding), start=1):
         if is_damaged(line):
             raise not_unicode(f"{path}, line {number}", encoding)
@@ -120,18 +121,19 @@ def _whole_lines(path: Path, encoding: str | None) -> Iterator[str]:
 
 
 def read_text(path: Path, encoding: str | None = OUTSIDE_SOURCE) -> str:
-    """Read a file's text, with "\n" line ends."""
-    return "".join(line + "\n" for line in _whole_lines(path, encoding))
+    """Read a file's text, with a line feed after each line."""
+    return "".join(line + "\n" for line in _undamaged_lines(path, encoding))
 
 
 def read_lines(path: Path, encoding: str | None = OUTSIDE_SOURCE) -> Iterator[tuple[int, str]]:
     """Stream line numbers and stripped content, without the blank lines."""
-    for number, line in enumerate(_whole_lines(path, encoding), start=1):
+    for number, line in enumerate(_undamaged_lines(path, encoding), start=1):
         if line.strip():
             yield number, line.strip()
 
 
 def parse_json_line(line: str, place: str, decoder: json.JSONDecoder) -> dict[str, Any]:
+    """Parse a line that must hold one JSON object. `place` is for the message."""
     fix = 'Each line must be one JSON object, such as {"key": "value"}.'
     try:
         row = decoder.decode(line)
@@ -147,6 +149,7 @@ def parse_json_line(line: str, place: str, decoder: json.JSONDecoder) -> dict[st
 def read_json_lines(
     path: Path, encoding: str | None = OUTSIDE_SOURCE
 ) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the line numbers and objects of plain JSON Lines. See `data.records` for tables."""
     decoder = json.JSONDecoder(strict=False)
     for number, line in read_lines(path, encoding):
         yield number, parse_json_line(line, f"{path}, line {number}", decoder)

@@ -44,7 +44,7 @@ def _is_zip(path: Path) -> bool:
 
 
 def _names_codec(path: Path, encoding: str | None) -> str:
-    """The encoding of those names in a zip that are not marked as UTF-8."""
+    """Return the encoding of those names in a zip that are not marked as UTF-8."""
     with zipfile.ZipFile(path) as archive:
         unmarked = [member for member in archive.filelist if not member.flag_bits & _UTF8_FLAG]
     for member in unmarked:  # macOS writes its names in UTF-8 without saying so
@@ -74,6 +74,7 @@ def _opened(path: Path, encoding: str | None) -> Iterator[zipfile.ZipFile | tarf
 
 
 def _has_pictures(path: Path, data: DataSettings) -> bool:
+    """Return whether an archive holds a folder of pictures, which a WebDataset tar does not."""
     if not _is_zip(path):
         is_left_to_us = data.needs_written_captions and data.format != "webdataset"
         return is_left_to_us and is_plain_tar(path, data)
@@ -83,7 +84,7 @@ def _has_pictures(path: Path, data: DataSettings) -> bool:
 
 
 def archives_in(source: Path, data: DataSettings) -> list[Path]:
-    """Those to unpack: none if the pictures also lie loose or in shards."""
+    """Return the archives to unpack: none if the pictures also lie loose or in shards."""
     if source.is_file():
         is_packed = _is_zip(source) or (_ENDING.search(source.name) and _has_pictures(source, data))
         return [source] if is_packed else []
@@ -123,7 +124,11 @@ def _unpack(path: Path, folder: Path, encoding: str | None) -> None:
 def read_unpacked(
     source: Path, archives: Sequence[Path], data: DataSettings, read: Callable[[Path], Source]
 ) -> Source:
-    """In a folder, each archive stands for a folder of its name, among the other files."""
+    """Unpack the archives into a temporary folder, and `read` that.
+
+    In a folder, each archive stands for a folder of its name, among the other files. The temporary
+    folder lasts as long as the source that is returned.
+    """
     scratch = Path(tempfile.mkdtemp(prefix="vlrepro-")).resolve()
     root = scratch / _ENDING.sub("", source.name)
 

@@ -1,8 +1,12 @@
-"""CSV, TSV and their kin, with or without a header: Flickr's token files, Conceptual Captions."""
+"""Captioned images in CSV, TSV and their kin.
+
+Such a table may have no header and no quoting, as Flickr's token files and Conceptual Captions,
+so its layout is also told from the fields that name images.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 
 from vlrepro.data.records import (
@@ -18,6 +22,19 @@ from vlrepro.data.rows import MOST_CAPTION_CHARACTERS, Rejected, Row, Source
 from vlrepro.data.sources.columns import Columns, is_header
 from vlrepro.data.sources.paths import is_image_name, is_url, looks_like_image
 from vlrepro.data.sources.tables import SAMPLE_ROWS, Table, TableFile
+
+
+def read_delimited(table: TableFile) -> Source:
+    """Read a table of separated values, with or without a header."""
+    reader = _Reader(table)
+    layout = reader.layout
+    separator = SEPARATORS.get(layout.separator, repr(layout.separator))
+    start = "its header" if layout.header else "no header and its first row"
+    reading = f"Separated by {separator}, with {start} in line {layout.first_line}"
+    sentences = [f"{reading}: {reader.columns}."]
+    if title := describe_title(text for _, text in islice(table.lines(), layout.first_line - 1)):
+        sentences.append(title)
+    return Source(sentences, reader.rows)
 
 
 def _splitter(lines: NumberedLines, separator: str) -> FieldSplitter:
@@ -36,6 +53,8 @@ def _splitter(lines: NumberedLines, separator: str) -> FieldSplitter:
 
 @dataclass(frozen=True)
 class _Layout:
+    """How a table's first lines read with one separator."""
+
     separator: str
     header: list[str] | None
     first_line: int  # of the header, or else of the first row
@@ -44,23 +63,25 @@ class _Layout:
 
 
 def _names_an_image(fields: Sequence[str], separator: str) -> bool:
-    def is_whole(cell: str) -> bool:  # and not the end of a field that another separator splits
+    def is_complete(cell: str) -> bool:  # and not the end of a field that another separator splits
         return looks_like_image(cell) and not re.search("\t" if is_url(cell) else "[\t,;|]", cell)
 
     cells = fields[:1] if separator == " " else fields
-    return len(fields) > 1 and any(is_whole(unquote(cell)) for cell in cells)
+    return len(fields) > 1 and any(is_complete(unquote(cell)) for cell in cells)
 
 
 def _has_image_name(cells: Sequence[str]) -> bool:
     return len(cells) > 1 and any(map(is_image_name, cells))
 
 
-def _layout(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _Layout:
+def _layout_with(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _Layout:
+    """Find the header and the first row, if the lines are split at `separator`."""
     records = list(_splitter(lines, separator).filled_rows())
     cells = [list(map(unquote, fields)) for _, fields in records]
     with_image = [_names_an_image(fields, separator) for _, fields in records]
     known = [at for at, row in enumerate(cells) if is_header(row, table.data)]
-    start, has_header = with_image.index(True) if any(with_image) else 0, False
+    start = with_image.index(True) if any(with_image) else 0
+    has_header = False
     # A header further down is that of a second file, joined to this one.
     above = cells[: known[0]] if known else []
     if known and sum(with_image[: known[0]]) <= 2 and not any(map(_has_image_name, above)):
@@ -80,27 +101,29 @@ def _layout(table: Table, lines: Sequence[tuple[int, str]], separator: str) -> _
         widths = {len(fields) for number, fields in untrimmed if number in numbers}
         if len(widths) == 1:
             header += [""] * (max(map(len, cells[start:])) - len(header))
+    first_row = start + 1 if has_header else start
     return _Layout(
         separator,
         header=header,
         first_line=records[start][0] if records else 1,
-        sample=[fields for _, fields in records[start + has_header :]],
+        sample=[fields for _, fields in records[first_row:]],
         evidence=(start in known and separator != " ", sum(with_image)),
     )
 
 
-def _ends(line: str) -> str:
+def _shortened(line: str) -> str:
     """Leave out the middle of a huge line, which would take long to split in every way."""
     return line if len(line) <= MOST_CAPTION_CHARACTERS else line[:5000] + line[-5000:]
 
 
-def _recognise(table: TableFile) -> _Layout:
-    lines = [(number, _ends(line)) for number, line in islice(table.lines(), 5 * SAMPLE_ROWS)]
+def _best_layout(table: TableFile) -> _Layout:
+    """Return the layout with the most evidence, among all separators or for the one given."""
+    lines = [(number, _shortened(line)) for number, line in islice(table.lines(), 5 * SAMPLE_ROWS)]
     chosen = table.data.separator
     if lines and (hint := separator_hint(lines[0][1])):
         chosen, lines = chosen or hint, lines[1:]
     separators = ["\t" if chosen == "tab" else chosen] if chosen else SEPARATORS
-    layouts = [_layout(table, lines, separator) for separator in separators]
+    layouts = [_layout_with(table, lines, separator) for separator in separators]
     best = max(layouts, key=lambda layout: layout.evidence)
     if any(best.evidence):
         return best
@@ -111,7 +134,7 @@ def _recognise(table: TableFile) -> _Layout:
                 return layout
             header, *sample = layout.sample
             header = list(map(unquote, header))
-            return _Layout(layout.separator, header, layout.first_line, sample, layout.evidence)
+            return replace(layout, header=header, sample=sample)
     if not best.sample:
         raise NoTable(f"{table.path} is empty. Export it again.")
     raise NoTable(
@@ -121,6 +144,7 @@ def _recognise(table: TableFile) -> _Layout:
 
 
 def _column_names(layout: _Layout) -> list[str]:
+    """Return a distinct name for each column: its header, or else its number from 1."""
     if layout.header is None:
         rows = [fields for fields in layout.sample if len(fields) > 1]
         width = min(map(len, rows))
@@ -144,7 +168,7 @@ def _column_names(layout: _Layout) -> list[str]:
 
 class _Reader:
     def __init__(self, table: TableFile) -> None:
-        self.table, self.layout = table, _recognise(table)
+        self.table, self.layout = table, _best_layout(table)
         self.names = _column_names(self.layout)
         sample = self.layout.sample[:SAMPLE_ROWS]
         # Conceptual Captions and Flickr quote nothing, so their quotes belong to the caption.
@@ -166,7 +190,10 @@ class _Reader:
         return dict(zip(self.names, map(self._text, fields), strict=False))
 
     def _rejoined(self, fields: list[str]) -> list[str] | None:
-        """Surplus fields are an unquoted caption's, if no other column can have had them."""
+        """Join a row's surplus fields into its caption, which lacked quotes.
+
+        Return None if another column of text could have had them.
+        """
         if not self.columns.captions:
             return None
         start = self.names.index(self.columns.captions[0])
@@ -190,15 +217,3 @@ class _Reader:
                 yield Row(place, "", Rejected("more fields than columns"), ())
             else:
                 yield self.table.row(place, self._record(fitted), self.columns)
-
-
-def read_delimited(table: TableFile) -> Source:
-    reader = _Reader(table)
-    layout = reader.layout
-    separator = SEPARATORS.get(layout.separator, repr(layout.separator))
-    start = "its header" if layout.header else "no header and its first row"
-    reading = f"Separated by {separator}, with {start} in line {layout.first_line}"
-    sentences = [f"{reading}: {reader.columns}."]
-    if title := describe_title(text for _, text in islice(table.lines(), layout.first_line - 1)):
-        sentences.append(title)
-    return Source(sentences, reader.rows)

@@ -23,6 +23,8 @@ _SAMPLE_ROWS = 16
 
 @dataclass(frozen=True)
 class HubName:
+    """The parts of `hf:NAME[:CONFIG][@REVISION]`."""
+
     name: str  # or a local copy's folder
     config: str | None
     revision: str | None
@@ -39,7 +41,8 @@ class HubName:
 
     def __str__(self) -> str:
         config = f":{self.config}" if self.config else ""
-        return f"{PREFIX}{self.name}{config}{f'@{self.revision}' if self.revision else ''}"
+        revision = f"@{self.revision}" if self.revision else ""
+        return f"{PREFIX}{self.name}{config}{revision}"
 
     @property
     def folder(self) -> Path | None:
@@ -47,7 +50,7 @@ class HubName:
         return path if path.is_dir() else None
 
     def pinned(self) -> "HubName":
-        """At one commit, so that nothing changes under a run or between two."""
+        """Return the name at one commit, so that nothing changes under a run or between two."""
         if self.folder or re.fullmatch("[0-9a-f]{40}", self.revision or ""):
             return self
         from huggingface_hub import HfApi
@@ -59,6 +62,7 @@ class HubName:
 
 @contextmanager
 def _explained(name: HubName) -> Iterator[None]:
+    """Turn any failure to read the data set into a message for the user."""
     try:
         yield
     except UserError:
@@ -77,6 +81,8 @@ def _explained(name: HubName) -> Iterator[None]:
 
 
 class _Split(Table):
+    """One of a data set's splits, as a stream of records."""
+
     def __init__(self, name: HubName, label: str, stream: Any, data: DataSettings) -> None:
         self.name, self.label, self.data = name, label, data
         self.split = split_of_file(Path(label))
@@ -94,7 +100,7 @@ class _Split(Table):
                 yield with_class_names(record, self._classes)
 
     def locate(self, name: str, split: str | None) -> tuple[str, ImageRef]:
-        """Only the data set's own files: a stranger's table must not name those of this machine."""
+        """Allow only the data set's own files, since a stranger's table must not name ours."""
         folder, path = self.name.folder, name.rpartition("::")[2]
         on_hub = f"hf://datasets/{self.name.name}@{self.name.revision}"
         home = f"{folder.resolve() if folder else on_hub}/"
@@ -120,6 +126,7 @@ class _Split(Table):
 
 
 def read_hub(source: str, data: DataSettings) -> Source:
+    """Stream a data set's splits, the held-out ones first."""
     # Or it imports torch, which takes seconds and is of no use here.
     os.environ.setdefault("USE_TORCH", "0")
     import datasets

@@ -22,6 +22,7 @@ def _credit() -> str:
 
 
 def emoji_name(code_points: str) -> str | None:
+    """Return the English name of an emoji such as `1F34E`, or None if Unicode has none."""
     sequence = "".join(chr(int(point, 16)) for point in code_points.split("-"))
     entry = emoji.EMOJI_DATA.get(sequence) or emoji.EMOJI_DATA.get(sequence + "\ufe0f")
     return entry["en"].strip(":").replace("_", " ") if entry else None
@@ -36,7 +37,7 @@ def _render(file: Traversable) -> bytes:
 
 
 def _rows() -> Iterator[Row]:
-    """Every picture that is a Unicode emoji. OpenMoji's own extras have no name to learn from."""
+    """Yield every picture that is a Unicode emoji. OpenMoji's own extras have no name."""
     for file in sorted(get_openmoji_svg_data().iterdir(), key=lambda file: file.name):
         if file.name.endswith(".svg") and (name := emoji_name(file.name.removesuffix(".svg"))):
             yield Row(file.name, file.name, partial(_render, file), (name,))

@@ -1,4 +1,4 @@
-"""Published sets that come as arrays of pixels: MNIST's IDX files, and CIFAR-10's batches."""
+"""Labelled image sets in their publishers' formats: MNIST and its kin, CIFAR-10 and CelebA."""
 
 import gzip
 import math
@@ -24,40 +24,77 @@ from vlrepro.io.locks import file_lock
 from vlrepro.io.pickles import read_pickle
 from vlrepro.io.textfiles import read_lines
 
-IDX_FILE = r"(.*?)[-_.]?(images|labels)[-_.]idx\d-ubyte(\.gz)?"
+_IDX_FILE = r"(.*?)[-_.]?(images|labels)[-_.]idx\d-ubyte(\.gz)?"
 _AGAIN = "Download or copy it again."
 _CIFAR_BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
 _CIFAR_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
 _CIFAR_BYTES = 3 * 32 * 32
 
+_CIFAR_CREDIT = "CIFAR-10: Alex Krizhevsky, Vinod Nair and Geoffrey Hinton."
+_CELEBA_CREDIT = (
+    "CelebA: Ziwei Liu, Ping Luo, Xiaogang Wang and Xiaoou Tang; for non-commercial research."
+)
+_CORRECT_LINE = "Correct the line, or download the file again."
 
-@dataclass(frozen=True)
-class _Part:
-    name: str
-    split: str | None
-    images: np.ndarray  # (N, H, W) or (N, H, W, 3)
-    labels: Sequence[str] | None
-
-
-def _file_of(pixels: np.ndarray) -> bytes:
-    return compress(Image.fromarray(pixels), "png")
-
-
-def _source(kind: str, parts: Sequence[_Part], credit: str | None) -> Source:
-    def rows() -> Iterator[Row]:
-        for part in parts:
-            for number, pixels in enumerate(part.images):
-                name, labels = f"{part.name}#{number}", part.labels
-                captions = (labels[number],) if labels else ()
-                yield Row(name, name, partial(_file_of, pixels), captions, part.split)
-
-    counts = ", ".join(f"{len(part.images)} in {part.name}" for part in parts)
-    classes = "Each image's class is its caption." if parts[0].labels else "There are no labels."
-    return Source([f"{kind}: {counts}. {classes}"], rows, credit)
+TORCHVISION = "torchvision:"
+_TORCHVISION_CLASSES = {
+    "mnist": "MNIST",
+    "fashion-mnist": "FashionMNIST",
+    "cifar10": "CIFAR10",
+    "celeba": "CelebA",
+}
 
 
-def files_named(folder: Path, pattern: str) -> list[Path]:
-    """In the folder, or where an archive or torchvision leaves them under it."""
+def published_reader(folder: Path) -> Callable[[DataSettings], Source] | None:
+    """Return the reader of the published set in a folder, or None if it holds none."""
+    if idx := _files_named(folder, _IDX_FILE):
+        return lambda _: _read_idx_files(folder, idx)
+    if batches := _files_named(folder, r"data_batch_[1-5](\.bin)?"):
+        return lambda _: _read_cifar(_only_folder(folder, batches))
+    if tables := _files_named(folder, r"list_attr_celeba\.(txt|csv)"):
+        return lambda data: _read_celeba(folder, tables, data)
+    return None
+
+
+def download_published(source: str) -> Path:
+    """Fetch a `torchvision:` source into the user's cache, and return its folder.
+
+    The download goes to `NAME.partial` first, so a folder without that ending is complete.
+    """
+    name = source.removeprefix(TORCHVISION).strip().lower()
+    if name not in _TORCHVISION_CLASSES:
+        raise UserError(
+            f"params.yaml: data.source is {source}. {suggest(name, _TORCHVISION_CLASSES)}"
+        )
+    folder = cache_folder() / "data" / name
+    with file_lock(folder.with_suffix(".lock"), f"downloading {name}"):
+        if not folder.is_dir():
+            if name == "celeba" and find_spec("gdown") is None:
+                raise UserError(
+                    f"params.yaml: data.source is {source}, which torchvision fetches with gdown. "
+                    "Run `pip install gdown`, or get the files yourself and name their folder."
+                )
+            from torchvision import datasets  # it imports torch, which takes seconds
+
+            say(f"Downloading {name} into {folder}.")
+            partial = folder.with_suffix(".partial")
+            try:
+                getattr(datasets, _TORCHVISION_CLASSES[name])(str(partial), download=True)
+            except Exception as error:  # each of its downloaders raises its own
+                shutil.rmtree(
+                    partial / _TORCHVISION_CLASSES[name], ignore_errors=True
+                )  # MNIST trusts these
+                raise UserError(
+                    f"params.yaml: data.source is {source}, which could not be downloaded "
+                    f"({first_line(error)}). Check the connection, or get the files yourself "
+                    "and name their folder."
+                ) from None
+            partial.rename(folder)
+    return folder
+
+
+def _files_named(folder: Path, pattern: str) -> list[Path]:
+    """Find files in the folder, or where an archive or torchvision leaves them under it."""
     levels = [folder, *sorted(folder.glob("*/")), *sorted(folder.glob("*/raw/"))]
     return [
         level / name
@@ -68,21 +105,52 @@ def files_named(folder: Path, pattern: str) -> list[Path]:
     ]
 
 
-def _several(folder: Path, paths: Iterable[Path]) -> UserError:
+def _several_sets(folder: Path, paths: Iterable[Path]) -> UserError:
     names = ", ".join(str(path.relative_to(folder)) for path in paths)
     return UserError(
         f"{folder} holds several sets: {names}. Name a folder that holds only one of them."
     )
 
 
-def only_folder(folder: Path, files: Sequence[Path]) -> Path:
-    """The one that all the files are in."""
+def _only_folder(folder: Path, files: Sequence[Path]) -> Path:
+    """Return the folder that all the files are in, and refuse several."""
     if len(places := {file.parent: file for file in files}) > 1:
-        raise _several(folder, places.values())
+        raise _several_sets(folder, places.values())
     return files[0].parent
 
 
+# Arrays of pixels: IDX files and CIFAR-10's batches
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One file of a set that comes as arrays of pixels."""
+
+    name: str
+    split: str | None
+    images: np.ndarray  # (N, H, W) or (N, H, W, 3)
+    labels: Sequence[str] | None
+
+
+def _as_png(pixels: np.ndarray) -> bytes:
+    return compress(Image.fromarray(pixels), "png")
+
+
+def _array_source(kind: str, parts: Sequence[_Part], credit: str | None) -> Source:
+    def rows() -> Iterator[Row]:
+        for part in parts:
+            for number, pixels in enumerate(part.images):
+                name, labels = f"{part.name}#{number}", part.labels
+                captions = (labels[number],) if labels else ()
+                yield Row(name, name, partial(_as_png, pixels), captions, part.split)
+
+    counts = ", ".join(f"{len(part.images)} in {part.name}" for part in parts)
+    classes = "Each image's class is its caption." if parts[0].labels else "There are no labels."
+    return Source([f"{kind}: {counts}. {classes}"], rows, credit)
+
+
 def read_idx(path: Path, dimensions: int) -> np.ndarray:
+    """Read an IDX file, gzipped or not, as a uint8 array with that many dimensions."""
     content = path.read_bytes()
     try:
         content = gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content
@@ -118,15 +186,16 @@ def _idx_part(name: str, split: str | None, images: Path, labels: Path | None) -
     return _Part(name, split, pixels, names)
 
 
-def read_idx_files(folder: Path, files: Sequence[Path]) -> Source:
+def _read_idx_files(folder: Path, files: Sequence[Path]) -> Source:
+    """Pair the files of images with those of labels, one pair for each split."""
     found: dict[str, dict[Path, Path]] = {"images": {}, "labels": {}}  # by folder and stem
     for file in files:  # in name order, so that a file wins over its own .gz
-        stem, kind, _ = re.findall(IDX_FILE, file.name)[0]
+        stem, kind, _ = re.findall(_IDX_FILE, file.name)[0]
         found[kind].setdefault(file.parent.relative_to(folder) / (stem or "images"), file)
     images, labels = found.values()
     splits = {key: "test" if "t10k" in key.name else split_of_file(key) for key in images}
     if len(set(splits.values())) < len(splits):
-        raise _several(folder, images.values())
+        raise _several_sets(folder, images.values())
     if labels and (alone := sorted(images.keys() ^ labels.keys())):
         lacking = "labels" if alone[0] in images else "images"
         raise UserError(
@@ -137,10 +206,11 @@ def read_idx_files(folder: Path, files: Sequence[Path]) -> Source:
         _idx_part(key.as_posix(), split, images[key], labels.get(key))
         for key, split in sorted(splits.items(), key=lambda item: item[1] != "train")
     ]
-    return _source("IDX files", parts, None)
+    return _array_source("IDX files", parts, None)
 
 
 def _cifar_batch(path: Path) -> _Part:
+    """Read a batch of the binary or the Python release."""
     pixels: object
     if path.suffix == ".bin":
         values = np.fromfile(path, np.uint8)
@@ -164,28 +234,27 @@ def _cifar_batch(path: Path) -> _Part:
     return _Part(path.stem, split, images, [_CIFAR_CLASSES[label] for label in labels])
 
 
-def read_cifar(folder: Path) -> Source:
+def _read_cifar(folder: Path) -> Source:
     suffix = ".bin" if any(folder.glob("data_batch_[1-5].bin")) else ""
     paths = [folder / (name + suffix) for name in _CIFAR_BATCHES]
     if missing := [path for path in paths if not path.is_file()]:
         raise UserError(f"{missing[0]} is missing. Unpack CIFAR-10's archive again.")
-    credit = "CIFAR-10: Alex Krizhevsky, Vinod Nair and Geoffrey Hinton."
-    return _source("CIFAR-10", list(map(_cifar_batch, paths)), credit)
+    return _array_source("CIFAR-10", list(map(_cifar_batch, paths)), _CIFAR_CREDIT)
 
 
-_CREDIT = "CelebA: Ziwei Liu, Ping Luo, Xiaogang Wang and Xiaoou Tang; for non-commercial research."
-_CORRECT_LINE = "Correct the line, or download the file again."
+# CelebA
 
 
-def _cells(path: Path, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
+def _celeba_cells(path: Path, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
+    """Yield each line's number and cells, from a file as published or as CSV."""
     for number, line in read_lines(path, encoding):
         if cells := line.translate(str.maketrans(',;"', "   ")).split():
             yield number, cells
 
 
-def _partition(path: Path, encoding: str | None) -> dict[str, str]:
+def _celeba_splits(path: Path, encoding: str | None) -> dict[str, str]:
     splits: dict[str, str] = {}
-    for number, (name, *rest) in _cells(path, encoding):
+    for number, (name, *rest) in _celeba_cells(path, encoding):
         if rest in (["0"], ["1"], ["2"]):
             splits[name] = SPLITS[int(rest[0])]
         elif splits or is_image_name(name):
@@ -195,11 +264,14 @@ def _partition(path: Path, encoding: str | None) -> dict[str, str]:
     return splits
 
 
-def _attributes(path: Path, encoding: str | None) -> dict[str, tuple[str, ...]]:
-    """The lines before the first image's are a count, if any, and the attributes' names."""
+def _celeba_attributes(path: Path, encoding: str | None) -> dict[str, tuple[str, ...]]:
+    """Return the names of the attributes that each image has.
+
+    The lines before the first image's are a count, if any, and the attributes' names.
+    """
     names: list[str] = []
     found: dict[str, tuple[str, ...]] = {}
-    for number, cells in _cells(path, encoding):
+    for number, cells in _celeba_cells(path, encoding):
         image, *signs = cells
         if not found and not is_image_name(image):
             names = signs if image.lower() == "image_id" else cells
@@ -213,12 +285,12 @@ def _attributes(path: Path, encoding: str | None) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def read_celeba(folder: Path, tables: Sequence[Path], data: DataSettings) -> Source:
-    only_folder(folder, tables)
-    if not (lists := files_named(folder, r"list_eval_partition\.(txt|csv)")):
+def _read_celeba(folder: Path, tables: Sequence[Path], data: DataSettings) -> Source:
+    _only_folder(folder, tables)
+    if not (lists := _files_named(folder, r"list_eval_partition\.(txt|csv)")):
         raise UserError(f"{folder} has CelebA's attributes but no list_eval_partition.txt. Add it.")
-    attributes = _attributes(tables[-1], data.encoding)
-    splits = _partition(lists[-1], data.encoding)
+    attributes = _celeba_attributes(tables[-1], data.encoding)
+    splits = _celeba_splits(lists[-1], data.encoding)
     if odd := sorted(attributes.keys() ^ splits.keys()):
         raise UserError(
             f"{odd[0]} is in only one of {tables[-1]} and {lists[-1].name}. "
@@ -242,54 +314,4 @@ def read_celeba(folder: Path, tables: Sequence[Path], data: DataSettings) -> Sou
         for name, captions in attributes.items():
             yield Row(f"{tables[-1].name}, {name}", name, image(name), captions, splits[name])
 
-    return Source(["CelebA, with each image's attributes as its captions."], rows, _CREDIT)
-
-
-TORCHVISION = "torchvision:"
-_CLASSES = {
-    "mnist": "MNIST",
-    "fashion-mnist": "FashionMNIST",
-    "cifar10": "CIFAR10",
-    "celeba": "CelebA",
-}
-
-
-def published_reader(folder: Path) -> Callable[[DataSettings], Source] | None:
-    """None if the folder holds no such set."""
-    if idx := files_named(folder, IDX_FILE):
-        return lambda _: read_idx_files(folder, idx)
-    if batches := files_named(folder, r"data_batch_[1-5](\.bin)?"):
-        return lambda _: read_cifar(only_folder(folder, batches))
-    if tables := files_named(folder, r"list_attr_celeba\.(txt|csv)"):
-        return lambda data: read_celeba(folder, tables, data)
-    return None
-
-
-def download_published(source: str) -> Path:
-    """Into the user's cache, where a folder without `.partial` is always whole."""
-    name = source.removeprefix(TORCHVISION).strip().lower()
-    if name not in _CLASSES:
-        raise UserError(f"params.yaml: data.source is {source}. {suggest(name, _CLASSES)}")
-    folder = cache_folder() / "data" / name
-    with file_lock(folder.with_suffix(".lock"), f"downloading {name}"):
-        if not folder.is_dir():
-            if name == "celeba" and find_spec("gdown") is None:
-                raise UserError(
-                    f"params.yaml: data.source is {source}, which torchvision fetches with gdown. "
-                    "Run `pip install gdown`, or get the files yourself and name their folder."
-                )
-            from torchvision import datasets  # it imports torch, which takes seconds
-
-            say(f"Downloading {name} into {folder}.")
-            partial = folder.with_suffix(".partial")
-            try:
-                getattr(datasets, _CLASSES[name])(str(partial), download=True)
-            except Exception as error:  # each of its downloaders raises its own
-                shutil.rmtree(partial / _CLASSES[name], ignore_errors=True)  # MNIST trusts these
-                raise UserError(
-                    f"params.yaml: data.source is {source}, which could not be downloaded "
-                    f"({first_line(error)}). Check the connection, or get the files yourself "
-                    "and name their folder."
-                ) from None
-            partial.rename(folder)
-    return folder
+    return Source(["CelebA, with each image's attributes as its captions."], rows, _CELEBA_CREDIT)

@@ -1,7 +1,7 @@
 """Tells what kind of source `data.source` is, and opens it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path, PurePosixPath
@@ -18,51 +18,47 @@ from vlrepro.data.sources.shapes import read_shapes
 from vlrepro.errors import UserError
 from vlrepro.io.redaction import redact_urls
 
-_DEFAULT = "openmoji"
+_OPENMOJI = "openmoji"
 
 
 def local_path(source: str, key: str = "params.yaml: data.source") -> Path | None:
-    """The file or folder, if the source is on this machine. `key` says where it was written."""
+    """Return a source's file or folder, if it is on this machine. `key` is for the message."""
     if source.startswith(PREFIX):
         folder = HubName.parse(source).folder
         return folder and folder.resolve()
     if source.startswith(TORCHVISION):
         return None
     path = Path(source).expanduser()
-    if source in (_DEFAULT, SCENES, SHAPES) or (source.lower() == _DEFAULT and not path.exists()):
+    if source in (_OPENMOJI, SCENES, SHAPES) or (source.lower() == _OPENMOJI and not path.exists()):
         return None
     if not (path.is_file() or path.is_dir()):
         fix = "Download it first" if is_url(source) else "Correct the path"
         raise UserError(
-            f"{key} is {source}, which is no file or folder. {fix}, or write {_DEFAULT}, "
+            f"{key} is {source}, which is no file or folder. {fix}, or write {_OPENMOJI}, "
             "or hf:NAME for a data set on the hub."
         )
     # A file's own link is kept: its name and its neighbours are those that the user sees.
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
-def _read_folder(path: Path, data: DataSettings) -> Source:
-    is_left_to_us = data.format == "auto" and not (data.image_column or data.caption_column)
-    if is_left_to_us and (reader := published_reader(path)) and not has_captions(path, data):
-        return with_choices(reader(data), data, path.name)
-    source = with_own_splits(read_folder(path, data), path, path, data)
-    files = [name_under(path, file) for file in walk(path)] if data.exclude else []
-    return with_choices(source, data, path.name, files)
-
-
 def open_source(data: DataSettings) -> Source:
+    """Open `data.source` with the reader that its name or its content calls for."""
     if data.source.startswith(PREFIX):
-        return with_choices(read_hub(data.source, data), data, "")
+        return _with_choices(read_hub(data.source, data), data, "")
     if data.source == SHAPES:
-        return with_choices(read_shapes(), data, "")
+        return _with_choices(read_shapes(), data, "")
     if data.source == SCENES:
         raise UserError(
             f"params.yaml: data.source is {SCENES}, which this family does not make. "
-            f"Write {_DEFAULT}, or name your own data."
+            f"Write {_OPENMOJI}, or name your own data."
         )
-    is_fetched = data.source.startswith(TORCHVISION)
-    if (path := download_published(data.source) if is_fetched else local_path(data.source)) is None:
-        return with_choices(read_openmoji(), data, "")
+    path: Path | None
+    if data.source.startswith(TORCHVISION):
+        path = download_published(data.source)
+    else:
+        path = local_path(data.source)
+    if path is None:
+        return _with_choices(read_openmoji(), data, "")
     if data.image_folder and not Path(data.image_folder).expanduser().is_dir():
         raise UserError(
             f"params.yaml: data.image_folder is {data.image_folder}, which is not a folder. "
@@ -80,22 +76,26 @@ def open_source(data: DataSettings) -> Source:
     # COCO keeps its tables in annotations/, and its images beside that.
     root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
     source = with_own_splits(read_file(path, root, data), root, path.parent, data)
-    return with_choices(source, data, root.name)
+    return _with_choices(source, data, root.name)
 
 
-def _caption_from_name(name: str, kind: str, top: str) -> str:
-    if is_url(name):  # its password and its signature are no caption
-        name = re.sub(r"\A.*?://[^/]*|[?#].*", "", redact_urls(name))
-    if kind == "file_name":  # a file manager numbers equal names: cat (2).png
-        text = re.sub(r"\s*\(\d+\)\Z", "", PurePosixPath(name).stem)
-    else:  # kohya's trainers put a count of repeats first: 10_cat
-        text = re.sub(r"\A\d+_", "", class_folder(name) or top)
-    return text.replace("_", " ")
+def _read_folder(path: Path, data: DataSettings) -> Source:
+    is_left_to_us = data.format == "auto" and not (data.image_column or data.caption_column)
+    if is_left_to_us and (reader := published_reader(path)) and not has_captions(path, data):
+        return _with_choices(reader(data), data, path.name)
+    source = with_own_splits(read_folder(path, data), path, path, data)
+    files = [name_under(path, file) for file in walk(path)] if data.exclude else []
+    return _with_choices(source, data, path.name, files)
 
 
-def with_choices(source: Source, data: DataSettings, top: str, files: Iterable[str] = ()) -> Source:
-    """`top` is the name of the source's own folder, and `files` are those in it."""
-    is_excluded, reading, files = exclusion(data.exclude), list(source.reading), list(files)
+def _with_choices(
+    source: Source, data: DataSettings, top: str, files: Sequence[str] = ()
+) -> Source:
+    """Apply `data.exclude` and `data.captions`, which hold for every kind of source.
+
+    `top` is the name of the source's own folder, and `files` are those in it.
+    """
+    is_excluded, reading = exclusion(data.exclude), list(source.reading)
     for pattern in [] if source.remote else data.exclude:
         names = chain(files, (row.name for row in source.rows()))
         if not any(map(exclusion([pattern.removeprefix("!")]), names)):
@@ -114,3 +114,14 @@ def with_choices(source: Source, data: DataSettings, top: str, files: Iterable[s
             yield row
 
     return replace(source, reading=reading, rows=rows)
+
+
+def _caption_from_name(name: str, kind: str, top: str) -> str:
+    """Make a caption of an image's `file_name` or `folder_name`, as `kind` says."""
+    if is_url(name):  # its password and its signature are no caption
+        name = re.sub(r"\A.*?://[^/]*|[?#].*", "", redact_urls(name))
+    if kind == "file_name":  # a file manager numbers equal names: cat (2).png
+        text = re.sub(r"\s*\(\d+\)\Z", "", PurePosixPath(name).stem)
+    else:  # kohya's trainers put a count of repeats first: 10_cat
+        text = re.sub(r"\A\d+_", "", class_folder(name) or top)
+    return text.replace("_", " ")

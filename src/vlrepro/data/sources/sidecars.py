@@ -1,4 +1,7 @@
-"""The files that share a picture's name and hold its captions, in a folder or a tar."""
+"""Sidecars: the files that share a picture's name and hold its captions.
+
+They lie beside it in a folder, or in a WebDataset tar: `KEY.jpg` with `KEY.txt` or `KEY.json`.
+"""
 
 import json
 import re
@@ -19,18 +22,31 @@ from vlrepro.data.sources.tables import TableFile
 from vlrepro.errors import UserError, first_line
 from vlrepro.io.textfiles import decode_text
 
-TEXT_KINDS = ("txt", "caption", "text")
+_TEXT_KINDS = ("txt", "caption", "text")
 # A rule, a bracket, a heading or a label: lines that no list of captions has.
 _STRUCTURE = re.compile(r'\s*([-=*_`{}\[\],]+|#+ .*|.*:\**|\*\*.*\*\*.*|\{?\s*"[^"]+"\s*:.*)\s*')
 
+_Parts = Mapping[str, bytes | Rejected]  # by extension
+
 
 def sidecar_kinds(data: DataSettings) -> list[str]:
-    """`data.caption_column` is an extension, or a key in the JSON."""
+    """Return the extensions of sidecars, which `data.caption_column` may add to."""
     chosen = [data.caption_column] if isinstance(data.caption_column, str) else []
-    return list(dict.fromkeys([*TEXT_KINDS, "json", *chosen]))
+    return list(dict.fromkeys([*_TEXT_KINDS, "json", *chosen]))
 
 
-class _Reading:
+def with_sidecars(row: Row, files: Mapping[str, bytes], data: DataSettings, is_shard: bool) -> Row:
+    """Return the row with the captions in `files`, which are by extension.
+
+    In a shard, a file is one caption unless `data.caption_lines` says otherwise.
+    """
+    reader = _SidecarReader(row.place, files, data, is_shard)
+    return replace(row, captions=tuple(reader.captions()), notes=(*row.notes, *reader.notes))
+
+
+class _SidecarReader:
+    """Reads one picture's captions, and notes what it passed over or had to decide."""
+
     def __init__(
         self, place: str, files: Mapping[str, bytes], data: DataSettings, is_shard: bool
     ) -> None:
@@ -66,14 +82,15 @@ class _Reading:
         return list(captions_in(record, self.place, self.data.encoding))
 
     def captions(self) -> list[str]:
+        """Return the captions of `data.caption_column`, or of the text files, or of the JSON."""
         column, found = str(self.data.caption_column or ""), {}
         if column and column != "json" and column in self.files:
             found[column] = self._lines(column)
         elif column and "json" in self.files:
             found["json"] = self._json(column)
         # In a folder, the column may be meant for a table beside the text files.
-        if not any(found.values()) and not (self.is_shard and column) and column not in TEXT_KINDS:
-            found |= {kind: self._lines(kind) for kind in TEXT_KINDS if kind in self.files}
+        if not any(found.values()) and not (self.is_shard and column) and column not in _TEXT_KINDS:
+            found |= {kind: self._lines(kind) for kind in _TEXT_KINDS if kind in self.files}
         wants_json = self.is_shard or self.data.needs_captions
         if not any(found.values()) and not column and "json" in self.files and wants_json:
             found["json"] = self._json(column)
@@ -90,17 +107,11 @@ class _Reading:
         return list(dict.fromkeys(line for lines in found.values() for line in lines))
 
 
-def with_sidecars(row: Row, files: Mapping[str, bytes], data: DataSettings, is_shard: bool) -> Row:
-    """`files` are by extension. In a shard, a file is one caption unless the params differ."""
-    reading = _Reading(row.place, files, data, is_shard)
-    return replace(row, captions=tuple(reading.captions()), notes=(*row.notes, *reading.notes))
-
-
-_Parts = Mapping[str, bytes | Rejected]  # by extension
+# WebDataset
 
 
 def _members(path: Path) -> Iterator[tuple[str, str, bytes | Rejected]]:
-    """Key, extension and content. Nothing is extracted, so no name can lead anywhere."""
+    """Yield each file's key, extension and content. None is extracted, so no name can escape."""
     try:
         with tarfile.open(path, "r|*") as tar:
             while member := tar.next():
@@ -122,12 +133,14 @@ def _members(path: Path) -> Iterator[tuple[str, str, bytes | Rejected]]:
 
 
 def _images_in(parts: _Parts, data: DataSettings) -> list[str]:
+    """Return the extensions of a sample's images."""
     if data.image_column:
         return [extension for extension in parts if extension == data.image_column]
     return [extension for extension in parts if is_image_name(f".{extension}")]
 
 
-def _sidecars(parts: _Parts, image: str, data: DataSettings) -> dict[str, bytes]:
+def _sidecars_of(parts: _Parts, image: str, data: DataSettings) -> dict[str, bytes]:
+    """Return the sidecars of one of a sample's images, by extension."""
     # In `photo.v2.jpg`, the dot belongs to the name.
     stem = "" if data.image_column else image[: image.rfind(".") + 1]
     images = _images_in(parts, data)
@@ -139,12 +152,12 @@ def _sidecars(parts: _Parts, image: str, data: DataSettings) -> dict[str, bytes]
 
 
 def is_plain_tar(path: Path, data: DataSettings) -> bool:
-    """Whether it has pictures, and none with a caption file beside it."""
+    """Return whether a tar has pictures, and none with a sidecar."""
     samples: dict[str, dict[str, bytes]] = defaultdict(dict)
     for key, extension, _ in _members(path):
         (parts := samples[key])[extension] = b""
         kinds = {
-            kind for image in _images_in(parts, data) for kind in _sidecars(parts, image, data)
+            kind for image in _images_in(parts, data) for kind in _sidecars_of(parts, image, data)
         }
         if kinds.intersection(sidecar_kinds(data)):
             return False
@@ -152,18 +165,19 @@ def is_plain_tar(path: Path, data: DataSettings) -> bool:
 
 
 def read_webdataset(table: TableFile) -> Source:
+    """Read a WebDataset tar as a stream."""
     data, kinds = table.data, tuple(sidecar_kinds(table.data))
 
     @cache
     def without_images() -> dict[str, dict[str, bytes | Rejected]]:
-        """Only for a tar in which a sample's parts lie apart, as `tar` itself leaves them."""
+        """Gather every sample's sidecars, for a tar in which they lie apart from the image."""
         samples: dict[str, dict[str, bytes | Rejected]] = defaultdict(dict)
         for key, extension, content in _members(table.path):
             samples[key][extension] = content if extension.endswith(kinds) else b""
         return samples
 
     def captioned(row: Row, parts: _Parts, image: str) -> Row:
-        return with_sidecars(row, _sidecars(parts, image, data), data, is_shard=True)
+        return with_sidecars(row, _sidecars_of(parts, image, data), data, is_shard=True)
 
     def rows() -> Iterator[Row]:
         for key, members in groupby(_members(table.path), lambda member: member[0]):

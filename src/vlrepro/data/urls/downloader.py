@@ -32,6 +32,8 @@ _QUEUED_PER_CONNECTION = 16  # so that a busy host leaves the others something t
 
 
 class Downloader:
+    """Downloads on an event loop in a thread of its own, and stores each URL's outcome."""
+
     def __init__(
         self, db: sqlite3.Connection, data: DataSettings, settings: DownloadSettings
     ) -> None:
@@ -50,7 +52,7 @@ class Downloader:
 
     @cached_property
     def _fetcher(self) -> Any:
-        """Made in the loop's thread at the first URL, which most sources never have."""
+        """Make the fetcher in the loop's thread, at the first URL: most sources have none."""
         from vlrepro.data.urls.fetch import Fetcher
 
         return Fetcher(self._settings)
@@ -60,6 +62,7 @@ class Downloader:
             return self._db.execute(statement, values).fetchone()
 
     def start(self, url: str) -> Future[None]:
+        """Start a download, unless its outcome is stored. This blocks while the queue is full."""
         known = "SELECT 1 FROM images WHERE url = ?1 UNION SELECT 1 FROM failures WHERE url = ?1"
         if self._execute(known, url):
             if not self._has_said_so:
@@ -86,6 +89,7 @@ class Downloader:
             self._room.release()
 
     def outcome(self, url: str) -> images.Accepted | Rejected:
+        """Return the image of a URL whose download has ended, or the reason why it failed."""
         if found := self._execute(
             "SELECT image_id, sha256, content FROM images WHERE url = ?", url
         ):
@@ -109,7 +113,7 @@ class Downloader:
 
 
 def _allow_more_open_files() -> None:
-    """macOS starts a process with room for 256."""
+    """Raise the limit on open files, which macOS sets to 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 10240)
     with suppress(ValueError, OSError):
@@ -120,7 +124,10 @@ def _allow_more_open_files() -> None:
 def open_downloader(
     folder: Path, data: DataSettings, settings: DownloadSettings
 ) -> Iterator[Downloader]:
-    """A run that ends forgets its failures, so that the next tries them again. Images stay."""
+    """Open the store in `folder` that these settings share.
+
+    A run that ends forgets its failures, so that the next tries them again. Images stay.
+    """
     # All that decides what is stored for a URL that answers. Speed and patience do not.
     key = hash_value(
         [

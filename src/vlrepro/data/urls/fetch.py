@@ -1,4 +1,7 @@
-"""Keeps a stranger's list of URLs from reaching this machine's own network."""
+"""Fetches one URL within limits of time, size, redirects and retries.
+
+A stranger's list of URLs must not reach this machine's own network, nor flood any host.
+"""
 
 import asyncio
 import ipaddress
@@ -20,12 +23,32 @@ from vlrepro.data.settings import DownloadSettings
 
 _TRANSLATED = [ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96")]
 
+# A host that never relents would otherwise hold up a long list for days.
+_MOST_PAUSE_S = 120.0
+_MOST_SILENCES = 32
+
+T = TypeVar("T")
+_AGENT = "vlrepro"
+_HEADERS = {"User-Agent": f"Mozilla/5.0 (compatible; {_AGENT})", "Accept": "image/*,*/*;q=0.5"}
+_COMPLETE = {200, 203}  # 203 is from a proxy that changed the image
+_REDIRECTS = {301, 302, 303, 307, 308}
+_WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
+_OPT_OUTS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
+_RULES_WITH_VALUES = ("unavailable_after", "max-")
+_LONGEST_HEADER = 2**16
+_MOST_REDIRECTS = 10
+_FIRST_BACKOFF_S = 0.5
+
+
+# Private addresses
+
 
 class PrivateAddress(OSError):
-    """An `OSError`, so that a host's other addresses are still tried."""
+    """The refusal of an address. It is an `OSError`, so that a host's others are still tried."""
 
 
 def is_public(address: str) -> bool:
+    """Return whether an IP address is one of the internet at large."""
     ip = ipaddress.ip_address(address)
     if isinstance(ip, ipaddress.IPv6Address):
         # These carry an IPv4 address inside.
@@ -37,7 +60,10 @@ def is_public(address: str) -> bool:
 
 
 def public_socket(address_info: Any) -> socket.socket:
-    """Checked at connecting, so that no redirect, spelling or changing DNS answer gets round it."""
+    """Make a socket for a public address, and refuse any other.
+
+    The check is at connecting, so that no redirect, spelling or changing DNS answer gets round it.
+    """
     family, kind, protocol, _, (address, *_) = address_info
     if not is_public(address):
         raise PrivateAddress
@@ -45,7 +71,7 @@ def public_socket(address_info: Any) -> socket.socket:
 
 
 def require_public_name(host: str) -> None:
-    """A proxy makes the connection itself, so all that can be checked is the name, from here."""
+    """Refuse a name with a private address: all that can be checked if a proxy connects."""
     try:
         answers = socket.getaddrinfo(host, None)
     except socket.gaierror:
@@ -54,12 +80,41 @@ def require_public_name(host: str) -> None:
         raise PrivateAddress
 
 
-# A host that never relents would otherwise hold up a long list for days.
-_MOST_PAUSE_S = 120.0
-_MOST_SILENCES = 32
+# What a host asks for
+
+
+def opts_out(robots_tags: Iterable[str]) -> bool:
+    """Return whether `X-Robots-Tag` headers forbid the use of an image.
+
+    `otherbot: noindex, nofollow` speaks to that robot alone.
+    """
+    for tag in robots_tags:
+        applies = True
+        for rule in tag.lower().split(","):
+            agent = re.match(r"\s*([a-z*][\w*-]*)\s*:", rule)
+            if agent and agent[1].startswith(_RULES_WITH_VALUES):
+                continue
+            if agent:
+                applies, rule = agent[1] in (_AGENT, "*"), rule[agent.end() :]
+            if applies and _OPT_OUTS.intersection(rule.split()):
+                return True
+    return False
+
+
+def retry_after(header: str) -> float | None:
+    """Return the seconds to wait, from a `Retry-After` header that gives them or a date."""
+    if re.fullmatch(r"\s*\d+(\.\d*)?\s*", header):
+        return float(header)
+    try:
+        date = parsedate_tz(header)
+        return max(mktime_tz(date) - time.time(), 0) if date else None
+    except (ValueError, OverflowError):
+        return None
 
 
 class Host:
+    """Keeps manners towards one host: few connections at once, and a pause when it asks."""
+
     def __init__(self, connections: int) -> None:
         self._slots = asyncio.Semaphore(connections)
         self._paused_until = self._paused_for = 0.0
@@ -87,6 +142,7 @@ class Host:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
+        """Wait for a free connection and for the end of any pause."""
         self.users += 1
         try:
             async with self._slots:
@@ -104,57 +160,48 @@ class Host:
             self.users -= 1
 
 
-T = TypeVar("T")
-_AGENT = "vlrepro"
-_HEADERS = {"User-Agent": f"Mozilla/5.0 (compatible; {_AGENT})", "Accept": "image/*,*/*;q=0.5"}
-_WHOLE = {200, 203}  # 203 is from a proxy that changed the image
-_REDIRECTS = {301, 302, 303, 307, 308}
-_WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
-_OPT_OUTS = {"noai", "noimageai", "noindex", "noimageindex", "none"}
-_RULES_WITH_VALUES = ("unavailable_after", "max-")
-_LONGEST_HEADER = 2**16
-_MOST_REDIRECTS = 10
-_FIRST_BACKOFF_S = 0.5
+# Fetching
 
 
 class _Moved(Exception):
+    """A redirect."""
+
     def __init__(self, url: URL) -> None:
         self.url = url
 
 
 class _Later(Exception):
+    """A failure that is worth retrying, after the seconds that the host asked for, if any."""
+
     def __init__(self, reason: str, asked_s: float | None = None) -> None:
         self.reason, self.asked_s = reason, asked_s
 
 
-def opts_out(robots_tags: Iterable[str]) -> bool:
-    """`otherbot: noindex, nofollow` speaks to that robot alone."""
-    for tag in robots_tags:
-        applies = True
-        for rule in tag.lower().split(","):
-            agent = re.match(r"\s*([a-z*][\w*-]*)\s*:", rule)
-            if agent and agent[1].startswith(_RULES_WITH_VALUES):
-                continue
-            if agent:
-                applies, rule = agent[1] in (_AGENT, "*"), rule[agent.end() :]
-            if applies and _OPT_OUTS.intersection(rule.split()):
-                return True
-    return False
-
-
-def retry_after(header: str) -> float | None:
-    """Seconds to wait. The header gives them, or a date."""
-    if re.fullmatch(r"\s*\d+(\.\d*)?\s*", header):
-        return float(header)
+def _parse(address: str, base: URL | None = None) -> URL:
+    """Parse an http or https URL, which a redirect may give relative to `base`."""
     try:
-        date = parsedate_tz(header)
-        return max(mktime_tz(date) - time.time(), 0) if date else None
-    except (ValueError, OverflowError):
-        return None
+        address = urljoin(str(base), address) if base else address
+        url, written = URL(address), urlsplit(address)
+        # yarl would rewrite escapes, which breaks a URL that is signed over its exact text.
+        path, query = (quote(part, "%/:?@!$&'()*+,;=[]") for part in (written.path, written.query))
+        url = URL.build(
+            scheme=url.scheme,
+            authority=url.raw_authority,
+            path=path if url.raw_host else "",
+            query_string=query,
+            encoded=True,
+        )
+    except ValueError:
+        raise Rejected("malformed URL") from None
+    if url.scheme not in ("http", "https"):
+        raise Rejected("not an http or https URL")
+    if not url.raw_host:
+        raise Rejected("malformed URL")
+    return url
 
 
 class Fetcher:
-    """Lives in one event loop."""
+    """Fetches URLs concurrently. It must be made and used in one event loop."""
 
     def __init__(self, settings: DownloadSettings) -> None:
         self._settings = settings
@@ -193,9 +240,10 @@ class Fetcher:
                 self._hosts.pop(name, None)
 
     async def fetch(self, address: str, use: Callable[[bytes], Awaitable[T]]) -> T:
-        """`use` runs before the connection's slot is freed, so bodies cannot pile up in memory.
+        """Fetch a URL and return what `use` makes of its body, or raise `Rejected`.
 
-        The deadline covers all redirects, retries and backing off, but not waiting for a turn.
+        `use` runs before the connection's slot is freed, so bodies cannot pile up in memory. The
+        deadline covers all redirects, retries and backing off, but not waiting for a turn.
         """
         left, redirects, retries = self._settings.timeout_s, 0, 0
         url = _parse(address)
@@ -256,7 +304,7 @@ class Fetcher:
             raise _Moved(_parse(headers["Location"], response.url))
         if status in _WORTH_RETRYING:
             raise _Later(f"HTTP {status}", retry_after(headers.get("Retry-After", "")))
-        if status not in _WHOLE:
+        if status not in _COMPLETE:
             raise Rejected(f"HTTP {status}")
         if opts_out(headers.getall("X-Robots-Tag", [])):
             raise Rejected("opted out by X-Robots-Tag")
@@ -268,25 +316,3 @@ class Fetcher:
             if size <= most:
                 return b"".join(parts)
         raise Rejected("larger than download.max_megabytes")
-
-
-def _parse(address: str, base: URL | None = None) -> URL:
-    try:
-        address = urljoin(str(base), address) if base else address
-        url, written = URL(address), urlsplit(address)
-        # yarl would rewrite escapes, which breaks a URL that is signed over its exact text.
-        path, query = (quote(part, "%/:?@!$&'()*+,;=[]") for part in (written.path, written.query))
-        url = URL.build(
-            scheme=url.scheme,
-            authority=url.raw_authority,
-            path=path if url.raw_host else "",
-            query_string=query,
-            encoded=True,
-        )
-    except ValueError:
-        raise Rejected("malformed URL") from None
-    if url.scheme not in ("http", "https"):
-        raise Rejected("not an http or https URL")
-    if not url.raw_host:
-        raise Rejected("malformed URL")
-    return url
