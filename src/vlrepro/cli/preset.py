@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vlrepro.families.registry import family_of_project, family_with_preset
-from vlrepro.io.layout import FINGERPRINTS
+from vlrepro.io.layout import FINGERPRINTS, WATCHED
 from vlrepro.io.textfiles import read_text
 
 
@@ -37,5 +37,6 @@ def preset(
     new_outputs = {str(FINGERPRINTS), *(out for stage in new_stages for out in stage.outs)}
     old_stages = [stage for stage in locked_stages(Path()).values() if RUNNER in str(stage["cmd"])]
     old_outputs = {out["path"] for stage in old_stages for out in stage.get("outs", [])}
-    set_aside(old_outputs - new_outputs, name)
+    links = {out for out in old_outputs if Path(out).is_relative_to(WATCHED)}  # to the same folders
+    set_aside(old_outputs - links - new_outputs, name)
     rewrite(pipeline, new_text, wanted.name)  # last, so that a retry completes a stopped run
