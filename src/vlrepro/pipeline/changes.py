@@ -1,4 +1,4 @@
-"""What has changed in a project since the run that DVC recorded."""
+"""Finds what has changed in a project since the run that DVC recorded."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -22,7 +22,7 @@ AFFECTS_RESULTS = False
 
 
 def edits(record: Record) -> list[str]:
-    """To the params and to the source."""
+    """Describe the edits to the params and to the source since the recorded run."""
     then, now = record.params, flatten(read_yaml(record.project / "params.yaml"))
     changes = [
         f"{key} is {now.get(key)}, but the recorded run had {then.get(key)}"
@@ -35,7 +35,7 @@ def edits(record: Record) -> list[str]:
 
 
 def _data_changes(record: Record) -> Iterator[str]:
-    """Files that this machine lacks are no change."""
+    """Describe the changes to linked data. Files that this machine lacks are no change."""
     links = {
         record.project / path: digest
         for stage in record.stages
@@ -55,14 +55,14 @@ def _pin_changes(record: Record) -> Iterator[str]:
 
 
 def package_changes(config: Mapping[str, Any]) -> list[str]:
-    """Since the model with this `config` was made."""
+    """Describe the changes to packages since the model with this `config` was made."""
     then = config.get("packages", {})
     now = deciding_versions(then) if then else {}
     return [f"{n} is {now.get(n)}, but the run had {v}" for n, v in then.items() if now.get(n) != v]
 
 
 def changes_since(record: Record) -> list[str]:
-    """To params, code, data and packages."""
+    """Describe the changes to params, code, data and packages since the recorded run."""
     changes = [*edits(record), *_data_changes(record), *_pin_changes(record)]
     with suppress(UserError):
         changes += package_changes(read_manifest(record.project / MODELS / "config.json", ""))
@@ -70,7 +70,7 @@ def changes_since(record: Record) -> list[str]:
 
 
 def changes_since_draft(config: Mapping[str, Any], project: Path) -> list[str]:
-    """To the params and the packages, since the run with this draft last started."""
+    """Describe the changes to params and packages since the run with this draft last started."""
     then, now = flatten(config["params"]), {}
     with suppress(UserError, OSError):
         now = flatten(read_yaml(project / "params.yaml"))
@@ -80,11 +80,14 @@ def changes_since_draft(config: Mapping[str, Any], project: Path) -> list[str]:
 
 
 def changes_in(project: Path) -> list[str]:
-    """Empty if it is no project, or its record cannot be read. That is no reason to refuse."""
+    """Describe what makes a project's model stale. Without a readable record, nothing does."""
     with suppress(UserError, OSError):
         record = Record.read(project)
         names = [stage.name for stage in record.stages]
         if EVALUATE in names:  # the later ones do not change the model
             record = replace(record, stages=record.stages[: names.index(EVALUATE) + 1])
-        return changes_since(record) or ["a new run is unfinished"] * bool(record.odd_stage())
+        if changes := changes_since(record):
+            return changes
+        if record.odd_stage():
+            return ["a new run is unfinished"]
     return []

@@ -13,7 +13,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -64,7 +64,7 @@ _HARMLESS_BASES = {*sys.stdlib_module_names, "diffusers", "torch", "transformers
 # The methods of `Source` whose answers it keeps, since all stages ask much the same.
 _REMEMBERED = (
     *("_module", "_definition", "_file", "_holds", "_tops", "_resolve", "_uses"),
-    *("_field_types", "_data_files", "_acting", "_has_side_effect", "hash"),
+    *("_field_types", "_data_files", "_side_effects", "_has_side_effect", "hash"),
 )
 
 
@@ -84,6 +84,7 @@ def file_of(unit: str) -> str:
 
 
 def files_of(units: Iterable[str]) -> list[str]:
+    """List the files of `units`, by their paths in a project."""
     return sorted({f"src/{file_of(unit)}" for unit in units})
 
 
@@ -110,6 +111,7 @@ def _package_of(dotted: str) -> str:
 
 
 def _closure(start: Iterable[str], follow: Callable[[str], Iterable[str]]) -> set[str]:
+    """Return `start`, and all that `follow` leads to from there in any number of steps."""
     found, pending = set[str](), set(start)
     while pending:
         found |= pending
@@ -150,11 +152,12 @@ class Source:
         if self._reads_annotations(found):
             found = _closure(found, by_annotations)
         units = sorted(unit for unit in found if not _is_foreign(unit))
-        data = {file for unit in self._counted(units) for file in self._data_files(unit)}
+        counted = self._counted(units)
+        data = {file for unit in counted for file in self._data_files(unit)}
         used = {_package_of(each) for each in found if _is_foreign(each)} - sys.stdlib_module_names
         definitions = list(self._definitions(units))
         return Reach(
-            hashes={unit: self.hash(unit) or "" for unit in sorted({*self._counted(units), *data})},
+            hashes={unit: self.hash(unit) or "" for unit in sorted({*counted, *data})},
             packages=self._imported_packages(units),
             used_packages=used,
             words={word for each in definitions for word in (*each.attributes, *each.strings)},
@@ -172,7 +175,9 @@ class Source:
             return hash_value(module.imports[name])[:16] if name in module.imports else None
         # What it finds when it is defined depends on the side effects that come before it.
         digest, order = module.definitions[name].hash, list(module.definitions)
-        before = [each for each in self._acting(file) if order.index(each) < order.index(name)]
+        before = [
+            each for each in self._side_effects(file) if order.index(each) < order.index(name)
+        ]
         return hash_value([digest, before])[:16] if before else digest
 
     def changed(self, hashes: Mapping[str, str]) -> list[str]:
@@ -299,11 +304,12 @@ class Source:
     # What a unit reaches
 
     def _uses(self, unit: str) -> set[str]:
+        """Return the units and foreign names that a unit's code reaches directly."""
         if (definition := self._definition(unit)) is None:
             return set()
         file, _, name = unit.partition(":")
         used = self._resolve_all(definition.uses) | self._run_on_import(unit)
-        if name in self._acting(file):  # an unknown decorator may read its annotations
+        if name in self._side_effects(file):  # an unknown decorator may read its annotations
             used |= self._hinted(unit)
         foreign = [target for target in used if _is_foreign(target)]
         is_computed = _ATTRIBUTES_REACHING_ALL.intersection(definition.attributes)
@@ -316,12 +322,13 @@ class Source:
         return used
 
     def _field_types(self, unit: str) -> set[str]:
-        """Leave out a `Literal`, which limits the values that a field takes, and changes none."""
+        """Return a class's field types, but no `Literal`, which limits values and changes none."""
         targets = self._resolve_all(found.fields) if (found := self._definition(unit)) else set()
         choices = {t for t in targets if (found := self._definition(t)) and found.kind == "choices"}
         return targets - choices
 
     def _hinted(self, unit: str) -> set[str]:
+        """Return all that a unit's annotations name."""
         definition = self._definition(unit)
         return self._resolve_all([*definition.hints, *definition.fields]) if definition else set()
 
@@ -330,32 +337,30 @@ class Source:
         return is_called or "__annotations__" in self.attributes(targets)
 
     def _run_on_import(self, unit: str) -> set[str]:
-        """Return, for a `<module>`, its packages', its imports' and its acting definitions."""
+        """Return what a `<module>` sets off: the modules that it imports, and its side effects."""
         file, _, name = unit.partition(":")
         if name != TOP or (module := self._module(file)) is None:
             return set()
-        ours = (
-            each for each in (module_name(file), *module.loads) if self._holds(_package_of(each))
-        )
+        loaded = [module_name(file), *module.loads]
+        ours = [dotted for dotted in loaded if self._holds(_package_of(dotted))]
         tops = {top for dotted in ours for top in self._tops(dotted)[0]}
-        return tops | {f"{file}:{name}" for name in self._acting(file)}
+        return tops | {f"{file}:{name}" for name in self._side_effects(file)}
 
-    def _counted(self, units: Iterable[str]) -> list[str]:
+    def _counted(self, units: Collection[str]) -> list[str]:
         """Leave out each module that is only imported, and does nothing then."""
-        units = list(units)
-        used = {file_of(unit) for unit in units if not unit.endswith(TOP)}
-        acting = {
-            file for file in map(file_of, units) if (m := self._module(file)) and m.has_statements
-        }
-        return [unit for unit in units if file_of(unit) in used or file_of(unit) in acting]
+        files = {file_of(unit) for unit in units if not unit.endswith(TOP)}
+        for file in map(file_of, units):
+            if (module := self._module(file)) and module.has_statements:
+                files.add(file)
+        return [unit for unit in units if file_of(unit) in files]
 
     def _imported_packages(self, units: Iterable[str]) -> dict[str, str]:
         packages: dict[str, str] = {}
         for unit in units:
             file, _, name = unit.partition(":")
             names = [target for target in self._uses(unit) if _is_foreign(target)]
-            if module := self._module(file):
-                names += module.loads if name == TOP else []
+            if name == TOP and (module := self._module(file)):
+                names += module.loads
             packages |= dict.fromkeys(map(_package_of, names), file)
         foreign = packages.keys() - sys.stdlib_module_names
         return {name: packages[name] for name in sorted(foreign) if not self._holds(name)}
@@ -364,9 +369,8 @@ class Source:
         """List the files that a unit spells out the name of, and all in a user's own package."""
         *packages, _ = file_of(unit).split("/")
         folders = ["/".join(packages[:depth]) for depth in range(len(packages) + 1)]
-        names = (
-            text.removeprefix("src/") for text in self.strings([unit]) if _PATH.fullmatch(text)
-        )
+        texts = filter(_PATH.fullmatch, self.strings([unit]))
+        names = [text.removeprefix("src/") for text in texts]
         paths = (f"{folder}/{name}".strip("/") for name in names for folder in folders)
         named = (self.root / path for path in paths if self._exists(path))
         starts = [path for path in named if not any(path.rglob("*.py"))]
@@ -378,7 +382,7 @@ class Source:
 
     # Side effects
 
-    def _acting(self, file: str) -> list[str]:
+    def _side_effects(self, file: str) -> list[str]:
         """List the definitions that may have a side effect when their module is imported."""
         module = self._module(file)
         return [

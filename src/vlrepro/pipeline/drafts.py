@@ -50,7 +50,10 @@ LINEAGE = "lineage"  # in the config.json of a draft
 
 
 def lineage_of(stage: Stage, prints: Fingerprints) -> dict[str, Any]:
-    """Of a training stage and all that lead to it, without what a stopped run resumes across."""
+    """Return the params, code and data of a training stage and of all that lead to it.
+
+    What a stopped run resumes across is left out.
+    """
     from vlrepro.engine.workspace import HARMLESS, ROUNDING, VALIDATION  # torch
 
     chain = with_upstream(stage, prints.stages)
@@ -99,7 +102,7 @@ class Present:
         return _written_params(self._project)
 
     def differences(self, draft: Mapping[str, Any]) -> list[str]:
-        """The keys and source files in which the run with this `draft` config differs."""
+        """List the keys and source files in which the run with this `draft` config differs."""
         if (lineage := draft.get(LINEAGE)) is None:  # version 0.2.0 stored only the params
             then = flatten(draft["params"])
             return [key for key, value in self._params.items() if then.get(key, value) != value]
@@ -107,13 +110,15 @@ class Present:
         return [*changed_keys(then, now), *files_of(self._source.changed(lineage["code"]))]
 
     def lesser_differences(self, draft: Mapping[str, Any]) -> int:
-        """Count those in its data, pins and rounding, which tell runs of equal params apart."""
+        """Count the differences in data, pins and rounding, which tell like runs apart."""
         lineage = draft.get(LINEAGE, {"files": {}, "rounding": {}})
         files = changed_keys(lineage["files"], _hashes(self._project, lineage["files"]))
         return len(files) + sum(self._params.get(k) != v for k, v in lineage["rounding"].items())
 
 
 class PartialModel:
+    """A model while one of its networks trains. It is written as that run's draft."""
+
     def __init__(self, call: Call[P], fingerprints: Fingerprints) -> None:
         self._call, self._fingerprints = call, fingerprints
         stages = fingerprints.stages
@@ -122,7 +127,7 @@ class PartialModel:
         self._files = hash_parts(parts_made_by(feeding))
 
     def input_hashes(self, stage: Stage) -> dict[str, Any]:
-        """For its network's config.json: what that fits, of frozen parts and of edited code."""
+        """Return the hashes of the frozen parts and the edited code that a stage's network fits."""
         read, trained = in_model(stage.deps), parts_made_by(self._networks)
         frozen = {
             name: digest
@@ -173,7 +178,7 @@ def _draft_config(checkpoint: Path) -> dict[str, Any]:
 
 
 def _checkpoints_of(run: Path) -> dict[str, Path]:
-    """By what a user calls them."""
+    """Return a run's checkpoints by what a user calls them: a step, `last` or `best`."""
     kept = {str(step): path for step, path in checkpoints_in(run).items()}
     if kept:
         kept["last"] = [*kept.values()][-1]
@@ -214,7 +219,7 @@ def current_runs(project: Path) -> tuple[dict[str, dict[str, Path]], dict[str, s
 
 
 def find_checkpoints(project: Path, wishes: Sequence[str]) -> list[Path]:
-    """A wish is [NAME=]STEP. Without a name, it is for every network that has that step."""
+    """Find checkpoints by [NAME=]STEP. A wish without a name is for all that have that step."""
     (runs, passed_over), found = current_runs(project), dict[str, Path]()
     if not (runs or passed_over):
         raise UserError(
@@ -275,7 +280,7 @@ class Assembly:
         return False
 
     def borrow(self, part: str) -> bool:
-        """Takes a network from the project's model, if that has one with the same frozen parts."""
+        """Take a network from the project's model, if that has one with the same frozen parts."""
         for model in (self._project / MODELS, self._project / LAST_MODEL):
             if not (self.folder / part).exists() and self._fits(part, model):
                 self._link(model, part)

@@ -1,4 +1,4 @@
-"""What each stage's result depends on beside its data: code, packages and params.
+"""Works out what each stage's result depends on beside its data: code, packages and params.
 
 The first stage writes that to a file for each of the others, which is their dependency. DVC then
 skips every stage whose file came out the same.
@@ -7,7 +7,7 @@ skips every stage whose file came out the same.
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import cache, cached_property
 from importlib.metadata import PackageNotFoundError, distribution, packages_distributions
@@ -43,7 +43,7 @@ def fingerprint_file(stage: str) -> Path:
 
 
 def is_recorded(stage: str) -> bool:
-    """DVC has run it with its present fingerprint."""
+    """Tell whether DVC has run the stage with its present fingerprint."""
     lock, file = Path("dvc.lock"), fingerprint_file(stage)
     return (
         lock.is_file() and file.is_file() and hash_file(file, "md5").encode() in lock.read_bytes()
@@ -51,7 +51,7 @@ def is_recorded(stage: str) -> bool:
 
 
 def distributions(packages: Iterable[str]) -> set[str]:
-    """The names that pip knows imported `packages` by. One that is not installed has none."""
+    """Return pip's names for imported `packages`. One that is not installed has none."""
     return {_canonical(name) for package in packages for name in _providers(package)}
 
 
@@ -73,7 +73,7 @@ def _canonical(name: str) -> str:
 
 
 def pins_in(path: Path) -> Iterator[tuple[str, str]]:
-    """Each package's name, with its line."""
+    """Yield the name of each package in a requirements file, with its line."""
     for _, line in read_lines(path):
         if included := re.match(r"(?:-r|--requirement)[ =]*(\S+)", line):
             yield from pins_in(path.parent / included[1])
@@ -82,6 +82,7 @@ def pins_in(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def within(key: str, section: str) -> bool:
+    """Tell whether a dotted `key` is `section` or lies under it."""
     return f"{key}.".startswith(f"{section}.")
 
 
@@ -94,6 +95,8 @@ def _plain(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Fingerprints:
+    """The fingerprints of a family's stages, for these params and this source."""
+
     family: Family
     params: Params
     source: Source
@@ -102,14 +105,16 @@ class Fingerprints:
     def stages(self) -> list[Stage]:
         return self.family.expanded(self.params)
 
-    def _names_in(self, keys: Iterable[str]) -> Iterator[str]:
-        """The classes of the settings at, above and under `keys`, and the functions they name."""
+    def _names_in(self, keys: Collection[str]) -> Iterator[str]:
+        """Yield the settings' classes at, above and under `keys`, and the functions they name."""
         for path, section in sections(self.params):
             here = ".".join(path)
             if path and any(within(here, key) or within(key, here) for key in keys):
                 yield f"{type(section).__module__}.{type(section).__name__}"
-                yield from [section.function] if isinstance(section, Extension) else []
-                yield from section.optional_code() if isinstance(section, Settings) else []
+                if isinstance(section, Extension):
+                    yield section.function
+                if isinstance(section, Settings):
+                    yield from section.optional_code()
 
     def _custom_networks(self, trained_by: Iterable[Stage]) -> Iterator[str]:
         keys = [key for stage in trained_by if stage.network for key in stage.params]
@@ -119,27 +124,29 @@ class Fingerprints:
 
     def _reach(self, names: Iterable[str]) -> Reach:
         """Follow `names`. `Params` leads to all settings, so it counts only for its methods."""
-        names, root = [*map(self.family.absolute, names)], self.family.absolute(self.family.params)
+        names = [self.family.absolute(name) for name in names]
+        root = self.family.absolute(self.family.params)
         # The settings of a user's function are converted to the types that it declares.
         extensions = (each for _, each in sections(self.params) if isinstance(each, Extension))
         users = [each.function for each in extensions if each.function in names]
         reach = self.source.reach(names, without=[root], annotated=users)
-        methods = {*dir(self.params)} - {*vars(self.params), *dir(Settings)}
-        if any(
-            not name.startswith("__") for name in methods & self.source.attributes(reach.hashes)
-        ):
+        members = {name for name in dir(self.params) if not name.startswith("__")}
+        methods = members - {*vars(self.params), *dir(Settings)}
+        if methods and methods & self.source.attributes(reach.hashes):
             return self.source.reach([*names, root], without=[root], annotated=users)
         return reach
 
     def weights(self) -> dict[str, Any]:
+        """Return the params that may name a model on this machine, by key."""
         return {key: value_at(self.params, key) for stage in self.stages for key in stage.weights}
 
     def predicting(self) -> Reach:
+        """Return the code that the trained model runs."""
         return self._reach([self.family.predictor, *self._custom_networks(self.stages)])
 
     @cached_property
     def _new_keys(self) -> dict[str, set[str]]:
-        """Those that no stage lists, each with the names by which code would get at it."""
+        """Map each key that no stage lists to the names by which code would get at it."""
         listed = {key for stage in self.stages for key in stage.params}
         known = {name for key in listed for name in key.split(".")}
         keys = flatten(_plain(self.params))
@@ -147,7 +154,7 @@ class Fingerprints:
         return {key: {*key.split(".")} - known | {key.rpartition(".")[2]} for key in new}
 
     def _unlisted_keys(self, stage: Stage, reach: Reach) -> Iterator[str]:
-        """Those that its code reads though it does not list them, as after a user's edit."""
+        """Yield the keys that a stage reads without listing them, as after a user's edit."""
         group = stage.group
         listed = [key for s in self.stages if s.group == group for key in s.params]
         for key in filter(None, (deepest_key(self.params, key) for key in reach.params)):
@@ -156,20 +163,21 @@ class Fingerprints:
         yield from (key for key, names in self._new_keys.items() if names & reach.words)
 
     def inputs(self, stage: Stage) -> tuple[Reach, dict[str, Any]]:
-        """The code that it can run, and the params that it can read."""
+        """Return the code that a stage can run, and the params that it can read."""
         upstream = (other for other in self.stages if overlap(other.outs, stage.deps))
         names = [*self.family.code_of(stage), *self._custom_networks(upstream)]
-        names += [self.family.predictor] if stage.name == EVALUATE else []  # it logs the model
+        if stage.name == EVALUATE:  # it logs the model
+            names.append(self.family.predictor)
         keys = {*stage.params}
-        if stage.name == LINK:
-            keys |= self.weights().keys()
         if stage.name == EVALUATE and deepest_key(self.params, CREDIT) == CREDIT:
             keys.add(CREDIT)
         while True:
-            reach = self._reach([*names, *self._names_in(keys if stage.name != LINK else [])])
+            reach = self._reach([*names, *self._names_in(keys)])
             if (unlisted := {*self._unlisted_keys(stage, reach)}) <= keys:
                 break
             keys |= unlisted
+        if stage.name == LINK:  # it only looks where these lead, and runs none of their code
+            keys |= self.weights().keys()
         values = flatten({key: _plain(value_at(self.params, key)) for key in sorted(keys)})
         return reach, dict(sorted(values.items()))
 
@@ -179,17 +187,19 @@ class Fingerprints:
         return list(pins_in(path)) if path.is_file() else []
 
     def pins(self, reach: Reach) -> list[tuple[str, str]]:
+        """List the packages that the code uses, each with its line of requirements.txt."""
         used = distributions(reach.used_packages)
         return [(name, pin) for name, pin in self._pins if name in used]
 
     def installed(self, reach: Reach) -> dict[str, str]:
-        """The versions of the packages that it imports, where they are not the pinned ones."""
+        """Return the versions of the packages that the code uses, where they are not as pinned."""
         pinned = {(name, *re.findall(r"==\s*([\w.!]+)", pin)[:1]) for name, pin in self.pins(reach)}
         used = sorted(distributions(reach.used_packages))
         versions = {name: number for each in used for name, number in _installed(each).items()}
         return {name: number for name, number in versions.items() if (name, number) not in pinned}
 
     def text(self, stage: Stage) -> str:
+        """Return the content of a stage's fingerprint file."""
         reach, values = self.inputs(stage)
         for package, importer in reach.packages.items():
             _require_watched(package, self.source.root / importer)
@@ -208,13 +218,14 @@ class Fingerprints:
 
 
 def is_local(value: object) -> bool:
+    """Tell whether a param's value names a file or a folder on this machine."""
     if isinstance(value, list | tuple):
         return any(map(is_local, value))
     return isinstance(value, str) and bool(value) and os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111  (pathlib's can raise)
 
 
 def _require_watched(package: str, importer: Path) -> None:
-    """`python -m` also imports from the project's folder, where DVC would not see an edit."""
+    """Refuse a package in the project's folder, which `python -m` imports and DVC cannot watch."""
     spec = find_spec(package) if any(Path().glob(f"{package}*")) else None
     places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     if any(Path(place).resolve().parent == Path.cwd().resolve() for place in places):

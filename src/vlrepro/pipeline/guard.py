@@ -56,16 +56,14 @@ class Snapshot:
         return stamps
 
     def changed(self) -> list[Path]:
-        """The files that have come, gone or been written to, except those in .dvcignore."""
+        """List the files that have come, gone or been written to, except those in .dvcignore."""
         if not (paths := {Path(path) for path, _ in self._before.items() ^ self._stamps().items()}):
             return []
         from dvc.fs import localfs
         from dvc.ignore import DvcIgnoreFilter
 
-        rules, seen_as = (
-            DvcIgnoreFilter(localfs, str(nearest_dvc_root())),
-            self._dependency.absolute(),
-        )
+        rules = DvcIgnoreFilter(localfs, str(nearest_dvc_root()))
+        seen_as = self._dependency.absolute()
         return sorted(
             path
             for path in paths
@@ -74,7 +72,7 @@ class Snapshot:
 
 
 class Guard:
-    """Make it before the params are read or a user's code is imported."""
+    """Watches a stage's inputs. Make it before params are read or a user's code is imported."""
 
     def __init__(self) -> None:
         os.environ[_GUARDED] = "1"
@@ -88,7 +86,7 @@ class Guard:
         return [key for key in changed if any(within(key, section) for section in sections)]
 
     def require_nothing_edited(self) -> None:
-        """For the first stage, which depends on all of the params and the source."""
+        """Fail the first stage, which depends on all params and all source, after any edit."""
         _require_unchanged(FINGERPRINT, [*self._changed_keys(), *_changed_files(self._sources)])
 
     @contextmanager
@@ -144,7 +142,7 @@ def _require_unchanged(stage: str, changes: list[str]) -> None:
 
 
 def _require_current_upstream(stage: Stage, prints: Fingerprints) -> None:
-    """Or this stage's record would give the new params and code for outputs of the old."""
+    """Refuse stale inputs, which the record would put down to the present params and code."""
     frozen = frozen_stages()
     thawed = [each for each in prints.stages if each.group not in frozen]
     for earlier in with_upstream(stage, thawed):
@@ -168,7 +166,7 @@ _NOT_INPUTS = (".git", ".dvc", ".cache")
 
 
 def _callers(frame: FrameType | None) -> list[str]:
-    """The files under src/ that are to blame: the innermost, and any that is not the library's."""
+    """List the calling files under src/: the innermost, and any that is not the library's."""
     files = []
     while frame is not None:
         files.append(Path(frame.f_code.co_filename).absolute())
@@ -258,6 +256,6 @@ class OpenedFiles:
                     self._refuse(path, f"Your code in {stage.name} names")
 
     def require_none_refused(self) -> None:
-        """A user's code may have caught the refusal, and gone on with a default."""
+        """Raise a refusal again, since a user's code may have caught it and gone on."""
         if self._refusal:
             raise self._refusal

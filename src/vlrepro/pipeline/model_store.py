@@ -1,4 +1,4 @@
-"""Keeps a model folder whole, with the code that it needs.
+"""Keeps a model folder complete, with the code that it needs.
 
 A model's config.json has the hash of every file of its parts, and each network has those of the
 frozen parts that it was trained with. A model whose code differs from the library as `init` or
@@ -31,7 +31,7 @@ CONFIG, FILES, MADE_WITH = "config.json", "files", "made_with"
 
 
 def in_model(paths: Iterable[str]) -> list[str]:
-    """Those that lie in models/, as its config.json names them."""
+    """List the `paths` that lie in models/, as its config.json names them."""
     inside = (Path(path) for path in paths if MODELS in Path(path).parents)
     return [path.relative_to(MODELS).as_posix() for path in inside]
 
@@ -51,6 +51,7 @@ def read_network(part: str, folder: Path = MODELS) -> dict[str, Any]:
 
 
 def hash_whole_model(stages: list[Stage]) -> dict[str, str]:
+    """Hash every file of the model, and refuse a network that was trained with other parts."""
     files = hash_parts(parts_made_by(stages))
     for network in parts_made_by(stage for stage in stages if stage.network):
         for name, digest in read_network(network).get(MADE_WITH, {}).items():
@@ -63,7 +64,7 @@ def hash_whole_model(stages: list[Stage]) -> dict[str, str]:
 
 
 def whole_config(folder: Path) -> dict[str, Any]:
-    """A model of version 0.1.0 has no hashes, and is taken as it is."""
+    """Read a model's config, and refuse the model if a file that it lists is missing or differs."""
     remedy = (
         "Give a whole models/ folder; `dvc repro` completes it in the evaluate stage. Until then, "
         "`generate` and `predict` can use a checkpoint, as with --checkpoint last."
@@ -87,14 +88,14 @@ def share_files(names: Iterable[str], folder: Path) -> None:
 
 
 def keep_model() -> None:
-    """So that it can be used while DVC deletes and rewrites its parts."""
+    """Keep a copy of the model, for use while DVC deletes and rewrites its parts."""
     files = (path.relative_to(MODELS) for path in MODELS.rglob("*") if path.is_file())
     with replacing_folder(LAST_MODEL) as folder:
         share_files(map(str, files), folder)
 
 
 def keep_if_whole() -> None:
-    """For a model that was not completed here, as after `dvc pull` or `dvc checkout`."""
+    """Keep a complete model that was not made here, as after `dvc pull` or `dvc checkout`."""
     with suppress(OSError):
         if (MODELS / CONFIG).read_bytes() == (LAST_MODEL / CONFIG).read_bytes():
             return
@@ -114,7 +115,10 @@ def library_hashes(source: Source) -> dict[str, str | None]:
 
 
 def record_unedited(root: Path, edited_files: Container[str] = ()) -> None:
-    """A copy of another project's library keeps that one's record, so edits remain edits."""
+    """Record the hashes of the library under `root`, but for its `edited_files`.
+
+    A copy of another project's library keeps that one's record, so edits remain edits.
+    """
     if not (root / UNEDITED_HASHES).exists():
         hashes = library_hashes(Source(root))
         unedited = (unit for unit in hashes if file_of(unit) not in edited_files)
@@ -157,18 +161,16 @@ def carry_code(
     Returns the entries for its config.
     """
     is_edited = anyway or bool(edited(source, hashes))
-    folder, is_needed = (
-        model / MODEL_CODE.name,
-        is_edited or not (source.root / UNEDITED_HASHES).is_file(),
-    )
+    folder = model / MODEL_CODE.name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for path in top_packages(source, hashes) if is_needed else []:
+    if not is_edited and (source.root / UNEDITED_HASHES).is_file():
+        # DVC would warn of an empty folder.
+        write_text(folder / "none.txt", "This model runs on vlrepro as it is installed.\n")
+        return {}
+    for path in top_packages(source, hashes):
         if path.is_dir():
             shutil.copytree(path, folder / path.name, ignore=LITTER)
         else:
             shutil.copyfile(path, folder / path.name)
-    if not is_needed:  # or DVC warns of an empty folder
-        write_text(folder / "none.txt", "This model runs on vlrepro as it is installed.\n")
-        return {}
     return {"code": hashes} if is_edited else {"code": hashes, UNCHECKED: True}

@@ -1,4 +1,4 @@
-"""What a training stage is made from, as the engine needs it to tell which runs it can resume."""
+"""Describes what a training stage is made from, so that the engine knows which runs to resume."""
 
 import os
 from dataclasses import replace
@@ -33,12 +33,13 @@ _DEFINES_THE_SCHEDULE = "vlrepro/engine/optimizers.py"  # whose rates are compar
 
 
 def _hash_input(path: Path) -> str:
-    """A data folder's manifest stands for all its files."""
+    """Hash a file or a folder. A data folder's manifest stands for all its files."""
     file = path / "manifest.json" if (path / "manifest.json").is_file() else path
     return (hash_file(file) if file.is_file() else hash_value(hash_files(path)))[:16]
 
 
 def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
+    """Return all that decides a training stage's weights: settings, params, files and code."""
     code, values = prints.inputs(stage)
     named = {key: value_at(prints.params, key) for key in stage.weights}
     read = {path: path for path in (*stage.deps, *added_dependencies(stage))}
@@ -60,7 +61,7 @@ def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
 
 
 def rounding_of(stage: Stage, plan: Plan, prints: Fingerprints) -> dict[str, Any]:
-    """What a stopped run resumes across, though a finished one must be trained again for it."""
+    """Return what a stopped run resumes across, though a finished one is trained again for it."""
     code = prints.inputs(stage)[0]
     pins = {f"the installed {name}": number for name, number in prints.installed(code).items()}
     for name, pin in prints.pins(code):
@@ -70,13 +71,13 @@ def rounding_of(stage: Stage, plan: Plan, prints: Fingerprints) -> dict[str, Any
 
 
 def setup_of(plan: Plan, device: torch.device) -> dict[str, Any]:
-    """What else can change its outputs' bytes."""
+    """Return what else can change the bytes of a run's outputs, such as the hardware."""
     machine = {"processes": process_count(), "the hardware": describe_hardware(device)}
     return plan.values(VALIDATION) | machine | deciding_versions()
 
 
 def is_forced(stage: Stage) -> bool:
-    """DVC has recorded it with this fingerprint and these params, and runs it all the same."""
+    """Tell whether DVC runs a stage that it has recorded with this fingerprint and these params."""
     if not is_recorded(stage.name):
         return False
     # A key that is added with its default value changes these, but not the fingerprint.
