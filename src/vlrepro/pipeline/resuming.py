@@ -53,7 +53,9 @@ def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
     }
     # No run of a sweep may take steps from another that it is compared with.
     strict = [*ROUNDING, *VALIDATION] if WORK_VARIABLE in os.environ else []
-    users = (u for u in edited(prints.source, code.hashes) if file_of(u) != _DEFINES_THE_SCHEDULE)
+    # By file, since an edited function may learn the run's length from the one beside it.
+    files = set(map(file_of, edited(prints.source, code.hashes))) - {_DEFINES_THE_SCHEDULE}
+    users = [unit for unit in code.hashes if file_of(unit) in files]
     if _OF_THE_SCHEDULE & prints.source.attributes(users):  # it may anneal something
         strict += SCHEDULE
     settings = replace(job.settings, steps=job.settings.total_steps(len(job.train)), epochs=None)
