@@ -43,8 +43,14 @@ RERUNS = {
         ),
         "network": ("Autoencoder", "train codes evaluate generate", "train_prior"),
         "task": ("ReconstructionTask", "train", "codes train_prior evaluate generate"),
+        "prior's task": ("BitDiffusionTask", "train_prior", "evaluate generate"),
         "sampler": ("Model", "evaluate generate", ""),
+        "prior's sampler": ("sample_prior", "evaluate generate", ""),
+        # `codes` fits these, and exports the same codes, so that the prior is not trained again.
+        "fitted sampler": ("Clusters", "codes evaluate generate", "train_prior"),
         "metric": ("ssim", "evaluate", "generate"),
+        "preview": ("_preview_sheet", "", ""),
+        "figure": ("_Sheets", "generate", ""),
         "page": ("build", "", ""),
     },
     "reasoning": {

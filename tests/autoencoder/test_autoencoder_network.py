@@ -11,8 +11,8 @@ from vlrepro.config.params import parse_yaml, validate
 from vlrepro.engine.ema import EMA
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
-from vlrepro.families.autoencoder.coding import Coder
-from vlrepro.families.autoencoder.evaluation import score_reconstructions
+from vlrepro.families.autoencoder.evaluate import score_reconstructions
+from vlrepro.families.autoencoder.model import Coder
 from vlrepro.families.autoencoder.network import Autoencoder, kl_divergence, quantise
 from vlrepro.families.autoencoder.settings import Corruption, NetworkSettings, Params
 from vlrepro.families.autoencoder.task import (

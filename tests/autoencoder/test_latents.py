@@ -14,12 +14,16 @@ from vlrepro.errors import UserError
 from vlrepro.families.autoencoder.attributes import (
     common_attributes,
     known_attribute,
+    matched_means,
     most_telling_first,
     without_fragments,
 )
-from vlrepro.families.autoencoder.clusters import Clusters
-from vlrepro.families.autoencoder.contrasts import matched_means
-from vlrepro.families.autoencoder.latents import BinaryLatents, RealLatents, second_moments
+from vlrepro.families.autoencoder.latents import (
+    BinaryLatents,
+    Clusters,
+    RealLatents,
+    second_moments,
+)
 from vlrepro.families.autoencoder.settings import AttributeSettings, NetworkSettings
 
 WRITTEN = ("+++", "++-", "+++", "+--", "--+", "---", "+++", "-+-", "+-+", "++-")

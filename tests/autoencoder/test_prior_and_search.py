@@ -10,9 +10,10 @@ from PIL import Image
 from support import CPU, train_settings
 from vlrepro.engine.fit import Job, fit
 from vlrepro.engine.randomness import Randomness
-from vlrepro.families.autoencoder.evaluation import score_copying
-from vlrepro.families.autoencoder.prior import Codes, Denoising, Prior
-from vlrepro.families.autoencoder.search import hamming_distances, perceptual_hashes, score_search
+from vlrepro.families.autoencoder.data import CodeDataset
+from vlrepro.families.autoencoder.evaluate import perceptual_hashes, score_copying, score_search
+from vlrepro.families.autoencoder.model import hamming_distances
+from vlrepro.families.autoencoder.prior import BitDiffusionTask, Prior, sample_prior
 
 
 def blots(count, seed):
@@ -24,16 +25,17 @@ def test_the_prior_learns_a_rule_that_no_correlation_shows(tmp_path):
     """The third bit is the first two's exclusive or."""
     bits = np.random.default_rng(0).integers(0, 2, (2000, 4), dtype=np.uint8)
     bits[:, 2] = bits[:, 0] ^ bits[:, 1]
-    codes = Codes(np.packbits(bits, axis=1), 4)
+    codes = CodeDataset(np.packbits(bits, axis=1), 4)
     torch.manual_seed(0)
     settings = train_settings(
         steps=400, batch_size=128, learning_rate=0.01, validate_every_steps=400
     )
-    prior = fit(Job(Prior(4, 32, 2), Denoising(), codes, codes, settings, 0), tmp_path, CPU).model
-    drawn = prior.sample(Randomness.of(range(400)), 1.0)
-    assert (drawn[:, :3].prod(1) == -1).float().mean() > 0.9
-    assert drawn.mean(0).abs().max() < 0.25
-    assert torch.equal(prior.sample(Randomness.of(range(3)), 1.0), drawn[:3])
+    job = Job(Prior(4, 32, 2), BitDiffusionTask(), codes, codes, settings, 0)
+    prior = fit(job, tmp_path, CPU).model
+    samples = sample_prior(prior, Randomness.of(range(400)), 1.0)
+    assert (samples[:, :3].prod(1) == -1).float().mean() > 0.9
+    assert samples.mean(0).abs().max() < 0.25
+    assert torch.equal(sample_prior(prior, Randomness.of(range(3)), 1.0), samples[:3])
 
 
 def test_copies_of_training_images_are_found_out():

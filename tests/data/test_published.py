@@ -18,7 +18,7 @@ from servers import Handler, serving
 from support import dead_address, flat, image_bytes, run, shared
 from vlrepro.data.images import decode
 from vlrepro.errors import UserError
-from vlrepro.families.autoencoder.source import open_data
+from vlrepro.families.autoencoder.sources import open_data
 from vlrepro.families.registry import find_family
 from vlrepro.nn.resize import to_square
 from vlrepro.project.presets import changed_params

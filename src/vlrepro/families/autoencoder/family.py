@@ -53,49 +53,40 @@ _CARD = Card(
         "Fréchet distances compare only between equal numbers of images and the same features.",
     ),
 )
-_READER = ".source.open_data"
+_READER = ".sources.open_data"
 _STAGES = (
     stages.image_link_stage(_READER),
     stages.image_download_stage(_READER),
     stages.image_preprocess_stage(),
     stages.training_stage(
-        "train",
-        ".stages.train.training",
         network="network",
         params=[*stages.FRAMING, "network", "corruption", "train"],
         deps=["data/prepared"],
-        workload=".workloads.train",
+        workload=".train.workload",
     ),
     stages.plain_stage(
         "codes",
-        ".stages.codes.fit_codes",
         params=["sampler", "attributes"],
         deps=["data/raw/index.parquet", "data/prepared", "models/network"],
         outs=["data/codes", "models/latents"],
     ),
     stages.training_stage(
         "train_prior",
-        ".stages.train_prior.training",
-        unless=".stages.train_prior.reason_to_skip",
+        ".train.prior_training",
+        unless=".train.reason_to_skip_prior",
         network="prior",
         params=["prior"],
         train_key="prior.train",
         deps=["data/codes", "models/network"],
-        workload=".workloads.train_prior",
+        workload=".train.prior_workload",
     ),
     stages.evaluation_stage(
-        ".stages.evaluate.evaluate",
-        ".stages.evaluate.held_out_rows",
         params=["seed"],
         weights=["evaluate.dinov2", "evaluate.inception_weights"],
         deps=["data/prepared", "models/network", "models/latents", "models/prior"],
         is_shared=True,
     ),
-    stages.generation_stage(
-        ".stages.generate.generate",
-        params=["data.source", "evaluate.split"],
-        deps=["data/prepared"],
-    ),
+    stages.generation_stage(params=["data.source", "evaluate.split"], deps=["data/prepared"]),
 )
 FAMILY = Family(
     card=_CARD,

@@ -11,33 +11,39 @@ from vlrepro.engine.extending import customised
 from vlrepro.families.autoencoder.settings import NetworkSettings
 from vlrepro.nn.layers import Linear, Recomputable
 
-_SLOPE = 0.02
+_SLOPE = 0.02  # of the leaky ReLUs
 _SMALLEST = 4  # the side of the features next to the code
-_MOST_IN_KL = 10
+_KL_CLAMP = 10  # on the means and the log-variances
+
+
+def signs(values: Tensor) -> Tensor:
+    """Return ±1 for each value. Unlike `torch.sign`, it takes 0 as positive."""
+    return torch.where(values >= 0, 1.0, -1.0)
 
 
 def quantise(values: Tensor, decimals: int | None) -> Tensor:
-    """To ±1, or to `decimals` places. The gradient passes as if nothing had been done."""
-    fixed = values.detach()
-    exact = (
-        torch.where(fixed >= 0, 1.0, -1.0) if decimals is None else fixed.round(decimals=decimals)
-    )
-    return exact + (values - fixed)
+    """Round to ±1, or to `decimals` places, with a straight-through gradient."""
+    detached = values.detach()
+    rounded = signs(detached) if decimals is None else detached.round(decimals=decimals)
+    return rounded + (values - detached)
 
 
 def kl_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
-    """(B,), from the standard normal."""
-    mean, log_variance = (v.clamp(-_MOST_IN_KL, _MOST_IN_KL) for v in (mean, log_variance))
+    """Return the KL divergences (B,) of diagonal Gaussians (B, D) from the standard normal."""
+    mean = mean.clamp(-_KL_CLAMP, _KL_CLAMP)
+    log_variance = log_variance.clamp(-_KL_CLAMP, _KL_CLAMP)
     return (mean.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2
 
 
 def _conv(inputs: int, outputs: int) -> nn.Module:
-    """The decoder's too: at stride 1, a transposed convolution is one with its kernel flipped."""
+    # The decoder has these too: at stride 1, a transposed convolution only flips the kernel.
     return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
 
 
 def _resampling(inputs: int, outputs: int, up: bool) -> nn.Module:
-    return (nn.ConvTranspose2d if up else nn.Conv2d)(inputs, outputs, 4, 2, 1, bias=False)
+    """Return a convolution that doubles the side if `up`, and otherwise halves it."""
+    layer = nn.ConvTranspose2d if up else nn.Conv2d
+    return layer(inputs, outputs, kernel_size=4, stride=2, padding=1, bias=False)
 
 
 def _norm_and_activation(channels: int) -> list[nn.Module]:
@@ -45,6 +51,8 @@ def _norm_and_activation(channels: int) -> list[nn.Module]:
 
 
 class _Stage(Recomputable):
+    """A change of resolution, followed by a residual block."""
+
     def __init__(self, inputs: int, outputs: int, up: bool) -> None:
         super().__init__()
         self.resample = nn.Sequential(_resampling(inputs, outputs, up), nn.BatchNorm2d(outputs))
@@ -62,22 +70,28 @@ class _Stage(Recomputable):
 
 
 class _ToPlanes(nn.Module):
+    """Reshapes vectors to feature maps, with channels last in memory for fast convolutions."""
+
     def forward(self, rows: Tensor) -> Tensor:
-        """Channels last in memory, which the convolutions are fastest on."""
         return rows.unflatten(1, (_SMALLEST, _SMALLEST, -1)).movedim(-1, 1)
 
 
 class Encoding(NamedTuple):
-    code: Tensor  # (B, d)
+    code: Tensor  # (B, D)
     measure: Tensor  # (B,): a VAE's KL divergence, or else the mean error of quantising
 
 
 class Autoencoder(nn.Module):
+    """A convolutional encoder and decoder for square images of `side` pixels."""
+
     def __init__(self, settings: NetworkSettings, side: int) -> None:
         super().__init__()
-        self.settings, self.side, width = settings, side, settings.width
-        widths = [width * min(2**n, 4) for n in range((side // _SMALLEST).bit_length() - 2)]
-        heads, start = 2 if settings.kind == "vae" else 1, settings.start_channels or widths[-1]
+        self.settings, self.side = settings, side
+        width = settings.width
+        halvings = (side // _SMALLEST).bit_length() - 1
+        widths = [width * min(2**stage, 4) for stage in range(halvings - 1)]
+        start = settings.start_channels or widths[-1]
+        heads = 2 if settings.kind == "vae" else 1  # a mean and a log-variance
         self.encoder = nn.Sequential(
             _conv(settings.channels, width),
             *_norm_and_activation(width),
@@ -100,7 +114,7 @@ class Autoencoder(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def encode(self, images: Tensor, noise: Tensor | None = None) -> Encoding:
-        """From (B, C, H, W) in [0, 1]. Without `noise`, a VAE's code is its mean."""
+        """Encode images (B, C, H, W) in [0, 1]. Without `noise`, a VAE's code is its mean."""
         outputs = self.encoder(images).float()
         if self.settings.kind == "vae":
             mean, log_variance = outputs.chunk(2, dim=1)
@@ -111,11 +125,12 @@ class Autoencoder(nn.Module):
         return Encoding(code, (squashed - code).detach().abs().mean(1))
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Encoding]:
-        """The reconstruction is the sigmoid of the first result."""
+        """Return the logits (B, C, H, W) of the reconstruction, and the encoding."""
         encoding = self.encode(images, noise)
         return self.decoder(encoding.code).float(), encoding
 
 
 def build_autoencoder(settings: NetworkSettings, side: int) -> Autoencoder:
+    """Build the network, with any changes that the user's `network.custom` makes."""
     members = "encode", "decoder", "settings", "side"
     return customised(Autoencoder(settings, side), settings.custom, *members)

@@ -48,16 +48,16 @@ class NetworkSettings(Settings):
 
     @property
     def is_binary(self) -> bool:
+        """Whether a code is bits. Otherwise it is rounded numbers, or a VAE's means."""
         return self.kind == "bernoulli" and self.decimals is None
 
 
 @dataclass(frozen=True)
 class Corruption(Settings):
+    """Damage to an input: Gaussian noise of this deviation, or a blank square of this share."""
+
     kind: Literal["none", "noise", "blank"]
     amount: Share
-
-    def __str__(self) -> str:
-        return "no corruption" if self.kind == "none" else f"{self.kind} {self.amount:g}"
 
 
 @dataclass(frozen=True)

@@ -12,53 +12,18 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss, MeanLossTask
 from vlrepro.families.autoencoder.settings import Corruption, NetworkSettings
 
-_MOST_TINT = 16  # between the channels of a grey image that was saved as a colour JPEG
-
-
-def has_colour(pixels: np.ndarray) -> bool:
-    first = pixels[..., :1].astype(np.int16)
-    return bool((np.abs(pixels[..., 1:] - first) > _MOST_TINT).any())
-
-
-def to_images(pixels: Tensor, channels: int) -> Tensor:
-    """(B, H, W, 3) uint8 to (B, C, H, W) in [0, 1]. A grey image's channels are all alike."""
-    return (pixels[..., :channels] / 255).movedim(-1, 1)
-
-
-def from_images(images: Tensor) -> np.ndarray:
-    pixels = (images * 255).round().byte().expand(-1, 3, -1, -1)
-    return pixels.movedim(1, -1).contiguous().cpu().numpy()
-
-
-def corrupt(images: Tensor, corruption: Corruption, rng: Randomness) -> Tensor:
-    if corruption.kind == "none":
-        return images
-    if corruption.kind == "noise":
-        noise = rng.normal("corruption", images.shape[1:], images.device)
-        return (images + corruption.amount * noise).clamp(0, 1)
-    side = images.shape[-1]
-    extent = round(side * corruption.amount**0.5)
-    starts = np.stack([rng.below(edge, side - extent + 1) for edge in ("top", "left")])
-    offsets = torch.arange(side) - torch.from_numpy(starts)[..., None]
-    rows, columns = send((offsets >= 0) & (offsets < extent), images.device)
-    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 0)
-
-
-def reconstruction_loss(logits: Tensor, images: Tensor, kind: str) -> Tensor:
-    """Summed over the pixels and the images."""
-    if kind == "squared":
-        return (logits.sigmoid() - images).square().sum()
-    return F.binary_cross_entropy_with_logits(logits, images, reduction="sum")
-
 
 @dataclass(frozen=True)
 class ReconstructionTask(MeanLossTask):
+    """Reconstruct each image from a corrupted copy. A VAE also pays for its KL divergence."""
+
     settings: NetworkSettings
     corruption: Corruption
 
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
         settings = self.settings
-        images, is_vae = to_images(batch["pixels"], settings.channels), settings.kind == "vae"
+        is_vae = settings.kind == "vae"
+        images = to_images(batch["pixels"], settings.channels)
         noise = rng.normal("code", [settings.code_length], images.device) if is_vae else None
         logits, (code, measure) = model(corrupt(images, self.corruption, rng), noise)
         error = reconstruction_loss(logits, images, settings.loss)
@@ -67,3 +32,30 @@ class ReconstructionTask(MeanLossTask):
             return Loss(error, len(images), {"quantisation_error": measure.sum()}, outputs)
         total = error + settings.kl_weight / settings.code_length * measure.sum()
         return Loss(total, len(images), {"reconstruction": error, "kl": measure.sum()}, outputs)
+
+
+def reconstruction_loss(logits: Tensor, images: Tensor, kind: str) -> Tensor:
+    """Return the squared error or the cross-entropy, summed over all pixels of all images."""
+    if kind == "squared":
+        return (logits.sigmoid() - images).square().sum()
+    return F.binary_cross_entropy_with_logits(logits, images, reduction="sum")
+
+
+def to_images(pixels: Tensor, channels: int) -> Tensor:
+    """Convert (B, H, W, 3) uint8 to (B, C, H, W) in [0, 1]. A grey image's channels are equal."""
+    return (pixels[..., :channels] / 255).movedim(-1, 1)
+
+
+def corrupt(images: Tensor, corruption: Corruption, rng: Randomness) -> Tensor:
+    """Add noise to images (B, C, H, W) in [0, 1], or blank out a random square of each."""
+    if corruption.kind == "none":
+        return images
+    if corruption.kind == "noise":
+        noise = rng.normal("corruption", images.shape[1:], images.device)
+        return (images + corruption.amount * noise).clamp(0, 1)
+    side = images.shape[-1]
+    extent = round(side * corruption.amount**0.5)
+    starts = np.stack([rng.below(edge, side - extent + 1) for edge in ("top", "left")])
+    offsets = torch.arange(side) - torch.from_numpy(starts)[..., None]  # (2, B, side)
+    rows, columns = send((offsets >= 0) & (offsets < extent), images.device)
+    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 0)
