@@ -18,12 +18,12 @@ from fashion import Classifier
 from vlrepro.config.params import read_params
 from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.engine.randomness import permutation
-from vlrepro.families.text_to_image import measures
-from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
-from vlrepro.families.text_to_image.cascade_model import Cascade
-from vlrepro.families.text_to_image.evaluation import Evaluation
-from vlrepro.families.text_to_image.settings import Params
-from vlrepro.families.text_to_image.stages import TEXT_ENCODER
+from vlrepro.families.text_to_image.cascade.evaluate import CascadeImageSets
+from vlrepro.families.text_to_image.cascade.predictor import Cascade
+from vlrepro.families.text_to_image.cascade.settings import Params
+from vlrepro.families.text_to_image.data import TEXT_ENCODER
+from vlrepro.families.text_to_image.evaluate import caption_match, distribution
+from vlrepro.families.text_to_image.image_sets import Describe, ImageSets
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED
 from vlrepro.nn.layers import speed_up
 from vlrepro.nn.resize import resize, to_unit
@@ -34,7 +34,7 @@ _SIDE = 64
 _MOST_CLASSES = 100
 
 
-def _vit() -> measures.Describe:
+def _vit() -> Describe:
     model = ViTModel.from_pretrained("google/vit-base-patch16-224", add_pooling_layer=False)
     speed_up(model)
 
@@ -47,22 +47,22 @@ def _vit() -> measures.Describe:
     return Remembering(describe)
 
 
-def _right_class(evaluation: Evaluation, names: list[str]) -> dict[str, float]:
-    settings, captions = evaluation.settings, evaluation.subset
+def _right_class(sets: ImageSets, names: list[str]) -> dict[str, float]:
+    settings, captions = sets.settings, sets.subset
     describe = Remembering(Dinov2(settings.dinov2, "", settings.dinov2_image_size, _CPU))
-    images = permutation(len(evaluation.train), "judge")[: Classifier.PICTURES]
-    own = evaluation.train.prepared.first_caption[images]
-    classes = torch.tensor([names.index(evaluation.training_captions[number]) for number in own])
-    classify = Classifier(describe(evaluation.training(images)), classes)
-    asked = torch.tensor([*map(names.index, evaluation.texts(captions))])
-    sets = {
-        "model": evaluation.samples,
-        "regression": evaluation.regressed,
-        "real": evaluation.real,
+    images = permutation(len(sets.train), "judge")[: Classifier.PICTURES]
+    own = sets.train.prepared.first_caption[images]
+    classes = torch.tensor([names.index(sets.training_captions[number]) for number in own])
+    classify = Classifier(describe(sets.training(images)), classes)
+    asked = torch.tensor([*map(names.index, sets.texts(captions))])
+    answers = {
+        "model": sets.samples,
+        "regression": sets.regressed,
+        "real": sets.real,
     }
     return {
-        who: (classify(describe(draw(captions))) == asked).double().mean().item()
-        for who, draw in sets.items()
+        who: (classify(describe(images_of(captions))) == asked).double().mean().item()
+        for who, images_of in answers.items()
     }
 
 
@@ -72,14 +72,14 @@ def main() -> None:
     os.chdir(parser.parse_args().project)
     params, encodings = read_params(Params), Encodings(ENCODED, TEXT_ENCODER, _CPU)
     splits = (Pairs(PREPARED, encodings, split) for split in ("train", params.evaluate.split))
-    evaluation = CascadeEvaluation(params, Cascade.load(MODELS, params.cascade, _CPU), *splits)
+    sets = CascadeImageSets(params, Cascade.load(MODELS, params.cascade, _CPU), *splits)
     describe = _vit()
     scores = {
-        "vit": measures.distribution(evaluation, describe),
-        "vit_caption_match": measures.caption_match(evaluation, describe),
+        "vit": distribution(sets, describe),
+        "vit_caption_match": caption_match(sets, describe),
     }
-    if len(names := sorted({*evaluation.training_captions, *evaluation.captions})) <= _MOST_CLASSES:
-        scores["right_class"] = _right_class(evaluation, names)
+    if len(names := sorted({*sets.training_captions, *sets.captions})) <= _MOST_CLASSES:
+        scores["right_class"] = _right_class(sets, names)
     print(json.dumps(scores, indent=1))
 
 

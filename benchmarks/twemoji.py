@@ -18,7 +18,7 @@ from vlrepro.data.sources.openmoji import emoji_name
 from vlrepro.engine.device import choose_device
 from vlrepro.families.registry import find_family
 from vlrepro.families.text_to_image.baselines import most_similar_captions
-from vlrepro.families.text_to_image.prompt_match import matches
+from vlrepro.families.text_to_image.evaluate import matches
 from vlrepro.io.files import json_lines, write_text
 from vlrepro.io.layout import PREPARED
 from vlrepro.io.textfiles import read_json_lines

@@ -11,6 +11,7 @@ from PIL import Image
 
 import vlrepro
 from paper_checks import check_sweep_and_report, check_verifies
+from source_edits import file_with
 from support import (
     ROOT,
     append,
@@ -26,7 +27,7 @@ from support import (
 )
 from vlrepro.config.params import read_yaml
 from vlrepro.config.schema import flatten
-from vlrepro.families.registry import find_family
+from vlrepro.families.registry import family_of_project, find_family
 
 METRIC = """
 def answered(held_out, of: str):
@@ -68,15 +69,15 @@ def _edit_everything(project, library, network, train, changes):
     edit(library / "settings.py", start, f"{start}    mine: int = field(default=1, kw_only=True)\n")
     edit(library / "settings.py", "from dataclasses import ", "from dataclasses import field, ")
     append(library / "mine.py", "FACTOR = 10\n")
-    wrapper = """
+    wrapper = f"""
 from dataclasses import replace
-from ..mine import FACTOR
+from vlrepro.families.{library.name}.mine import FACTOR
 _evaluate = evaluate
 def evaluate(params, save_config):
     scores = _evaluate(params, save_config)
-    return replace(scores, metrics={**scores.metrics, "mine": FACTOR * params.evaluate.mine})
+    return replace(scores, metrics=dict(scores.metrics, mine=FACTOR * params.evaluate.mine))
 """
-    append(library / "stages/evaluate.py", wrapper)
+    append(file_with(project / "src", "evaluate", family_of_project(project).full_name), wrapper)
 
 
 def check_own_code(project, row, column, metric, network="network", train="train", changes=None):

@@ -19,14 +19,15 @@ import torch
 
 import warm
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.families.text_to_image.settings import (
-    Denoising,
+from vlrepro.families.text_to_image.cascade.network import UNet
+from vlrepro.families.text_to_image.cascade.settings import (
+    AuxiliaryLosses,
     DiffusionSettings,
     LowresSettings,
     SamplingSettings,
+    UNetConfig,
+    UNetShape,
 )
-from vlrepro.families.text_to_image.shape import Aids, UNetShape
-from vlrepro.families.text_to_image.unet import UNet
 
 ROOT = Path(__file__).resolve().parent.parent
 CPU = torch.device("cpu")
@@ -59,7 +60,17 @@ def train_settings(**changes):
 def shape(**changes):
     return replace(
         UNetShape(
-            2, False, (16, 32), (1, 0), (0, 1), ("both",) * 2, 2, 16, True, 0, Aids(0, 0, None)
+            2,
+            False,
+            (16, 32),
+            (1, 0),
+            (0, 1),
+            ("both",) * 2,
+            2,
+            16,
+            True,
+            0,
+            AuxiliaryLosses(0, 0, None),
         ),
         **changes,
     )
@@ -73,8 +84,8 @@ def design(enlarges=False, **diffusion):
     if enlarges:
         lowres = LowresSettings(8, 0.5, None)
         network = shape(patch_size=1, efficient=True)
-        return Denoising(16, lowres, network, diffusion_settings(**diffusion))
-    return Denoising(8, None, shape(), diffusion_settings(**diffusion))
+        return UNetConfig(16, lowres, network, diffusion_settings(**diffusion))
+    return UNetConfig(8, None, shape(), diffusion_settings(**diffusion))
 
 
 def sampling(**changes):

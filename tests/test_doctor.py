@@ -12,7 +12,8 @@ from vlrepro.doctor import benchmark, checkup, tiny
 from vlrepro.engine import precision
 from vlrepro.engine.fit import _Loop
 from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image import blocks
+from vlrepro.families.text_to_image.cascade import blocks
+from vlrepro.families.text_to_image.cascade.train import benchmark_cases
 from vlrepro.project.presets import changed_params
 
 slow = pytest.mark.slow
@@ -145,13 +146,13 @@ def test_a_wrong_variable_is_a_problem_in_the_json(tmp_path):
 @slow
 def test_the_benchmark_counts_a_networks_work_and_skips_what_does_not_fit(monkeypatch):
     monkeypatch.setattr(benchmark, "_SECONDS", 0)
-    params = changed_params(find_family("text-to-image"), None, [])
-    row = benchmark.measure(params, "sr", CPU, peak=1e6)
+    case = benchmark_cases(changed_params(find_family("text-to-image"), None, []))["sr"]
+    row = benchmark.measure(case, CPU, peak=1e6)
     # Four convolutions of 48 channels at 16 px, forward and twice backward, are most of it.
     flops = 3 * 4 * 2 * 9 * 48**2 * 16**2
     assert 1 < row["peak_share"] * 1e6 / row["examples_per_second"] / flops < 1.4
     monkeypatch.setattr(benchmark, "memory_gib", lambda: 0.001)
-    assert "skipped" in benchmark.measure(params, "sr", CPU, peak=1e6)
+    assert "skipped" in benchmark.measure(case, CPU, peak=1e6)
 
 
 @pytest.mark.cuda

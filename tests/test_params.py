@@ -10,8 +10,8 @@ from vlrepro.config.params import parse_yaml, read_params, validate
 from vlrepro.config.schema import flatten
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image.settings import Params
-from vlrepro.families.text_to_image.unet import UNet, as_outputs
+from vlrepro.families.text_to_image.cascade.network import UNet, as_outputs
+from vlrepro.families.text_to_image.cascade.settings import Params
 from vlrepro.project.presets import parse_change, render_preset
 
 FAMILY = find_family("text-to-image")

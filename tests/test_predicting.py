@@ -79,7 +79,7 @@ def test_a_huge_prompt_is_not_tokenised_and_a_picture_may_be_as_long(monkeypatch
     picture = base64.b64encode(image_bytes(Image.fromarray(noise))).decode()
     assert len(picture) > len(LONG)
     assert model.predict([{"prompt": "red", "init_image": picture}])
-    monkeypatch.setattr(model._pipeline, "encoder", None)
+    monkeypatch.setattr(model.inner, "encoder", None)
     for options in ({"prompts": LONG}, {"prompts": "red", "negative": LONG}):
         with pytest.raises(vlrepro.UserError, match="a text of 150,000 characters"):
             model.generate(**options)
@@ -133,8 +133,8 @@ def test_a_negative_prompt_that_would_not_be_avoided_is_refused(guidance, effect
 
 def test_guidance_that_no_step_would_get_is_refused(monkeypatch):
     model = vlrepro.load(CASCADE)
-    sampling = replace(model._pipeline.sampling, steps=8, guidance_interval=(-3, 0))
-    monkeypatch.setattr(model._pipeline, "sampling", sampling)
+    sampling = replace(model.inner.sampling, steps=8, guidance_interval=(-3, 0))
+    monkeypatch.setattr(model.inner, "sampling", sampling)
     edit = {"init_image": model.generate("red", negative="blue")[0], "strength": 0.2}
     assert model.generate("red", **edit)  # as the last steps of any of its pictures are unguided
     for asked in ({"negative": "blue"}, {"guidance": 5}):

@@ -5,8 +5,8 @@ import pytest
 from vlrepro.config.params import plain_yaml
 from vlrepro.config.schema import flatten
 from vlrepro.families.registry import family_packages, find_family, with_variants
+from vlrepro.project.init_params import first_params
 from vlrepro.project.presets import kept_params, render_preset
-from vlrepro.project.suiting import first_params
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import torch
 from support import ROOT, environment
 from vlrepro.config.params import parse_yaml, validate
 from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image.settings import Params
+from vlrepro.families.text_to_image.cascade.settings import Params
 from vlrepro.nn.layers import Linear
 from vlrepro.project.presets import render_preset
 
@@ -117,7 +117,9 @@ def test_the_throughput_cases_are_the_presets(speed):
         unet, width = params.unets[name], 768 if "t5-base" in params.text_encoder.model else 512
         microbatch = unet.train.batch_size // unet.train.accumulation
         facts = unet.image_size, bool(unet.lowres), width, microbatch, unet.train.optimizer
-        shape = replace(unet.network, aids=module.Aids(unet.network.aids.early_head, 0, None))
+        shape = replace(
+            unet.network, aids=module.AuxiliaryLosses(unet.network.aids.early_head, 0, None)
+        )
         assert case == module.Case(*facts, shape)
 
 

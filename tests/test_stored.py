@@ -22,7 +22,7 @@ from vlrepro.families.reasoning.examples import stored_regions
 from vlrepro.families.reasoning.model import Model
 from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.families.sign.prepared import ClipSplit
-from vlrepro.families.text_to_image.latent.latents import LatentPairs
+from vlrepro.families.text_to_image.latent.data import LatentPairs
 from vlrepro.io.files import FORMAT_VERSION
 
 STORED = ROOT / "tests/stored"

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from vlrepro.errors import UserError
-from vlrepro.families.text_to_image.pictures import PictureFolder
+from vlrepro.families.text_to_image.predictor import SampleFolder
 from vlrepro.io.files import write_text
 from vlrepro.io.transactions import STAGING, adding_files, adding_rows
 
@@ -113,10 +113,10 @@ def test_rows_are_added_together_or_not_at_all(tmp_path):
 @pytest.mark.parametrize("torn", ['{"fi', '{"file_name": "00001-a.png", "pro'])
 def test_pictures_go_on_after_a_torn_row_and_beside_another_run(tmp_path, torn):
     picture, recipe = Image.new("RGB", (2, 2)), {"prompt": "a", "seed": 0}
-    PictureFolder(tmp_path).add(picture, recipe)
+    SampleFolder(tmp_path).add(picture, recipe)
     with (table := tmp_path / "metadata.jsonl").open("a") as file:
         file.write(torn)
-    one, other = PictureFolder(tmp_path), PictureFolder(tmp_path)
+    one, other = SampleFolder(tmp_path), SampleFolder(tmp_path)
     for folder in (one, other, one):
         folder.add(picture, recipe)
     names = [json.loads(line)["file_name"] for line in table.read_text().splitlines()]
@@ -126,5 +126,5 @@ def test_pictures_go_on_after_a_torn_row_and_beside_another_run(tmp_path, torn):
 def test_a_users_damaged_table_is_left_as_it_is(tmp_path):
     write(tmp_path, mine := {"metadata.jsonl": '{"file_name": "a.png"}\n{"file_name": "b.png"'})
     with pytest.raises(UserError, match="Name another folder"):
-        PictureFolder(tmp_path)
+        SampleFolder(tmp_path)
     assert content(tmp_path) == mine

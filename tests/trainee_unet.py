@@ -21,7 +21,7 @@ from vlrepro.engine.launch import in_each_process
 from vlrepro.engine.sharding import is_shard
 from vlrepro.engine.stopping import run_stage
 from vlrepro.engine.weights import save_weights
-from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.cascade.task import DenoisingTask
 
 PICTURES = Pictures(np.random.default_rng(0).integers(0, 256, (13, 8, 8, 3)))
 SETTINGS = {"steps": 10, "batch_size": 7, "learning_rate": 0.001, "weight_decay": 0.1}

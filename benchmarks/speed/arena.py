@@ -12,10 +12,13 @@ from judge import Judge, Score
 from project import Project
 from vlrepro.engine.fit import Job
 from vlrepro.families.text_to_image.baselines import most_similar_captions, regress
-from vlrepro.families.text_to_image.sampling import Conditioning, sample
-from vlrepro.families.text_to_image.settings import SamplingSettings, UNetSettings
-from vlrepro.families.text_to_image.shape import Aids
-from vlrepro.families.text_to_image.stages.train import new_unet
+from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
+from vlrepro.families.text_to_image.cascade.settings import (
+    AuxiliaryLosses,
+    SamplingSettings,
+    UNetSettings,
+)
+from vlrepro.families.text_to_image.cascade.train import new_unet
 from vlrepro.nn.resize import to_pixels
 
 OURS = "vlrepro"
@@ -75,7 +78,7 @@ class Arena:
         project, is_ours = self.project, recipe.network == OURS
         base, sampling = project.params.unets["base"], project.params.sampling
         size = SIZES[recipe.network][recipe.size]
-        aids = Aids(base.network.aids.early_head if is_ours else 0, 0, None)
+        aids = AuxiliaryLosses(base.network.aids.early_head if is_ours else 0, 0, None)
         design = replace(
             base,
             network=replace(base.network, aids=aids, **size if is_ours else {}),

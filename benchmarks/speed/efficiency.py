@@ -22,8 +22,8 @@ from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.optimizers import Optimizers
 from vlrepro.engine.precision import has_bfloat16
 from vlrepro.engine.randomness import Randomness, permutation
-from vlrepro.families.text_to_image import task
-from vlrepro.families.text_to_image.stages import train as stage
+from vlrepro.families.text_to_image.cascade import task
+from vlrepro.families.text_to_image.cascade import train as stage
 from vlrepro.pipeline import training
 from vlrepro.pipeline.family import Call
 

@@ -12,9 +12,9 @@ from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job
 from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image.settings import UNetSettings
-from vlrepro.families.text_to_image.stages import TEXT_ENCODER
-from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.cascade.settings import UNetSettings
+from vlrepro.families.text_to_image.cascade.task import DenoisingTask
+from vlrepro.families.text_to_image.data import TEXT_ENCODER
 from vlrepro.io.layout import ENCODED, PREPARED
 from vlrepro.project.presets import changed_params
 

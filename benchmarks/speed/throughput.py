@@ -21,8 +21,8 @@ from vlrepro.engine.device import claim_device, compile_in_place, describe_hardw
 from vlrepro.engine.ema import EMA
 from vlrepro.engine.optimizers import Optimizers
 from vlrepro.engine.precision import autocast, tf32, training_dtype
-from vlrepro.families.text_to_image.shape import Aids, UNetShape
-from vlrepro.families.text_to_image.unet import UNet, as_outputs
+from vlrepro.families.text_to_image.cascade.network import UNet, as_outputs
+from vlrepro.families.text_to_image.cascade.settings import AuxiliaryLosses, UNetShape
 
 _TOKENS = 24
 
@@ -49,7 +49,14 @@ def _shape(
     """Each level is its width, its residual blocks and its attention blocks."""
     columns: Any = (*zip(*levels, strict=True), ("both",) * len(levels))
     return UNetShape(
-        patch, efficient, *columns, heads, context, True, sketch, aids=Aids(early_head, 0, None)
+        patch,
+        efficient,
+        *columns,
+        heads,
+        context,
+        True,
+        sketch,
+        aids=AuxiliaryLosses(early_head, 0, None),
     )
 
 

@@ -17,8 +17,8 @@ from vlrepro.data.settings import TextEncoderSettings
 from vlrepro.data.sources.recognise import open_source
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image.stages.early_checks import check_scoring
-from vlrepro.families.text_to_image.stages.train import stored_design
+from vlrepro.families.text_to_image.cascade.train import stored_config
+from vlrepro.families.text_to_image.data import check_scoring
 from vlrepro.io.layout import LINKS
 from vlrepro.pipeline.code import Source
 from vlrepro.pipeline.family import Call
@@ -72,7 +72,7 @@ def test_stored_names_have_no_folder_of_the_users(tmp_path, monkeypatch):
 def test_nor_has_a_models_config():
     change = "unets.base.network.aids.teacher", "/home/ann/resnet"
     unet = changed_params(find_family("text-to-image"), None, [change]).unets["base"]
-    assert stored_design(unet)["network"]["aids"]["teacher"] == ".../resnet"
+    assert stored_config(unet)["network"]["aids"]["teacher"] == ".../resnet"
 
 
 def encoded(folder, t5, captions, *changes):

@@ -9,7 +9,7 @@ from diffusers_files import photographs, tiny_pipeline
 from vlrepro.config.params import read_params
 from vlrepro.families.registry import find_family
 from vlrepro.pipeline.family import Call
-from vlrepro.project.suiting import choose_start, first_params
+from vlrepro.project.init_params import choose_start, first_params
 
 _SHORT = {
     "evaluate.split": "test",

@@ -128,7 +128,7 @@ def test_other_models_are_refused_with_the_reason(tmp_path, name, reason):
 def test_a_model_with_edited_code_is_refused(tmp_path):
     model = shutil.copytree(ROOT / "tests/stored/version-1/latent/models", tmp_path / "model")
     config = json.loads((model / "config.json").read_bytes())
-    code = {"vlrepro/families/text_to_image/latent/denoiser.py": "edited"}
+    code = {"vlrepro/families/text_to_image/latent/network.py": "edited"}
     (model / "config.json").write_text(json.dumps(config | {"code": code}))
     with pytest.raises(vlrepro.UserError, match="edited code, which diffusers would not run"):
         convert(tmp_path / "out", "diffusers", model, trust_code=True)

@@ -11,8 +11,8 @@ from PIL import Image
 from support import metrics_of
 from vlrepro.config.params import read_params
 from vlrepro.data.images import decode
+from vlrepro.families.text_to_image.latent import evaluate as stage
 from vlrepro.families.text_to_image.latent.settings import Params
-from vlrepro.families.text_to_image.latent.stages import evaluate as stage
 from vlrepro.nn.resize import to_pixels, to_shape, to_square, to_unit
 from vlrepro.pretrained.pipelines import STABLE_DIFFUSION
 

@@ -13,8 +13,8 @@ from support import train_settings
 from vlrepro.engine.ema import EMA
 from vlrepro.engine.gradients import Objective
 from vlrepro.engine.randomness import Randomness
-from vlrepro.families.text_to_image.latent.denoiser import Denoiser
-from vlrepro.families.text_to_image.latent.design import published_design
+from vlrepro.families.text_to_image.latent.denoiser_config import published_config
+from vlrepro.families.text_to_image.latent.network import Denoiser
 from vlrepro.families.text_to_image.latent.settings import DiffusionSettings, LoraSettings
 from vlrepro.families.text_to_image.latent.task import LatentTask
 from vlrepro.pretrained.pipelines import PIXART, STABLE_DIFFUSION, Published
@@ -25,7 +25,7 @@ RNG, LORA = Randomness.of(range(6)), LoraSettings(rank=2, alpha=3)
 
 def ours_of(folder, lora=None, min_snr=None, caption_drop=0.0):
     pipeline = Published.find(str(folder), "")
-    design = replace(published_design(pipeline), lora=lora)
+    design = replace(published_config(pipeline), lora=lora)
     denoiser = Denoiser(design, pipeline.weights(design.part))
     for name, weight in denoiser.named_parameters():
         if "lora_B" in name:  # it starts at zero, and would hide the other half's gradient
@@ -72,7 +72,7 @@ def test_the_loss_and_gradients_are_those_of_diffusers(
     (loss.total / loss.count).backward()
 
     pipeline = diffusers.DiffusionPipeline.from_pretrained(folder)
-    network = getattr(pipeline, denoiser.design.part)
+    network = getattr(pipeline, denoiser.config.part)
     if lora:
         config = LoraConfig(r=2, lora_alpha=3, target_modules=[*lora.targets])
         inject_adapter_in_model(config, network).load_state_dict(denoiser.network.state_dict())

@@ -11,7 +11,7 @@ import vlrepro
 from diffusers_files import real_configs, tiny_pipeline
 from servers import Hub, serving
 from support import ROOT
-from vlrepro.families.text_to_image.latent.fitting import fitting_design
+from vlrepro.families.text_to_image.latent.denoiser_config import checked_config
 from vlrepro.pipeline.estimate import Sizing, heavy, smallest_gpu
 from vlrepro.pretrained.pipelines import PIXART, STABLE_DIFFUSION
 
@@ -91,13 +91,13 @@ def test_params_that_do_not_fit_the_model_are_named(
     folders = {PIXART: str(pipeline_of(PIXART)), "text_encoder": str(base / "text_encoder")}
     changes = {key: folders.get(value, value) for key, value in changes.items()}
     with pytest.raises(vlrepro.UserError, match=message):
-        fitting_design(started(tmp_path, base, changes)[1])
+        checked_config(started(tmp_path, base, changes)[1])
 
 
 def test_all_weights_train_at_a_tenth_of_a_loras_rate(base, started, tmp_path):
     (_, lora), (_, whole) = (started(tmp_path, base, c) for c in ({}, {"denoiser.lora": None}))
     assert (lora.train.learning_rate, whole.train.learning_rate) == (1e-4, 1e-5)
-    assert fitting_design(whole).schedule["beta_schedule"] == "scaled_linear"
+    assert checked_config(whole).schedule["beta_schedule"] == "scaled_linear"
 
 
 @pytest.mark.slow

@@ -202,10 +202,11 @@ def test_a_whole_network_a_loss_and_a_metric_of_ones_own(copy):
 
 
 def test_an_edited_activation_never_runs_on_weights_in_silence(copy, tmp_path):
-    edit(copy / "src/vlrepro/families/text_to_image/unet.py", "nn.SiLU()", "nn.Tanh()")
+    edit(copy / "src/vlrepro/families/text_to_image/cascade/network.py", "nn.SiLU()", "nn.Tanh()")
     generate = ["vlrepro", "generate", "red", "--model", copy, "--out"]
     assert (
-        "edits to 'src/vlrepro/families/text_to_image/unet.py'" in run(copy, *generate, "a").stderr
+        "edits to 'src/vlrepro/families/text_to_image/cascade/network.py'"
+        in run(copy, *generate, "a").stderr
     )
     for name in ("base", "sr", "large"):
         set_param(copy, f"unets.{name}.train.steps", 10)

@@ -235,7 +235,7 @@ def test_a_checkouts_edits_remain_edits_in_a_project_made_from_it(tmp_path):
     source = shutil.copytree(ROOT / "src", tmp_path / "checkout/src", ignore=ignored)
     git(source.parent, "init", "--quiet")
     commit(source.parent)
-    append(source / (unet := "vlrepro/families/text_to_image/unet.py"), "MINE = 1\n")
+    append(source / (unet := "vlrepro/families/text_to_image/cascade/network.py"), "MINE = 1\n")
     run(tmp_path, "vlrepro", "init", "mine", PYTHONPATH=str(source))
     library = Source(tmp_path / "mine/src")
     assert files_of(edited(library, library_hashes(library))) == [f"src/{unet}"]

@@ -42,7 +42,7 @@ def test_a_clone_pulls_from_a_folder_remote_and_has_nothing_to_run(smoke, second
 
 def test_a_queued_experiment_runs_the_queued_code_and_logs_to_the_project(smoke, tmp_path):
     project = shutil.copytree(smoke, tmp_path / "copy", symlinks=True)
-    stage = project / "src/vlrepro/families/text_to_image/stages/generate.py"
+    stage = project / "src/vlrepro/families/text_to_image/figures.py"
     original = stage.read_text()
 
     def mark(word):

@@ -29,8 +29,8 @@ from support import (
 from vlrepro.config.schema import flatten
 from vlrepro.families.registry import family_packages, find_family
 from vlrepro.pipeline.dvc_yaml import render_pipeline
+from vlrepro.project.init_params import first_params
 from vlrepro.project.presets import render_preset
-from vlrepro.project.suiting import first_params
 from vlrepro.project.version import VERSION
 
 FIRST_RELEASE, SECOND_RELEASE = "404faca", "f12ad86"

@@ -11,12 +11,11 @@ from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image.sampling import Conditioning, sample
-from vlrepro.families.text_to_image.shape import Aids
-from vlrepro.families.text_to_image.stages.train import load_teacher
-from vlrepro.families.text_to_image.task import DenoisingTask
-from vlrepro.families.text_to_image.teacher import Teacher
-from vlrepro.families.text_to_image.unet import Outputs
+from vlrepro.families.text_to_image.cascade.network import Outputs
+from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
+from vlrepro.families.text_to_image.cascade.settings import AuxiliaryLosses
+from vlrepro.families.text_to_image.cascade.task import DenoisingTask, Teacher
+from vlrepro.families.text_to_image.cascade.train import load_teacher
 from vlrepro.nn.resize import IMAGENET, to_unit
 from vlrepro.pretrained.image_encoders import load_timm_weights
 from vlrepro.project.presets import changed_params
@@ -24,7 +23,7 @@ from vlrepro.project.presets import changed_params
 RESNET = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
 PICTURES = Pictures(np.random.default_rng(0).integers(0, 256, (8, 8, 8, 3)))
 IMAGES = to_unit(PICTURES.pixels)
-AIDED = replace(design(), network=shape(aids=Aids(0.5, 0.3, RESNET)))
+AIDED = replace(design(), network=shape(aids=AuxiliaryLosses(0.5, 0.3, RESNET)))
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 
 from vlrepro.families.text_to_image.baselines import most_similar_captions, regress, words
-from vlrepro.families.text_to_image.caption_match import CaptionReader
+from vlrepro.families.text_to_image.evaluate import CaptionReader
 
 WORDS = np.array(["red", "blue", "cat", "dog", "runs", "sits", "big", "small"])
 

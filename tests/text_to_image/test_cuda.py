@@ -7,8 +7,8 @@ import torch
 from support import Pictures, design, new_unet, sampling, train_settings
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job, Observer, fit
-from vlrepro.families.text_to_image.sampling import Conditioning, sample
-from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
+from vlrepro.families.text_to_image.cascade.task import DenoisingTask
 
 pytestmark = pytest.mark.cuda
 PICTURES = Pictures(np.random.default_rng(0).integers(0, 256, (10, 16, 16, 3)))

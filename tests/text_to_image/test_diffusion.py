@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import diffusion_settings
-from vlrepro.families.text_to_image import diffusion
+from vlrepro.families.text_to_image.cascade import diffusion
 
 PREDICTIONS = ["epsilon", "v", "x"]
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from support import Pictures, design, new_unet, sampling
-from vlrepro.families.text_to_image.cascade_evaluation import CascadeEvaluation
-from vlrepro.families.text_to_image.cascade_model import Cascade
+from vlrepro.families.text_to_image.cascade.evaluate import CascadeImageSets
+from vlrepro.families.text_to_image.cascade.predictor import Cascade
 
 
 class Split(Pictures):
@@ -24,7 +24,7 @@ def samples(*captions):
     params = SimpleNamespace(seed=0, evaluate=settings, sampling=sampling(steps=2))
     cascade = Cascade({"base": design()}, {"base": new_unet(design(), scrambled=True)})
     split = Split(captions)
-    drawn = CascadeEvaluation(params, cascade, split, split).samples(range(len(captions)))
+    drawn = CascadeImageSets(params, cascade, split, split).samples(range(len(captions)))
     return [picture.tobytes() for picture in drawn]
 
 

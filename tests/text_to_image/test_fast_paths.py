@@ -14,8 +14,7 @@ from support import CPU, Pictures, design, new_unet, shape, train_settings
 from vlrepro.engine import batches, precision
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.errors import UserError
-from vlrepro.families.text_to_image import conditioning
-from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.cascade.task import DenoisingTask
 
 PICTURES = Pictures(np.random.default_rng(0).integers(0, 256, (10, 16, 16, 3)))
 SKETCHING = replace(design(), network=shape(sketch_width=32))
@@ -92,7 +91,9 @@ def test_no_step_reads_a_value_back(tmp_path, monkeypatch, unet, optimizer):
         def stepped(self, step, model):
             recording.enter_context(Recorder()) if step == 1 else recording.close()
 
-    monkeypatch.setattr(conditioning, "skips_padding", lambda _: False)
+    monkeypatch.setattr(
+        "vlrepro.families.text_to_image.cascade.network.skips_padding", lambda _: False
+    )
     with ExitStack() as recording:
         fit(job(unet, optimizer=optimizer, steps=3), tmp_path, CPU, Switch())
     assert "convolution_backward" in seen

@@ -15,13 +15,17 @@ from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image.cascade_model import Cascade
-from vlrepro.families.text_to_image.replay import Replayed, vocabulary_prompts
-from vlrepro.families.text_to_image.sampling import Conditioning, sample, while_training
-from vlrepro.families.text_to_image.settings import Params, ReplaySettings
+from vlrepro.families.text_to_image.cascade.predictor import Cascade
+from vlrepro.families.text_to_image.cascade.replay import Replayed, vocabulary_prompts
+from vlrepro.families.text_to_image.cascade.sampling import (
+    Conditioning,
+    sample,
+    sampling_in_training,
+)
+from vlrepro.families.text_to_image.cascade.settings import Params, ReplaySettings
 from vlrepro.nn.resize import resized, to_pixels
+from vlrepro.project.init_params import StartingModel, first_params
 from vlrepro.project.presets import kept_params, render_preset
-from vlrepro.project.suiting import StartingModel, first_params
 
 STORED, FAMILY = ROOT / "tests/stored/version-1", find_family("text-to-image")
 
@@ -29,7 +33,7 @@ STORED, FAMILY = ROOT / "tests/stored/version-1", find_family("text-to-image")
 def tuning(
     model=STORED / "models", preset="default", changes=(), source=None, project=ROOT / "new"
 ):
-    start = StartingModel.find(str(model), FAMILY, project)
+    start = StartingModel.find(str(model), FAMILY, preset, project)
     text = first_params(FAMILY, preset, changes, source, start)
     return validate_params(Params, parse_yaml(text, ""), "")
 
@@ -38,7 +42,7 @@ def tuning(
 def test_a_released_models_networks_replace_those_of_any_preset(preset):
     params, cascade = tuning(preset=preset), Cascade.load(STORED / "models", ["base", "sr"], CPU)
     assert {n: (u.network, u.image_size) for n, u in params.unets.items()} == {
-        name: (design.network, design.image_size) for name, design in cascade.designs.items()
+        name: (design.network, design.image_size) for name, design in cascade.configs.items()
     }
     assert params.text_encoder.model == str(STORED / "models/text_encoder/t5")
     assert (params.sampling.steps, params.sampling.guidance) == (4, 1.5)
@@ -135,7 +139,7 @@ def test_what_needs_starting_weights_is_refused_without_them(changes):
 
 
 def test_prompts_are_the_commonest_whole_words(monkeypatch):
-    monkeypatch.setattr("vlrepro.families.text_to_image.replay._WORDS", 2)
+    monkeypatch.setattr("vlrepro.families.text_to_image.cascade.replay._WORDS", 2)
     pieces = ["</s>", "▁a", "ing", "▁1984", "▁Cat", "▁cat", "▁dog", "▁okapi"]
     prompts = vocabulary_prompts({piece: n for n, piece in reversed([*enumerate(pieces)])}, 200)
     assert set(prompts) == {"cat", "dog", "cat cat", "cat dog", "dog cat", "dog dog"}
@@ -156,5 +160,5 @@ def test_a_replayed_example_is_the_networks_own_sample_with_its_prompt(monkeypat
     assert torch.equal(batch["mask"][is_own].sum(1), own["mask"][is_own].sum(1))
     assert (batch["pixels"].numpy() == resized(own["pixels"], unet.image_size))[is_own].all()
     prompt = Conditioning(batch["text"][~is_own][:1], batch["mask"][~is_own][:1], [0])
-    drawn = to_pixels(sample(model, unet, prompt, while_training(unet, 3, 1)))
+    drawn = to_pixels(sample(model, unet, prompt, sampling_in_training(unet, 3, 1)))
     assert np.abs(batch["pixels"][~is_own].numpy().astype(int) - drawn).max() <= 1

@@ -8,8 +8,8 @@ import torch
 
 from support import CPU, Pictures, design, flat, new_unet, sampling, train_settings
 from vlrepro.engine.fit import Job, fit
-from vlrepro.families.text_to_image.sampling import Conditioning, sample
-from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
+from vlrepro.families.text_to_image.cascade.task import DenoisingTask
 from vlrepro.nn.resize import resize, to_pixels, to_unit
 
 RED, BLUE = (220, 30, 30), (30, 30, 220)

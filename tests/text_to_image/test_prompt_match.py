@@ -3,7 +3,8 @@ import hashlib
 import numpy as np
 import torch
 
-from vlrepro.families.text_to_image.prompt_match import choose_prompts, matches
+from vlrepro.families.text_to_image.evaluate import matches
+from vlrepro.families.text_to_image.image_sets import choose_prompts
 
 
 def test_prompts_are_new_combinations_of_known_words_in_hash_order():

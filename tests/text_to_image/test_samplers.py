@@ -4,8 +4,8 @@ import pytest
 import torch
 from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler
 
-from vlrepro.families.text_to_image import samplers
-from vlrepro.families.text_to_image.diffusion import alpha_sigma, estimate_images
+from vlrepro.families.text_to_image.cascade.diffusion import alpha_sigma, estimate_images
+from vlrepro.families.text_to_image.cascade.sampling import ancestral, ddim, dpmpp, threshold
 
 SHAPE = (2, 3, 8, 8)
 
@@ -40,11 +40,12 @@ def test_sampler_agrees_with_diffusers(sampler, prediction, their_name, schedule
 
     def denoise(noisy, level):
         estimate = estimate_images(network(noisy, level), noisy, torch.tensor([level]), prediction)
-        return samplers.threshold(estimate, percentile)
+        return threshold(estimate, percentile)
 
     generator.manual_seed(1)
     fresh = [lambda _: torch.randn(SHAPE, generator=generator)] if sampler == "ancestral" else []
-    ours = getattr(samplers, sampler)(denoise, start, levels, *fresh)
+    solve = {"ancestral": ancestral, "ddim": ddim, "dpmpp": dpmpp}[sampler]
+    ours = solve(denoise, start, levels, *fresh)
     torch.testing.assert_close(ours, theirs, atol=2e-3, rtol=0)
 
 
@@ -56,13 +57,11 @@ def test_second_order_solver_is_nearer_the_exact_answer():
         return 0.25 * alpha * noisy / (0.25 * alpha**2 + sigma**2)
 
     start, levels = torch.ones(1, 1, 1, 1), torch.linspace(-10, 10, 24).tolist()
-    first, second = (
-        abs(solve(denoise, start, levels) - 0.5) for solve in (samplers.ddim, samplers.dpmpp)
-    )
+    first, second = (abs(solve(denoise, start, levels) - 0.5) for solve in (ddim, dpmpp))
     assert second < first / 4 < 0.02
 
 
 def test_dynamic_thresholding_scales_each_image_alone():
     images = torch.tensor([[0.5, -0.2, 0.1], [1.0, -2.0, 8.0]]).view(2, 3, 1, 1)
-    result = samplers.threshold(images, 50).flatten().tolist()
+    result = threshold(images, 50).flatten().tolist()
     assert result == pytest.approx([0.5, -0.2, 0.1, 0.5, -1, 1])

@@ -9,8 +9,8 @@ from support import CPU, Pictures
 from vlrepro.engine.randomness import Randomness, permutation
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image.selection import SampledTask
-from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.cascade.selection import SampledTask
+from vlrepro.families.text_to_image.cascade.task import DenoisingTask
 from vlrepro.metrics.distribution import compare
 from vlrepro.metrics.pixels import neighbours
 from vlrepro.nn.resize import resize, to_pixels, to_unit

@@ -8,11 +8,10 @@ from torch.nn import functional as F
 
 from support import TEXT_WIDTH, Pictures, design, flat, new_unet, sampling, shape
 from vlrepro.engine.randomness import Randomness
-from vlrepro.families.text_to_image import conditioning
-from vlrepro.families.text_to_image.sampling import Conditioning, sample
-from vlrepro.families.text_to_image.settings import LowresSettings
-from vlrepro.families.text_to_image.stages.train import explain_window
-from vlrepro.families.text_to_image.task import DenoisingTask
+from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
+from vlrepro.families.text_to_image.cascade.settings import LowresSettings
+from vlrepro.families.text_to_image.cascade.task import DenoisingTask
+from vlrepro.families.text_to_image.cascade.train import warn_of_another_crop
 from vlrepro.nn.layers import set_recomputing
 from vlrepro.nn.resize import to_unit
 
@@ -50,7 +49,10 @@ def sketching():
 def test_skipping_the_padding_changes_no_output_or_gradient(inputs, monkeypatch):
     results = []
     for skips in (True, False):
-        monkeypatch.setattr(conditioning, "skips_padding", lambda _, skips=skips: skips)
+        monkeypatch.setattr(
+            "vlrepro.families.text_to_image.cascade.network.skips_padding",
+            lambda _, skips=skips: skips,
+        )
         unet = sketching()
         output = unet(*inputs)
         results.append((output, torch.autograd.grad(output.sin().sum(), [*unet.parameters()])))
@@ -206,7 +208,7 @@ def test_the_window_fits_the_network_and_says_if_it_had_to(network, asked, side,
     network = shape(**{"patch_size": 2, "positions": False, "sketch_width": 0} | network)
     cropping = replace(design(enlarges=True), lowres=LowresSettings(8, 0.0, asked), network=network)
     assert training_call(cropping, [flat(64, 16)] * 2)[0].shape == (2, 3, side, side)
-    explain_window(cropping, "unets.sr")
+    warn_of_another_crop(cropping, "unets.sr")
     warning = f"unets.sr.lowres.crop_size is {asked}, but it trains on {side} px"
     assert (warning in capsys.readouterr().err) == (side != min(asked, 16))
 

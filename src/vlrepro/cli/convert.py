@@ -58,7 +58,7 @@ def _write_card(out: Path, card: Card, model: StoredModel, facts: Mapping[str, A
         **facts,
         "card": card,
         "credit": model.config.get("data_credit"),
-        "starts": read_network("denoiser", model.folder).get(STARTS, []),
+        "starts": read_network(facts["network"], model.folder).get(STARTS, []),
         "tallies": describe_tallies(model.config.get(TALLIES, {})),
         "checkpoint": model.checkpoints[0].stem if model.checkpoints else None,
     }

@@ -74,8 +74,7 @@ def generate(
             "Use `vlrepro predict`."
         )
 
-    from vlrepro.families.text_to_image.pictures import PictureFolder
-    from vlrepro.families.text_to_image.prompting import PromptPredictor
+    from vlrepro.families.text_to_image.predictor import PromptPredictor, SampleFolder
     from vlrepro.families.text_to_image.requests import repeated_requests
 
     requests = repeated_requests(
@@ -83,9 +82,9 @@ def generate(
     )
     predictor = load_predictor(stored)
     assert isinstance(predictor, PromptPredictor)
-    samples = predictor._pipeline.sample(
+    samples = predictor.inner.sample(
         requests, sampler=sampler, width=width, height=height, **changes
     )
-    pictures = PictureFolder(out)
+    folder = SampleFolder(out)
     for sample in samples:
-        print(pictures.add(sample.image, sample.recipe), flush=True)
+        print(folder.add(sample.image, sample.recipe), flush=True)

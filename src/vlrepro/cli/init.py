@@ -29,8 +29,8 @@ def init(
     """Make a git and DVC project that is ready for `dvc repro`. Never overwrites."""
     from vlrepro.data.sources.hub import PREFIX
     from vlrepro.project.creation import create_project, named_family, source_for_params
+    from vlrepro.project.init_params import choose_start, first_params
     from vlrepro.project.presets import parse_change
-    from vlrepro.project.suiting import choose_start, first_params
 
     changes = [parse_change(text) for text in set_ or []]
     if data is not None:

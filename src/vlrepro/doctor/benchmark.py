@@ -1,4 +1,4 @@
-"""How fast one device trains the U-Nets of the presets for GPUs, on random inputs."""
+"""How fast one device trains the networks of the presets for GPUs, on random inputs."""
 
 import gc
 import time
@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from vlrepro.config.params import parse_yaml, validate
 from vlrepro.doctor.machine import memory_gib
+from vlrepro.doctor.tiny import tiny_families
 from vlrepro.engine.batches import micro_batch_size
 from vlrepro.engine.ema import EMA
 from vlrepro.engine.gpus import least_gib
@@ -20,13 +20,10 @@ from vlrepro.engine.optimizers import Optimizers
 from vlrepro.engine.precision import tf32, training_dtype
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.families.registry import find_family
-from vlrepro.families.text_to_image.settings import Params
-from vlrepro.families.text_to_image.workloads import denoising
 from vlrepro.nn.layers import product
-from vlrepro.project.presets import render_preset
+from vlrepro.pipeline.estimate import BenchmarkCase
+from vlrepro.project.presets import preset_params
 
-PRESETS = "gpu", "conceptual-captions", "imagen"
 _SECONDS = 1.5  # of each timing
 
 
@@ -51,40 +48,42 @@ def peak_flops(device: torch.device) -> float:
     return 2 * side**3 / _seconds(lambda: product(matrix, matrix), device)
 
 
-def _flops(params: Params, name: str) -> int:
+def _flops(case: BenchmarkCase) -> int:
     """Count the FLOPs of one example's passes, without what gradient checkpointing repeats."""
     with META:
-        work: Any = denoising(params, name)
+        work: Any = case.workload()
         batch = work.batch(1)
     with AsOnCuda(), FlopCounterMode(display=False) as counter:
         work.task.loss(work.model, batch, Randomness.of([0])).total.backward()
     return counter.get_total_flops()
 
 
-def _fitting(params: Params, name: str, device: torch.device) -> tuple[Any, float]:
+def _largest_that_fits(
+    case: BenchmarkCase, device: torch.device
+) -> tuple[TrainSettings | None, float]:
     """Return settings with the largest microbatch that fits, up to the preset's, and its GiB."""
-    preset, on_gpu = params.unets[name].train, device.type == "cuda"
+    preset, on_gpu = case.settings, device.type == "cuda"
     most = micro_batch_size(preset, 8 if preset.sharded else 1) if on_gpu else 2
     room = 0.85 * (least_gib() or memory_gib() / 2) if on_gpu else memory_gib() / 3
     for size in (most, *halvings(most)):
         settings = replace(preset, batch_size=2 * size, accumulation=2)
         with META:
-            work = denoising(params, name)
+            work = case.workload()
         if (gib := sum(estimate(work, settings, 1).values()) / 2**30) <= room:
             return settings, gib
     return None, gib
 
 
-def measure(params: Params, name: str, device: torch.device, peak: float) -> dict[str, Any]:
-    settings: TrainSettings | None
-    settings, gib = _fitting(params, name, device)
+def measure(case: BenchmarkCase, device: torch.device, peak: float) -> dict[str, Any]:
+    """Time training steps, and compare them with the device's `peak` in FLOP/s."""
+    settings, gib = _largest_that_fits(case, device)
     if settings is None:
         return {"skipped": f"it takes {gib:.0f} GiB"}
-    size, design = settings.batch_size // 2, params.unets[name]
+    size = settings.batch_size // 2
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     with device:
-        work = denoising(params, name)
+        work = case.workload()
         batch, rng = work.batch(size), Randomness.of(range(size))
     model = work.model
     assert model is not None
@@ -103,15 +102,16 @@ def measure(params: Params, name: str, device: torch.device, peak: float) -> dic
         ema.update(100)
 
     # The preset's whole batch has one update, however many microbatches it takes.
-    more = design.train.batch_size / size - 1
-    seconds = (_seconds(step, device) + more * _seconds(passes, device)) / design.train.batch_size
-    shape = 3, design.image_size, design.image_size
-    noise = _seconds(lambda: rng.normal("noise", shape, device), device) * (1 + bool(design.lowres))
+    more = case.settings.batch_size / size - 1
+    seconds = (_seconds(step, device) + more * _seconds(passes, device)) / case.settings.batch_size
+    noise = case.noise_count * _seconds(
+        lambda: rng.normal("noise", case.noise_shape, device), device
+    )
     return {
         "million_weights": round(sum(weight.numel() for weight in model.parameters()) / 1e6, 1),
         "microbatch": size,
         "examples_per_second": round(1 / seconds, 2),
-        "peak_share": round(_flops(params, name) / seconds / peak, 3),
+        "peak_share": round(_flops(case) / seconds / peak, 3),
         "noise_share": round(noise / size / seconds, 3),
         "gib": round(torch.cuda.max_memory_allocated(device) / 2**30, 2)
         if device.type == "cuda"
@@ -120,12 +120,20 @@ def measure(params: Params, name: str, device: torch.device, peak: float) -> dic
     }
 
 
+def _cases() -> Iterator[tuple[str, BenchmarkCase]]:
+    """Yield every network that a family offers for timing, with its preset's name and its own."""
+    for family in tiny_families():
+        if family.benchmark:
+            cases_of = family.load(family.benchmark)
+            for preset in family.benchmark_presets:
+                for name, case in cases_of(preset_params(family, preset, [])).items():
+                    yield f"{preset} {name}", case
+
+
 def benchmark(device: torch.device) -> Iterator[dict[str, Any]]:
+    """Yield a row of figures for each network."""
     peak = peak_flops(device)
-    for preset in PRESETS:
-        text = render_preset(find_family("text-to-image"), preset)
-        params = validate(Params, parse_yaml(text, preset), preset)
-        for name in params.cascade:
-            gc.collect()  # the network before must not count towards this one's memory
-            figures = measure(params, name, device, peak)
-            yield {"network": f"{preset} {name}", "peak_tflops": round(peak / 1e12, 2), **figures}
+    for name, case in _cases():
+        gc.collect()  # the network before must not count towards this one's memory
+        figures = measure(case, device, peak)
+        yield {"network": name, "peak_tflops": round(peak / 1e12, 2), **figures}

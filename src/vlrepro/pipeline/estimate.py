@@ -1,11 +1,12 @@
 """Estimates how much GPU memory each stage takes, and finds params that would make it fit."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from vlrepro.engine.memory import META, Workload, estimate, training_savings
+from vlrepro.engine.settings import TrainSettings
 from vlrepro.errors import first_line
 from vlrepro.pipeline.family import Family, Params, Stage, value_at
 
@@ -118,6 +119,16 @@ class Sizing:
         text += f" That {'does' if is_too_large else 'may'} not fit in {gib:.3g} GiB."
         text += self._advice(work, total, gib)
         return Verdict(text, is_tight=True, is_too_large=is_too_large, gib=total)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkCase:
+    """A network whose training `vlrepro doctor --benchmark` times."""
+
+    settings: TrainSettings
+    workload: Callable[[], Workload]  # builds it on the default device
+    noise_shape: tuple[int, ...]  # of the Gaussian noise for one example, which is timed apart
+    noise_count: int  # how many such tensors an example takes
 
 
 def smallest_gpu(gib: float) -> str:

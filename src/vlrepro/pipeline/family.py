@@ -150,12 +150,18 @@ class Family:
     export: str | None = None  # writes the prepared data as ordinary files
     suit_data: str | None = None  # gives `init` the params that follow from a source's first rows
     fine_tune: str | None = None  # and those that start from a trained model, for `init --from`
+    open_pipeline: str | None = None  # finds and checks a diffusers pipeline, for `init --from`
+    fine_tune_pipeline: str | None = None  # gives the params that start from what that returned
+    # What `init` says if its --from, the {given}, suits only another variant than the {preset}'s.
+    why_not_siblings_start: str = "--from {given} does not suit --preset {preset}. Give another."
     assemble: str | None = None  # takes an `Assembly` of checkpoints, and gives the model's config
     own_data: tuple[str, ...] = OWN_DATA  # the params that `vlrepro preset` keeps for a user's data
     own_choices: tuple[str, ...] = ()  # and those that it keeps if no preset has their value
     convert: str | None = None  # writes a predictor as a diffusers pipeline
     why_not_convertible: str = ""  # without that, what `vlrepro convert` says after a model's path
-    page: str = "vlrepro.demo.rows.build"  # lays out `vlrepro demo`'s page, given an `Exhibit`
+    page: str = "vlrepro.demo.rows.build"  # lays out `vlrepro demo`'s page, given a `DemoModel`
+    benchmark: str | None = None  # takes params, and gives `doctor` each network's `BenchmarkCase`
+    benchmark_presets: tuple[str, ...] = ()  # those that `doctor --benchmark` times
     # The registry fills in these three.
     name: str = ""
     variant: str = ""  # empty for the default one, as in dvc.yaml and in stored models

@@ -1,4 +1,4 @@
-"""The simple ways to answer a prompt, which a model has to beat."""
+"""Two baselines that a model has to beat: copying a training image, and a linear regression."""
 
 import math
 from collections import Counter, defaultdict
@@ -9,13 +9,14 @@ import numpy as np
 import regex
 import torch
 
-_PENALTY = 0.1
+_RIDGE_PENALTY = 0.1
 # In a script without spaces, each character stands for a word.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|(?:(?!{_UNSPACED})[\w-])+")
 
 
 def words(caption: str) -> list[str]:
+    """Split a caption into lower-case words."""
     return _WORD.findall(caption.lower())
 
 
@@ -24,8 +25,10 @@ def _words_and_pairs(caption: str) -> list[str]:
     return [*single, *map(" ".join, pairwise(single))]
 
 
-def holders(captions: Iterable[str], terms: Callable[[str], list[str]]) -> dict[str, list[int]]:
-    """For each term, the numbers of the captions that have it."""
+def inverted_index(
+    captions: Iterable[str], terms: Callable[[str], list[str]]
+) -> dict[str, list[int]]:
+    """Map each term to the numbers of the captions that have it."""
     found = defaultdict(list)
     for number, caption in enumerate(captions):
         for term in dict.fromkeys(terms(caption)):
@@ -34,11 +37,12 @@ def holders(captions: Iterable[str], terms: Callable[[str], list[str]]) -> dict[
 
 
 def most_similar_captions(prompts: Sequence[str], training: Sequence[str]) -> np.ndarray:
-    """For copying: Jaccard overlap, with words weighted by inverse document frequency.
+    """Return the number of the training caption that is most like each prompt.
 
-    The repeats of a prompt take equally similar captions in turn.
+    Similarity is the Jaccard overlap of words, weighted by inverse document frequency. The repeats
+    of a prompt take equally similar captions in turn.
     """
-    rows_of = {word: np.array(rows) for word, rows in holders(training, words).items()}
+    rows_of = {word: np.array(rows) for word, rows in inverted_index(training, words).items()}
     weights = {word: math.log(len(training) / len(rows)) for word, rows in rows_of.items()}
     totals = np.zeros(len(training))
     for word, rows in rows_of.items():
@@ -58,15 +62,19 @@ def most_similar_captions(prompts: Sequence[str], training: Sequence[str]) -> np
 
 
 def regress(prompts: Sequence[str], captions: Sequence[str], pixels: np.ndarray) -> np.ndarray:
-    """A ridge regression from words and word pairs, as zeros and ones, to uint8 `pixels`."""
+    """Predict each prompt's image by a ridge regression from `captions` to their uint8 `pixels`.
+
+    The features are ones and zeros, for the presence of each word and each pair of words.
+    """
     count = len(captions)
-    # In its dual form, which needs only the number of terms that any two captions share.
+    # The dual form needs only the number of terms that any two captions share.
     shared = np.zeros((count + len(prompts), count))
-    for rows in map(np.array, holders([*captions, *prompts], _words_and_pairs).values()):
+    for rows in map(np.array, inverted_index([*captions, *prompts], _words_and_pairs).values()):
         shared[np.ix_(rows, rows[rows < count])] += 1
     gram, asked = torch.from_numpy(shared).split([count, len(prompts)])
-    gram.diagonal().add_(_PENALTY)
+    gram.diagonal().add_(_RIDGE_PENALTY)
     targets = torch.from_numpy(pixels).flatten(1).double()
     mean = targets.mean(0)
-    drawn = torch.cholesky_solve(asked.T, torch.linalg.cholesky(gram)).T @ (targets - mean) + mean
-    return drawn.round().clamp(0, 255).byte().view(-1, *pixels.shape[1:]).numpy()
+    coefficients = torch.cholesky_solve(asked.T, torch.linalg.cholesky(gram)).T
+    predicted = coefficients @ (targets - mean) + mean
+    return predicted.round().clamp(0, 255).byte().view(-1, *pixels.shape[1:]).numpy()

@@ -1,4 +1,4 @@
-"""What a user asks a text-to-image model for, checked as far as can be without the model."""
+"""A user's requests for images, checked as far as they can be without the model."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,8 +11,8 @@ from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import EDIT_KEYS, Edit, read_edit
 from vlrepro.pipeline.predicting import checked_seed, checked_text
 
-CHANGEABLE = "steps", "guidance", "sampler", "width", "height"  # of the sampling settings
-OPTIONS = *CHANGEABLE, "negative", *EDIT_KEYS
+SAMPLING_KEYS = "steps", "guidance", "sampler", "width", "height"  # that a request may change
+OPTIONS = *SAMPLING_KEYS, "negative", *EDIT_KEYS
 # What diffusers, A1111, ComfyUI and OpenAI call their settings, with our names for them.
 FOREIGN_OPTIONS: Mapping[str, str | None] = {
     "negative_prompt": "negative",
@@ -35,28 +35,38 @@ class Request:
     place: str
     negative: str | None = None
     edit: Edit | None = None
-    changes: Mapping[str, Any] = field(default_factory=dict)
+    changes: Mapping[str, Any] = field(default_factory=dict)  # to the sampling settings
 
 
-def _negative(value: object, place: str) -> str | None:
-    """A blank one is none, as a table's empty cell or a page's empty box means."""
-    text = "" if value is None else checked_text(value, "negative", place)
-    return text if text.strip() else None
+def request_of_row(row: Mapping[str, Any], beside: Path, place: str) -> Request:
+    """Read a row of `predict`. Paths in it start from `beside`."""
+    seed = row.get("seed")
+    return Request(
+        prompt=checked_text(row.get("prompt"), "prompt", place),
+        seed=checked_seed(0 if seed is None else seed, place),
+        place=place,
+        negative=_read_negative(row, place),
+        edit=read_edit(row, beside, place),
+        changes={key: row.get(key) for key in SAMPLING_KEYS},
+    )
 
 
 def repeated_requests(
     prompts: Iterable[tuple[str, str]], seed: int, count: int, **options: Any
 ) -> list[Request]:
-    """`prompts` come with their places. All share the `options`: a negative prompt and an edit."""
+    """Make `count` requests with rising seeds for each of the `prompts`, which come with places.
+
+    All share the `options`: a negative prompt and an edit, under the keys of a row.
+    """
     if not isinstance(count, Integral) or count < 1:
         raise UserError(f"The count is {count!r}. Ask for at least 1 image of each prompt.")
-    shared: Any = (
-        _negative(options.get("negative"), "generate"),
-        read_edit(options, Path(), "generate"),
-    )
+    negative = _read_negative(options, "generate")
+    edit = read_edit(options, Path(), "generate")
     firsts = [
-        Request(checked_text(text, "prompt", at), checked_seed(seed, at), at, *shared)
-        for text, at in prompts
+        Request(
+            checked_text(text, "prompt", place), checked_seed(seed, place), place, negative, edit
+        )
+        for text, place in prompts
     ]
     if len(firsts) * count > MOST_IMAGES:
         raise UserError(
@@ -64,18 +74,15 @@ def repeated_requests(
             "Lower the count, and go on in another call with a higher seed."
         )
     return [
-        replace(one, seed=checked_seed(one.seed + n, one.place))
-        for one in firsts
-        for n in range(count)
+        replace(first, seed=checked_seed(first.seed + offset, first.place))
+        for first in firsts
+        for offset in range(count)
     ]
 
 
-def request_of_row(row: Mapping[str, Any], beside: Path, place: str) -> Request:
-    return Request(
-        checked_text(row.get("prompt"), "prompt", place),
-        checked_seed(0 if row.get("seed") is None else row["seed"], place),
-        place,
-        _negative(row.get("negative"), place),
-        read_edit(row, beside, place),
-        {key: row.get(key) for key in CHANGEABLE},
-    )
+def _read_negative(row: Mapping[str, Any], place: str) -> str | None:
+    """Read a negative prompt. A blank one, such as a table's empty cell, is none."""
+    if row.get("negative") is None:
+        return None
+    text = checked_text(row["negative"], "negative", place)
+    return text if text.strip() else None

@@ -8,9 +8,9 @@ import transformers
 from peft import get_peft_model_state_dict
 from safetensors.torch import save_file
 
-from vlrepro.families.text_to_image.latent.denoiser import Denoiser
+from vlrepro.families.text_to_image.latent.network import Denoiser
 from vlrepro.families.text_to_image.latent.predictor import Predictor
-from vlrepro.families.text_to_image.latent.sampling import scheduler_for
+from vlrepro.families.text_to_image.latent.sampling import latent_shape, scheduler_for
 from vlrepro.pretrained.frozen import quiet
 
 _WITHOUT_CHECKER = {
@@ -20,15 +20,60 @@ _WITHOUT_CHECKER = {
 }
 
 
+def write_pipeline(predictor: Predictor, out: Path) -> dict[str, Any]:
+    """Write the pipeline, with any LoRA merged in, and return the facts for its card.
+
+    Among them is the call with which diffusers samples the same images as we do.
+    """
+    model = predictor.inner
+    denoiser, sampling, config = model.denoiser.cpu(), model.sampling, model.denoiser.config
+    parts = {
+        "text_encoder": model.encoder.model.float(),  # a pipeline's parts must be of one type
+        "tokenizer": model.encoder.tokenizer,
+        "vae": model.vae.network,
+        "scheduler": scheduler_for(config, sampling.sampler),
+        config.part: denoiser.network,
+        **(_WITHOUT_CHECKER if config.is_unet else {}),
+    }
+    with quiet(transformers.logging), quiet(diffusers.logging):
+        if denoiser.adapter:
+            _write_adapter(denoiser, out)
+            denoiser.adapter.merge_and_unload()
+        getattr(diffusers, config.pipeline)(**parts).save_pretrained(out)
+    for file in out.rglob("*.safetensors"):
+        file.chmod(0o644)  # safetensors lets only the owner read
+    height, width = (side * config.vae_factor for side in latent_shape(config, sampling))
+    call: dict[str, Any] = {
+        "width": width,
+        "height": height,
+        "num_inference_steps": sampling.steps,
+        "guidance_scale": sampling.guidance,
+    }
+    if not config.is_unet:
+        call |= {
+            "max_sequence_length": model.encoder.max_pieces,
+            "use_resolution_binning": False,
+            "clean_caption": False,
+        }
+    return {
+        "network": "denoiser",  # its folder in the model
+        "pipeline": config.pipeline,
+        "is_unet": config.is_unet,
+        "lora": config.lora,
+        "call": call,
+        "parts": {"text encoder": model.encoder.source.pinned, "VAE": model.vae.source.pinned},
+    }
+
+
 def _write_adapter(denoiser: Denoiser, out: Path) -> None:
-    """In peft's format, and in diffusers' own where its pipeline can load one."""
+    """Write the LoRA in peft's format, and in diffusers' own where its pipeline can load one."""
     adapter: Any = denoiser.adapter
     config = adapter.peft_config["default"]
     config.target_modules = sorted(config.target_modules)  # a set's order varies
     config.save_pretrained(out / "adapter")
     weights = get_peft_model_state_dict(adapter, save_embedding_layers=False)
     save_file(weights, out / "adapter" / "adapter_model.safetensors", {"format": "pt"})
-    if denoiser.design.is_unet:
+    if denoiser.config.is_unet:
         # With its scale multiplied in, it means the same to every program that reads it.
         scale = config.lora_alpha / config.r
         layers = {
@@ -36,37 +81,3 @@ def _write_adapter(denoiser: Denoiser, out: Path) -> None:
             for name, weight in weights.items()
         }
         diffusers.StableDiffusionPipeline.save_lora_weights(out, unet_lora_layers=layers)
-
-
-def write_pipeline(predictor: Predictor, out: Path) -> dict[str, Any]:
-    """A LoRA is merged into it. Returns what its card needs: the call that draws as we do."""
-    ours = predictor._pipeline
-    denoiser, sampling, design = ours.denoiser.cpu(), ours.sampling, ours.denoiser.design
-    parts = {
-        "text_encoder": ours.encoder.model.float(),  # a pipeline's parts must be of one type
-        "tokenizer": ours.encoder.tokenizer,
-        "vae": ours.vae.network,
-        "scheduler": scheduler_for(design, sampling.sampler),
-        design.part: denoiser.network,
-        **(_WITHOUT_CHECKER if design.is_unet else {}),
-    }
-    with quiet(transformers.logging), quiet(diffusers.logging):
-        if denoiser.adapter:
-            _write_adapter(denoiser, out)
-            denoiser.adapter.merge_and_unload()
-        getattr(diffusers, design.pipeline)(**parts).save_pretrained(out)
-    for file in out.rglob("*.safetensors"):
-        file.chmod(0o644)  # safetensors lets only the owner read
-    height, width = (side * design.vae_factor for side in design.latent_shape(sampling))
-    call: dict[str, Any] = {"width": width, "height": height}
-    call |= {"num_inference_steps": sampling.steps, "guidance_scale": sampling.guidance}
-    if not design.is_unet:
-        call |= {"max_sequence_length": ours.encoder.max_pieces}
-        call |= {"use_resolution_binning": False, "clean_caption": False}
-    return {
-        "pipeline": design.pipeline,
-        "is_unet": design.is_unet,
-        "lora": design.lora,
-        "call": call,
-        "parts": {"text encoder": ours.encoder.source.pinned, "VAE": ours.vae.source.pinned},
-    }

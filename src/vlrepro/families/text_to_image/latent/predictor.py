@@ -1,4 +1,4 @@
-"""A trained latent model that answers prompts."""
+"""A trained latent model, read from its folder, that answers prompts."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -7,62 +7,82 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from vlrepro.config.params import validate
 from vlrepro.engine.device import choose_device, memory_advice
 from vlrepro.families.text_to_image.editing import Canvas
 from vlrepro.families.text_to_image.latent.buckets import bucket_shapes, nearest_shape
-from vlrepro.families.text_to_image.latent.loading import load_denoiser
-from vlrepro.families.text_to_image.latent.sampling import Start, sample
+from vlrepro.families.text_to_image.latent.denoiser_config import require_sampling_fits
+from vlrepro.families.text_to_image.latent.network import load_denoiser
+from vlrepro.families.text_to_image.latent.sampling import InitLatents, latent_shape, sample
 from vlrepro.families.text_to_image.latent.settings import BucketSettings, SamplingSettings
-from vlrepro.families.text_to_image.pipeline import PromptPipeline
-from vlrepro.families.text_to_image.prompting import PromptPredictor
+from vlrepro.families.text_to_image.model import TextToImageModel
+from vlrepro.families.text_to_image.predictor import PromptPredictor
 from vlrepro.families.text_to_image.requests import Request
 from vlrepro.pretrained.text_encoders import PipelineTextEncoder
 from vlrepro.pretrained.vae import Vae
 
 
-class LatentPipeline(PromptPipeline):
+class Predictor(PromptPredictor):
+    inner: "LatentModel"
+
+    def __init__(self, folder: Path) -> None:
+        self.inner = LatentModel(folder)
+
+
+class LatentModel(TextToImageModel[SamplingSettings]):
+    """The denoiser with its VAE, its text encoder and its sampling settings."""
+
     encoder: PipelineTextEncoder
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        config, device, place = self.config, choose_device(), str(folder / "config.json")
-        self.denoiser, self.vae = load_denoiser(folder, device), Vae.load(folder / "vae", device)
+        device, place = choose_device(), str(folder / "config.json")
+        self.denoiser = load_denoiser(folder, device)
+        self.vae = Vae.load(folder / "vae", device)
         self.encoder = PipelineTextEncoder.load(folder / "text_encoder", device)
-        self.sampling = validate(SamplingSettings, config["sampling"], place)
-        side = self.denoiser.design.image_size
-        self._shapes = [(side, side)]
-        if "buckets" in config:
-            self._shapes = bucket_shapes(side, validate(BucketSettings, config["buckets"], place))
-        self._empty = self.encoder.encode_exactly("")[0][0]
+        self.sampling = validate(SamplingSettings, self.config["sampling"], place)
+        self._side = self.denoiser.config.image_size
+        self._buckets = [(self._side, self._side)]
+        if "buckets" in self.config:
+            settings = validate(BucketSettings, self.config["buckets"], place)
+            self._buckets = bucket_shapes(self._side, settings)
+        self._empty = self._embed("")
 
-    def _with(self, sampling: Any, changes: dict[str, Any], place: str) -> SamplingSettings:
+    def shape(
+        self, sampling: SamplingSettings, image: Image.Image | None = None
+    ) -> tuple[int, int]:
+        """Return the size that is asked for, or else an edited image's bucket, or the square."""
+        if image and not (sampling.height or sampling.width):
+            return nearest_shape(image.height, image.width, self._buckets)
+        return sampling.height or self._side, sampling.width or self._side
+
+    def _apply_changes(
+        self, sampling: SamplingSettings, changes: dict[str, Any], place: str
+    ) -> SamplingSettings:
         changed = validate(SamplingSettings, asdict(sampling) | changes, place)
-        self.denoiser.design.require_fit(changed)
+        require_sampling_fits(self.denoiser.config, changed)
         return changed
 
-    def shape(self, sampling: Any, picture: Image.Image | None = None) -> tuple[int, int]:
-        if picture and not (sampling.height or sampling.width):
-            return nearest_shape(picture.height, picture.width, self._shapes)
-        side = self.denoiser.design.image_size
-        return sampling.height or side, sampling.width or side
-
-    def _draw(self, one: Request, sampling: Any, canvas: Canvas | None) -> list[np.ndarray]:
-        shape, start = self.denoiser.design.latent_shape(sampling), None
+    def _sample_levels(
+        self, request: Request, sampling: SamplingSettings, canvas: Canvas | None
+    ) -> list[np.ndarray]:
+        shape = latent_shape(self.denoiser.config, sampling)
+        init = None
         with memory_advice("Lower the width or the height."):
             if canvas:
                 mask = None if canvas.mask is None else torch.tensor(canvas.mask)[None, None]
-                start = Start(self.vae.moments(canvas.pixels[None]), canvas.strength, mask)
-                shape = start.moments.shape[2], start.moments.shape[3]
-            caption = self.encoder.encode_exactly(one.prompt)
-            other = self.encoder.encode_exactly(one.negative)[0][0] if one.negative else self._empty
-            latents = sample(self.denoiser, caption, other, [one.seed], shape, sampling, start)
+                init = InitLatents(self.vae.moments(canvas.pixels[None]), canvas.strength, mask)
+                shape = init.moments.shape[2], init.moments.shape[3]
+            caption = self.encoder.encode_exactly(request.prompt)
+            negative = self._embed(request.negative) if request.negative else self._empty
+            latents = sample(
+                self.denoiser, caption, negative, [request.seed], shape, sampling, init
+            )
             return [self.vae.decode(latents)[0]]
 
-
-class Predictor(PromptPredictor):
-    _pipeline: LatentPipeline
-
-    def __init__(self, folder: Path) -> None:
-        self._pipeline = LatentPipeline(folder)
+    def _embed(self, prompt: str) -> Tensor:
+        """Return one prompt's embedding (E, D), without its mask."""
+        text, _ = self.encoder.encode_exactly(prompt)
+        return text[0]
