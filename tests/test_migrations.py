@@ -2,41 +2,76 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 
-from support import ROOT, git
+from releases import FIRST_RELEASE, SECOND_RELEASE, released_files
 from vlrepro.config.migrations import MIGRATIONS, migrated, migrated_flat
 from vlrepro.config.params import parse_yaml, plain_yaml, validate
 from vlrepro.config.schema import flatten
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
-from vlrepro.project.params_file import with_new_keys, with_safer_default
+from vlrepro.pipeline.dvc_yaml import render_pipeline
 from vlrepro.project.presets import render_preset
+from vlrepro.project.upgrade.params_file import with_new_keys, with_safer_default
 
-FIRST, SECOND = "404faca", "f12ad86"
 FAMILIES = "autoencoder", "captioner", "reasoning", "sign", "text_to_image"
+VARIANTS = "reasoning/photos", "sign/isolated", "text_to_image/latent"
 RELEASED = [
-    *((name, f"{FIRST}:src/vlrepro/{name}/presets/default.yaml") for name in FAMILIES),
-    *((name, f"{SECOND}:src/vlrepro/families/{name}/presets/default.yaml") for name in FAMILIES),
-    *(
-        (f"{name}/{own}", f"{SECOND}:src/vlrepro/families/{name}/{own}/presets/{own}.yaml")
-        for name, own in [
-            ("reasoning", "photos"),
-            ("sign", "isolated"),
-            ("text_to_image", "latent"),
-        ]
-    ),
+    *((FIRST_RELEASE, name) for name in FAMILIES),
+    *((SECOND_RELEASE, name) for name in (*FAMILIES, *VARIANTS)),
 ]
+# A new project starts with other values for these. A released project keeps its own.
+RETUNED = {
+    "text_to_image": {
+        "unets.base.train.weight_decay",
+        "unets.sr.lowres.crop_size",
+        "unets.sr.network.efficient",
+        "unets.sr.network.widths",
+        "unets.sr.network.residual_blocks",
+        "unets.sr.network.positions",
+        "unets.sr.diffusion.shift",
+        "unets.sr.train.steps",
+        "unets.sr.preview.every_steps",
+        "sampling.steps",
+        "sampling.lowres_noise",
+    }
+}
 
 
-def released(name, file):
-    return find_family(name.replace("_", "-")), git(ROOT, "show", file).rstrip("\n") + "\n"
+def released(release, name):
+    """Today's family, and the text of its default params in a release."""
+    family = find_family(name.replace("_", "-"))
+    folder = f"src/vlrepro/{name}" if release == FIRST_RELEASE else f"src/vlrepro/families/{name}"
+    return family, released_files(release)[
+        f"{folder}/presets/{family.default_preset}.yaml"
+    ].decode()
 
 
-@pytest.mark.parametrize(("name", "file"), RELEASED)
-def test_released_params_gain_every_key_and_keep_every_line(name, file):
-    family, old = released(name, file)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_released_stage_output_preset_and_key_remains(name):
+    def outputs(stage):
+        body = stage.get("do", stage)
+        entries = [*body["outs"], *body.get("metrics", [])]
+        return {entry if isinstance(entry, str) else next(iter(entry)) for entry in entries}
+
+    (family, params), files = released(FIRST_RELEASE, name), released_files(FIRST_RELEASE)
+    stages = plain_yaml(render_pipeline(family))["stages"]
+    pipeline = plain_yaml(files[f"src/vlrepro/{name}/pipeline.yaml"].decode())
+    for stage, old in pipeline["stages"].items():
+        assert outputs(old) <= outputs(stages[stage])
+        assert list(old.get("foreach", [])) == list(stages[stage].get("foreach", []))
+    presets = {Path(path).stem for path in files if f"/{name}/presets/" in path}
+    assert presets <= family.presets.keys()
+    default = flatten(plain_yaml(render_preset(family, "default")))
+    changed = {key for key, value in flatten(plain_yaml(params)).items() if default[key] != value}
+    assert changed - {"data.max_rejected_share"} == RETUNED.get(name, set())
+
+
+@pytest.mark.parametrize(("release", "name"), RELEASED)
+def test_released_params_gain_every_key_and_keep_every_line(release, name):
+    family, old = released(release, name)
     preset = render_preset(family, family.default_preset)
     new, keys = with_new_keys(old, family.params_type, preset)
     remaining = iter(new.splitlines())

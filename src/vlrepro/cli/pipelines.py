@@ -6,7 +6,7 @@ from vlrepro.errors import exit_on_error
 from vlrepro.families.registry import family_of_project
 from vlrepro.io.textfiles import read_text
 from vlrepro.pipeline.dvc_yaml import render_pipeline
-from vlrepro.project.rewriting import rewrite
+from vlrepro.project.presets import rewrite
 
 if __name__ == "__main__":
     with exit_on_error():

@@ -20,8 +20,7 @@ def preset(
     from vlrepro.config.params import read_params
     from vlrepro.pipeline.dvc_yaml import RUNNER, render_pipeline
     from vlrepro.pipeline.record import locked_stages
-    from vlrepro.project.presets import kept_params, render_preset
-    from vlrepro.project.rewriting import rewrite, set_aside
+    from vlrepro.project.presets import kept_params, render_preset, rewrite, set_aside
 
     present = family_of_project()
     wanted = family_with_preset(family or present.name, name)

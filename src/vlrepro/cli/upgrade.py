@@ -4,8 +4,8 @@ from vlrepro.errors import UserError
 
 def upgrade() -> None:
     """Merge the installed vlrepro into this project, and keep your edits."""
-    from vlrepro.project import upgrading
+    from vlrepro.project.upgrade import merge
 
     if (project := enclosing_project()) is None:
         raise UserError("This is not a vlrepro project. Change to a folder that `init` made.")
-    upgrading.upgrade(project)
+    merge.upgrade(project)

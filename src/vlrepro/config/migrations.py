@@ -2,7 +2,8 @@
 
 `vlrepro upgrade` applies these to `params.yaml`, and the model loader to what a model, a checkpoint
 or a sweep has stored. A new setting has no default in its class. Add its key to the last migration,
-with the value that gives the behaviour from before it existed.
+with the value that gives the behaviour from before it existed. Code that has moved is listed by
+version too, in `project/upgrade/moves/`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -39,8 +40,11 @@ class Migration:
     """The changes that lead to `version` from the one before."""
 
     version: str
+    earlier_release: str  # the hash of the code of the one before, as `upgrade` works it out
     new_keys: tuple[NewKeys, ...] = ()
     safer_defaults: tuple[SaferDefault, ...] = ()
+    retrains: tuple[str, ...] = ()  # the families that now train other weights for the same params
+    not_trained_on: tuple[str, ...] = ()  # new or changed files among the inputs of training stages
 
 
 # The keys by which each section is known.
@@ -66,6 +70,7 @@ _PLAIN_SAMPLING = {"internal_guidance": 1.0, "guidance_interval": None, "last_lo
 
 _TO_0_2_0 = Migration(
     "0.2.0",
+    earlier_release="e4eb38d91778055161286b60ffa17c505d58b35778b017c95d7558c292faab12",
     new_keys=(
         NewKeys(_IMAGE_DATA, {"exclude": [], "captions": "auto", "caption_lines": "auto"}),
         NewKeys(_TEXT_ENCODER, {"precision": "float32", "mixed_precision": False}),
@@ -117,9 +122,11 @@ _TO_0_2_0 = Migration(
         NewKeys(_CASCADE_SAMPLING, _PLAIN_SAMPLING),
         NewKeys(_TEXT_TO_IMAGE_MODEL, {"framing": {"fit": "crop", "background": "white"}}),
     ),
+    retrains=("text-to-image",),
 )
 _TO_0_3_0 = Migration(
     "0.3.0",
+    earlier_release="e0326545073499334ced2c9cbe8e0ba3a378b36f28630a214fe52862b9d982c0",
     new_keys=(
         # The two shares only stop a run, so they get today's values and not "no limit".
         NewKeys(_IMAGE_DATA, {"max_cut_share": 0.1}),
@@ -133,6 +140,11 @@ _TO_0_3_0 = Migration(
             "data.max_rejected_share", 0.5, "a local source may lose at most 5% of its rows"
         ),
         SaferDefault("data.split_by", "clip", "new signers are held out wherever they are named"),
+    ),
+    not_trained_on=(
+        "data/benchmarks/*/thumbnails.npy",
+        "models/text_encoder/encoder/tokenizer.json",  # which no longer stores its padding
+        "models/text_encoder/unknown-in-captions.txt",
     ),
 )
 MIGRATIONS = _TO_0_2_0, _TO_0_3_0

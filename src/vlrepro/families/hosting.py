@@ -24,12 +24,13 @@ _METHOD = "<method>"
 
 
 def environment_for(code: Path) -> dict[str, str]:
-    """Without bytecode, which would change a model's folder."""
+    """Return the variables for running a model's `code`. Bytecode would change its folder."""
     path = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
     return {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def _sendable(value: object) -> object:
+    """Turn the iterables that cannot be pickled into lists."""
     return list(value) if isinstance(value, Iterator | KeysView | ValuesView) else value
 
 
@@ -39,15 +40,15 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
 
 
 class HostedModel:
-    """It has the public methods and properties of the model in the child."""
+    """Forwards the public methods and properties of a model that runs in a child process."""
 
     def __init__(self, folder: Path, code: Path) -> None:
         command = [sys.executable, "-P", __file__, str(folder.resolve())]
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._child: Any = subprocess.Popen(command, env=environment_for(code), **pipes)
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         weakref.finalize(self, _end, self._child)
-        self._ask("predict", None)
+        self._ask("predict", None)  # so that a model that cannot load fails here
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -56,15 +57,15 @@ class HostedModel:
         return partial(self._call, name) if isinstance(value, str) and value == _METHOD else value
 
     def _call(self, name: str, /, *args: object, **kwargs: object) -> Any:
-        return self._ask(
-            name, ([*map(_sendable, args)], {k: _sendable(v) for k, v in kwargs.items()})
-        )
+        keywords = {key: _sendable(value) for key, value in kwargs.items()}
+        return self._ask(name, ([_sendable(value) for value in args], keywords))
 
     def _ask(self, name: str, arguments: object) -> Any:
+        """Call a method of the child's model, or without `arguments` read an attribute."""
         from vlrepro.io.serving import is_serving
 
         request = pickle.dumps((name, arguments, Path.cwd(), is_serving()))
-        with self._turn:
+        with self._lock:
             try:
                 self._child.stdin.write(request)
                 self._child.stdin.flush()
@@ -80,6 +81,7 @@ class HostedModel:
 
 
 def _serve(folder: str) -> None:
+    """Answer the parent's requests, which come pickled on standard input, until it is closed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers, model = os.fdopen(os.dup(1), "wb"), None
     os.dup2(2, 1)  # what the model prints must not mix with the answers

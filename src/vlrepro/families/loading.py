@@ -1,4 +1,4 @@
-"""Opens a trained model, whole and with the code that it was made with, or says that it cannot."""
+"""Opens a trained model, if it is complete and can run with the code that it was made with."""
 
 import os
 import tempfile
@@ -8,13 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from vlrepro.errors import UserError, say, some_of
+from vlrepro.errors import UserError, listed, say, some_of
 from vlrepro.families.hosting import HostedModel
 from vlrepro.families.registry import family_of
 from vlrepro.io.layout import LAST_MODEL, MODEL_CODE, MODELS
-from vlrepro.pipeline.code import Source, files_of
+from vlrepro.pipeline.code import Source, describe, files_of
 from vlrepro.pipeline.drafts import Assembly, draft_of, find_checkpoints, project_of
-from vlrepro.pipeline.model_store import CONFIG, UNCHECKED, UNEDITED_HASHES, edited, whole_config
+from vlrepro.pipeline.model_store import (
+    CONFIG,
+    UNCHECKED,
+    UNEDITED_HASHES,
+    differing_code,
+    edited,
+    whole_config,
+)
 from vlrepro.pipeline.predicting import BasePredictor
 
 AFFECTS_RESULTS = False
@@ -22,14 +29,19 @@ AFFECTS_RESULTS = False
 
 @dataclass(frozen=True)
 class StoredModel:
+    """A complete model on disk, or the checkpoints from which one is assembled."""
+
     folder: Path
     config: Mapping[str, Any]
     checkpoints: Sequence[Path] = ()  # then `folder` is the draft of the first
-    stands_in_for: Path | None = None  # a project's models/, which is not whole
+    stands_in_for: Path | None = None  # a project's models/, which is incomplete
 
     @classmethod
     def find(cls, given: str | os.PathLike[str], wishes: Sequence[str] = ()) -> Self:
-        """Given a model's folder, its project's or a checkpoint. `wishes` are for checkpoints."""
+        """Find the model in a model's folder, a project or a checkpoint file.
+
+        `wishes` are values of --checkpoint, which choose among a project's checkpoints.
+        """
         path = Path(given).expanduser()
         if (path / MODELS / CONFIG).is_file() or (path / "dvc.yaml").is_file():
             path /= MODELS
@@ -56,7 +68,7 @@ class StoredModel:
 
     @property
     def project(self) -> Path | None:
-        """The one that it lies in."""
+        """The project that the model belongs to, unless it is a copy elsewhere."""
         folder = (self.stands_in_for or self.folder).absolute()
         above = project_of(self.checkpoints[0]) if self.checkpoints else folder.parent
         is_its_own = self.checkpoints or folder.name == MODELS.name
@@ -67,10 +79,9 @@ class StoredModel:
         return "code" in self.config and UNCHECKED not in self.config
 
     def code_to_run(self, trust_code: bool) -> Path | None:
-        """The folder of the code that it carries, or None if the running code is the one to use."""
+        """Return the folder of the code that the model carries, or None to use the running code."""
         source, carried = Source(), (self.folder / MODEL_CODE.name).resolve()
-        hashes = self.config.get("code", {})
-        if not (other := [unit for unit, digest in hashes.items() if source.hash(unit) != digest]):
+        if not (other := differing_code(source, self.config.get("code", {}), carried)):
             return None
         if source.root == carried or not (carried / "vlrepro").is_dir():
             raise UserError(
@@ -80,14 +91,14 @@ class StoredModel:
         if not trust_code:
             raise UserError(
                 f"{self.folder} was made with other code than is running here, in "
-                f"{some_of(files_of(other), 3)}. It carries that code in {carried}. If you trust "
+                f"{listed(describe(other), 3)}. It carries that code in {carried}. If you trust "
                 "it, give --trust-code, or trust_code=True in Python. In its own project, "
                 "`dvc repro` brings the model up to date with your edits."
             )
         return carried
 
     def doubts(self) -> list[str]:
-        """What its user must know, apart from what has changed in its project."""
+        """List the warnings about the model itself, without what has changed in its project."""
         doubts, source = [], Source()
         if self.stands_in_for:
             doubts.append(
@@ -105,6 +116,7 @@ class StoredModel:
         return doubts
 
     def predictor(self) -> BasePredictor:
+        """Load the model with the running code."""
         family = family_of(self.config)
         if not self.checkpoints:
             return family.load(family.predictor)(self.folder)
@@ -120,6 +132,7 @@ class StoredModel:
 
 
 def load_model(folder: str | os.PathLike[str], trust_code: bool) -> BasePredictor | HostedModel:
+    """Load a model for `vlrepro.load`, in a child process if it needs the code that it carries."""
     model = StoredModel.find(folder)
     code = model.code_to_run(trust_code)
     if doubts := model.doubts():

@@ -1,4 +1,4 @@
-"""A family's `dvc.yaml`, and how it is rewritten around what a user has added to it."""
+"""Writes a family's `dvc.yaml` around what a user has added to it, and reads those additions."""
 
 import io
 import re
@@ -18,6 +18,7 @@ from vlrepro.pipeline.fingerprints import fingerprint_file
 AFFECTS_RESULTS = False
 RUNNER = "vlrepro.cli.stage"
 _LISTS = ("params", "deps", "outs", "metrics")
+_METRICS = "reports/metrics.json"
 _HEADER = """\
 # `make pipelines` writes this from the family's family.py, and keeps what you add.
 # `fingerprint` works out the code, pins and params of each stage, so no source file is listed.
@@ -31,11 +32,12 @@ _OUTPUT_OPTIONS = {
 
 
 def is_persistent(out: str) -> bool:
+    """Tell whether DVC leaves an output in place before it reruns its stage."""
     return _OUTPUT_OPTIONS.get(out, {}).get("persist", False)
 
 
 def watched_folders(family: Family) -> list[Path]:
-    """List those in which a user's file makes the first stage run, as `rescue` explains."""
+    """List the folders in which a user's file makes the first stage run, as `rescue` explains."""
     known = (stage for stage in family.stages if not isinstance(stage.foreach, str))
     stages = [*family.stages, *(each for stage in known for each in stage.expanded(None))]
     outs = (Path(out) for stage in stages for out in stage.outs if not is_persistent(out))
@@ -63,19 +65,21 @@ def _flow(values: Mapping[str, Any]) -> CommentedMap:
 
 
 def _entry(command: str, params: Iterable[Any], deps: Iterable[str], outs: Iterable[str]) -> Any:
-    made = list(map(_with_options, outs))
-    metrics = [path for path in made if path == "reports/metrics.json"]
-    lists: tuple[Iterable[Any], ...]
-    lists = params, deps, [path for path in made if path not in metrics], metrics
-    filled = {name: _listed(entries) for name, entries in zip(_LISTS, lists, strict=True)}
-    return CommentedMap(cmd=command, **{name: each for name, each in filled.items() if each})
+    outputs = [_with_options(out) for out in outs]
+    lists = {
+        "params": _listed(params),
+        "deps": _listed(deps),
+        "outs": _listed(out for out in outputs if out != _METRICS),
+        "metrics": _listed(out for out in outputs if out == _METRICS),
+    }
+    return CommentedMap(cmd=command, **{name: each for name, each in lists.items() if each})
 
 
 def _declared(stage: Stage, command: str) -> Any:
-    key = "${key}" * (stage.foreach is not None)
-    name = "@".join(filter(None, [stage.name, key]))
-    deps = [str(fingerprint_file(name)), *_own_dependencies(stage)]
-    entry = _entry(f"{command} {stage.name} {key}".strip(), stage.params, deps, stage.outs)
+    """Return a stage's entry in dvc.yaml, as its family declares it."""
+    name = [stage.name] if stage.foreach is None else [stage.name, "${key}"]
+    deps = [str(fingerprint_file("@".join(name))), *_own_dependencies(stage)]
+    entry = _entry(" ".join([command, *name]), stage.params, deps, stage.outs)
     if stage.foreach is None:
         return entry
     if isinstance(stage.foreach, str):
@@ -84,7 +88,7 @@ def _declared(stage: Stage, command: str) -> Any:
 
 
 def _stages(family: Family, root: str) -> dict[str, Any]:
-    """`root` is the way from the pipeline's folder to the one with src/."""
+    """Return a family's entries. `root` leads from dvc.yaml's folder to the one with src/."""
     command = f"exec env PYTHONPATH={root}src python -m {RUNNER} {family.full_name}"
     watched = [f"{root}src", f"{root}requirements.txt"]
     outs = map(str, [FINGERPRINTS, *(WATCHED / folder for folder in watched_folders(family))])
@@ -100,7 +104,7 @@ def _body(stage: Any) -> Any:
 
 
 def _carry_over(name: str, new: Any, old: Any, base: Any) -> None:
-    """What `old` has that neither `base` nor `new` has."""
+    """Add to a stage's `new` entry what the user has added to `base` in `old`."""
     for key, value in old.items():
         if key in _LISTS:
             known = _paths([*base.get(key, []), *new.get(key, [])])
@@ -116,7 +120,10 @@ def _carry_over(name: str, new: Any, old: Any, base: Any) -> None:
 
 
 def render_pipeline(family: Family, root: str = "", old: str = "", base: str = "") -> str:
-    """With what a user has added in an `old` file. `base` is that file as it was first written."""
+    """Return the text of a family's dvc.yaml, with what a user has added in an `old` one.
+
+    `base` is that file as vlrepro wrote it. With it, a stage that the user removed stays removed.
+    """
     plots = [{"reports/plots": _flow({"x": "step", "y": "loss"})}, "reports/figures"]
     content = parse_yaml(old, "dvc.yaml") or {"stages": {}, "plots": plots}
     before, bases = content.get("stages") or {}, (parse_yaml(base, "") or {}).get("stages", {})
@@ -124,7 +131,7 @@ def render_pipeline(family: Family, root: str = "", old: str = "", base: str = "
     for name, stage in before.items():
         if name in stages:
             _carry_over(name, _body(stages[name]), _body(stage), _body(bases.get(name, {})))
-        elif RUNNER not in str(_body(stage).get("cmd")):
+        elif RUNNER not in str(_body(stage).get("cmd")) or (bases and name not in bases):
             stages[name] = stage
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096
@@ -135,12 +142,13 @@ def render_pipeline(family: Family, root: str = "", old: str = "", base: str = "
 
 
 def family_name(pipeline: str) -> str | None:
+    """Find the name of the family whose stages the text of a dvc.yaml runs."""
     found = re.search(rf"{re.escape(RUNNER)} ([\w/-]+)", pipeline)
     return found and found[1]
 
 
 def require_declared(family: Family) -> None:
-    """Or a dependency that was added to a stage in `family.py` would go unwatched."""
+    """Refuse a dvc.yaml that lacks a dependency or output of `family.py`, which goes unwatched."""
     written = read_yaml(Path("dvc.yaml")).get("stages", {})
     for stage in family.stages:
         if stage.name not in written:
@@ -170,7 +178,7 @@ def frozen_stages() -> set[str]:
 
 
 def how_to_freeze(stages: Iterable[Stage]) -> str:
-    """Word the advice. `dvc freeze` cannot do it for a stage with `foreach`."""
+    """Say how to freeze these stages. `dvc freeze` cannot do it for a stage with `foreach`."""
     is_plain = {stage.group: not stage.item for stage in stages}
     plain = " ".join(name for name in is_plain if is_plain[name])
     steps = [f"run `dvc freeze {plain}`"] if plain else []
@@ -180,7 +188,7 @@ def how_to_freeze(stages: Iterable[Stage]) -> str:
 
 
 def added_dependencies(stage: Stage) -> list[str]:
-    """The files that a user has added to its `deps` in dvc.yaml, or as files of `params`."""
+    """List the files that a user has added to a stage's `deps` or `params` in dvc.yaml."""
     entry = _stages_here().get(stage.group, {})
     files = [each for each in entry.get("params", []) if not isinstance(each, str)]
     written = {
@@ -195,5 +203,5 @@ def _own_dependencies(stage: Stage) -> list[str]:
 
 
 def dependencies_of(stage: Stage) -> list[str]:
-    """All that DVC watches for it, beside params.yaml and its fingerprint."""
+    """List all that DVC watches for a stage, apart from params.yaml and its fingerprint."""
     return [*_own_dependencies(stage), *added_dependencies(stage)]

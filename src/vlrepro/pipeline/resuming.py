@@ -20,12 +20,12 @@ from vlrepro.pipeline.dvc_yaml import added_dependencies
 from vlrepro.pipeline.family import Stage, value_at
 from vlrepro.pipeline.fingerprints import (
     Fingerprints,
+    fingerprint_file,
     is_local,
-    is_recorded,
     within,
 )
 from vlrepro.pipeline.model_store import edited
-from vlrepro.pipeline.record import locked_stages, params_of
+from vlrepro.pipeline.record import dvc_hash, hashes_of, locked_stages, params_of
 
 AFFECTS_RESULTS = False
 _OF_THE_SCHEDULE = {*SCHEDULE, "epochs", "total_steps"}
@@ -80,9 +80,11 @@ def setup_of(plan: Plan, device: torch.device) -> dict[str, Any]:
 
 def is_forced(stage: Stage) -> bool:
     """Tell whether DVC runs a stage that it has recorded with this fingerprint and these params."""
-    if not is_recorded(stage.name):
+    # Its own entry decides, since the stages of one `foreach` can have equal fingerprints.
+    entry, file = locked_stages(Path()).get(stage.name, {}), fingerprint_file(stage.name)
+    if hashes_of(entry.get("deps", [])).get(str(file), "") != dvc_hash(file):
         return False
     # A key that is added with its default value changes these, but not the fingerprint.
     now = flatten(read_yaml(Path("params.yaml"))).items()
     listed = {key: value for key, value in now if any(within(key, own) for own in stage.params)}
-    return params_of(locked_stages(Path()).get(stage.name, {})) == listed
+    return params_of(entry) == listed

@@ -26,6 +26,7 @@ from vlrepro.io.layout import DRAFT
 from vlrepro.io.provenance import work_folder
 from vlrepro.pipeline.code import running_source
 from vlrepro.pipeline.drafts import PartialModel
+from vlrepro.pipeline.earlier_weights import EarlierWeights, find_earlier_weights
 from vlrepro.pipeline.family import Call, P, value_at
 from vlrepro.pipeline.fingerprints import Fingerprints
 from vlrepro.pipeline.init_from import STARTS, about_checkpoints, start_from_weights
@@ -91,9 +92,13 @@ def train(call: Call[P], training: Training, device: torch.device) -> None:
     starts = start_from_weights(
         stage, call.params, job.model, must_match, inputs.get(MADE_WITH, {})
     )
+    config = {**training.config, **inputs, **({STARTS: starts} if starts else {})}
+    if (earlier := find_earlier_weights(stage, prints)) and not is_forced(stage):
+        if is_leader():
+            _reuse(call, replace(training, config=config), earlier)
+        return
     if training.examples_from:
         job = replace(job, train=training.examples_from(job.model))
-    config = {**training.config, **inputs, **({STARTS: starts} if starts else {})}
     plan = plan_of(stage, job, prints)
     rounding = rounding_of(stage, plan, prints)
     if len(set(all_gather(hash_value([plan.name, repr(plan.settings)])))) > 1:
@@ -111,6 +116,18 @@ def train(call: Call[P], training: Training, device: torch.device) -> None:
     with workspace(parent, plan, rounding, is_forced=is_forced(stage)) as work:
         draft.write(work.folder / DRAFT, training.save_all_but_weights)
         _lead(call, training, device, work)
+
+
+def _reuse(call: Call[P], training: Training, earlier: EarlierWeights) -> None:
+    """Take the weights that an upgrade kept, and record which version trained them."""
+    say(
+        f"{call.stage.name} keeps the weights that vlrepro {earlier.version} trained, since its "
+        "params and data are the same. Afterwards, `dvc repro --force` trains afresh."
+    )
+    history = [f"an upgrade: vlrepro {earlier.version} trained these weights, on its own set-up"]
+    with tracked(call, resumed_across=history):
+        earlier.restore()
+        training.save_all_but_weights(Path(call.stage.outs[0]), step=earlier.step)
 
 
 def _lead(call: Call[P], training: Training, device: torch.device, work: Workspace) -> None:

@@ -44,17 +44,18 @@ _OPTIONAL = {
 
 
 def template_files(family: str) -> dict[str, str]:
+    """Return the text of each file that a project gets from `template/`, by its path there."""
     files = {
         name: (TEMPLATE / file).read_text("utf-8") for name, file in (_NEEDED | _OPTIONAL).items()
     }
     return files | {"README.md": files["README.md"].replace("$family", family)}
 
 
-def say_kept(names: Iterable[str]) -> None:
-    for name in names:
-        ours = f"{LIBRARY}/project/template/{_OPTIONAL.get(name, name)}"
-        advice = f"Add the line `-r {ours}` to it" if name == "requirements.txt" else f"See {ours}"
-        say(f"Kept your {name}. {advice} for vlrepro's.")
+def kept_file_advice(name: str) -> str:
+    """Tell a user whose own file was kept where vlrepro's file of that name is."""
+    ours = f"{LIBRARY}/project/template/{(_NEEDED | _OPTIONAL)[name]}"
+    advice = f"Add the line `-r {ours}` to it" if name == "requirements.txt" else f"See {ours}"
+    return f"Kept your {name}. {advice} for vlrepro's."
 
 
 def _edits_in_checkout() -> list[str]:
@@ -65,13 +66,14 @@ def _edits_in_checkout() -> list[str]:
 
 
 def copy_library(project: Path) -> None:
+    """Copy the running library into a project, with the record of its unedited code."""
     shutil.copytree(PACKAGE, project / LIBRARY, ignore=LITTER)
     record_unedited(project / "src", _edits_in_checkout())
 
 
 @contextmanager
 def named_family(name: str) -> Iterator[Family]:
-    """A family's name, or the folder of a user's own, which is imported as a project would."""
+    """Find a family by its name, or import a user's own from its folder as a project would."""
     folder = Path(name).expanduser()
     if name in family_packages() or not (folder / "family.py").is_file():
         yield find_family(name)
@@ -91,7 +93,7 @@ def named_family(name: str) -> Iterator[Family]:
 
 
 def source_for_params(source: str, project: Path) -> str:
-    """Stages run in the project, so a path given elsewhere must be restated."""
+    """Restate `--data` for params.yaml, since stages run in the project's folder."""
     path, project = local_path(source, "--data"), project.resolve()
     if source.startswith(PREFIX):
         name = HubName.parse(source)
@@ -121,7 +123,7 @@ def _require_room(folder: Path, names: Iterable[str]) -> None:
 
 
 def create_project(folder: Path, family: Family, params: str) -> None:
-    """Writes and commits the project, or else leaves `folder` as it was."""
+    """Write and commit the project, or else leave `folder` as it was."""
     if shutil.which("git") is None:
         raise UserError("git is not on the PATH. Install it, then run this again.")
     files = {"dvc.yaml": render_pipeline(family), "params.yaml": params, **_DVC_FILES}
@@ -148,6 +150,7 @@ def create_project(folder: Path, family: Family, params: str) -> None:
             _require_room(folder, [".git"])
             git(addition.path, "init", "--quiet")
             commit_project(addition.path, [*files, LIBRARY, *copied])
-    say_kept(kept)
+    for name in kept:
+        say(kept_file_advice(name))
     if repository:
         say(f"The project's files are committed to the repository in {repository}.")

@@ -1,8 +1,14 @@
-"""Complete, commented `params.yaml` files. A preset is a set of changes to the family's default."""
+"""Writes complete, commented `params.yaml` files, and switches a project to another preset.
+
+A preset is a set of changes to its family's default.
+"""
 
 import copy
+import difflib
 import io
-from collections.abc import Mapping, Sequence
+import shutil
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,7 +18,8 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from vlrepro.config.params import parse_yaml, plain_yaml, read_yaml, validate_params
 from vlrepro.config.schema import flatten
-from vlrepro.errors import UserError, say, suggest
+from vlrepro.errors import UserError, listed, say, suggest
+from vlrepro.io.files import atomic_write, write_text
 from vlrepro.io.textfiles import read_text
 from vlrepro.pipeline.family import Family
 from vlrepro.pipeline.fingerprints import is_local, within
@@ -27,7 +34,7 @@ def render_preset(
     changes: Sequence[tuple[str, Any]] = (),
     overlay: Mapping[str, Any] | None = None,
 ) -> str:
-    """The text of a valid params file. `changes` are dotted keys with their new values.
+    """Return the text of a valid params file. `changes` are dotted keys with their new values.
 
     An `overlay` comes before those, and has the form of a preset's file.
     """
@@ -45,7 +52,7 @@ def render_preset(
 
 
 def kept_params(present: Family, wanted: Family, preset: str) -> list[tuple[str, Any]]:
-    """Finds what a change of preset keeps: the split that is scored, and the user's own data."""
+    """Find what a change of preset keeps: the split that is scored, and the user's own data."""
     try:
         params = flatten(read_yaml(Path("params.yaml")))
     except (UserError, OSError):  # a preset is also how such a file is mended
@@ -57,7 +64,7 @@ def kept_params(present: Family, wanted: Family, preset: str) -> list[tuple[str,
 def _own_data(
     params: Mapping[str, Any], present: Family, wanted: Family, preset: str
 ) -> list[tuple[str, Any]]:
-    """Picks the `params` that say where and how the data is read, if they are the user's own."""
+    """Pick the `params` that say where and how the data is read, if they are the user's own."""
     named = (v for k, v in params.items() if v and k.endswith((".init_from", "denoiser.model")))
     if start := next(named, None):
         say(
@@ -94,7 +101,10 @@ def _source_of(family: Family, preset: str) -> str | None:
 def _changed(
     family: Family, path: Path | None, changes: Sequence[tuple[str, Any]]
 ) -> tuple[Any, Any]:
-    origin = str(path or "the default params") + ", with your changes" * bool(changes)
+    """Return a params file with `changes` made, both as YAML and as validated settings."""
+    origin = str(path or "the default params")
+    if changes:
+        origin += ", with your changes"
     file = path or family.presets[family.default_preset]
     params = parse_yaml(read_text(file), str(file))
     for key, value in changes:
@@ -103,7 +113,7 @@ def _changed(
 
 
 def changed_params(family: Family, path: Path | None, changes: Sequence[tuple[str, Any]]) -> Any:
-    """The settings of a params file, or else of the default preset, with `changes` made."""
+    """Return the settings of a params file, or else of the default preset, with `changes` made."""
     return _changed(family, path, changes)[1]
 
 
@@ -113,11 +123,12 @@ def preset_params(family: Family, name: str | None, changes: Sequence[tuple[str,
 
 
 def changed_text(family: Family, changes: Sequence[tuple[str, Any]]) -> str:
-    """This project's `params.yaml` with `changes` made."""
+    """Return the text of this project's `params.yaml` with `changes` made."""
     return _dump(_changed(family, Path("params.yaml"), changes)[0])
 
 
 def parse_change(text: str) -> tuple[str, Any]:
+    """Split a value of --set into its dotted key and its value."""
     key, equals, value = text.partition("=")
     fix = "Write KEY=VALUE with the value in YAML, such as sampling.guidance=[3,1]."
     if not equals:
@@ -151,7 +162,7 @@ def _last_line(section: CommentedMap) -> tuple[dict[str, Any], str]:
 
 
 def _remove(params: CommentedMap, key: str) -> None:
-    """ruamel keeps the comment above the next section with the last line of this one."""
+    """Remove a section, but not the comment above the next, which ruamel stores with this one."""
     comments, last = _last_line(params)
     following = comments.get(last)
     del params[key]
@@ -161,7 +172,7 @@ def _remove(params: CommentedMap, key: str) -> None:
 
 
 def _change(params: CommentedMap, dotted: str, value: Any) -> None:
-    """A key that the file lacks is added, since it may be one with a default."""
+    """Set a dotted key. One that the file lacks is added, since it may be optional."""
     *parents, last = keys = dotted.split(".")
     section = params
     for depth, key in enumerate(parents):
@@ -198,10 +209,36 @@ def _dump(params: CommentedMap) -> str:
 
 
 def _close_up_comments(section: CommentedMap) -> None:
-    """Two spaces before each comment. ruamel would keep its column when the value changes."""
+    """Put two spaces before each comment. ruamel would keep its column when the value changes."""
     for key, value in section.items():
         comment = section.ca.items.get(key, [None] * 3)[2]
         if comment is not None and comment.value.startswith("#"):
             comment.column, comment.value = 0, " " + comment.value
         if isinstance(value, CommentedMap):
             _close_up_comments(value)
+
+
+def rewrite(path: Path, new: str, label: str) -> None:
+    """Replace a file that a user may have edited: print the difference, and keep the old one."""
+    old = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
+    if old == new:
+        say(f"{path} is already as it would be written.")
+        return
+    if old:
+        backup = Path("work", f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-before-{label}.yaml")
+        with atomic_write(backup) as file:
+            file.write(path.read_bytes())
+        say(f"The old file is kept as {backup}.")
+    write_text(path, new)
+    sides = old.splitlines(), new.splitlines()
+    print("\n".join(difflib.unified_diff(*sides, str(path), label, n=1, lineterm="")))
+
+
+def set_aside(paths: Iterable[str], label: str) -> None:
+    """Move away the outputs that no stage owns any more, or the next model would include them."""
+    folder = Path("work", f"outputs-{time.strftime('%Y%m%d-%H%M%S')}-before-{label}")
+    if stale := sorted(path for path in paths if Path(path).exists()):
+        for path in stale:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, folder / path)
+        say(f"The new pipeline does not make {listed(stale)}, which are now in {folder}.")

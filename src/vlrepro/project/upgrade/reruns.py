@@ -13,6 +13,7 @@ from vlrepro.pipeline.record import locked_stages
 
 
 def main() -> None:
+    """Compare each stage's present fingerprint with the one in dvc.lock."""
     family, locked = family_of_project(), locked_stages(Path())
     fingerprints = Fingerprints(family, read_params(family.params_type), Source())
     certain: list[Stage] = []
