@@ -65,7 +65,7 @@ class Recipe:
 class Contender:
     name: str
     job: Job
-    design: UNetSettings
+    unet: UNetSettings
     sampling: SamplingSettings
 
 
@@ -79,7 +79,7 @@ class Arena:
         base, sampling = project.params.unets["base"], project.params.sampling
         size = SIZES[recipe.network][recipe.size]
         aids = AuxiliaryLosses(base.network.aids.early_head if is_ours else 0, 0, None)
-        design = replace(
+        unet = replace(
             base,
             network=replace(base.network, aids=aids, **size if is_ours else {}),
             diffusion=replace(base.diffusion, prediction=recipe.prediction),
@@ -96,7 +96,7 @@ class Arena:
         )
         model: nn.Module
         if is_ours:
-            model = new_unet(design, project.encodings, project.splits["train"], seed)
+            model = new_unet(unet, project.encodings, project.splits["train"], seed)
         else:
             torch.manual_seed(seed)
             encodings = project.encodings
@@ -110,14 +110,14 @@ class Arena:
             internal_guidance=internal,
             guidance_interval=_GUIDED,
         )
-        return Contender(name, project.job(model, design, seed), design, sampling)
+        return Contender(name, project.job(model, unet, seed), unet, sampling)
 
     def sample(self, model: nn.Module, contender: Contender, places: slice) -> np.ndarray:
         """For these of the judge's captions, each with a seed of its own."""
         captions, encoded = self.judge.captions[places], self.judge.split.encoded
         parts = np.split(captions, range(_BATCH, len(captions), _BATCH))
         batches = (Conditioning(*encoded.take(part), part.tolist()) for part in parts)
-        drawn = (sample(model, contender.design, batch, contender.sampling) for batch in batches)
+        drawn = (sample(model, contender.unet, batch, contender.sampling) for batch in batches)
         return np.concatenate([*map(to_pixels, drawn)])
 
     def baselines(self) -> dict[str, Score]:

@@ -61,9 +61,9 @@ def _rounds(
 
 
 def _job(project: Project, name: str) -> Job:
-    design = project.params.unets[name]
-    model = stage.new_unet(design, project.encodings, project.splits["train"], 0)
-    return project.job(model, design)
+    unet = project.params.unets[name]
+    model = stage.new_unet(unet, project.encodings, project.splits["train"], 0)
+    return project.job(model, unet)
 
 
 def _flops_of_a_step(job: Job) -> tuple[int, int]:

@@ -40,11 +40,11 @@ class Project:
             for name in ("train", "valid", "test")
         }
 
-    def job(self, model: nn.Module, design: UNetSettings, seed: int = 0) -> Job:
+    def job(self, model: nn.Module, unet: UNetSettings, seed: int = 0) -> Job:
         """In float32, which every processor has."""
-        settings = replace(design.train, mixed_precision=False)
+        settings = replace(unet.train, mixed_precision=False)
         train, valid = self.splits["train"], self.splits["valid"]
-        return Job(model, DenoisingTask(design), train, valid, settings, seed)
+        return Job(model, DenoisingTask(unet), train, valid, settings, seed)
 
 
 def fashion_project(out: Path) -> Project:
