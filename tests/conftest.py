@@ -82,7 +82,7 @@ def tiny_vit(tmp_path_factory):
 @pytest.fixture(scope="session")
 def parser_folder():
     """The default parser, in the cache where the stages look for it."""
-    from vlrepro.families.captioner.parser_download import fetch
+    from vlrepro.families.captioner.parser import fetch
 
     route = "conda-forge" if shutil.which("micromamba") else "spaCy's download"
     return fetch("en_core_web_sm", "3.8.0", (route,))

@@ -39,7 +39,11 @@ RERUNS = {
         "network": ("Decoder", "train evaluate generate", ""),
         "task": ("CaptionTask", "train", "evaluate generate"),
         "sampler": ("BeamSearch", "evaluate generate", ""),
+        "scoring": ("log_probs", "evaluate generate", ""),
         "metric": ("bleu4", "evaluate", "generate"),
+        "benchmark's figure": ("_sugarcrepe", "evaluate", "generate"),
+        "baseline": ("borrowed_captions", "comparisons", "evaluate generate"),
+        "figure": ("_from_sets", "generate", ""),
         "page": ("build", "", ""),
     },
     "autoencoder": {

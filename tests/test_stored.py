@@ -14,9 +14,9 @@ from support import CPU, ROOT, without_hashes
 from vlrepro.data.encoded import Encodings, Pairs
 from vlrepro.data.prepared import PreparedSplit
 from vlrepro.engine.checkpoints import Checkpoints
-from vlrepro.families.captioner import encoded
-from vlrepro.families.captioner.benchmarks.stored import StoredSet
-from vlrepro.families.captioner.scoring import Captioner
+from vlrepro.families.captioner import data as captioner_data
+from vlrepro.families.captioner.benchmarks.sets import StoredSet
+from vlrepro.families.captioner.model import Captioner
 from vlrepro.families.reasoning.evaluation import Scorer
 from vlrepro.families.reasoning.examples import stored_regions
 from vlrepro.families.reasoning.model import Model
@@ -82,7 +82,7 @@ def test_a_captioners_data_opens_whole(stored):
         Captioner.load(folder / "models", CPU),
         PreparedSplit(folder / "prepared", "train"),
     )
-    encodings = encoded.Encodings(folder / "encoded", folder / "models/image_encoder", CPU)
+    encodings = captioner_data.Encodings(folder / "encoded", folder / "models/image_encoder", CPU)
     rows, trees = np.arange(8), encodings.trees("train")
     features = encodings.features("train", train.pixels).take(rows)
     fresh = model.encoder.encode(train.pixels.take(rows))

@@ -16,10 +16,10 @@ from support import image_bytes, shared
 from vlrepro.data.lookalikes import has_lookalike, thumbnail
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.benchmarks import storing
-from vlrepro.families.captioner.benchmarks.gathering import locator, read_set, with_fixed_negatives
-from vlrepro.families.captioner.benchmarks.negatives import read_negatives
-from vlrepro.families.captioner.benchmarks.stored import StoredSet, thumbnails
+from vlrepro.families.captioner.benchmarks.formats import read_negatives
+from vlrepro.families.captioner.benchmarks.sets import StoredSet
 from vlrepro.families.captioner.settings import BenchmarkFiles
+from vlrepro.families.captioner.sources import locator, read_set, with_fixed_negatives
 from vlrepro.families.registry import find_family
 from vlrepro.io.files import hash_file
 from vlrepro.project.presets import changed_params
@@ -209,7 +209,7 @@ def test_a_test_sets_image_is_kept_out_of_validation(tmp_path):
     store("colorswap", benchmark_files.colorswap(tmp_path / "b"), tmp_path)
     table = benchmark_files.validation(tmp_path / "c")
     Image.fromarray(speckled("red", 1000)).resize((64, 64), 0).save(tmp_path / "c/val2014/red.png")
-    barred = np.concatenate(thumbnails([tmp_path / "aro", tmp_path / "colorswap"]))
+    barred = storing.read_thumbnails([tmp_path / "aro", tmp_path / "colorswap"])
     stored = store("validation", table, tmp_path, barred=barred)
     assert [item.captions[0] for item in stored.items] == [BLUE]
 

@@ -11,9 +11,8 @@ from PIL import Image
 
 from support import CPU
 from vlrepro.errors import UserError
-from vlrepro.families.captioner.benchmarks.stored import StoredItem, SwapSet
-from vlrepro.families.captioner.benchmarks.swaps import swapped
-from vlrepro.families.captioner.outside import outside_scorer
+from vlrepro.families.captioner.benchmarks.sets import StoredItem, SwapSet
+from vlrepro.families.captioner.comparisons import outside_scorer, swapped
 from vlrepro.families.captioner.parser import Parser
 from vlrepro.families.registry import find_family
 

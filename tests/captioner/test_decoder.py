@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from vlrepro.data.image_features import Features
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
-from vlrepro.families.captioner.examples import TrainingDataset, ValidationDataset
+from vlrepro.families.captioner.data import TrainingDataset, ValidationDataset
+from vlrepro.families.captioner.model import log_probs
 from vlrepro.families.captioner.network import Decoder, Sizes
-from vlrepro.families.captioner.scoring import log_probs
 from vlrepro.families.captioner.settings import DecoderSettings
 from vlrepro.families.captioner.task import CaptionTask
 from vlrepro.families.captioner.trees import (

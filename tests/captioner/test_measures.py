@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import shared
-from vlrepro.families.captioner.benchmarks.gathering import read_set
 from vlrepro.families.captioner.benchmarks.measures import (
     ARO_RELATIONS,
     PUBLISHED,
@@ -14,8 +13,9 @@ from vlrepro.families.captioner.benchmarks.measures import (
     groups,
     overall,
 )
-from vlrepro.families.captioner.benchmarks.stored import StoredItem
+from vlrepro.families.captioner.benchmarks.sets import StoredItem
 from vlrepro.families.captioner.settings import BenchmarkFiles
+from vlrepro.families.captioner.sources import read_set
 
 PAIR = ["the cup on the box", "the box on the cup"]
 

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from servers import Handler, serving
 from support import dead_address
 from vlrepro.errors import UserError
-from vlrepro.families.captioner.parser import Parser, tidy
-from vlrepro.families.captioner.parser_download import find_parser
+from vlrepro.families.captioner.parser import Parser, find_parser, tidy
 from vlrepro.families.captioner.reader import CaptionReader, caption_tokenizer
 from vlrepro.families.captioner.trees import CONTINUATION, FIXED_LABELS, HEAD, LABEL, ROOT, UNKNOWN
 from vlrepro.io.files import cache_folder

@@ -9,13 +9,12 @@ from torch import nn
 from support import CPU, ROOT
 from vlrepro.config.params import parse_yaml, validate
 from vlrepro.errors import UserError
+from vlrepro.families.captioner.comparisons import compare
+from vlrepro.families.captioner.data import benchmarks, encode
+from vlrepro.families.captioner.evaluate import evaluate
 from vlrepro.families.captioner.parser import StandInParser
 from vlrepro.families.captioner.settings import Params
-from vlrepro.families.captioner.stages.benchmarks import store_benchmarks
-from vlrepro.families.captioner.stages.comparisons import compare
-from vlrepro.families.captioner.stages.encode import encode
-from vlrepro.families.captioner.stages.evaluate import evaluate
-from vlrepro.families.captioner.stages.train import training
+from vlrepro.families.captioner.train import training
 from vlrepro.families.registry import find_family
 from vlrepro.io.files import read_manifest
 from vlrepro.io.layout import ENCODED, PREPARED
@@ -36,7 +35,7 @@ def params(tmp_path, monkeypatch, tiny_vit):
         text = render_preset(find_family("captioner"), "smoke", parsed)
         return validate(Params, parse_yaml(text, ""), "smoke")
 
-    store_benchmarks(changed())
+    benchmarks(changed())
     return changed
 
 

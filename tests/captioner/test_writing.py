@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from vlrepro.families.captioner.baselines import borrowed_captions
+from vlrepro.families.captioner.beam_search import BeamSearch, detokenise
+from vlrepro.families.captioner.comparisons import borrowed_captions
 from vlrepro.families.captioner.network import Decoder, Sizes
 from vlrepro.families.captioner.settings import DecoderSettings
 from vlrepro.families.captioner.trees import pack, reordered
-from vlrepro.families.captioner.writing import BeamSearch, spelt
 from vlrepro.metrics.captions import bleu4, cider
 from vlrepro.metrics.matching import Regression
 from vlrepro.pretrained.tokenization import train_bpe
@@ -68,7 +68,7 @@ def test_tokens_become_a_sentence():
     words = ["a", "man", "'s", "t", "-", "shirt", "(", "café", ")", ",", "is", "n't", "red", "."]
     tokenizer = train_bpe([words], 260)
     tokens = [token for word in words for token in tokenizer.encode(word).ids]
-    assert spelt(tokenizer, tokens) == "A man's t-shirt (café), isn't red."
+    assert detokenise(tokenizer, tokens) == "A man's t-shirt (café), isn't red."
 
 
 def test_scores_equal_those_of_cocos_own_code():

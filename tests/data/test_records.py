@@ -13,7 +13,7 @@ from sources import settings, write
 from vlrepro.data.records import read_records
 from vlrepro.data.sources.recognise import open_source
 from vlrepro.errors import UserError
-from vlrepro.families.captioner.benchmarks.negatives import read_negatives
+from vlrepro.families.captioner.benchmarks.formats import read_negatives
 from vlrepro.families.reasoning.vcr import find_layout
 from vlrepro.families.sign.sources import user_source
 

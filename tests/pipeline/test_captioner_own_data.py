@@ -26,10 +26,10 @@ from support import (
     with_empty_store,
     without_hashes,
 )
-from vlrepro.families.captioner.benchmarks.overlap import barred_images
-from vlrepro.families.captioner.benchmarks.stored import StoredSet
-from vlrepro.families.captioner.evaluation import score_set
-from vlrepro.families.captioner.scoring import Captioner
+from vlrepro.families.captioner.benchmarks.sets import StoredSet
+from vlrepro.families.captioner.benchmarks.storing import barred_images
+from vlrepro.families.captioner.evaluate import score_set
+from vlrepro.families.captioner.model import Captioner
 from vlrepro.pretrained.image_encoders import ImageEncoder
 
 WEIGHTS = "models/decoder/model.safetensors"

@@ -38,7 +38,7 @@ def _load_trained(path: Path, prompt: str | None, trust_code: bool) -> _TrainedC
     if prompt:
         raise UserError(f"--model {path} takes no prompt. Leave out --prompt.")
     model: Any = load_predictor(stored)
-    model._require_writer()
+    model.inner.require_writer()
     return _TrainedCaptioner(f"vlrepro-captioner@{hash_value(stored.config)[:12]}", model)
 
 

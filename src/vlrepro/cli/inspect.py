@@ -10,9 +10,11 @@ from vlrepro.errors import UserError, say
 from vlrepro.families.registry import (
     DEFAULT_FAMILY,
     family_of_project,
+    family_packages,
     family_with_preset,
     find_family,
 )
+from vlrepro.pipeline.family import Family
 
 SOURCE_HELP = (
     "A folder of images with caption files or a table, or a zip or tar of one; a CSV, TSV, JSON, "
@@ -38,7 +40,6 @@ def inspect(
 ) -> None:
     """Say how captioned images, questions or clips will be read. Fetches no URL."""
     from vlrepro.data.inspection import inspect_source
-    from vlrepro.data.settings import SCENES
     from vlrepro.data.sources.recognise import local_path
     from vlrepro.project.presets import changed_params, parse_change, preset_params
 
@@ -50,7 +51,7 @@ def inspect(
         params = changed_params(chosen, Path("params.yaml"), changes)
     else:
         local_path(source, "The source")
-        chosen = find_family(family or ("captioner" if source == SCENES else DEFAULT_FAMILY))
+        chosen = find_family(family) if family else _family_that_reads(source)
         if preset:
             chosen = family_with_preset(chosen.name, preset)
         params = preset_params(chosen, preset, [*changes, ("data.source", source)])
@@ -62,3 +63,21 @@ def inspect(
         )
     read = chosen.load(chosen.reader)
     return inspect_source(params.data, lambda data: read(replace(params, data=data)), rows)
+
+
+def _family_that_reads(source: str) -> Family:
+    """Choose a family that reads `source` as captioned images.
+
+    That is the default family, except for generated scenes, which a family has to make itself.
+    """
+    from vlrepro.data.settings import SCENES
+    from vlrepro.project.presets import preset_params
+
+    if source == SCENES:
+        own = [
+            name for name, package in family_packages().items() if package.startswith("vlrepro.")
+        ]
+        for family in map(find_family, own):
+            if family.reader and preset_params(family, None, []).data.source == SCENES:
+                return family
+    return find_family(DEFAULT_FAMILY)

@@ -30,7 +30,7 @@ def generate(params: Params) -> None:
     settings = params.generate
     model = Model(MODELS, claim_device())
     edits, edited_from = _choose_edits(params, model.attributes)
-    name = params.evaluate.split
+    name: str = params.evaluate.split
     if not len(PreparedSplit(PREPARED, name)):
         name = "train"
     origin = f"Real images are from the {name} split, picked by seed {params.seed}."

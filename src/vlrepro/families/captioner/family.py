@@ -45,14 +45,13 @@ _CARD = Card(
         "The swaps are made by rule, and nobody has checked that each is false.",
     ),
 )
-_READER = ".source.open_data"
+_READER = ".sources.open_data"
 _FROZEN = "models/image_encoder", "models/text"
 _STAGES = (
-    stages.image_link_stage(_READER, ".stages.link.benchmark_links", params=["benchmarks"]),
+    stages.image_link_stage(_READER, ".sources.benchmark_links", params=["benchmarks"]),
     stages.image_download_stage(_READER, params=["data.split_seed", "scenes"]),
     stages.plain_stage(
         "benchmarks",
-        ".stages.benchmarks.store_benchmarks",
         params=[
             "data.source",
             *stages.FRAMING,
@@ -65,39 +64,32 @@ _STAGES = (
         outs=["data/benchmarks"],
     ),
     stages.image_preprocess_stage(
-        ".stages.preprocess.without_benchmarks",
-        params=["data.background"],
-        deps=["data/benchmarks"],
+        ".data.preprocess", params=["data.background"], deps=["data/benchmarks"]
     ),
     stages.plain_stage(
         "encode",
-        ".stages.encode.encode",
         params=[*stages.FRAMING, "image_encoder", "text"],
         weights=["image_encoder.model", "text.parser", "text.tokenizer"],
         deps=["data/prepared", "data/benchmarks/validation"],
         outs=["data/encoded", *_FROZEN],
         is_shared=True,
-        workload=".workloads.encode",
+        workload=".data.encode_workload",
     ),
     stages.plain_stage(
         "comparisons",
-        ".stages.comparisons.compare",
+        ".comparisons.compare",
         params=["comparisons", "evaluate.split"],
         weights=["comparisons.sentence_encoder", "comparisons.models"],
         deps=["data/prepared", "data/encoded", "data/benchmarks", *_FROZEN],
         outs=["data/comparisons"],
     ),
     stages.training_stage(
-        "train",
-        ".stages.train.training",
         network="decoder",
         params=["decoder", "train"],
         deps=["data/prepared", "data/encoded", "data/benchmarks/validation", *_FROZEN],
-        workload=".workloads.train",
+        workload=".train.workload",
     ),
     stages.evaluation_stage(
-        ".stages.evaluate.evaluate",
-        ".stages.evaluate.held_out_rows",
         params=["data.source"],
         deps=[
             "data/prepared",
@@ -109,10 +101,9 @@ _STAGES = (
         ],
         outs=["reports/groups.json", "reports/captions.jsonl"],
         is_shared=True,
-        workload=".workloads.evaluate",
+        workload=".evaluate.workload",
     ),
     stages.generation_stage(
-        ".stages.generate.generate",
         params=["evaluate.split"],
         deps=["data/prepared", "data/benchmarks", "data/comparisons", "reports/captions.jsonl"],
     ),

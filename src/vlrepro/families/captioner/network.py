@@ -16,7 +16,7 @@ from vlrepro.nn.layers import Linear, Recomputable, WideLinear, attend
 
 @dataclass(frozen=True)
 class Sizes(Settings):
-    """What the frozen parts decide."""
+    """The sizes that the tokenizer, the parser and the image encoder decide."""
 
     pieces: int  # tokens in the vocabulary
     labels: int
@@ -28,7 +28,8 @@ class Sizes(Settings):
 class _Attention(nn.Module):
     def __init__(self, settings: DecoderSettings) -> None:
         super().__init__()
-        self.heads, self.dropout, width = settings.heads, settings.dropout, settings.width
+        self.heads, self.dropout = settings.heads, settings.dropout
+        width = settings.width
         self.query, self.key_value = Linear(width, width), Linear(width, 2 * width)
         self.out = Linear(width, width)
 
@@ -42,6 +43,8 @@ class _Attention(nn.Module):
 
 
 class _Block(Recomputable):
+    """A pre-norm block of self-attention, cross-attention to the image, and an MLP."""
+
     def __init__(self, settings: DecoderSettings) -> None:
         super().__init__()
         width = settings.width
@@ -53,31 +56,38 @@ class _Block(Recomputable):
         self.dropout = nn.Dropout(settings.dropout)
 
     def forward(self, text: Tensor, image: Tensor, allowed: Tensor) -> Tensor:
-        """`allowed` is (B, 1, N, M + V), and the first N inputs get an output."""
+        """Return outputs for the first N inputs, given the mask `allowed` (B, 1, N, M + V)."""
         normed, kept = self.text_norm(text), allowed.shape[2]
         text = text[:, :kept] + self.dropout(self.to_text(normed[:, :kept], normed, allowed))
         text = text + self.dropout(self.to_image(self.image_norm(text), image))
         return text + self.dropout(self.feed_forward(text))
 
 
-def _allowed(ancestors: Tensor, visible: Tensor) -> Tensor:
-    """(B, 1, M + V, M + V): each input attends to itself and to its ancestors' visible inputs."""
+def _attention_mask(ancestors: Tensor, visible: Tensor) -> Tensor:
+    """Let each input attend to itself and to its ancestors' visible inputs: (B, 1, M+V, M+V)."""
     of_visible = ancestors.take_along_dim(visible[..., None], dim=1)
     allowed = F.pad(torch.cat([ancestors, of_visible], dim=1), (ancestors.shape[1], 0))
     return (allowed | torch.eye(allowed.shape[1], dtype=torch.bool, device=allowed.device))[:, None]
 
 
 def _in_few_shapes(layer: nn.Module, rows: Tensor) -> Tensor:
-    """CPU kernels are compiled and kept for each shape."""
+    """Apply `layer` to padded rows, since CPU kernels are compiled and kept for each shape."""
     return layer(F.pad(rows, (0, 0, 0, -len(rows) % 128)))[: len(rows)]
 
 
 class Decoder(nn.Module):
+    """Predicts each token of a caption from the image and from the token's ancestors.
+
+    A token has a masked input, with only its label and position, whose output predicts it. If it
+    has descendants, it also has a visible input, which shows them the token itself.
+    """
+
     blank: Tensor  # the features that stand for no image: the training images' mean
 
     def __init__(self, settings: DecoderSettings, sizes: Sizes) -> None:
         super().__init__()
-        self.settings, self.sizes, width = settings, sizes, settings.width
+        self.settings, self.sizes = settings, sizes
+        width = settings.width
         self.register_buffer("blank", torch.zeros(2, sizes.image_tokens, sizes.image_width))
         self.mapping = nn.Sequential(
             # A gain and a bias here would be absorbed by the linear layer.
@@ -101,13 +111,13 @@ class Decoder(nn.Module):
             self.ending = nn.Sequential(Linear(2 * width, 64), nn.GELU(), Linear(64, 1))
 
     def states(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
-        """(N, width) for the N real tokens in order, given the encoder's (B, 2, P, D)."""
+        """Return the states (N, width) of the N real tokens, given image features (B, 2, P, D)."""
         image = self.mapping(features[:, -self.settings.encoder_layers :].flatten(1, 2).float())
         shown, shown_at = (text[name].gather(1, text["visible"]) for name in ("piece", "position"))
         masked = self.labels(text["label"]) + self.masked_positions(text["position"])
         visible = F.embedding(shown, self.pieces.weight) + self.visible_positions(shown_at)
         inputs = self.dropout(torch.cat([masked, visible], dim=1))
-        allowed = _allowed(text["ancestors"], text["visible"])
+        allowed = _attention_mask(text["ancestors"], text["visible"])
         for block in self.blocks[:-1]:
             inputs = block(inputs, image, allowed)
         outputs = self.blocks[-1](inputs, image, allowed[:, :, : masked.shape[1]])
@@ -117,12 +127,15 @@ class Decoder(nn.Module):
         return _in_few_shapes(self.pieces, states)
 
     def end_logits(self, states: Tensor, tokens: Tensor) -> Tensor:
-        """(N,): that a caption ends with that token. A token for the end would alter all scores."""
+        """Return the logits (N,) that a caption ends with each of these tokens.
+
+        This is a head of its own, since a token for the end would alter all scores.
+        """
         embedded = F.layer_norm(F.embedding(tokens, self.pieces.weight), states.shape[1:])
         return _in_few_shapes(self.ending, torch.cat([states, embedded], 1))[:, 0].float()
 
     def forward(self, features: Tensor, text: Mapping[str, Tensor]) -> Tensor:
-        """(N,) float32: each token's log-probability given its ancestors and the image.
+        """Return each token's log-probability (N,) given its ancestors and the image, in float32.
 
         With `is_last` in the text, that of its ending the caption or not is added.
         """
@@ -136,4 +149,5 @@ class Decoder(nn.Module):
 
 
 def build_decoder(settings: DecoderSettings, sizes: Sizes) -> Decoder:
+    """Build the network, with any changes that the user's `decoder.custom` makes."""
     return customised(Decoder(settings, sizes), settings.custom, "blank", "settings", "sizes")

@@ -1,4 +1,4 @@
-"""From a caption to its tree of tokens. The parser, its labels and the tokens are stored as one."""
+"""Turns a caption into a tree of tokens. The parser and the tokenizer are stored together."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,21 +15,18 @@ from vlrepro.families.captioner.trees import FIXED_LABELS, UNKNOWN, Word, requir
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest, write_text
 from vlrepro.pretrained.tokenization import MOST_PIECE_CHARACTERS, read_tokenizer, train_bpe
 
-LIMIT = "text.max_pieces"
+LIMIT = "text.max_pieces"  # the param, for messages
 _REMEDY = "Copy the model folder again, whole, or run `dvc repro`."
 
 
 @dataclass(frozen=True)
 class Reading:
+    """A caption as the parser's words, and as the decoder's tree of tokens."""
+
     words: list[Word]
     token_counts: list[int]  # of each word, before any were cut off
     tree: np.ndarray
     is_cut: bool
-
-    def per_word(self, per_token: np.ndarray) -> np.ndarray:
-        """Sums, for the words that were not cut off."""
-        starts = np.cumsum([0, *self.token_counts[:-1]])
-        return np.add.reduceat(per_token, starts[starts < len(per_token)])
 
 
 def clipped(caption: str, max_pieces: int) -> str:
@@ -38,10 +35,13 @@ def clipped(caption: str, max_pieces: int) -> str:
 
 
 def caption_tokenizer(parser: Parser, captions: Iterable[str], most: int) -> Tokenizer:
+    """Train a tokenizer of up to `most` pieces on the captions' words, in lower case."""
     return train_bpe(([word.lower() for word in parser.split(text)] for text in captions), most)
 
 
 class CaptionReader:
+    """Parses captions, and tokenises their words into trees of at most `max_pieces` tokens."""
+
     def __init__(
         self, parser: Parser, tokenizer: Tokenizer, max_pieces: int, labels: Sequence[str] = ()
     ) -> None:
@@ -59,7 +59,7 @@ class CaptionReader:
         return cls(parser, tokenizer, config["max_pieces"], config["labels"])
 
     def save(self, folder: Path) -> None:
-        """Beside the parser, which must be saved before its use makes it learn new strings."""
+        """Save all but the parser, which must be in `folder` from before it was used."""
         write_text(folder / "tokenizer.json", self.tokenizer.to_str())
         config = {"parser": self.parser.label, "labels": self.labels, "max_pieces": self.max_pieces}
         vocab_size = max(self.tokenizer.get_vocab().values()) + 1
@@ -70,6 +70,7 @@ class CaptionReader:
         return self.tokenizer.encode(word.lower(), add_special_tokens=False).ids or [0]
 
     def read(self, captions: Sequence[str], places: Sequence[str] = ()) -> list[Reading]:
+        """Read each caption. For messages, `places` may say where each is from."""
         readings = []
         texts = [clipped(caption, self.max_pieces) for caption in captions]
         for number, words in enumerate(self.parser.parse(texts)):
@@ -88,5 +89,5 @@ class CaptionReader:
 
 
 def vocabulary_hash(folder: Path) -> str:
-    """Of a stored reader's tokens and labels, whose numbers mean nothing to another's weights."""
+    """Hash a stored reader's tokens and labels, whose numbers fit only the weights they trained."""
     return hash_value([hash_file(folder / name) for name in ("tokenizer.json", "config.json")])

@@ -28,7 +28,10 @@ HELD_OUT = {(noun, colour) for nouns, colours in _BLOCKS for noun in nouns for c
 
 @dataclass(frozen=True)
 class Claim:
-    """That `first` is in `relation` to `second`. Of those only noun, colour and size count."""
+    """A sentence saying that `first` is in `relation` to `second`, and to any `extra` thing.
+
+    Of each thing, it names only the noun, the colour and any size.
+    """
 
     form: str
     first: Thing
@@ -38,6 +41,7 @@ class Claim:
 
     @property
     def novelty(self) -> int:
+        """The number of its things whose noun and colour no training scene combines."""
         things = filter(None, (self.first, self.second, self.extra))
         return sum((thing.noun, thing.colour) in HELD_OUT for thing in things)
 
@@ -51,7 +55,10 @@ def _phrase(thing: Thing) -> str:
 
 
 def _kinds(rng: Random, count: int, blocks: list[tuple[list[str], list[str]]]) -> list[tuple]:
-    """No noun and no colour comes twice, so each names one thing."""
+    """Choose `count` pairs of a noun and a colour, the first two from one of any `blocks`.
+
+    No noun and no colour comes twice, so each names one thing.
+    """
     kinds: list[tuple] = []
     if blocks:
         nouns, colours = rng.choice(blocks)
@@ -73,7 +80,7 @@ def _claim(first: Thing, second: Thing, rng: Random) -> Claim:
 def make_scene(
     settings: SceneSettings, split_seed: int, split: str, number: int
 ) -> tuple[Scene, list[Claim]]:
-    """A scene and true claims. The first is about the things whose combination may be new."""
+    """Make a scene with true claims. The first is about the things whose colours may be new."""
     rng = Random(derive_seed("scene", split_seed, split, number))
     blocks = _HELD_OUT_BLOCKS.get(split, []) if number % 2 else []
     scene = arrange(_kinds(rng, rng.randint(2, settings.most_objects), blocks), rng, settings.side)
@@ -84,13 +91,12 @@ def make_scene(
 
 
 def false_claims(scene: Scene, claim: Claim, rng: Random) -> dict[str, Claim]:
-    """One of each of SugarCrepe's kinds, where there is one as new as the true claim."""
+    """Make a false claim of each of SugarCrepe's kinds, where one is as novel as the true one."""
     first, second = claim.first, claim.second
     nouns = [noun for noun in NOUNS if all(noun != thing.noun for thing in scene.things)]
     colours = [colour for colour in COLOURS if colour not in (first.colour, second.colour)]
 
-    def with_one_changed(**options: list[str]) -> list[Claim]:
-        ((name, values),) = options.items()
+    def with_one_changed(name: str, values: list[str]) -> list[Claim]:
         changes: list[dict] = [{name: value} for value in values]
         return [
             *(replace(claim, first=replace(first, **change)) for change in changes),
@@ -100,19 +106,18 @@ def false_claims(scene: Scene, claim: Claim, rng: Random) -> dict[str, Claim]:
     def misstates_a_size(other: Claim) -> bool:
         sizes = {thing.noun: thing.size for thing in scene.things}
         is_longer = len(str(other).split()) > len(str(claim).split())
-        return is_longer and any(
-            t.size not in ("", sizes[t.noun]) for t in (other.first, other.second)
-        )
+        named = other.first, other.second
+        return is_longer and any(thing.size not in ("", sizes[thing.noun]) for thing in named)
 
     absent = [replace(first, noun=n, colour=c, size="") for n in nouns for c in colours]
     swapped = replace(first, colour=second.colour), replace(second, colour=first.colour)
     candidates = {
         "swap_att": [replace(claim, first=swapped[0], second=swapped[1])],
         "swap_obj": [replace(claim, first=second, second=first)],
-        "replace_att": with_one_changed(colour=colours),
-        "replace_obj": with_one_changed(noun=nouns),
+        "replace_att": with_one_changed("colour", colours),
+        "replace_obj": with_one_changed("noun", nouns),
         "replace_rel": [replace(claim, relation=r) for r in OPPOSITES],
-        "add_att": list(filter(misstates_a_size, with_one_changed(size=list(SIZES)))),
+        "add_att": list(filter(misstates_a_size, with_one_changed("size", list(SIZES)))),
         "add_obj": [replace(claim, extra=thing) for thing in rng.sample(absent, 8)],
     }
     fair = {
@@ -123,10 +128,13 @@ def false_claims(scene: Scene, claim: Claim, rng: Random) -> dict[str, Claim]:
 
 
 def scene_file(scene: Scene) -> bytes:
+    """Render a scene as the content of a PNG file."""
     return compress(scene.draw(), "png")
 
 
 def read_scenes(settings: SceneSettings, split_seed: int) -> Source:
+    """Return the generated scenes of all splits as a source of captioned images."""
+
     def rows() -> Iterator[Row]:
         for split, count in settings.counts.items():
             for number in range(count):

@@ -32,13 +32,15 @@ class BenchmarkFiles(Settings):
     only: tuple[Name, ...]
 
     def local(self, key: Literal["path", "images"], benchmark: str) -> Path | None:
+        """Return the file or folder that `key` names, which must exist. None if it names none."""
         if (written := getattr(self, key)) is None:
             return None
         path = Path(written).expanduser()
         if not (path.is_dir() or (key == "path" and path.is_file())):
+            kind = "file or folder" if key == "path" else "folder"
             raise UserError(
-                f"params.yaml: benchmarks.{benchmark}.{key} is {written}, which is no "
-                f"{'file or ' * (key == 'path')}folder. Correct it, or write null."
+                f"params.yaml: benchmarks.{benchmark}.{key} is {written}, which is no {kind}. "
+                "Correct it, or write null."
             )
         return path
 
@@ -95,6 +97,7 @@ class DecoderSettings(Settings):
 
     @property
     def writes(self) -> bool:
+        """Whether the decoder can write captions, as well as score them."""
         return self.learns_ends and self.scoring_order == "sequential"
 
 
@@ -110,6 +113,7 @@ class ComparisonSettings(Settings):
 
     @property
     def models_by_row(self) -> dict[str, str]:
+        """Each of the `models`, by the name of its row in the results."""
         names = (Path(reference.partition("@")[0]).name for reference in self.models)
         rows = ("outside_" + re.sub(r"[^\w-]", "_", name, flags=re.ASCII) for name in names)
         return dict(zip(rows, self.models, strict=True))

@@ -11,17 +11,9 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss, totals
 
 
-def per_caption(log_probs: Tensor, lengths: Tensor) -> list[np.ndarray]:
-    values = log_probs.cpu().numpy().astype(np.float64)
-    return np.split(values, np.cumsum(lengths.tolist())[:-1])
-
-
-def margin(scores: Sequence[float] | np.ndarray) -> float:
-    """The first, true caption's lead over the best other. Only a positive one is right."""
-    return float(scores[0] - max(scores[1:]))
-
-
 class CaptionTask:
+    """Maximises the tokens' likelihood, and validates by choosing among captions if it can."""
+
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
         features = batch["features"]
         if "blind" in batch:
@@ -31,7 +23,10 @@ class CaptionTask:
         return Loss(-log_probs.sum(), len(log_probs), outputs={"log_probs": log_probs})
 
     def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> dict[str, float]:
-        """`choices` has a row for each item: its captions' numbers, the true one first, then -1."""
+        """Total the true captions' loss, and count the items in which they beat the false ones.
+
+        `choices` has a row for each item: its captions' numbers, the true one first, then -1.
+        """
         captions = per_caption(model(batch["features"], batch), batch["lengths"])
         scores = np.array([caption.sum() for caption in captions])
         rows = batch["choices"].cpu().numpy()
@@ -51,3 +46,14 @@ class CaptionTask:
         if items := sums["items"]:
             scores |= {"error": 1 - sums["right"] / items, "ties": sums["ties"] / items}
         return scores
+
+
+def per_caption(log_probs: Tensor, lengths: Tensor) -> list[np.ndarray]:
+    """Split the tokens' log-probabilities (N,) into an array for each caption, in float64."""
+    values = log_probs.cpu().numpy().astype(np.float64)
+    return np.split(values, np.cumsum(lengths.tolist())[:-1])
+
+
+def margin(scores: Sequence[float] | np.ndarray) -> float:
+    """Return the first, true caption's lead over the best other. Only a positive one is right."""
+    return float(scores[0] - max(scores[1:]))

@@ -1,1 +1,7 @@
-"""Sets of items that ask which caption fits an image: their files, storage and figures."""
+"""Sets of items that ask which caption fits an image.
+
+- `formats.py` reads each benchmark's own files.
+- `storing.py` writes a set into `data/benchmarks`, and finds its images among the training data.
+- `sets.py` reads the stored sets, and the baselines' scores on them.
+- `measures.py` computes each benchmark's published figures.
+"""

@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from vlrepro.families.captioner.benchmarks.published import (
+from vlrepro.families.captioner.benchmarks.formats import (
     FG_OVD_DIFFICULTIES,
     SUGARCREPE,
     VL_CHECKLIST_KINDS,
 )
-from vlrepro.families.captioner.benchmarks.stored import GENERATED, SWAPS, StoredItem
+from vlrepro.families.captioner.benchmarks.sets import GENERATED, SWAPS, ItemScores, StoredItem
 from vlrepro.families.captioner.task import margin
 
 # Those that ARO's own figure keeps. It drops symmetric relations, such as "near", and rare ones.
@@ -28,34 +29,85 @@ _FEWEST_ARO_PAIRS = 25
 _COLORSWAP_CHANCE = {"text": 1 / 4, "image": 1 / 4, "group": 1 / 6}
 PUBLISHED = ("aro", "sugarcrepe", "vl_checklist", "colorswap", "fg_ovd")
 
-Scores = Sequence[np.ndarray]  # for each item, (its images, its captions)
-Credits = list[tuple[StoredItem, float]]
+Credits = list[tuple[StoredItem, float]]  # each item, with what a scorer earns on it from 0 to 1
 Figures = dict[str, float | None]  # None where what it needs was not scored
 
 
-def _by(credits: Credits, key: Callable[[StoredItem], Any]) -> dict[Any, list[float]]:
-    groups = defaultdict(list)
-    for item, credit in credits:
-        groups[key(item)].append(credit)
-    return dict(sorted(groups.items()))
+def figures(
+    benchmark: str,
+    items: Sequence[StoredItem],
+    scores: Mapping[str, ItemScores],
+    unscored: Sequence[str] = (),
+) -> dict[str, dict[str, float]]:
+    """Return a benchmark's accuracies, by figure and then by scorer.
+
+    `scores` has "model" and any other scorers. `unscored` names the parts that it has none for.
+    """
+    if not all(np.isfinite(table).all() for scorer in scores.values() for table in scorer):
+        raise ValueError("A score is not finite.")
+    if benchmark == "colorswap":
+        columns = _colorswap(items, scores)
+    else:
+        summaries: dict[str, Callable[[Credits], Figures]] = {
+            GENERATED: _scenes,
+            SWAPS: _swaps,
+            "sugarcrepe": _sugarcrepe,
+            "aro": _aro,
+            "vl_checklist": partial(_vl_checklist, unscored=unscored),
+            "fg_ovd": _fg_ovd,
+        }
+        summarise = summaries.get(benchmark, _plain)
+        columns = {name: summarise(earned) for name, earned in _credits(items, scores).items()}
+    return {
+        figure: {name: column[figure] or 0.0 for name, column in columns.items()}
+        for figure, value in columns["model"].items()
+        if value is not None
+    }
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
-    """Of all, or not at all: the mean of some would pass for the published figure."""
-    known = list(values)
-    return None if not known or None in known else fmean(v for v in known if v is not None)
+def groups(items: Sequence[StoredItem], scores: Mapping[str, ItemScores]) -> dict[str, Any]:
+    """Return the accuracies by part and group, such as ARO's relations and attribute pairs."""
+    table: dict[str, Any] = defaultdict(dict)
+    for name, credits in _credits(items, scores).items():
+        grouped = [(item, credit) for item, credit in credits if item.group is not None]
+        for (part, group), values in _group_by(
+            grouped, lambda item: (item.part, item.group)
+        ).items():
+            table[part].setdefault(group, {"items": len(values)})[name] = fmean(values)
+    return dict(table)
 
 
-def _parts(credits: Credits) -> Figures:
-    return {part: fmean(values) for part, values in _by(credits, lambda item: item.part).items()}
+def overall(benchmarks: Mapping[str, Any]) -> dict[str, float] | None:
+    """Average the five published benchmarks, if each has a figure, and add their least coverage."""
+    rows = [benchmarks.get(name, {}).get("accuracy", {}).get("overall") for name in PUBLISHED]
+    if not all(rows):
+        return None
+    means = {name: fmean(row[name] for row in rows) for name in rows[0]}
+    return {**means, "coverage": min(benchmarks[name]["coverage"] for name in PUBLISHED)}
 
 
-def _pooled(credits: Credits, parts: Sequence[str] | None = None) -> float | None:
-    return _mean(credit for item, credit in credits if parts is None or item.part in parts)
+def _credits(items: Sequence[StoredItem], scores: Mapping[str, ItemScores]) -> dict[str, Credits]:
+    """Return what each scorer earns on each item. Only the word count shares a tie's credit."""
+    margins = {name: [margin(table[0]) for table in tables] for name, tables in scores.items()}
+    counts = [_fewer_words(item)[0] for item in items]
+    values: dict[str, Iterable[float]] = {
+        **{name: [lead > 0 for lead in leads] for name, leads in margins.items()},
+        "fewer_words": [(row[0] == row.max()) / (row == row.max()).sum() for row in counts],
+        "chance": [1 / len(item.captions) for item in items],
+        "ties": [lead == 0 for lead in margins["model"]],
+    }
+    return {name: list(zip(items, map(float, won), strict=True)) for name, won in values.items()}
+
+
+def _fewer_words(item: StoredItem) -> np.ndarray:
+    """Score an item's captions by how few words they have."""
+    # Some sets put a space before the full stop of false captions only, so that must not count.
+    counts = [sum(any(map(str.isalnum, word)) for word in text.split()) for text in item.captions]
+    return -np.array([counts] * len(item.images))
 
 
 def _sugarcrepe(credits: Credits) -> Figures:
-    figures = _parts(credits)
+    figures = _by_part(credits)
     for kind, parts in SUGARCREPE.items():
         figures[f"{kind}_macro"] = _mean(map(figures.get, parts))
         figures[f"{kind}_pooled"] = _pooled(credits, parts) if figures.keys() >= {*parts} else None
@@ -74,7 +126,7 @@ def _aro(credits: Credits) -> Figures:
     figures: Figures = {}
     for part in ("relation", "attribution"):
         in_part = [(item, credit) for item, credit in credits if item.part == part]
-        groups = _by(in_part, lambda item: item.group)
+        groups = _group_by(in_part, lambda item: item.group)
         kept = [
             values
             for name, values in groups.items()
@@ -88,7 +140,7 @@ def _aro(credits: Credits) -> Figures:
 
 
 def _vl_checklist(credits: Credits, unscored: Sequence[str]) -> Figures:
-    parts = _parts(credits) | dict.fromkeys(unscored)
+    parts = _by_part(credits) | dict.fromkeys(unscored)
     kinds = {
         kind: _mean(value for part, value in parts.items() if part.startswith(f"{kind}/"))
         for kind in VL_CHECKLIST_KINDS
@@ -97,36 +149,23 @@ def _vl_checklist(credits: Credits, unscored: Sequence[str]) -> Figures:
 
 
 def _fg_ovd(credits: Credits) -> Figures:
-    parts = _parts(credits)
+    parts = _by_part(credits)
     return {**parts, "overall": _mean(map(parts.get, FG_OVD_DIFFICULTIES.values()))}
+
+
+def _swaps(credits: Credits) -> Figures:
+    return _by_part(credits) | _plain(credits)
 
 
 def _plain(credits: Credits) -> Figures:
     return {"overall": _pooled(credits)}
 
 
-def _fewer_words(item: StoredItem) -> np.ndarray:
-    """Some sets put a space before the full stop of false captions only, which is no word."""
-    counts = [sum(any(map(str.isalnum, word)) for word in text.split()) for text in item.captions]
-    return -np.array([counts] * len(item.images))
+def _colorswap(items: Sequence[StoredItem], scores: Mapping[str, ItemScores]) -> dict[str, Figures]:
+    """Return each scorer's text, image and group scores, on items of two images and captions."""
 
-
-def _credits(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dict[str, Credits]:
-    """What each scorer earns on each item. Only the word count may toss a coin in a tie."""
-    margins = {name: [margin(table[0]) for table in all] for name, all in scores.items()}
-    counts = [_fewer_words(item)[0] for item in items]
-    values: dict[str, Iterable[float]] = {
-        **{name: [lead > 0 for lead in leads] for name, leads in margins.items()},
-        "fewer_words": [(row[0] == row.max()) / (row == row.max()).sum() for row in counts],
-        "chance": [1 / len(item.captions) for item in items],
-        "ties": [lead == 0 for lead in margins["model"]],
-    }
-    return {name: list(zip(items, map(float, won), strict=True)) for name, won in values.items()}
-
-
-def _colorswap(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dict[str, Figures]:
-    def margins(all: Scores) -> dict[str, np.ndarray]:
-        matrices = np.array(all)  # (N, image, caption)
+    def margins(tables: ItemScores) -> dict[str, np.ndarray]:
+        matrices = np.array(tables)  # (N, image, caption)
         true = matrices.diagonal(axis1=1, axis2=2)
         text = (true - matrices[:, [0, 1], [1, 0]]).min(1)
         image = (true - matrices[:, [1, 0], [0, 1]]).min(1)
@@ -134,56 +173,33 @@ def _colorswap(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dic
 
     scorers = {**scores, "fewer_words": [_fewer_words(item) for item in items]}
     columns: dict[str, Figures] = {
-        name: {figure: fmean(leads > 0) for figure, leads in margins(all).items()}
-        for name, all in scorers.items()
+        name: {figure: fmean(leads > 0) for figure, leads in margins(tables).items()}
+        for name, tables in scorers.items()
     }
     columns["chance"] = {**_COLORSWAP_CHANCE, "overall": _COLORSWAP_CHANCE["text"]}
     columns["ties"] = {name: fmean(leads == 0) for name, leads in margins(scores["model"]).items()}
     return columns
 
 
-def figures(
-    benchmark: str,
-    items: Sequence[StoredItem],
-    scores: Mapping[str, Scores],
-    unscored: Sequence[str] = (),
-) -> dict[str, dict[str, float]]:
-    """By figure, then by scorer. `scores` has "model" and any others; `unscored` names parts."""
-    if not all(np.isfinite(table).all() for scorer in scores.values() for table in scorer):
-        raise ValueError("A score is not finite.")
-    if benchmark == "colorswap":
-        columns = _colorswap(items, scores)
-    else:
-        summarise = {
-            GENERATED: _scenes,
-            SWAPS: lambda credits: _parts(credits) | _plain(credits),
-            "sugarcrepe": _sugarcrepe,
-            "aro": _aro,
-            "vl_checklist": lambda credits: _vl_checklist(credits, unscored),
-            "fg_ovd": _fg_ovd,
-        }.get(benchmark, _plain)
-        columns = {name: summarise(earned) for name, earned in _credits(items, scores).items()}
+def _group_by(credits: Credits, key: Callable[[StoredItem], Any]) -> dict[Any, list[float]]:
+    groups = defaultdict(list)
+    for item, credit in credits:
+        groups[key(item)].append(credit)
+    return dict(sorted(groups.items()))
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    """Return the mean, or None if a value is missing, lest it pass for the published figure."""
+    known = list(values)
+    return None if not known or None in known else fmean(v for v in known if v is not None)
+
+
+def _by_part(credits: Credits) -> Figures:
     return {
-        figure: {name: column[figure] or 0.0 for name, column in columns.items()}
-        for figure, value in columns["model"].items()
-        if value is not None
+        part: fmean(values) for part, values in _group_by(credits, lambda item: item.part).items()
     }
 
 
-def groups(items: Sequence[StoredItem], scores: Mapping[str, Scores]) -> dict[str, Any]:
-    """By part and group, such as ARO's relations and attribute pairs."""
-    table: dict[str, Any] = defaultdict(dict)
-    for name, credits in _credits(items, scores).items():
-        grouped = [(item, credit) for item, credit in credits if item.group is not None]
-        for (part, group), values in _by(grouped, lambda item: (item.part, item.group)).items():
-            table[part].setdefault(group, {"items": len(values)})[name] = fmean(values)
-    return dict(table)
-
-
-def overall(benchmarks: Mapping[str, Any]) -> dict[str, float] | None:
-    """The mean of the five published benchmarks, if each has a figure, and their least coverage."""
-    rows = [benchmarks.get(name, {}).get("accuracy", {}).get("overall") for name in PUBLISHED]
-    if not all(rows):
-        return None
-    means = {name: fmean(row[name] for row in rows) for name in rows[0]}
-    return {**means, "coverage": min(benchmarks[name]["coverage"] for name in PUBLISHED)}
+def _pooled(credits: Credits, parts: Sequence[str] | None = None) -> float | None:
+    """Return the mean over the items of these `parts`, or of all."""
+    return _mean(credit for item, credit in credits if parts is None or item.part in parts)

@@ -1,76 +1,53 @@
-"""Writes a set's items and their cropped pictures. Each image file is decoded once."""
+"""Writes a set's items and cropped pictures, and finds its images among the training data."""
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vlrepro.data.images import decode, read_image_file
 from vlrepro.data.lookalikes import SIDE, has_lookalike, thumbnail
-from vlrepro.data.preparation import square_writer, stored_square
+from vlrepro.data.preparation import Barred, raw_images, square_writer, stored_square
 from vlrepro.data.rows import Rejected
 from vlrepro.data.settings import DataSettings
 from vlrepro.errors import UserError
-from vlrepro.families.captioner.benchmarks.gathering import Locate
-from vlrepro.families.captioner.benchmarks.items import Box, Contents, Item, Picture, malformed
-from vlrepro.families.captioner.benchmarks.stored import IMAGES, ITEMS, THUMBNAILS
+from vlrepro.families.captioner.benchmarks.formats import (
+    Box,
+    Contents,
+    Item,
+    Locate,
+    Picture,
+    malformed,
+)
+from vlrepro.families.captioner.benchmarks.sets import (
+    GENERATED,
+    IMAGES,
+    ITEMS,
+    THUMBNAILS,
+    VALIDATION,
+    StoredSet,
+    set_folders,
+)
 from vlrepro.io.files import hash_file, json_lines, seal, write_text
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
 from vlrepro.io.redaction import redact
 from vlrepro.io.textfiles import printable
 
-NO_THUMBNAILS = np.zeros((0, SIDE * SIDE * 3), dtype=np.uint8)
-_IN_A_BENCHMARK = "also in a benchmark"
+_NO_THUMBNAILS = np.zeros((0, SIDE * SIDE * 3), dtype=np.uint8)
+_THUMBNAILS_AT_ONCE = 2**15  # which take 100 MB
 _Uses = list[tuple[Picture, str]]  # of one file, each with the place of an item that shows it
-_Cut = tuple[np.ndarray, list[np.ndarray]]  # a file's thumbnail, and a square for each use
 
 
-def _inside(box: Box, size: tuple[int, int], place: str) -> Box:
-    left, top, right, bottom = max(box[0], 0), max(box[1], 0), *map(min, box[2:], size)
-    if left >= right or top >= bottom:
-        raise malformed(
-            place, f"the crop is empty, as its box lies outside the {size[0]} by {size[1]} image"
-        )
-    return left, top, right, bottom
-
-
-def _cut(uses: _Uses, locate: Locate, data: DataSettings) -> _Cut | Rejected:
-    first = uses[0][0]
-    try:
-        if first.draw:
-            content = first.draw()
-        elif isinstance(path := locate(first), Path):
-            content = read_image_file(path)
-        else:
-            return path
-        image = decode(content, data.background_rgb)
-    except Rejected as reason:
-        return reason
-    crops = (image.crop(_inside(p.box, image.size, place)) if p.box else image for p, place in uses)
-    return thumbnail(image), [stored_square(crop, data, data.background_rgb) for crop in crops]
-
-
-def _uses(items: Sequence[Item]) -> list[_Uses]:
-    by_file: dict[tuple[str, str], dict[Picture, str]] = defaultdict(dict)
-    for item in items:
-        for picture in item.pictures:
-            by_file[picture.folder, picture.name].setdefault(picture, item.place)
-    return [list(uses.items()) for uses in by_file.values()]
-
-
-def _in_step(name: str, files: list[_Uses], cut: Callable[[_Uses], Any]) -> Iterator[Any]:
-    if not files:
-        return
-    with Progress(f"Reading {name} images", len(files)) as progress:
-        for done, outcome in enumerate(zip(files, ordered_map(cut, files), strict=True), 1):
-            yield outcome
-            progress.update(done)
+class _Crops(NamedTuple):
+    thumbnail: np.ndarray  # of the file
+    squares: list[np.ndarray]  # one for each use
 
 
 def store_set(
@@ -79,54 +56,18 @@ def store_set(
     locate: Locate,
     data: DataSettings,
     skip_missing: bool,
-    barred: np.ndarray = NO_THUMBNAILS,
-) -> Mapping[str, Any]:
-    """Items whose images look like one of `barred` are skipped. Returns the set's counts."""
+    barred: np.ndarray | None = None,
+) -> dict[str, int]:
+    """Write a set in `folder`, and return how many items it has and how many can be scored.
+
+    Items whose images look like one of the `barred` thumbnails are skipped.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     data = replace(data, storage="pixels" if data.storage == "pixels" else "png")
-    writer = square_writer(folder, IMAGES, data.storage)
-    rows: dict[bytes, int] = {}  # by content, so that equal pictures tie exactly
-    found: dict[Picture, int | str] = {}  # its row, or why it has none
-    thumbnails = [NO_THUMBNAILS]
-    cut = partial(_cut, locate=locate, data=data)
-    kept: list[_Uses] = []
-    for uses, outcome in _in_step(folder.name, _uses(contents.items), cut):
-        if isinstance(outcome, Rejected):
-            if not skip_missing:
-                raise _unusable(folder.name, uses[0], outcome)
-            found |= {picture: str(outcome) for picture, _ in uses}
-            continue
-        thumbnails.append(outcome[0][None])
-        kept.append(uses)
-        for (picture, _), square in zip(uses, outcome[1], strict=True):
-            if (digest := hashlib.sha256(square).digest()) not in rows:
-                rows[digest] = len(rows)
-                writer.append(square)
-            found[picture] = rows[digest]
-    writer.close()
-    np.save(folder / THUMBNAILS, np.concatenate(thumbnails))
-    for uses, is_barred in zip(
-        kept, has_lookalike(np.concatenate(thumbnails), barred), strict=True
-    ):
-        found |= {picture: _IN_A_BENCHMARK for picture, _ in uses if is_barred}
+    barred = _NO_THUMBNAILS if barred is None else barred
+    rows = _write_images(folder, contents.items, locate, data, skip_missing, barred)
+    scored = _write_items(folder, contents.items, rows)
 
-    scored, skipped = [], []
-    for item in contents.items:
-        images = [found[picture] for picture in item.pictures]
-        record = {"part": item.part, "name": redact(printable(item.pictures[0].name))}
-        if reason := next((image for image in images if isinstance(image, str)), None):
-            skipped.append({**record, "reason": reason})
-        else:
-            scored.append(
-                {**record, "group": item.group, "images": images, "captions": item.captions}
-            )
-    if contents.items and not scored:
-        raise UserError(
-            f"None of the {len(skipped)} items of benchmarks.{folder.name} can be scored; the "
-            f"first, {skipped[0]['name']!r}: {skipped[0]['reason']}. Check the set's images."
-        )
-    write_text(folder / ITEMS, json_lines(scored))
-    write_text(folder / "skipped.jsonl", json_lines(skipped))
     counts = Counter(item.part for item in contents.items)
     parts: dict[str, dict[str, Any]] = {part: {"items": counts[part]} for part in sorted(counts)}
     for part, file in contents.files.items():
@@ -136,9 +77,149 @@ def store_set(
     return {"items": len(contents.items), "scored": len(scored)}
 
 
-def _unusable(name: str, use: tuple[Picture, str], reason: Rejected) -> UserError:
-    picture, place = use
+def _write_images(
+    folder: Path,
+    items: Sequence[Item],
+    locate: Locate,
+    data: DataSettings,
+    skip_missing: bool,
+    barred: np.ndarray,
+) -> dict[Picture, int | str]:
+    """Store the items' pictures and thumbnails. Map each picture to its row, or why it has none."""
+    writer = square_writer(folder, IMAGES, data.storage)
+    rows: dict[Picture, int | str] = {}
+    row_of_content: dict[bytes, int] = {}  # so that equal pictures tie exactly
+    readable: list[_Uses] = []
+    thumbnails = [_NO_THUMBNAILS]
+    crop = partial(_crop_file, locate=locate, data=data)
+    for uses, crops in _crop_files(folder.name, _uses_by_file(items), crop):
+        if isinstance(crops, Rejected):
+            if not skip_missing:
+                raise _unusable(folder.name, *uses[0], crops)
+            rows |= {picture: str(crops) for picture, _ in uses}
+            continue
+        readable.append(uses)
+        thumbnails.append(crops.thumbnail[None])
+        for (picture, _), square in zip(uses, crops.squares, strict=True):
+            digest = hashlib.sha256(square.tobytes()).digest()
+            if digest not in row_of_content:
+                row_of_content[digest] = len(row_of_content)
+                writer.append(square)
+            rows[picture] = row_of_content[digest]
+    writer.close()
+
+    all_thumbnails = np.concatenate(thumbnails)
+    np.save(folder / THUMBNAILS, all_thumbnails)
+    for uses, is_barred in zip(readable, has_lookalike(all_thumbnails, barred), strict=True):
+        if is_barred:
+            rows |= {picture: "also in a benchmark" for picture, _ in uses}
+    return rows
+
+
+def _uses_by_file(items: Sequence[Item]) -> list[_Uses]:
+    """Group the items' pictures by their file, so that each file is decoded once."""
+    by_file: dict[tuple[str, str], dict[Picture, str]] = defaultdict(dict)
+    for item in items:
+        for picture in item.pictures:
+            by_file[picture.folder, picture.name].setdefault(picture, item.place)
+    return [list(uses.items()) for uses in by_file.values()]
+
+
+def _crop_files(
+    name: str, files: list[_Uses], crop: Callable[[_Uses], _Crops | Rejected]
+) -> Iterator[tuple[_Uses, _Crops | Rejected]]:
+    """Crop the files in parallel, and yield them in order, with a bar of progress."""
+    if not files:
+        return
+    with Progress(f"Reading {name} images", len(files)) as progress:
+        for done, outcome in enumerate(zip(files, ordered_map(crop, files), strict=True), 1):
+            yield outcome
+            progress.update(done)
+
+
+def _crop_file(uses: _Uses, locate: Locate, data: DataSettings) -> _Crops | Rejected:
+    first, _ = uses[0]
+    try:
+        if first.generate:
+            content = first.generate()
+        elif isinstance(path := locate(first), Path):
+            content = read_image_file(path)
+        else:
+            return path
+        image = decode(content, data.background_rgb)
+    except Rejected as reason:
+        return reason
+    squares = []
+    for picture, place in uses:
+        crop = image.crop(_clamp_box(picture.box, image.size, place)) if picture.box else image
+        squares.append(stored_square(crop, data, data.background_rgb))
+    return _Crops(thumbnail(image), squares)
+
+
+def _clamp_box(box: Box, size: tuple[int, int], place: str) -> Box:
+    """Return the part of `box` that lies inside an image of this `size`."""
+    width, height = size
+    left, top = max(box[0], 0), max(box[1], 0)
+    right, bottom = min(box[2], width), min(box[3], height)
+    if left >= right or top >= bottom:
+        raise malformed(
+            place, f"the crop is empty, as its box lies outside the {width} by {height} image"
+        )
+    return left, top, right, bottom
+
+
+def _unusable(name: str, picture: Picture, place: str, reason: Rejected) -> UserError:
     return UserError(
         f"{place}: {picture.name[:200]!r} cannot be used: {reason}. Name the images' folder in "
         f"benchmarks.{name}.images, or set benchmarks.skip_missing_images to score the rest."
     )
+
+
+def _write_items(
+    folder: Path, items: Sequence[Item], rows: Mapping[Picture, int | str]
+) -> list[dict[str, Any]]:
+    """Write the items that have all their images, and apart the others. Return the former."""
+    scored, skipped = [], []
+    for item in items:
+        images = [rows[picture] for picture in item.pictures]
+        record = {"part": item.part, "name": redact(printable(item.pictures[0].name))}
+        if reason := next((image for image in images if isinstance(image, str)), None):
+            skipped.append({**record, "reason": reason})
+        else:
+            scored.append(
+                {**record, "group": item.group, "images": images, "captions": item.captions}
+            )
+    if items and not scored:
+        raise UserError(
+            f"None of the {len(skipped)} items of benchmarks.{folder.name} can be scored; the "
+            f"first, {skipped[0]['name']!r}: {skipped[0]['reason']}. Check the set's images."
+        )
+    write_text(folder / ITEMS, json_lines(scored))
+    write_text(folder / "skipped.jsonl", json_lines(skipped))
+    return scored
+
+
+def read_thumbnails(folders: Sequence[Path]) -> np.ndarray:
+    """Return the thumbnails of all image files of these stored sets."""
+    return np.concatenate([_NO_THUMBNAILS, *(np.load(folder / THUMBNAILS) for folder in folders)])
+
+
+def barred_images(raw: Path, benchmarks: Path, background: tuple[int, ...]) -> Barred:
+    """Mark for each split the source's images that it may not hold, since a set shows them.
+
+    Images are compared by their looks, since sets rename them. Generated sets bar nothing, as they
+    are the source's own held-out splits.
+    """
+    folders = [folder for folder in set_folders(benchmarks) if StoredSet(folder).kind != GENERATED]
+    if not folders:
+        return {}
+    sets = [read_thumbnails([folder]) for folder in folders]
+    # Decoded at full size, as the benchmarks' are, so that equal files have equal thumbnails.
+    images = ordered_map(lambda file: thumbnail(decode(file, background)), raw_images(raw))
+    blocks = []
+    while block := list(islice(images, _THUMBNAILS_AT_ONCE)):
+        blocks.append([has_lookalike(np.stack(block), theirs) for theirs in sets])
+    found = np.hstack(blocks)  # (sets, images)
+    is_validation = np.array([folder.name == VALIDATION for folder in folders])
+    in_tests, in_validation = found[~is_validation].any(0), found[is_validation].any(0)
+    return {"train": in_tests | in_validation, "valid": in_tests, "test": in_validation}
