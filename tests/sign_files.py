@@ -8,9 +8,9 @@ import torch
 
 from vlrepro.config.params import parse_yaml, validate
 from vlrepro.families.registry import find_family
-from vlrepro.families.sign.preparation import prepare
+from vlrepro.families.sign.continuous.settings import Params
+from vlrepro.families.sign.data import prepare
 from vlrepro.families.sign.prepared import ClipSplit
-from vlrepro.families.sign.settings import Params
 from vlrepro.families.sign.sources import user_source
 from vlrepro.project.presets import parse_change, render_preset
 

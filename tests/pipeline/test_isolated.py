@@ -25,8 +25,7 @@ from support import (
     tracked_runs,
 )
 from vlrepro.data.rows import Rejected
-from vlrepro.families.sign.extractor import extractor
-from vlrepro.families.sign.videos import extract, keypoints_of
+from vlrepro.families.sign.videos import extract, extractor, keypoints_of
 
 SIGNS = "ask", "buy", "come back"
 # In the extractor's environment, which has PyAV. A phone held upright stores its frames turned, and

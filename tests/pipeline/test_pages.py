@@ -146,7 +146,7 @@ def test_autoencoder(tmp_path):
 
 def test_sign(tmp_path):
     model = vlrepro.load(folder := STORED / "sign/models")
-    joints = model._design.poses.skeleton.joints
+    joints = model.inner.config.poses.skeleton.joints
     np.save(clip := tmp_path / "clip.npy", np.random.default_rng(0).random((30, joints, 2)))
     np.save(tmp_path / "flat.npy", np.zeros((30, 2)))
     with page_of(tmp_path, "--model", folder) as page:

@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 
 from sign_files import SENTENCES, clip_of, params, prepared, write_pickles, write_rows, write_split
 from vlrepro import UserError
-from vlrepro.families.sign.augmentation import moved, resampled
-from vlrepro.families.sign.clips import ClipFormat, checked
-from vlrepro.families.sign.design import Design
-from vlrepro.families.sign.export import export
-from vlrepro.families.sign.grammar import GLOSSES, sentences
-from vlrepro.families.sign.poses import Poses
-from vlrepro.families.sign.signer import lexicon, write_signer
-from vlrepro.families.sign.skeletons import find_skeleton, heads_of
+from vlrepro.families.sign.clips import ClipFormat, checked_array
+from vlrepro.families.sign.continuous.data import random_speed
+from vlrepro.families.sign.continuous.model import RecogniserConfig
+from vlrepro.families.sign.continuous.network import heads_of
+from vlrepro.families.sign.data import export
+from vlrepro.families.sign.poses import Poses, random_affine
+from vlrepro.families.sign.signer import GLOSSES, lexicon, sentences, write_signer
+from vlrepro.families.sign.skeletons import find_skeleton
 from vlrepro.families.sign.sources import generated_source, user_source
 
 SMOKE = params()
@@ -138,7 +138,7 @@ def test_missing_points_are_filled_and_marked(gap):
     clip = np.ones((5, 133, 3), np.float32) * np.float32([[[t + 1, 9, 1]] for t in range(5)])
     clip[:, 9, 1] = 40
     clip[1:3, 7] = clip[:, 91:112] = gap
-    whole = ClipFormat(find_skeleton("auto", 133), 1.0, 0.2).whole(clip, "")
+    whole = ClipFormat(find_skeleton("auto", 133), 1.0, 0.2).complete(clip, "")
     assert whole[:, 7].tolist() == [[1, 9, 1], [2, 9, 0], [3, 9, 0], [4, 9, 1], [5, 9, 1]]
     assert (whole[:, 91:112] == (whole[:, 9] * (1, 1, 0))[:, None]).all()  # on the wrist
 
@@ -172,7 +172,7 @@ def test_a_damaged_archive_is_named(source):
 
 def test_an_estimators_tensor_is_an_array():
     tensor = torch.full((3, 4, 2), 2, dtype=torch.bfloat16, requires_grad=True)
-    np.testing.assert_array_equal(checked(tensor, ""), np.full((3, 4, 2), 2))
+    np.testing.assert_array_equal(checked_array(tensor, ""), np.full((3, 4, 2), 2))
 
 
 @pytest.mark.parametrize(("joints", "name"), [(543, "mediapipe-holistic"), (4, "other")])
@@ -212,7 +212,9 @@ def test_built_in_skeletons_have_the_published_streams(joints):
 def test_params_that_do_not_fit_the_skeleton_are_named(source, change, message):
     def build():
         config = params(change)
-        return Design.fitted(prepared(source, change)[0], config.keypoints, config.network).build()
+        return RecogniserConfig.fitted(
+            prepared(source, change)[0], config.keypoints, config.network
+        ).build()
 
     with pytest.raises(UserError, match=message):
         build()
@@ -229,7 +231,7 @@ def test_the_three_normalisations(source):
         np.testing.assert_allclose(poses.plain(clip, None), elsewhere, atol=1e-4)
     write_split(source, "train", signer=len)
     config, train = params("keypoints.normalise=signer"), prepared(source, "data.valid_share=0")[0]
-    poses = Design.fitted(train, config.keypoints, config.network).poses
+    poses = RecogniserConfig.fitted(train, config.keypoints, config.network).poses
     theirs = [clip for clip, row in zip(train.clips, train.rows, strict=True) if row.signer == "3"]
     points = poses.normalised(np.concatenate(theirs), "3")[..., :2]
     np.testing.assert_allclose(points.mean(0), 0, atol=1e-4)
@@ -241,7 +243,7 @@ def test_the_three_normalisations(source):
 def test_rotation_keeps_distances_and_confidence(seed):
     rng = np.random.default_rng(seed)
     pose = np.float32(rng.normal(size=(3, 4, 3)))
-    turned = moved(pose, replace(SMOKE.augment, stretch=0, shift=0), rng)
+    turned = random_affine(pose, replace(SMOKE.augment, stretch=0, shift=0), rng)
     before, after = (points[..., 0] + 1j * points[..., 1] for points in (pose, turned))
     turns = after / before
     np.testing.assert_allclose(turns, turns[0, 0] / abs(turns[0, 0]), atol=1e-4)
@@ -253,7 +255,7 @@ def test_rotation_keeps_distances_and_confidence(seed):
 def test_resampling_keeps_the_order_and_room_for_the_labels(count, fewest, frames):
     pose, rng = np.float32(np.arange(count))[:, None, None], np.random.default_rng(count)
     settings = replace(SMOKE.augment, length=(0.5, 1.5), frames=frames)
-    times = resampled(pose, (fewest, 60), settings, rng).ravel()
+    times = random_speed(pose, (fewest, 60), settings, rng).ravel()
     assert max(fewest, min(count // 2, 60)) <= len(times) <= max(fewest, min(1.5 * count, 60))
     assert (np.diff(times) >= -1e-4).all()
     assert 0 <= times[0] <= times[-1] <= count - 0.999
@@ -288,10 +290,10 @@ def test_generated_splits_share_no_person_and_no_sentence(tmp_path):
 def test_a_third_channel_unlike_trainings_is_doubted():
     form, clip = ClipFormat(find_skeleton("auto", 4), 0.8, 0), np.ones((30, 4, 3), np.float32)
     clip[5:] = 0  # a hand that is seldom seen
-    assert form.doubt(clip) is form.doubt(clip[..., :2]) is None
-    assert "has depth" in form.doubt(clip * (1, 1, -0.3) * (np.arange(4) == 0)[:, None])
-    assert form.doubt(clip * (1, 1, 0.1)) is None  # a poor view, on the same scale
-    assert "about 90, and training had 0.8" in form.doubt(clip * 90)
+    assert form.channel_mismatch(clip) is form.channel_mismatch(clip[..., :2]) is None
+    assert "has depth" in form.channel_mismatch(clip * (1, 1, -0.3) * (np.arange(4) == 0)[:, None])
+    assert form.channel_mismatch(clip * (1, 1, 0.1)) is None  # a poor view, on the same scale
+    assert "about 90, and training had 0.8" in form.channel_mismatch(clip * 90)
 
 
 def test_a_split_without_a_detected_point_is_refused(source):

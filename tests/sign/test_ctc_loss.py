@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vlrepro.families.sign.ctc_loss import ctc_loss, recursive_ctc_loss
+from vlrepro.families.sign.continuous.ctc import ctc_loss, recursive_ctc_loss
 
 CLIPS = st.tuples(st.integers(1, 7), st.lists(st.integers(1, 3), max_size=4))
 

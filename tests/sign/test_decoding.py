@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sign_files import params, prepared, write_split
-from vlrepro.families.sign.ctc import beam_search, label_steps, steps_needed
-from vlrepro.families.sign.design import Design
-from vlrepro.families.sign.evaluation import Recognitions, choose_decoder
-from vlrepro.families.sign.gloss_model import Fusion, GlossModel
+from vlrepro.families.sign.continuous.ctc import beam_search, label_steps, steps_needed
+from vlrepro.families.sign.continuous.decoding import Fusion, GlossModel
+from vlrepro.families.sign.continuous.evaluate import Recognitions, choose_decoder
+from vlrepro.families.sign.continuous.model import RecogniserConfig
 
 corpora = st.lists(st.lists(st.integers(1, 2), max_size=5), min_size=1, max_size=6)
 
@@ -20,11 +20,11 @@ def certain(path, classes=3):
     return np.log(np.eye(classes)[path] * 0.97 + 0.01)
 
 
-def exhaustive(log_shares, prior=None):
+def exhaustive(log_probs, prior=None):
     shares = defaultdict(float)
-    for path in product(range(log_shares.shape[1]), repeat=len(log_shares)):
+    for path in product(range(log_probs.shape[1]), repeat=len(log_probs)):
         labels = tuple(label for label, _ in groupby(path) if label)
-        shares[labels] += np.exp(log_shares[range(len(path)), path].sum())
+        shares[labels] += np.exp(log_probs[range(len(path)), path].sum())
 
     def score(labels):
         added = (prior.after(labels[:n])[label] for n, label in enumerate((*labels, 0)))
@@ -35,9 +35,9 @@ def exhaustive(log_shares, prior=None):
 
 @given(st.integers(0, 10**6), st.integers(1, 5), st.none() | corpora)
 def test_a_wide_beam_equals_exhaustive_search(seed, steps, corpus):
-    log_shares = np.log(np.random.default_rng(seed).dirichlet(np.ones(3), steps))
+    log_probs = np.log(np.random.default_rng(seed).dirichlet(np.ones(3), steps))
     prior = corpus and Fusion(GlossModel.count(corpus, 3, 3), 0.7, 0.5)
-    assert beam_search(log_shares, 100, prior) == exhaustive(log_shares, prior)
+    assert beam_search(log_probs, 100, prior) == exhaustive(log_probs, prior)
 
 
 @pytest.mark.parametrize("beam", [1, 5])
@@ -49,15 +49,15 @@ def test_a_blank_keeps_a_repeat(beam):
 
 
 def test_labels_are_placed_where_the_network_marks_them():
-    log_shares = certain([0, 1, 1, 1, 0, 1, 2, 0, 0])
-    assert label_steps(log_shares, (1, 1, 2)) == [2, 5, 6]
+    log_probs = certain([0, 1, 1, 1, 0, 1, 2, 0, 0])
+    assert label_steps(log_probs, (1, 1, 2)) == [2, 5, 6]
     assert label_steps(certain([2]), (2,)) == [0]
-    assert label_steps(log_shares, ()) == []
+    assert label_steps(log_probs, ()) == []
 
 
 @given(corpora, st.integers(1, 4), st.lists(st.integers(1, 3), max_size=5))
 def test_the_gloss_model_gives_every_gloss_a_share_of_one(corpus, order, prefix):
-    shares = GlossModel.count(corpus, 4, order).shares(tuple(prefix))
+    shares = GlossModel.count(corpus, 4, order).probs(tuple(prefix))
     assert shares.min() > 0
     assert shares.sum() == pytest.approx(1)
 
@@ -67,14 +67,14 @@ def test_the_gloss_model_has_kneser_neys_figures():
     model = GlossModel.count([[1, 2], [1, 2], [1], [2]], 3, 2)
     unigrams = np.array([2, 1, 2]) / 5
     expected = (np.array([0.25, 0, 1.25]) + 0.75 * 2 * unigrams) / 3
-    np.testing.assert_allclose(model.shares((1,)), expected)
+    np.testing.assert_allclose(model.probs((1,)), expected)
 
 
 def test_the_gloss_model_settles_what_the_network_cannot():
-    log_shares = np.log([[0.01, 0.97, 0.01, 0.01], [0.02, 0.02, 0.5, 0.46]])
+    log_probs = np.log([[0.01, 0.97, 0.01, 0.01], [0.02, 0.02, 0.5, 0.46]])
     model = GlossModel.count([[1, 3]] * 3, 4, 2)
-    assert beam_search(log_shares, 5) == beam_search(log_shares, 5, Fusion(model, 0, 0)) == (1, 2)
-    assert beam_search(log_shares, 5, Fusion(model, 0.5, 0)) == (1, 3)
+    assert beam_search(log_probs, 5) == beam_search(log_probs, 5, Fusion(model, 0, 0)) == (1, 2)
+    assert beam_search(log_probs, 5, Fusion(model, 0.5, 0)) == (1, 3)
 
 
 def chosen(tmp_path, gloss, scores, *changes):
@@ -83,8 +83,8 @@ def chosen(tmp_path, gloss, scores, *changes):
     write_split(tmp_path / "clips", "valid", [gloss])
     settings = params("keypoints.streams={a: [0-2], b: [1-3]}", *changes)
     train, valid, _ = prepared(tmp_path / "clips")
-    design = Design.fitted(train, settings.keypoints, settings.network)
-    model = SimpleNamespace(design=design, network=design.build())
+    config = RecogniserConfig.fitted(train, settings.keypoints, settings.network)
+    model = SimpleNamespace(config=config, network=config.build())
     return choose_decoder(settings.decode, train, Recognitions(valid, model, "plain", [scores]))
 
 

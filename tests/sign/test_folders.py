@@ -5,9 +5,8 @@ import pytest
 
 from sign_files import clip_of, params, prepared, write_rows, write_split
 from vlrepro.errors import UserError
-from vlrepro.families.sign.export import export
-from vlrepro.families.sign.stages.download import download
-from vlrepro.families.sign.stages.link import source_links
+from vlrepro.families.sign.data import download, export
+from vlrepro.families.sign.sources import source_links
 from vlrepro.io.layout import LINKS
 from vlrepro.io.links import write_links
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sign_files import SENTENCES, clip_of, params, prepared, write_rows, write_split
-from vlrepro.families.sign.neighbours import nearest_first, warped_distances
+from vlrepro.families.sign.evaluate import nearest_first, warped_distances
 from vlrepro.families.sign.poses import Poses
 
 

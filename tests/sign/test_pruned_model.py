@@ -12,12 +12,12 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, MBartConfig
 
 from sign_files import params
 from vlrepro import UserError
-from vlrepro.families.sign.language import (
+from vlrepro.families.sign.continuous.text_model import (
     Vocab,
-    build_model,
-    described,
-    new_language,
+    build_seq2seq,
+    new_text_model,
     save_tokenizer,
+    seq2seq_config,
 )
 from vlrepro.pretrained.frozen import load_tokenizer
 from vlrepro.pretrained.hub import Pretrained
@@ -27,7 +27,7 @@ SETTINGS = params("translation.network.mapper=embedding").translation.network
 
 
 def language_of(folder, texts=TEXTS, glosses=("REGEN",)):
-    return new_language(replace(SETTINGS, model=str(folder), language="de_DE"), texts, glosses)
+    return new_text_model(replace(SETTINGS, model=str(folder), language="de_DE"), texts, glosses)
 
 
 def write_model(folder, config, weights, rows):
@@ -83,7 +83,7 @@ def test_it_gives_the_model_that_the_whole_one_gives(folders, pruned, capsys, na
     (pruned / "map_ids.pkl").rename(pruned / name)
     found, expected = language_of(pruned, texts), language_of(folders[0], texts)
     assert found.vocab.kept == expected.vocab.kept
-    assert described(found.model) == described(expected.model)
+    assert seq2seq_config(found.model) == seq2seq_config(expected.model)
     torch.testing.assert_close(found.model.state_dict(), expected.model.state_dict())
     torch.testing.assert_close(found.gloss_vectors, expected.gloss_vectors)
     assert "no row" not in capsys.readouterr().err
@@ -103,10 +103,10 @@ def test_tokens_without_a_row_are_said_learned_and_written_after_reloading(prune
         optimizer.zero_grad()
     save_tokenizer(language.vocab.tokenizer, saved := pruned.parent / "saved")
     written = b"".join(path.read_bytes() for path in saved.iterdir())
-    assert str(pruned.parent) not in f"{written!r} {described(model)} {language.label}"
+    assert str(pruned.parent) not in f"{written!r} {seq2seq_config(model)} {language.label}"
     shutil.rmtree(pruned)
     vocab = Vocab(load_tokenizer(Pretrained(saved, None), ""), language.vocab.kept)
-    again = build_model(described(model)).eval()
+    again = build_seq2seq(seq2seq_config(model)).eval()
     again.load_state_dict(model.state_dict())
     assert vocab.digest == language.vocab.digest
     assert vocab.decode(again.generate(tokens, max_new_tokens=9)[0].tolist()) == "sturm"

@@ -11,11 +11,16 @@ from support import CPU, train_settings
 from vlrepro.engine.fit import Job, fit
 from vlrepro.engine.randomness import Randomness
 from vlrepro.families.registry import find_family
-from vlrepro.families.sign.design import Design
-from vlrepro.families.sign.examples import ClipDataset, short_clips
-from vlrepro.families.sign.network import JointWeights, KeypointAttention, Recognised
-from vlrepro.families.sign.packed import TimeConvolution, sinusoids
-from vlrepro.families.sign.task import RecognitionTask, distillation_loss, recognise
+from vlrepro.families.sign.continuous.data import ClipDataset, short_clips
+from vlrepro.families.sign.continuous.model import RecogniserConfig
+from vlrepro.families.sign.continuous.network import (
+    JointWeights,
+    KeypointAttention,
+    RecogniserOutput,
+    TimeConvolution,
+    sinusoids,
+)
+from vlrepro.families.sign.continuous.task import RecognitionTask, distillation_loss, recognise
 
 STREAMS = "keypoints.streams={a: [0-2], b: [1-3]}"
 
@@ -23,11 +28,11 @@ STREAMS = "keypoints.streams={a: [0-2], b: [1-3]}"
 def parts(source, *changes, preset="smoke"):
     settings = params(*changes, preset=preset)
     train = prepared(source, "data.valid_share=0", preset=preset)[0]
-    design = Design.fitted(train, settings.keypoints, settings.network)
+    config = RecogniserConfig.fitted(train, settings.keypoints, settings.network)
     torch.manual_seed(0)
-    task = RecognitionTask(1.0, design.glosses, train, "plain")
-    examples = (ClipDataset(train, design, augment) for augment in (settings.augment, None))
-    return design.build(), task, *examples
+    task = RecognitionTask(1.0, config.glosses, train, "plain")
+    examples = (ClipDataset(train, config, augment) for augment in (settings.augment, None))
+    return config.build(), task, *examples
 
 
 def batch(examples, rows):
@@ -101,8 +106,8 @@ def test_each_clip_is_augmented_on_its_own(source):
 
 def test_distillation_is_zero_for_equal_heads_and_teaches_no_teacher():
     one, other = (torch.randn(4, 3).log_softmax(1).requires_grad_() for _ in range(2))
-    assert distillation_loss(Recognised({"a": one, "b": one}, one, [4])).abs() < 1e-6
-    found = Recognised({"a": one, "b": other}, one, [4])
+    assert distillation_loss(RecogniserOutput({"a": one, "b": one}, one, [4])).abs() < 1e-6
+    found = RecogniserOutput({"a": one, "b": other}, one, [4])
     distillation_loss(found).backward()
     mean = (one.exp() + other.exp()).detach() / 2
     torch.testing.assert_close(found.of("ensemble").exp(), mean)
@@ -114,7 +119,7 @@ def test_eight_frames_with_five_glosses_are_named_and_the_loss_stays_finite(sour
     rows = [("short.npy", "A B C A B"), ("train-0.npy", "A B A B A"), ("train-1.npy", "A A B C A")]
     write_rows(source / "train.jsonl", [{"keypoints": k, "gloss": g} for k, g in rows])
     model, task, augmented, plain = parts(source)
-    found = [tuple(clip.values()) for clip in short_clips(plain.split, plain.design)]
+    found = [tuple(clip.values()) for clip in short_clips(plain.split, plain.config)]
     assert found == [("train", "short.npy", 8, 17), ("train", "train-1.npy", 20, 21)]
     loss = task.loss(model, *batch(augmented, [0]))
     loss.total.backward()

@@ -10,16 +10,15 @@ import pytest
 from sign_files import SENTENCES, clip_of, params, prepared, write_rows, write_split
 from vlrepro.errors import UserError
 from vlrepro.families.sign.clips import ClipFormat
-from vlrepro.families.sign.design import Design
-from vlrepro.families.sign.isolated.training import require_signs
-from vlrepro.families.sign.language import new_language
+from vlrepro.families.sign.continuous.evaluate import require_room_for
+from vlrepro.families.sign.continuous.model import RecogniserConfig
+from vlrepro.families.sign.continuous.text_model import new_text_model
+from vlrepro.families.sign.continuous.train import cut_texts, require_long_enough
+from vlrepro.families.sign.evaluate import left_out
+from vlrepro.families.sign.isolated.train import require_signs
 from vlrepro.families.sign.poses import Poses
-from vlrepro.families.sign.ranges import frame_range
-from vlrepro.families.sign.rows import clips_of
+from vlrepro.families.sign.rows import clips_of, frame_range
 from vlrepro.families.sign.skeletons import find_skeleton
-from vlrepro.families.sign.stages.evaluate import require_room_for
-from vlrepro.families.sign.stages.train import require_long_enough
-from vlrepro.families.sign.stages.train_translator import cut_texts
 from vlrepro.io.serving import SERVE_FILES_VARIABLE, serving
 
 SMOKE = params()
@@ -37,7 +36,7 @@ def test_too_many_rejected_clips_stop_the_run_and_held_out_ones_are_counted(tmp_
     np.save(source / "test-1.npy", np.zeros((9, 4, 2)))
     train, _, test = prepared(source)
     assert (train.about["tallies"]["rejected"], len(test)) == ([1, 20], 3)
-    assert (train.left_out(), test.left_out()) == ({"rejected_clips": 0}, {"rejected_clips": 1})
+    assert (left_out(train), left_out(test)) == ({"rejected_clips": 0}, {"rejected_clips": 1})
 
     write_rows(source / "train.jsonl", [rows[0] | {"gloss": ""}, *rows[1:]])
     with pytest.raises(UserError, match=r"2 of the 20 .* data.max_rejected_share allows 0.05"):
@@ -55,15 +54,15 @@ def test_too_many_short_clips_stop_the_training(tmp_path):
     write_split(source, "test", ["A B C", "A"])
     np.save(source / "test-0.npy", clip_of("A B C", frames=2))
     splits = prepared(source)
-    design = Design.fitted(splits[0], SMOKE.keypoints, SMOKE.network)
+    config = RecogniserConfig.fitted(splits[0], SMOKE.keypoints, SMOKE.network)
     with pytest.raises(UserError, match=r"1 of the 10 .* data.max_rejected_share .*'test-0.npy'"):
-        require_long_enough(splits, design, SMOKE.data.max_rejected_share)
-    require_long_enough(splits, design, 0.1)
+        require_long_enough(splits, config, SMOKE.data.max_rejected_share)
+    require_long_enough(splits, config, 0.1)
 
 
 def test_too_many_cut_texts_stop_the_run():
     texts = ["rain"] * 9
-    vocab = new_language(SMOKE.translation.network, [*texts, "rain rain"], []).vocab
+    vocab = new_text_model(SMOKE.translation.network, [*texts, "rain rain"], []).vocab
     long, foreign = " ".join(["rain"] * 500), "雨"
     assert cut_texts([*texts, foreign], vocab, 99, SMOKE) == [foreign]
     with pytest.raises(UserError, match=r"2 of the 11 .* data.max_cut_share allows 0.1"):

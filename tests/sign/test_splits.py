@@ -6,6 +6,7 @@ import pytest
 from sign_files import clip_of, prepared, write_rows
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.errors import UserError
+from vlrepro.families.sign.evaluate import signer_overlap
 
 TEST = "data.test_share=0.2"
 
@@ -50,7 +51,7 @@ def test_named_signers_are_held_out_by_default(tmp_path, key):
     train, valid, test = signers(splits)
     assert (len(train), len(valid), test) == (7, 1, {*order[:2]})
     assert len(train | valid | test) == 10
-    assert splits[2].signer_overlap(splits[0]) == {"clips_by_training_signers": 0}
+    assert signer_overlap(splits[2], splits[0]) == {"clips_by_training_signers": 0}
 
 
 def test_a_name_is_one_signer_in_any_case_and_nameless_clips_train(tmp_path):
@@ -60,7 +61,7 @@ def test_a_name_is_one_signer_in_any_case_and_nameless_clips_train(tmp_path):
         splits = prepared(source, f"data.split_seed={seed}")
         assert numbers(splits)[1] in ({0, 1, 2}, {3, 4}, {5, 6})
         assert set.union(*signers(splits)) == {"Ann", "Bo", "Cy", None}
-    assert splits[1].signer_overlap(splits[0])["clips_by_unnamed_signers"] == len(splits[1])
+    assert signer_overlap(splits[1], splits[0])["clips_by_unnamed_signers"] == len(splits[1])
 
 
 @pytest.mark.parametrize(("count", "trained"), [(1, 1), (2, 1), (3, 2)])
@@ -69,7 +70,7 @@ def test_of_few_signers_test_gets_the_new_one(tmp_path, capsys, count, trained):
     train, valid, test = signers(splits)
     assert (len(train), len(test - train)) == (trained, count - trained)
     assert valid <= train
-    assert splits[1].signer_overlap(splits[0]) == {"clips_by_training_signers": len(splits[1])}
+    assert signer_overlap(splits[1], splits[0]) == {"clips_by_training_signers": len(splits[1])}
     assert "Too few signers are left to hold one out for valid" in capsys.readouterr().err
 
 

@@ -21,19 +21,18 @@ from vlrepro import UserError
 from vlrepro.engine.fit import Job, fit
 from vlrepro.engine.optimizers import Optimizers, scale_rate
 from vlrepro.engine.randomness import Randomness
-from vlrepro.families.sign.design import Design
-from vlrepro.families.sign.examples import NO_TOKEN, ClipDataset
-from vlrepro.families.sign.language import (
+from vlrepro.families.sign.continuous.data import ClipDataset
+from vlrepro.families.sign.continuous.model import Model, RecogniserConfig
+from vlrepro.families.sign.continuous.task import TranslationTask, recognise, smoothed_loss
+from vlrepro.families.sign.continuous.text_model import (
     Vocab,
-    _with_signs_restored,
-    build_model,
-    described,
-    new_language,
+    _with_punctuation_restored,
+    build_seq2seq,
+    new_text_model,
     save_tokenizer,
+    seq2seq_config,
 )
-from vlrepro.families.sign.reader import Reader
-from vlrepro.families.sign.task import recognise
-from vlrepro.families.sign.translator import TranslationTask, Translator, smoothed_loss
+from vlrepro.families.sign.continuous.translator import NO_TOKEN, Translator
 
 SMOKE = params("network.dropout=0", "translation.network.dropout=0")
 WORDS = {"A": "rain", "B": "wind", "C": "sun"}
@@ -46,13 +45,13 @@ def english(gloss):
 def parts(tmp_path, **changes):
     write_split(tmp_path / "clips", "train", text=english)
     train = prepared(tmp_path / "clips", "data.valid_share=0")[0]
-    design = Design.fitted(train, SMOKE.keypoints, SMOKE.network)
+    config = RecogniserConfig.fitted(train, SMOKE.keypoints, SMOKE.network)
     settings = replace(SMOKE.translation.network, **changes)
     torch.manual_seed(0)
-    language = new_language(settings, train.texts, design.glosses.names)
-    model, vocab = Translator(design.build(), language.model, settings.mapper), language.vocab
+    language = new_text_model(settings, train.texts, config.glosses.names)
+    model, vocab = Translator(config.build(), language.model, settings.mapper), language.vocab
     task = TranslationTask(0.2, vocab, SMOKE.decode.text, train.texts, "word")
-    return model, task, ClipDataset(train, design, None, list(map(vocab.encode, train.texts)))
+    return model, task, ClipDataset(train, config, None, list(map(vocab.encode, train.texts)))
 
 
 def batch(examples, rows):
@@ -86,13 +85,13 @@ def test_the_smoothed_loss_is_the_distance_from_the_papers_targets():
 
 def test_learned_tokens_spell_any_training_text():
     texts = ["es regnet , süden .", "明天我们去学校。", "50% <b> </s> <pad> =1_x <eos token>"]
-    vocab = new_language(SMOKE.translation.network, texts * 2, []).vocab
+    vocab = new_text_model(SMOKE.translation.network, texts * 2, []).vocab
     assert [vocab.decode(vocab.encode(text)) for text in texts] == texts
 
 
 def test_a_cut_down_model_scores_its_tokens_as_the_whole_one_does(tiny_mbart):
     settings = replace(SMOKE.translation.network, model=tiny_mbart, language="de_DE")
-    language = new_language(settings, ["rain", "wind"], ["RAIN"])
+    language = new_text_model(settings, ["rain", "wind"], ["RAIN"])
     vocab, whole = language.vocab, AutoModelForSeq2SeqLM.from_pretrained(tiny_mbart).eval()
     start = language.model.config.decoder_start_token_id
     assert vocab.tokenizer.convert_ids_to_tokens(vocab.kept[start]) == "de_DE"
@@ -103,7 +102,7 @@ def test_a_cut_down_model_scores_its_tokens_as_the_whole_one_does(tiny_mbart):
     torch.testing.assert_close(found, expected)
     for code, message in ((None, "no token to start"), ("de_de", "Did you mean|de_DE")):
         with pytest.raises(UserError, match=message):
-            new_language(replace(settings, language=code), ["rain"], ["RAIN"])
+            new_text_model(replace(settings, language=code), ["rain"], ["RAIN"])
 
 
 @pytest.mark.parametrize("mapper", ["projection", "embedding"])
@@ -157,10 +156,10 @@ def test_a_head_of_its_own_survives_cutting_down_and_reloading(tiny_t5, tmp_path
     whole.lm_head.weight = torch.nn.Parameter(torch.randn(whole.lm_head.weight.shape))
     whole.save_pretrained(tmp_path)
     AutoTokenizer.from_pretrained(tiny_t5).save_pretrained(tmp_path)
-    language = new_language(
+    language = new_text_model(
         replace(SMOKE.translation.network, model=str(tmp_path)), ["rain"], ["A"]
     )
-    again = build_model(described(language.model)).eval()
+    again = build_seq2seq(seq2seq_config(language.model)).eval()
     again.load_state_dict(language.model.state_dict())
     ids, kept = torch.tensor([language.vocab.encode("rain")]), torch.tensor(language.vocab.kept)
     expected = whole(input_ids=kept[ids], decoder_input_ids=kept[ids]).logits[..., kept]
@@ -175,7 +174,7 @@ def test_a_tokenizer_without_an_end_takes_its_models(tmp_path):
     config = BartConfig(vocab_size=8, d_model=16, encoder_layers=1, decoder_layers=1, **marks)
     AutoModelForSeq2SeqLM.from_config(config).save_pretrained(tmp_path)
     settings = replace(SMOKE.translation.network, model=str(tmp_path))
-    language = new_language(settings, ["wind rain"], ["A"])
+    language = new_text_model(settings, ["wind rain"], ["A"])
     assert language.vocab.encode("rain") == [3, language.model.config.eos_token_id] == [3, 2]
     save_tokenizer(language.vocab.tokenizer, tmp_path / "saved")
     assert AutoTokenizer.from_pretrained(tmp_path / "saved").eos_token == "[SEP]"
@@ -184,7 +183,7 @@ def test_a_tokenizer_without_an_end_takes_its_models(tmp_path):
 def test_the_embedding_mapper_starts_from_each_glosss_spelling(tmp_path, tiny_mbart):
     model, *_ = parts(tmp_path, model=tiny_mbart, language="de_DE", mapper="embedding")
     settings = replace(SMOKE.translation.network, model=tiny_mbart, language="de_DE")
-    model.start_from(new_language(settings, ["rain"], ["A", "B", "C"]).gloss_vectors)
+    model.start_from(new_text_model(settings, ["rain"], ["A", "B", "C"]).gloss_vectors)
     table = AutoModelForSeq2SeqLM.from_pretrained(tiny_mbart).get_input_embeddings().weight
     spelling = AutoTokenizer.from_pretrained(tiny_mbart)("b", add_special_tokens=False).input_ids
     blank, _, second, _ = model.mapper(torch.eye(4))
@@ -202,12 +201,12 @@ def test_the_embedding_mapper_starts_from_each_glosss_spelling(tmp_path, tiny_mb
 )
 def test_phoenixs_last_full_stop_stands_apart(protocol, text, expected):
     translation = SimpleNamespace(text=lambda *_: text)
-    assert Reader(None, translation, SMOKE.decode, protocol).text(None, None) == expected
+    assert Model(None, translation, SMOKE.decode, protocol).text(None, None) == expected
 
 
 def test_punctuation_that_a_tokenizer_rewrites_comes_back():
     texts = ["你好，你去吗？", "好，去。?", "去吗?"]
-    tokenizer = new_language(SMOKE.translation.network, texts, []).vocab.tokenizer
+    tokenizer = new_text_model(SMOKE.translation.network, texts, []).vocab.tokenizer
     tokenizer.backend_tokenizer.normalizer = normalizers.NFKC()
-    vocab = _with_signs_restored(Vocab(tokenizer, range(len(tokenizer))), texts)
+    vocab = _with_punctuation_restored(Vocab(tokenizer, range(len(tokenizer))), texts)
     assert vocab.decode(vocab.encode(texts[0])) == "你好，你去吗?"  # the texts prefer "?"

@@ -1,4 +1,8 @@
-"""A clip as people save it, made into (frames, joints, 3 or 4): x, y, any depth, and confidence."""
+"""Checks arrays of keypoints as people save them, and makes complete clips of them.
+
+An *array* is (frames, joints, 2 to 4), and may have gaps. A *clip* is (frames, joints, 3 or 4):
+x, y, any depth, and last the confidence, which is 0 where a gap was filled.
+"""
 
 import zipfile
 import zlib
@@ -11,28 +15,19 @@ import numpy as np
 
 from vlrepro.errors import UserError, first_line
 from vlrepro.families.sign.skeletons import MEDIAPIPE, Skeleton, find_skeleton, shared_joints
-from vlrepro.io.serving import file_error, find_file
 
 _SAVE = "Save one array of frames × joints × 2, 3 or 4 with numpy.save."
-_GAP_MARKS = (0, -1)
+_GAP_MARKS = (0, -1)  # what pose estimators write for a point that they did not find
 _POSE_POINTS = 33
 
 
-def find_clip(name: Any, beside: Path, place: str, key: str = "keypoints") -> Path:
-    if not isinstance(name, str | Path) or not str(name).strip():
-        hint = '"clip.mp4".' if key == "video" else '"clip.npy". Or give "video" in its place.'
-        raise UserError(f'{place}: "{key}" must be the path of a file, such as {hint}')
-    if path := find_file(str(name), beside):
-        return path
-    raise file_error(place, f"{str(name)[:200]!r} is no file. Paths start from {beside.resolve()}.")
-
-
 def read_array(path: Path, place: str) -> np.ndarray:
+    """Read and check the keypoints in a .npy or .npz file."""
     try:
         with path.open("rb") as file:
             content = np.load(file, allow_pickle=False)
             if not isinstance(content, np.ndarray):
-                names = [name for name in content.files if name == "keypoints"] or content.files
+                names = ["keypoints"] if "keypoints" in content.files else content.files
                 if len(names) != 1:
                     raise ValueError('it holds several arrays, and none is named "keypoints"')
                 content = content[names[0]]
@@ -41,14 +36,16 @@ def read_array(path: Path, place: str) -> np.ndarray:
         if "pickle" in reason:
             reason = "it holds text or Python objects, which could run code and are never loaded"
         raise UserError(f"{place}: {path} cannot be read ({reason}). {_SAVE}") from None
-    return checked(content, f"{place}: {path}")
+    return checked_array(content, f"{place}: {path}")
 
 
-def checked(values: Any, place: str) -> np.ndarray:
+def checked_array(values: Any, place: str) -> np.ndarray:
+    """Convert an array, a tensor or nested lists to float32, if the shape is that of keypoints."""
     if hasattr(values, "detach"):  # a tensor, perhaps straight from a pose estimator
         values = values.detach().cpu().float()
     try:
-        array = np.asarray(values.tolist() if _is_nested(values) else values)
+        is_nested = isinstance(values, np.ndarray) and values.dtype == object
+        array = np.asarray(values.tolist() if is_nested else values)
         if array.dtype.kind not in "fiuO":
             raise ValueError
         with np.errstate(over="ignore"):
@@ -65,36 +62,35 @@ def checked(values: Any, place: str) -> np.ndarray:
     return array
 
 
-def _is_nested(values: Any) -> bool:
-    return isinstance(values, np.ndarray) and values.dtype == object
-
-
 def looks_like_depth(*arrays: np.ndarray) -> bool:
-    """Of the third of three channels. Confidences come on scales of 1, 10 and 100."""
-    triples = np.concatenate(
-        [a.reshape(-1, 3) for a in arrays if a.shape[2] == 3] or [np.zeros((1, 3))]
-    )
+    """Tell whether the third of three channels is depth, not a confidence out of 1, 10 or 100."""
+    with_three = [array.reshape(-1, 3) for array in arrays if array.shape[2] == 3]
+    if not with_three:
+        return False
+    triples = np.concatenate(with_three)
     given = triples[np.isfinite(triples).all(1) & ~np.isin(triples[:, 2], _GAP_MARKS)]
     if not len(given):
         return False
-    typical, negative = np.median(given[:, 2]), (given < 0).mean(0) > 0.1
-    is_in_metres = typical < 10 and np.abs(given[:, :2]).max() < 5
+    typical = np.median(given[:, 2])
     # A few of a heat map's peaks are negative, and a depth camera's x and y often are.
-    return bool(
-        negative[2] or typical > 100 or (typical > 1.1 and (negative.any() or is_in_metres))
-    )
+    is_often_negative = (given < 0).mean(0) > 0.1
+    if is_often_negative[2] or typical > 100:
+        return True
+    is_in_metres = typical < 10 and np.abs(given[:, :2]).max() < 5
+    return bool(typical > 1.1 and (is_often_negative.any() or is_in_metres))
 
 
 def typical_confidence(arrays: Iterable[np.ndarray]) -> float:
-    """Of the points that have one, in the last channel; 0 if none has."""
+    """Return the median of the positive confidences in the last channel, or 0 without any."""
     values = np.concatenate([array[..., 2:][..., -1:].ravel() for array in arrays])
-    return (
-        float(np.median(found)) if len(found := values[(values > 0) & (values < np.inf)]) else 0.0
-    )
+    positive = values[(values > 0) & (values < np.inf)]
+    return float(np.median(positive)) if len(positive) else 0.0
 
 
 @dataclass(frozen=True)
 class ClipFormat:
+    """The joints and channels of the training clips, by which every later array is read."""
+
     skeleton: Skeleton
     confidence: float  # its usual size in the training clips; 0 if they have none
     min_confidence: float
@@ -103,11 +99,11 @@ class ClipFormat:
     is_from_video: bool = False
 
     @classmethod
-    def read(cls, stored: Mapping[str, Any]) -> Self:
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         rest = {key: value for key, value in stored.items() if key not in ("skeleton", "joints")}
         return cls(find_skeleton(stored["skeleton"], stored["joints"]), **rest)
 
-    def described(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         given = {key: value for key, value in vars(self).items() if value is not False}
         return {**given, "skeleton": self.skeleton.name, "joints": self.skeleton.joints}
 
@@ -115,31 +111,8 @@ class ClipFormat:
     def _third_is_confidence(self) -> bool:
         return bool(self.confidence) and not self.has_four_channels
 
-    def fault(self, array: np.ndarray, whole: np.ndarray) -> str | None:
-        """Says why the network cannot read a clip whose shape is right, if it cannot."""
-        return self.doubt(array) or (None if whole[..., -1].any() else "has no detected point")
-
-    def doubt(self, array: np.ndarray) -> str | None:
-        """Says how the third channel differs in kind or in scale from training's, if it does."""
-        if self._third_is_confidence and looks_like_depth(array) and self.confidence < 1.1:
-            return "has depth in its third channel, where the model wants confidence"
-        if self.has_depth and array.shape[2] == 3:
-            sizes = np.abs(np.nan_to_num(array)).max((0, 1))
-            if sizes[2] <= 1.1 < sizes[:2].max() / 10:
-                return "seems to have confidence in its third channel, where the model wants depth"
-        is_sure = array.shape[2] < 4 - self._third_is_confidence
-        typical = 1 if is_sure else typical_confidence([array])
-        is_out_of_one = max(typical, self.confidence) <= 1.1  # then a low one is only a poor view
-        if (
-            self.confidence
-            and typical
-            and not (is_out_of_one or 0.25 < typical / self.confidence < 4)
-        ):
-            return f"has confidences of about {typical:.2g}, and training had {self.confidence:.2g}"
-        return None
-
-    def whole(self, array: np.ndarray, place: str) -> np.ndarray:
-        """Without gaps. A point that was missing has the confidence 0."""
+    def complete(self, array: np.ndarray, place: str) -> np.ndarray:
+        """Make a clip of an array: select its joints and channels, and fill its gaps."""
         array = array[:, shared_joints(array.shape[1], self.skeleton)]
         if array.shape[1] != self.skeleton.joints:
             raise UserError(
@@ -157,7 +130,7 @@ class ClipFormat:
         is_seen = np.all([(points != mark).any(2) for mark in _GAP_MARKS], 0)
         if self.confidence and array.shape[2] == 4:
             confidence = np.nan_to_num(array[..., 3], posinf=0, neginf=0)
-            if self.skeleton.name == MEDIAPIPE:  # it gives none but for the pose's points
+            if self.skeleton.name == MEDIAPIPE:  # it rates only the pose's points
                 unrated = ~confidence.any(0) & (np.arange(self.skeleton.joints) >= _POSE_POINTS)
                 confidence[:, unrated] = self.confidence
             is_seen &= confidence > self.min_confidence
@@ -166,25 +139,61 @@ class ClipFormat:
             is_seen = confidence > self.min_confidence
         is_seen &= np.isfinite(points).all(2)
         if not is_seen.all():
-            self._fill(points, is_seen)
+            _fill_gaps(points, is_seen, self.skeleton)
         return np.dstack([points, confidence * is_seen]).astype(np.float32)
 
-    def with_gaps(self, whole: np.ndarray) -> np.ndarray:
-        """The clip as a user would give it: a gap shows also where confidences are ignored."""
-        clip = np.array(whole)
-        clip[clip[..., -1] == 0, :-1] = np.nan
-        if self.has_depth:
-            return clip if self.confidence else clip[..., :3]
-        return np.insert(clip, 2, 0, axis=2) if self.has_four_channels else clip
+    def fault(self, array: np.ndarray, clip: np.ndarray) -> str | None:
+        """Say why a network cannot read the `clip` that was made of `array`, if it cannot."""
+        if mismatch := self.channel_mismatch(array):
+            return mismatch
+        return None if clip[..., -1].any() else "has no detected point"
 
-    def _fill(self, points: np.ndarray, is_seen: np.ndarray) -> None:
-        """Between a joint's sightings, a straight line. One never seen sits on its parent."""
-        frames, ever = np.arange(len(points)), np.asarray(is_seen.any(0))
-        points[:, ~ever] = points[is_seen].mean(0) if ever.any() else 0
-        for joint in np.flatnonzero(ever & ~is_seen.all(0)):
-            seen = is_seen[:, joint]
-            for axis in range(points.shape[2]):
-                points[:, joint, axis] = np.interp(frames, frames[seen], points[seen, joint, axis])
-        for parent, child in self.skeleton.bones:
-            if not ever[child]:
-                points[:, child] = points[:, parent]
+    def channel_mismatch(self, array: np.ndarray) -> str | None:
+        """Say how the third channel differs in kind or in scale from training's, if it does."""
+        if self._third_is_confidence and looks_like_depth(array) and self.confidence < 1.1:
+            return "has depth in its third channel, where the model wants confidence"
+        if self.has_depth and array.shape[2] == 3:
+            sizes = np.abs(np.nan_to_num(array)).max((0, 1))
+            if sizes[2] <= 1.1 < sizes[:2].max() / 10:
+                return "seems to have confidence in its third channel, where the model wants depth"
+        has_confidence = array.shape[2] >= (3 if self._third_is_confidence else 4)
+        typical = typical_confidence([array]) if has_confidence else 1
+        if not (self.confidence and typical):
+            return None
+        is_out_of_one = max(typical, self.confidence) <= 1.1  # then a low one is only a poor view
+        if is_out_of_one or 0.25 < typical / self.confidence < 4:
+            return None
+        return f"has confidences of about {typical:.2g}, and training had {self.confidence:.2g}"
+
+
+def _fill_gaps(points: np.ndarray, is_seen: np.ndarray, skeleton: Skeleton) -> None:
+    """Interpolate each joint between its sightings, in place. One never seen sits on its parent."""
+    frames, is_ever_seen = np.arange(len(points)), np.asarray(is_seen.any(0))
+    points[:, ~is_ever_seen] = points[is_seen].mean(0) if is_ever_seen.any() else 0
+    for joint in np.flatnonzero(is_ever_seen & ~is_seen.all(0)):
+        seen = is_seen[:, joint]
+        for axis in range(points.shape[2]):
+            points[:, joint, axis] = np.interp(frames, frames[seen], points[seen, joint, axis])
+    for parent, child in skeleton.bones:
+        if not is_ever_seen[child]:
+            points[:, child] = points[:, parent]
+
+
+def with_gaps(clip: np.ndarray, form: ClipFormat) -> np.ndarray:
+    """Turn a clip back into an array as a user would give it.
+
+    A gap becomes NaN, so that it shows also where confidences are ignored.
+    """
+    array = np.array(clip)
+    array[array[..., -1] == 0, :-1] = np.nan
+    if form.has_depth:
+        return array if form.confidence else array[..., :3]
+    return np.insert(array, 2, 0, axis=2) if form.has_four_channels else array
+
+
+def interpolate(clip: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Sample a clip linearly at `times`, which are frame numbers from 0 to its last."""
+    before = times.astype(int)
+    after = np.minimum(before + 1, len(clip) - 1)
+    weight = (times % 1).astype(np.float32)[:, None, None]
+    return clip[before] * (1 - weight) + clip[after] * weight

@@ -1,11 +1,9 @@
-"""The keys of `params.yaml`, which explains each, and the rules that tie them together."""
+"""The sections of `params.yaml` that both variants have. The presets explain each key."""
 
-import math
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
-from vlrepro.config.extensions import CustomNetwork, EvaluationSettings
 from vlrepro.config.schema import (
     Count,
     Limits,
@@ -13,22 +11,19 @@ from vlrepro.config.schema import (
     NonNegative,
     Positive,
     Rate,
-    Seed,
     Settings,
     Share,
     Whole,
     require,
 )
 from vlrepro.data.settings import require_encoding
-from vlrepro.engine.settings import TrainSettings
-from vlrepro.metrics.gloss_cleanup import Protocol
 
 GENERATED_SIGNER = "generated-signer"  # as `data.source`
-ENSEMBLE, BEST = "ensemble", "best"  # as `decode.head`
-_Filled = Limits(min_length=1)
+ENSEMBLE, BEST = "ensemble", "best"  # as `decode.head`, so no stream or head may have these names
 
 
-def _require_names(groups: dict[str, tuple] | None, key: str) -> None:
+def require_named_groups(groups: dict[str, tuple] | None, key: str) -> None:
+    """Refuse a stream or a head that is empty, or whose name is reserved or not plain."""
     for name, members in (groups or {}).items():
         is_plain = re.fullmatch(r"[\w-]+", name) and name not in (ENSEMBLE, BEST)
         advice = f"Use letters, digits, _ and -, and neither {ENSEMBLE} nor {BEST}."
@@ -38,7 +33,7 @@ def _require_names(groups: dict[str, tuple] | None, key: str) -> None:
 
 @dataclass(frozen=True)
 class ClipSettings(Settings):
-    """The `data` of both variants."""
+    """The keys of `data` that both variants have."""
 
     source: Name
     skeleton: Literal[
@@ -62,11 +57,6 @@ class ClipSettings(Settings):
         require_encoding(self.encoding)
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataSettings(ClipSettings):
-    max_cut_share: Share
-
-
 @dataclass(frozen=True)
 class SignerSettings(Settings):
     train: Annotated[int, Limits(ge=1, le=20000)]
@@ -87,10 +77,10 @@ class KeypointSettings(Settings):
     shoulders: tuple[Whole, Whole] | None
 
     def __post_init__(self) -> None:
-        require(
-            len(set(self.shoulders or (0, 1))) == 2, "shoulders", "must be two different joints."
-        )
-        _require_names(self.streams, "streams")
+        if self.shoulders:
+            first, second = self.shoulders
+            require(first != second, "shoulders", "must be two different joints.")
+        require_named_groups(self.streams, "streams")
         for members in (self.streams or {}).values():
             for text in (member for member in members if isinstance(member, str)):
                 span = re.fullmatch(r"(\d{1,5})-(\d{1,5})", text)
@@ -104,103 +94,15 @@ class KeypointSettings(Settings):
 
 
 @dataclass(frozen=True)
-class AugmentSettings(Settings):
-    length: tuple[Positive, Positive]
-    frames: Literal["random", "smooth"]
+class PoseAugmentSettings(Settings):
+    """The keys of `augment` that both variants have."""
+
     warp: Rate
     rotation: Annotated[float, Limits(ge=0, le=180)]
     stretch: Rate
     shift: NonNegative
     shear: NonNegative
     joint_shift: NonNegative
-
-    def __post_init__(self) -> None:
-        require(self.length[0] <= self.length[1], "length", "must be [shortest, longest].")
-
-
-@dataclass(frozen=True)
-class NetworkSettings(Settings):
-    joint_weights: bool
-    input_width: Count
-    widths: Annotated[tuple[Count, ...], _Filled]
-    query_widths: tuple[Count, ...]
-    kernels: tuple[Count, ...]
-    strides: tuple[Count, ...]
-    attention_heads: Count
-    output_heads: dict[str, tuple[Name, ...]] | None
-    head_width: Count
-    head_hidden: Count
-    dropout: Rate
-    distillation: NonNegative
-    custom: CustomNetwork | None = None
-
-    def __post_init__(self) -> None:
-        for key in ("query_widths", "kernels", "strides"):
-            blocks = len(self.widths)
-            require(len(getattr(self, key)) == blocks, key, f"needs {blocks} values, like widths.")
-        require(all(kernel % 2 for kernel in self.kernels), "kernels", "must be odd.")
-        _require_names(self.output_heads, "output_heads")
-
-    @property
-    def frames_per_step(self) -> int:
-        return math.prod(self.strides)
-
-
-@dataclass(frozen=True)
-class TranslatorSettings(Settings):
-    model: Name | None
-    language: Name | None
-    layers: Count
-    heads: Count
-    width: Count
-    vocabulary: Annotated[int, Limits(ge=256)]
-    mapper: Literal["projection", "embedding"]
-    dropout: Rate
-    attention_dropout: Rate
-
-    def __post_init__(self) -> None:
-        problem = f"is shared among {self.heads} heads. Use a multiple of that."
-        require(self.width % self.heads == 0, "width", problem)
-        require(self.model or not self.language, "language", "needs a model. Write null.")
-
-
-@dataclass(frozen=True)
-class SearchSettings(Settings):
-    beams: Count
-    length_penalty: float
-    max_pieces: Count
-
-
-@dataclass(frozen=True)
-class TranslationSettings(Settings):
-    enabled: bool
-    network: TranslatorSettings
-    label_smoothing: Rate
-    mapper_rate: Positive
-    recogniser_rate: NonNegative
-    validation_search: SearchSettings
-    train: TrainSettings
-
-
-@dataclass(frozen=True)
-class ScoringSettings(Settings):
-    protocol: Protocol
-    level: Literal["word", "char"]
-
-
-@dataclass(frozen=True)
-class DecodeSettings(Settings):
-    head: Name
-    beams: Count
-    gloss_model_order: Count | None
-    gloss_model_weights: Annotated[tuple[NonNegative, ...], _Filled]
-    gloss_bonuses: Annotated[tuple[float, ...], _Filled]
-    text: SearchSettings
-
-
-@dataclass(frozen=True)
-class EvaluateSettings(EvaluationSettings):
-    pass
 
 
 @dataclass(frozen=True)
@@ -209,17 +111,14 @@ class GenerateSettings(Settings):
     frames_per_second: Annotated[float, Limits(ge=1, le=50)]
 
 
-@dataclass(frozen=True)
-class Params(Settings):
-    seed: Seed
-    data: DataSettings
-    signer: SignerSettings
-    keypoints: KeypointSettings
-    augment: AugmentSettings
-    network: NetworkSettings
-    train: TrainSettings
-    translation: TranslationSettings
-    scoring: ScoringSettings
-    decode: DecodeSettings
-    evaluate: EvaluateSettings
-    generate: GenerateSettings
+class SharedParams(Protocol):
+    """What the shared stages read of either variant's `Params`."""
+
+    @property
+    def data(self) -> ClipSettings: ...
+
+    @property
+    def signer(self) -> SignerSettings: ...
+
+    @property
+    def keypoints(self) -> KeypointSettings: ...

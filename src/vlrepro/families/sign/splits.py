@@ -1,4 +1,4 @@
-"""Tells the shared hold-out which clips are copies, and whether to hold out clips or signers."""
+"""Holds out clips or signers, and finds the copies that must stay in one split."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ import numpy as np
 from vlrepro.data.splits import HELD_OUT, HoldOut, Item, hold_out
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.errors import UserError, say, some_of
-from vlrepro.families.sign.augmentation import at_times
+from vlrepro.families.sign.clips import interpolate
 from vlrepro.families.sign.settings import ClipSettings
-from vlrepro.families.sign.skeletons import Skeleton
+from vlrepro.families.sign.skeletons import Skeleton, joints_of
 from vlrepro.families.sign.sources import Entry
 
-_SAMPLED_FRAMES, _COMPARED_AT_ONCE = 8, 1024
+_SAMPLED_FRAMES = 8
+_COMPARED_AT_ONCE = 1024
 # Distances between motions. A recompressed video's keypoints differ as much as two takes can, so
 # such videos must also agree in length, gloss and signer.
 _NEAR, _NEAR_IN_VIDEO = 0.04, 0.35
@@ -22,8 +23,8 @@ _NO_SIGNER = ""  # the key of the clips that stay in training, as their signer i
 _BY_CLIP = "set data.split_by to clip, and score on signers who also train"
 
 
-class Clip(NamedTuple):
-    """A usable clip, with what its copies are recognised by."""
+class UsableClip(NamedTuple):
+    """An entry that passed the checks, with what its copies are recognised by."""
 
     entry: Entry
     frames: int
@@ -31,25 +32,60 @@ class Clip(NamedTuple):
     motion: np.ndarray  # of length 1 whatever the place, size and frame rate; 0 for a still clip
 
     @classmethod
-    def of(cls, entry: Entry, whole: np.ndarray, skeleton: Skeleton) -> Self:
-        joints = sorted({joint for stream in skeleton.streams.values() for joint in stream})
-        times = (np.arange(_SAMPLED_FRAMES) + 0.5) / _SAMPLED_FRAMES * (len(whole) - 1)
-        points = at_times(whole[:, joints, :2], times).astype(np.float64)
+    def of(cls, entry: Entry, clip: np.ndarray, skeleton: Skeleton) -> Self:
+        times = (np.arange(_SAMPLED_FRAMES) + 0.5) / _SAMPLED_FRAMES * (len(clip) - 1)
+        points = interpolate(clip[:, joints_of(skeleton.streams), :2], times).astype(np.float64)
         motion = (points - points.mean(0)).ravel()
         size = np.linalg.norm(motion)
         is_still = size <= 1e-6 * np.linalg.norm(points)
         motion = np.zeros_like(motion) if is_still else motion / size
-        digest = hashlib.sha256(whole.tobytes()).digest()
-        return cls(entry, len(whole), digest, motion.astype(np.float32))
+        digest = hashlib.sha256(clip.tobytes()).digest()
+        return cls(entry, len(clip), digest, motion.astype(np.float32))
 
 
-def _near_copies(clips: Sequence[Clip]) -> np.ndarray:
-    """Finds the pairs of rows, (P, 2), whose clips move alike enough to be one recording."""
-    motions, pairs = np.stack([clip.motion for clip in clips]), []
+def split_clips(clips: Sequence[UsableClip], data: ClipSettings, is_by_sign: bool) -> HoldOut:
+    """Give each clip its split. A missing test split is held out first, and then validation."""
+
+    def position(split: str, key: str) -> float:
+        return np.inf if key == _NO_SIGNER else derive_seed(split, data.split_seed, key) / 2**63
+
+    near, shares = _near_copies(clips), {"test": data.test_share, "valid": data.valid_share}
+    own_splits = [clip.entry.split for clip in clips]
+    items = _items(clips, own_splits, is_by_signer=False, is_isolated=False)
+    held = hold_out(items, {}, position, near)
+    for split in HELD_OUT:
+        if split in held.splits or not shares[split]:
+            continue
+        pool = entries_in("train", clips, held)
+        is_by_signer = _is_by_signer(pool, entries_in("test", clips, held), split, data.split_by)
+        is_isolated = is_by_sign or all(len(entry.row.gloss.split()) == 1 for entry in pool)
+        items = _items(clips, held.splits, is_by_signer, is_isolated)
+        held = hold_out(items, {split: shares[split]}, position, near, never_empty=True)
+        if taken := entries_in(split, clips, held):
+            signers = sorted({str(entry.row.signer) for entry in taken})
+            whose = f": those of {some_of(signers)}" if is_by_signer else ""
+            say(f"There is no {split} split, so {len(taken)} clips are held out for it{whose}.")
+        elif is_by_signer:
+            raise UserError(
+                f"No signer can be held out for {split}, since copies of clips are filed under "
+                f"different signers, such as {_filed_twice(clips, near)}. Remove the copies, or "
+                f"{_BY_CLIP}."
+            )
+    return held
+
+
+def entries_in(split: str, clips: Sequence[UsableClip], held: HoldOut) -> list[Entry]:
+    return [clip.entry for clip, its in zip(clips, held.splits, strict=True) if its == split]
+
+
+def _near_copies(clips: Sequence[UsableClip]) -> np.ndarray:
+    """Find the pairs of rows, (P, 2), whose clips move alike enough to be one recording."""
+    motions = np.stack([clip.motion for clip in clips])
     labels = [(clip.frames, clip.entry.row.gloss, clip.entry.row.signer) for clip in clips]
     numbers = {label: number for number, label in enumerate(labels)}
     kinds = np.array([numbers[label] for label in labels])
     loosest = _NEAR_IN_VIDEO if clips[0].entry.has_square_pixels else _NEAR
+    pairs = []
     for start in range(0, len(clips), _COMPARED_AT_ONCE):
         rows = slice(start, start + _COMPARED_AT_ONCE)
         squared = 2 - 2 * motions[rows] @ motions[start:].T
@@ -60,7 +96,7 @@ def _near_copies(clips: Sequence[Clip]) -> np.ndarray:
 
 
 def _is_by_signer(pool: Sequence[Entry], test: Sequence[Entry], split: str, split_by: str) -> bool:
-    """Decides whether `split` takes whole signers from the training clips, or single clips."""
+    """Decide whether `split` takes signers from the `pool` of training clips, or single clips."""
     signers = {entry.row.signer for entry in pool if entry.row.signer}
     if split_by == "clip" or (split_by == "auto" and not signers):
         return False
@@ -75,7 +111,8 @@ def _is_by_signer(pool: Sequence[Entry], test: Sequence[Entry], split: str, spli
             f"out as SIGN/SIGNER/CLIP. Or {_BY_CLIP}."
         )
     # Beside a test split, a second signer to learn from is worth more than a new one to validate.
-    if len(signers) > (2 if test and split_by == "auto" else 1):
+    kept_for_training = 2 if test and split_by == "auto" else 1
+    if len(signers) > kept_for_training:
         if nameless:
             names = some_of([entry.row.name for entry in nameless])
             say(f"Clips without a signer are not held out for {split}: {names}.")
@@ -88,10 +125,11 @@ def _is_by_signer(pool: Sequence[Entry], test: Sequence[Entry], split: str, spli
 
 
 def _items(
-    clips: Sequence[Clip], given: Sequence[str | None], is_by_signer: bool, is_isolated: bool
+    clips: Sequence[UsableClip], splits: Sequence[str | None], is_by_signer: bool, is_isolated: bool
 ) -> list[Item]:
+    """Describe clips to `hold_out`. An isolated sign is a label, so it keeps a training clip."""
     items = []
-    for clip, split in zip(clips, given, strict=True):
+    for clip, split in zip(clips, splits, strict=True):
         row = clip.entry.row
         if is_by_signer:
             items.append(Item(row.signer or _NO_SIGNER, clip.digest, split, group=row.signer))
@@ -101,44 +139,10 @@ def _items(
     return items
 
 
-def split_clips(clips: Sequence[Clip], data: ClipSettings, is_by_sign: bool) -> HoldOut:
-    """Gives each clip its split. Test and validation are carved in turn, each in its own way."""
-
-    def draw(split: str, key: str) -> float:
-        return np.inf if key == _NO_SIGNER else derive_seed(split, data.split_seed, key) / 2**63
-
-    near, shares = _near_copies(clips), {"test": data.test_share, "valid": data.valid_share}
-    given = [clip.entry.split for clip in clips]
-    held = hold_out(_items(clips, given, False, False), {}, draw, near)
-    for split in HELD_OUT:
-        if split in held.splits or not shares[split]:
-            continue
-        pool = entries_in("train", clips, held)
-        is_by_signer = _is_by_signer(pool, entries_in("test", clips, held), split, data.split_by)
-        is_isolated = is_by_sign or all(len(entry.row.gloss.split()) == 1 for entry in pool)
-        items = _items(clips, held.splits, is_by_signer, is_isolated)
-        held = hold_out(items, {split: shares[split]}, draw, near, never_empty=True)
-        if taken := entries_in(split, clips, held):
-            signers = sorted({str(entry.row.signer) for entry in taken})
-            whose = f": those of {some_of(signers)}" if is_by_signer else ""
-            say(f"There is no {split} split, so {len(taken)} clips are held out for it{whose}.")
-        elif is_by_signer:
-            raise UserError(
-                f"No signer can be held out for {split}, since copies of clips are filed under "
-                f"different signers, such as {_filed_twice(clips, near)}. Remove the copies, or "
-                f"{_BY_CLIP}."
-            )
-    return held
-
-
-def entries_in(split: str, clips: Sequence[Clip], held: HoldOut) -> list[Entry]:
-    return [clip.entry for clip, its in zip(clips, held.splits, strict=True) if its == split]
-
-
-def _filed_twice(clips: Sequence[Clip], near: np.ndarray) -> str:
-    """Names two copies whose signers differ."""
+def _filed_twice(clips: Sequence[UsableClip], near: np.ndarray) -> str:
+    """Name two copies whose signers differ."""
     first_with = {clip.digest: clip for clip in reversed(clips)}
     pairs = [(first_with[clip.digest], clip) for clip in clips]
     pairs += [(clips[one], clips[other]) for one, other in near]
-    one, other = next(pair for pair in pairs if len({c.entry.row.signer for c in pair}) == 2)
+    one, other = next((a, b) for a, b in pairs if a.entry.row.signer != b.entry.row.signer)
     return f"{one.entry.place} and {other.entry.place}"

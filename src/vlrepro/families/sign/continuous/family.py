@@ -1,5 +1,16 @@
-"""Sign language: glosses and text from a signer's keypoints."""
+"""Continuous signing: glosses and text from a signer's keypoints."""
 
+from vlrepro.families.sign.stages import (
+    DOWNLOAD,
+    FLAGS,
+    LIMITS,
+    LINK,
+    MAX_CUT,
+    MAX_REJECTED,
+    OWN_CHOICES,
+    OWN_DATA,
+    PREPROCESS,
+)
 from vlrepro.pipeline import stages
 from vlrepro.pipeline.card import Card, Measure
 from vlrepro.pipeline.family import Family
@@ -28,19 +39,10 @@ _CARD = Card(
         "nearest_neighbour": "Nearest neighbour",
         "constant": "One constant sentence",
     },
-    limits=(
-        "It knows only the glosses of its training data, and needs keypoints from the same pose"
-        " estimator.",
-        "Glosses leave out much of a sign language. It is no substitute for an interpreter.",
-    ),
+    limits=LIMITS,
     caveats=("Held-out clips that repeat training sentences flatter it. runs.csv counts them.",),
     flags={
-        "data.clips_by_training_signers": "Some held-out clips are by signers who also trained "
-        "it, so new signers may score worse.",
-        "data.clips_by_unnamed_signers": "Some clips name no signer, so held-out ones may be by "
-        "signers who also trained it.",
-        "data.rejected_clips": "Some held-out clips were rejected, and no score covers them. "
-        "runs.csv counts them.",
+        **FLAGS,
         "data.clips_without_text": "Some held-out clips have no text, so BLEU and ROUGE leave them "
         "out.",
         "data.too_short": "Some held-out clips are too short for their glosses, so have errors "
@@ -48,59 +50,37 @@ _CARD = Card(
     },
     scale=100,
 )
-_READING = "source", "skeleton", "third_channel", "min_confidence", "upper_case", "encoding"
-_MAX_REJECTED, _MAX_CUT = "data.max_rejected_share", "data.max_cut_share"
-_CHOICES = "data.test_share", "data.split_by", _MAX_REJECTED
 _STAGES = (
-    stages.link_stage("..stages.link.source_links", params=["data.source", "data.encoding"]),
-    stages.plain_stage(
-        "download",
-        "..stages.download.download",
-        params=["data.source", "data.encoding", "data.split_seed", "signer"],
-        deps=stages.links("source", "arrays"),
-        outs=["data/raw"],
-    ),
-    stages.plain_stage(
-        "preprocess",
-        "..stages.preprocess.preprocess",
-        params=[
-            *(f"data.{key}" for key in (*_READING, "limit", "split_seed", "valid_share")),
-            *_CHOICES,
-        ],
-        deps=["data/raw"],
-        outs=["data/prepared"],
-    ),
+    LINK,
+    DOWNLOAD,
+    PREPROCESS,
     stages.training_stage(
-        "train",
-        "..stages.train.training",
         network="recogniser",
-        params=["keypoints", "augment", "network", "train", "scoring.protocol", _MAX_REJECTED],
-        harmless=[_MAX_REJECTED],
+        params=["keypoints", "augment", "network", "train", "scoring.protocol", MAX_REJECTED],
+        harmless=[MAX_REJECTED],
         deps=["data/prepared"],
-        workload="..workloads.train",
+        workload=".train.workload",
     ),
     stages.training_stage(
         "train_translator",
-        "..stages.train_translator.training",
-        unless="..stages.train_translator.reason_to_skip",
+        ".train.translator_training",
+        unless=".train.reason_to_skip_translator",
         network="translator",
-        params=["augment", "translation", "scoring.level", _MAX_CUT],
-        harmless=[_MAX_CUT],
+        params=["augment", "translation", "scoring.level", MAX_CUT],
+        harmless=[MAX_CUT],
         train_key="translation.train",
         weights=["translation.network.model"],
         deps=["data/prepared", "models/recogniser"],
-        workload="..workloads.train_translator",
+        workload=".train.translator_workload",
     ),
     stages.evaluation_stage(
-        "..stages.evaluate.evaluate",
-        "..held_out.held_out_rows",
-        params=["scoring", "decode", _MAX_CUT],
+        rows="..evaluate.held_out_rows",
+        params=["scoring", "decode", MAX_CUT],
         deps=["data/prepared", "models/recogniser", "models/translator"],
         outs=["reports/sentences", "reports/short_clips.jsonl"],
         is_shared=True,
     ),
     stages.generation_stage(
-        "..stages.generate.generate",
         params=["evaluate.split"],
         deps=["data/prepared", "reports/sentences"],
         outs=["reports/alignments.txt"],
@@ -108,19 +88,11 @@ _STAGES = (
 )
 FAMILY = Family(
     card=_CARD,
-    params="..settings.Params",
-    predictor="..predictor.Predictor",
     stages=_STAGES,
     page="..page.build",
     inspect="..inspection.inspect",
-    export="..export.export",
-    assemble="..assembly.assemble",
-    own_data=(
-        *(f"data.{key}" for key in (*_READING, "split_seed", "credit")),
-        "keypoints.streams",
-        "keypoints.frame",
-        "keypoints.anchor",
-        "keypoints.shoulders",
-    ),
-    own_choices=("keypoints.bones", *_CHOICES, _MAX_CUT),
+    export="..data.export",
+    assemble=".train.assemble",
+    own_data=OWN_DATA,
+    own_choices=OWN_CHOICES,
 )

@@ -3,27 +3,21 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from vlrepro.config.extensions import CustomNetwork
-from vlrepro.config.schema import Count, Limits, NonNegative, Rate, Seed, Settings, require
+from vlrepro.config.extensions import CustomNetwork, EvaluationSettings
+from vlrepro.config.schema import Count, Limits, Rate, Seed, Settings, require
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.families.sign.settings import (
     ClipSettings,
-    EvaluateSettings,
     GenerateSettings,
     KeypointSettings,
+    PoseAugmentSettings,
     SignerSettings,
 )
 
 
 @dataclass(frozen=True)
-class AugmentSettings(Settings):
+class AugmentSettings(PoseAugmentSettings):
     trim: Annotated[float, Limits(ge=0, lt=0.5)]
-    warp: Rate
-    rotation: Annotated[float, Limits(ge=0, le=180)]
-    stretch: Rate
-    shift: NonNegative
-    shear: NonNegative
-    joint_shift: NonNegative
 
 
 @dataclass(frozen=True)
@@ -49,5 +43,5 @@ class Params(Settings):
     augment: AugmentSettings
     network: NetworkSettings
     train: TrainSettings
-    evaluate: EvaluateSettings
+    evaluate: EvaluationSettings
     generate: GenerateSettings

@@ -4,7 +4,7 @@
 seed: 0  # initial weights, data order, augmentation and dropout
 
 data:
-  source: generated-signer  # or a folder: with train.jsonl, a folder for each sign, or MSKA's pickles
+  source: generated-signer  # or a folder: with train.jsonl or train.csv, a folder for each sign, or MSKA's pickles
   credit: null  # the authors and licence of your own data, for the model and its card
   encoding: null  # of files that are not Unicode, such as cp1252 from a Western Excel
   skeleton: auto  # by the number of joints; or coco-wholebody, mediapipe-holistic, kinect, kinect-head-first, other

@@ -1,0 +1,247 @@
+"""Chooses the decoding on validation data, and scores the glosses and the translations.
+
+Each score stands beside those of the nearest training clip and of one constant answer.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from vlrepro.data.settings import SPLITS
+from vlrepro.engine.device import claim_device
+from vlrepro.engine.randomness import permutation
+from vlrepro.engine.sharing import everywhere
+from vlrepro.errors import say, some_of
+from vlrepro.families.sign.continuous.data import cleaned, short_clips
+from vlrepro.families.sign.continuous.decoding import (
+    Decoder,
+    HeadLogProbs,
+    candidate_fusions,
+    candidate_heads,
+)
+from vlrepro.families.sign.continuous.model import RECOGNISER, Model, TrainedRecogniser
+from vlrepro.families.sign.continuous.settings import DecodeSettings, Params
+from vlrepro.families.sign.continuous.text_model import Vocab, require_few_cut
+from vlrepro.families.sign.evaluate import left_out, map_clips, nearest_first, signer_overlap
+from vlrepro.families.sign.prepared import ClipSplit, reported_split
+from vlrepro.families.sign.rows import COLUMNS
+from vlrepro.io.files import json_lines, write_text
+from vlrepro.io.layout import MODELS, PREPARED, REPORTS
+from vlrepro.metrics.gloss_cleanup import Protocol
+from vlrepro.metrics.sentences import Level, error_rates, rouge_l, text_scores, unit_cost_wer
+from vlrepro.pipeline.evaluating import SaveConfig, Scores
+
+SENTENCES = REPORTS / "sentences"
+SHORT_CLIPS = REPORTS / "short_clips.jsonl"
+_OUTPUTS = {"gloss": "string", "frames": "long[]", "text": "string?"}
+_CONSTANT_CANDIDATES, _CONSTANT_TRIED_ON = 30, 200  # sentences
+
+
+def evaluate(params: Params, save_config: SaveConfig) -> Scores:
+    device = claim_device()
+    splits = {name: ClipSplit(PREPARED, name) for name in SPLITS}
+    train = splits["train"]
+    recogniser = everywhere(TrainedRecogniser, MODELS / RECOGNISER, device)
+    valid = Recognitions.of(splits["valid"], recogniser, params.scoring.protocol)
+    decoder = choose_decoder(params.decode, train, valid)
+    config = {
+        "data_credit": train.about["credit"],
+        "protocol": params.scoring.protocol,
+        "gloss vocabulary": recogniser.config.glosses.digest,
+        "decode": decoder.to_dict(),
+        "longest_clip": max(len(clip) for split in splits.values() for clip in split.clips),
+    }
+    save_config(config)
+
+    model = everywhere(Model.load, MODELS, device)
+    if model.translator:
+        require_room_for(train.texts, model.translator.vocab, params)
+    metrics = _score(params, model, train, valid)
+    decode = decoder.settings()
+    metrics["decode"] = {key: decode[key] for key in ("head", "gloss_model") if decode[key]}
+    settings = {"network": asdict(model.config.network), "decode": decode}
+    return Scores(metrics, COLUMNS, _OUTPUTS, settings)
+
+
+@dataclass(frozen=True)
+class Recognitions:
+    """A split and the recogniser's output for each of its clips, ready for any decoder."""
+
+    split: ClipSplit
+    recogniser: TrainedRecogniser
+    protocol: Protocol
+    log_probs: Sequence[HeadLogProbs]
+
+    @classmethod
+    def of(cls, split: ClipSplit, recogniser: TrainedRecogniser, protocol: Protocol) -> Self:
+        log_probs = map_clips(recogniser.log_probs, split, "Recognising")
+        return cls(split, recogniser, protocol, log_probs)
+
+    @property
+    def references(self) -> list[str]:
+        return cleaned(self.split.glosses, self.split, self.protocol)
+
+    def decoded(self, decoder: Decoder) -> list[str]:
+        """Return each clip's glosses, before the protocol's clean-up."""
+        glosses = self.recogniser.config.glosses
+        return [glosses.decode(decoder.labels(clip)) for clip in self.log_probs]
+
+    def hypotheses(self, decoder: Decoder) -> list[str]:
+        return cleaned(self.decoded(decoder), self.split, self.protocol)
+
+    def best(self, decoders: Sequence[Decoder]) -> Decoder:
+        """Return the decoder with the lowest WER: the first, in a tie or without clips."""
+        if len(decoders) == 1 or not self.log_probs:
+            return decoders[0]
+        references = self.references
+        return min(decoders, key=lambda one: _wer(references, self.hypotheses(one)))
+
+
+def choose_decoder(settings: DecodeSettings, train: ClipSplit, valid: Recognitions) -> Decoder:
+    """Choose the head, and then the gloss model's weight and bonus, by their validation WER."""
+    glosses, heads = valid.recogniser.config.glosses, valid.recogniser.network.sizes.heads
+    plain = valid.best(candidate_heads(settings, list(heads)))
+    sentences = [glosses.encode(sentence) for sentence in train.glosses]
+    return valid.best(candidate_fusions(plain, settings, sentences, glosses.classes))
+
+
+def require_room_for(texts: Sequence[str], vocab: Vocab, params: Params) -> None:
+    """Refuse a search that would stop before the end of many translations."""
+    limit = params.decode.text.max_pieces
+    lengths = [len(vocab.encode(text)) - 1 for text in texts]  # the end need not be written
+    cut = [text for text, length in zip(texts, lengths, strict=True) if length > limit]
+    problem = f"are longer than the {limit} tokens of decode.text.max_pieces"
+    fix = f"Raise that to {max(lengths, default=limit)}"
+    require_few_cut(cut, len(texts), params.data.max_cut_share, problem, fix)
+
+
+def _score(params: Params, model: Model, train: ClipSplit, valid: Recognitions) -> dict[str, Any]:
+    """Score the reported split, and write its references and hypotheses."""
+    split = reported_split(PREPARED, params.evaluate.split)
+    short, short_in_training = short_clips(split, model.config), short_clips(train, model.config)
+    write_text(SHORT_CLIPS, json_lines([*short_in_training, *short]))
+    counts = {
+        "split": split.name,
+        "clips": len(split),
+        "generated": split.about["generated"],
+        "too_short": len(short),
+        "too_short_in_training": len(short_in_training),
+        **left_out(split),
+    }
+    SENTENCES.mkdir(parents=True, exist_ok=True)
+    if not split:
+        say("No clip is held out, so nothing is scored. Raise data.valid_share.")
+        return {"data": counts}
+    if split.name != params.evaluate.split:
+        say(
+            "There is no test split. These figures are from the validation split, which also "
+            "chose the checkpoint and the decoding."
+        )
+    if short:
+        say(
+            f"{len(short)} of the {split.name} clips are too short for their glosses, and are "
+            f"scored with the errors that this causes: {some_of([clip['name'] for clip in short])}."
+        )
+
+    if split.name == "valid":
+        recognitions = valid
+    else:
+        recognitions = Recognitions.of(split, valid.recogniser, valid.protocol)
+    _write_sentences("gloss-references", split.glosses)
+    _write_sentences("gloss-hypotheses", recognitions.decoded(model.decoder))
+    metrics, new_sentences = gloss_metrics(recognitions, model.decoder, train)
+    counts |= _overlap_with_training(split, train)
+    if new_sentences:
+        counts["new_sentences"] = new_sentences
+
+    if model.translator:
+        with_text = split.with_text()
+        if without := len(split) - len(with_text):
+            say(
+                f"{without} of the {split.name} clips have no text, so BLEU and ROUGE leave them "
+                "out."
+            )
+            counts["clips_without_text"] = without
+        if with_text:
+            counts["texts"] = len(with_text)
+            metrics |= text_metrics(model, with_text, train, params.scoring.level)
+    return {"data": counts, **metrics}
+
+
+def gloss_metrics(
+    recognitions: Recognitions, decoder: Decoder, train: ClipSplit
+) -> tuple[dict[str, Any], int]:
+    """Return the error rates, and the number of sentences that are also scored apart as new.
+
+    A sentence is new if training lacks it. If all are new, none is scored apart.
+    """
+    references = recognitions.references
+    known = cleaned(train.glosses, train, recognitions.protocol)
+    answers = {"model": recognitions.hypotheses(decoder)}
+    if decoder.fusion:
+        answers["without_gloss_model"] = recognitions.hypotheses(replace(decoder, fusion=None))
+    orders = nearest_first(recognitions.split, train, recognitions.recogniser.config.poses)
+    answers["nearest_neighbour"] = [known[order[0]] for order in orders]
+    answers["constant"] = [best_constant(known, _wer)] * len(references)
+    metrics = _by_measure({who: error_rates(references, texts) for who, texts in answers.items()})
+    metrics["jiwer_wer"] = {who: unit_cost_wer(references, texts) for who, texts in answers.items()}
+
+    trained_on = set(known)
+    new = [row for row, gloss in enumerate(references) if gloss and gloss not in trained_on]
+    if len(new) in (0, len(references)):
+        return metrics, 0
+    metrics["wer_of_new_sentences"] = {
+        who: _wer([references[row] for row in new], [texts[row] for row in new])
+        for who, texts in answers.items()
+    }
+    return metrics, len(new)
+
+
+def text_metrics(model: Model, split: ClipSplit, train: ClipSplit, level: Level) -> dict[str, Any]:
+    """Translate a split whose clips all have a text, and return BLEU and ROUGE-L."""
+    references, known = split.texts, train.texts
+    hypotheses = [text or "" for text in map_clips(model.text, split, "Translating")]
+    _write_sentences("text-references", references)
+    _write_sentences("text-hypotheses", hypotheses)
+    orders = nearest_first(split, train.with_text(), model.config.poses)
+    constant = best_constant(known, lambda wanted, given: -rouge_l(wanted, given, level))
+    answers = {
+        "model": hypotheses,
+        "nearest_neighbour": [known[order[0]] for order in orders],
+        "constant": [constant] * len(references),
+    }
+    scores = {who: text_scores(references, texts, level) for who, texts in answers.items()}
+    return _by_measure(scores)
+
+
+def best_constant(texts: Sequence[str], cost: Callable[[list[str], list[str]], float]) -> str:
+    """Return the one of the commonest training sentences that does best as the answer to all."""
+    shuffled = [texts[row] for row in permutation(len(texts), "constant") if texts[row]]
+    sample = shuffled[:_CONSTANT_TRIED_ON]
+    candidates = [text for text, _ in Counter(shuffled).most_common(_CONSTANT_CANDIDATES)]
+    return min(candidates, key=lambda text: cost(sample, [text] * len(sample)))
+
+
+def _overlap_with_training(split: ClipSplit, train: ClipSplit) -> dict[str, int]:
+    """Count what makes a held-out split easier or harder than it looks."""
+    sentences = set(train.glosses)
+    known = {gloss for sentence in sentences for gloss in sentence.split()}
+    glosses = [gloss for sentence in split.glosses for gloss in sentence.split()]
+    return {
+        "sentences_in_training": sum(sentence in sentences for sentence in split.glosses),
+        **signer_overlap(split, train),
+        "unknown_glosses": sum(gloss not in known for gloss in glosses),
+    }
+
+
+def _wer(references: Sequence[str], hypotheses: Sequence[str]) -> float:
+    return error_rates(references, hypotheses)["wer"]
+
+
+def _by_measure(scorers: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    return {name: {who: row[name] for who, row in scorers.items()} for name in scorers["model"]}
+
+
+def _write_sentences(name: str, sentences: Iterable[str]) -> None:
+    write_text(SENTENCES / f"{name}.txt", "".join(f"{line}\n" for line in sentences))
