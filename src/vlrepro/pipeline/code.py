@@ -33,6 +33,7 @@ from vlrepro.pipeline.modules import (
 
 AFFECTS_RESULTS = False
 _NOT_DATA = ".py", ".pyc", ".md"
+_MIGRATIONS = "vlrepro/config/migrations.py"  # which spells out keys of params, and reads none
 _PATH = re.compile(r"(?=.{1,100}$)\w[\w .-]*(/\w[\w .-]*)*/?", re.ASCII)
 
 # Code that uses one of these can get at any module, or else at anything in its own.
@@ -155,13 +156,13 @@ class Source:
         counted = self._counted(units)
         data = {file for unit in counted for file in self._data_files(unit)}
         used = {_package_of(each) for each in found if _is_foreign(each)} - sys.stdlib_module_names
-        definitions = list(self._definitions(units))
+        readers = [unit for unit in units if file_of(unit) != _MIGRATIONS]
         return Reach(
             hashes={unit: self.hash(unit) or "" for unit in sorted({*counted, *data})},
             packages=self._imported_packages(units),
             used_packages=used,
-            words={word for each in definitions for word in (*each.attributes, *each.strings)},
-            params={key for each in definitions for key in each.params},
+            words=self.attributes(readers) | self.strings(readers),
+            params={key for each in self._definitions(units) for key in each.params},
         )
 
     def hash(self, unit: str) -> str | None:
