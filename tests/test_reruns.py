@@ -66,6 +66,13 @@ RERUNS = {
     },
     "reasoning": {
         "data": ("LabelledDataset", "train@network train@text_only", "evaluate generate"),
+        "source": (
+            "Layout",
+            "link download preprocess",
+            "encode train@network train@text_only evaluate generate",
+        ),
+        "encoding": ("new_tokenizer", "encode", "train@network train@text_only evaluate generate"),
+        "prompts": ("Prompter", "train@network train@text_only evaluate generate", ""),
         "network": ("Reasoner", "train@network train@text_only evaluate generate", ""),
         "task": ("ChoiceTask", "train@network train@text_only", "evaluate generate"),
         "sampler": ("answer", "evaluate generate", ""),
@@ -74,6 +81,9 @@ RERUNS = {
     },
     "reasoning/photos": {
         "data": ("LabelledDataset", "train@network train@text_only", "evaluate generate"),
+        "encoding": ("_count_words", "encode", "train@network train@text_only evaluate generate"),
+        "prompts": ("WordOverlaps", "train@network train@text_only evaluate generate", ""),
+        "network": ("Matcher", "train@network train@text_only evaluate generate", ""),
         "task": ("MatchingTask", "train@network train@text_only", "evaluate generate"),
         "sampler": ("answer", "evaluate generate", ""),
         "metric": ("word_overlap", "evaluate", "generate"),

@@ -17,10 +17,9 @@ from vlrepro.engine.checkpoints import Checkpoints
 from vlrepro.families.captioner import data as captioner_data
 from vlrepro.families.captioner.benchmarks.sets import StoredSet
 from vlrepro.families.captioner.model import Captioner
-from vlrepro.families.reasoning.evaluation import Scorer
-from vlrepro.families.reasoning.examples import stored_regions
-from vlrepro.families.reasoning.model import Model
-from vlrepro.families.reasoning.prepared import QuestionSplit
+from vlrepro.families.reasoning.evaluate import Scorer
+from vlrepro.families.reasoning.prepared import QuestionSplit, stored_regions
+from vlrepro.families.reasoning.transformer.predictor import TransformerModel
 from vlrepro.families.sign.prepared import ClipSplit
 from vlrepro.families.text_to_image.latent.data import LatentPairs
 from vlrepro.io.files import FORMAT_VERSION
@@ -109,7 +108,7 @@ def test_a_reasoner_scores_its_data_as_it_did(stored):
     folder = stored / "reasoning"
     split = QuestionSplit(folder / "prepared", "valid")
     regions = stored_regions(split, folder / "encoded", True)
-    logits = Scorer(Model(folder / "models", CPU), split, regions, 4).labelled("")
+    logits = Scorer(TransformerModel(folder / "models", CPU), split, regions, 4).labelled("")
     np.testing.assert_allclose(logits, np.load(folder / "expected.npy"), atol=1e-4)
     assert (split.regions.take(np.arange(5)).shape, split.preview(0).size) == (
         (5, 16, 16, 3),

@@ -14,7 +14,7 @@ from vlrepro.data.records import read_records
 from vlrepro.data.sources.recognise import open_source
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.benchmarks.formats import read_negatives
-from vlrepro.families.reasoning.vcr import find_layout
+from vlrepro.families.reasoning.sources import find_layout
 from vlrepro.families.sign.sources import user_source
 
 TEXTS = ['"Stop" is red', "café"]

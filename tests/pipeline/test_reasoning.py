@@ -33,7 +33,7 @@ from support import (
 from vcr_files import colour_questions, record, vcr, write_table
 from vlrepro.config.params import read_params
 from vlrepro.config.schema import flatten
-from vlrepro.families.reasoning.settings import Params
+from vlrepro.families.reasoning.transformer.settings import Params
 from vlrepro.io.layout import LINKS
 from vlrepro.pretrained.hub import find_pretrained
 

@@ -16,24 +16,17 @@ from vcr_files import BOXES, record
 from vlrepro.config.params import parse_yaml, validate
 from vlrepro.engine.fit import Job, fit
 from vlrepro.errors import UserError
-from vlrepro.families.reasoning.encoding import new_region_encoder
-from vlrepro.families.reasoning.evaluation import Key
-from vlrepro.families.reasoning.examples import (
-    LabelledDataset,
-    batch_of,
-    labelled_prompts,
-    labels_of,
-)
-from vlrepro.families.reasoning.limits import tally_cuts
-from vlrepro.families.reasoning.network import Reasoner, Sizes
+from vlrepro.families.reasoning.data import LabelledDataset, tally_cuts
+from vlrepro.families.reasoning.evaluate import AnswerKey
 from vlrepro.families.reasoning.prepared import Example
-from vlrepro.families.reasoning.pretrained import start_from_bert
-from vlrepro.families.reasoning.prompts import SEPARATOR, START, Prompter
-from vlrepro.families.reasoning.regions import read_boxes
-from vlrepro.families.reasoning.resnet import RegionEncoder
-from vlrepro.families.reasoning.settings import NetworkSettings, Params
+from vlrepro.families.reasoning.prompts import batch_of, labelled_prompts, labels_of
+from vlrepro.families.reasoning.sources import read_boxes, read_item
 from vlrepro.families.reasoning.task import ABSENT, ChoiceTask, logits_of, outcomes
-from vlrepro.families.reasoning.vcr import read_item
+from vlrepro.families.reasoning.transformer.data import new_region_encoder
+from vlrepro.families.reasoning.transformer.network import Reasoner, RegionEncoder, Sizes
+from vlrepro.families.reasoning.transformer.prompts import SEPARATOR, START, Prompter, pack
+from vlrepro.families.reasoning.transformer.settings import NetworkSettings, Params
+from vlrepro.families.reasoning.transformer.train import start_from_bert
 from vlrepro.families.registry import find_family
 from vlrepro.pretrained.hub import Pretrained
 from vlrepro.pretrained.tokenization import train_bpe
@@ -62,7 +55,7 @@ def prompter(model):
 
 
 def batch(model, examples, features=FEATURES):
-    return batch_of(labelled_prompts(prompter(model), examples), features.__getitem__)
+    return batch_of(labelled_prompts(prompter(model), examples), pack, features.__getitem__)
 
 
 def logits(model, *examples, features=FEATURES):
@@ -312,7 +305,7 @@ def test_questions_of_any_shape_share_a_batch_and_learn_what_they_would_alone(ki
 
 
 def test_chance_follows_the_choices_and_only_questions_with_rationales_count_for_them():
-    key = Key(np.array([[0, 1], [1, -1]]), np.array(["a", "b"]), np.array([[2, 3], [4, 0]]))
+    key = AnswerKey(np.array([[0, 1], [1, -1]]), np.array(["a", "b"]), np.array([[2, 3], [4, 0]]))
     found = np.array([[[1, 0, ABSENT, ABSENT], [0, 0, 1, ABSENT]], [[0, 1, 0, 0], [ABSENT] * 4]])
     assert key.accuracies({"model": found}) == {
         "q_to_a": {"model": 1, "chance": 3 / 8},

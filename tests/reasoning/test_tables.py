@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from vcr_files import record, write_table
 from vlrepro.errors import UserError
 from vlrepro.families.reasoning.settings import DataSettings
+from vlrepro.families.reasoning.sources import find_layout
 from vlrepro.families.reasoning.splits import Splits
-from vlrepro.families.reasoning.vcr import find_layout
 
 ROWS = [
     {"image": "a.png", "question": "Café?", "choices": ["no, thanks", "yes"], "answer": "yes"},

@@ -14,12 +14,11 @@ from PIL import Image
 
 from vcr_files import BOXES, record, vcr, write_table
 from vlrepro.errors import UserError
-from vlrepro.families.reasoning import vcr as layout
-from vlrepro.families.reasoning.preparation import prepare
+from vlrepro.families.reasoning.data import prepare
 from vlrepro.families.reasoning.prepared import QuestionSplit, reported_split
-from vlrepro.families.reasoning.questions import spelt
-from vlrepro.families.reasoning.regions import crops, read_boxes
+from vlrepro.families.reasoning.questions import spell_out
 from vlrepro.families.reasoning.settings import DataSettings
+from vlrepro.families.reasoning.sources import crops, find_layout, read_boxes, read_item, regions_of
 
 DATA = DataSettings("", None, None, 16, "crop", "pixels", 0, 0.3, 0.0, None, 0.1)
 WITHOUT_TAGS = {"question": "Why?", "answer_choices": [*"abcd"], "rationale_choices": [*"efgh"]}
@@ -31,7 +30,7 @@ def source(tmp_path):
 
 
 def prepared(source, split="train", name="prepared", **changes):
-    prepare(layout.find_layout(source), source.parent / name, replace(DATA, **changes), None)
+    prepare(find_layout(source), source.parent / name, replace(DATA, **changes), None)
     return QuestionSplit(source.parent / name, split)
 
 
@@ -42,7 +41,7 @@ def test_questions_share_their_images_regions_and_the_test_split_has_no_labels(s
     question, boxes, _ = train[1]
     assert (question.id, question.kind, question.answer_label) == ("train-1", "why", 1)
     words = [("Casey", 0), ("and", None), ("Riley", 1), ("sell", None)]
-    assert spelt(question.answers[1], question.names)[:4] == words
+    assert spell_out(question.answers[1], question.names)[:4] == words
     np.testing.assert_allclose(
         boxes[[0, 3]], [[0, 0, 1, 1, 1], [9 / 32, 5 / 12, 3 / 8, 7 / 12, 0.8]]
     )
@@ -128,14 +127,14 @@ JSON = st.recursive(
 @given(st.sampled_from([*record(), "boxes", "question_type"]), JSON)
 def test_no_value_of_a_field_gives_anything_but_an_item_or_a_message(key, value):
     with contextlib.suppress(UserError):
-        item = layout.read_item(record(**{key: value}), "here", "")
-        layout.regions_of(item.boxes, (64, 48), len(item.question.names), "here")
+        item = read_item(record(**{key: value}), "here", "")
+        regions_of(item.boxes, (64, 48), len(item.question.names), "here")
         assert len(item.question.answers) == len(item.question.rationales) == 4
 
 
 def test_text_keeps_its_accents_and_tags_in_quotes_are_tags():
     def words(question):
-        return layout.read_item(record(question=question), "here", "").question.question
+        return read_item(record(question=question), "here", "").question.question
 
     assert words("यह क्या cafe\u0301[0, 2]?") == ["यह", "क्या", "café", [0, 2], "?"]
     assert words(["Who", "[1]"]) == ["Who", [1]]

@@ -1,92 +1,93 @@
-"""A trained reasoner's folder, and its logits."""
+"""A trained reasoner of either variant: the parts of its folder, its logits and its answers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch import nn
 
-from vlrepro.config.params import validate
 from vlrepro.engine.precision import inference
-from vlrepro.engine.weights import WEIGHTS, load_weights, read_config
+from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
-from vlrepro.families.reasoning.examples import Regions, batch_of
-from vlrepro.families.reasoning.layout import IMAGE_ENCODER, NETWORK, TOKENIZER
-from vlrepro.families.reasoning.network import Reasoner, Sizes, as_customised
-from vlrepro.families.reasoning.prompts import Prompt, Prompter
-from vlrepro.families.reasoning.resnet import RegionEncoder
-from vlrepro.families.reasoning.settings import NetworkSettings
+from vlrepro.families.reasoning.prepared import Example, Regions
+from vlrepro.families.reasoning.prompts import Prompt, Prompter, batch_of
 from vlrepro.families.reasoning.task import logits_of
-from vlrepro.io.files import hash_file
-from vlrepro.pretrained.tokenization import read_tokenizer
+from vlrepro.pipeline.drafts import Assembly
+
+# The parts that a model's folder has in both variants.
+NETWORK = "network"
+TEXT_ONLY = "text_only"  # the baseline: the same network, trained without images
+IMAGE_ENCODER = "image_encoder"
 
 
-def load_prompter(folder: Path, settings: NetworkSettings) -> Prompter:
-    return Prompter(read_tokenizer(folder / TOKENIZER), settings.max_pieces, settings.max_objects)
+class Model(ABC):
+    """The network in one `part` of a model's folder. Each variant's subclass loads it."""
 
+    text_limit: ClassVar[str]  # completes "the text is longer than"
+    network: nn.Module
+    prompter: Prompter
+    max_objects: int  # how many it sees beside the entire image
 
-@dataclass
-class Model:
-    folder: Path
-    device: torch.device
-    part: str = NETWORK
-    text_limit = "network.max_pieces"  # completes "longer than"
+    def __init__(self, folder: Path, device: torch.device, part: str = NETWORK) -> None:
+        self.folder, self.device, self.network_folder = folder, device, folder / part
+        self.config: dict[str, Any] = read_config(self.network_folder)
 
-    def __post_init__(self) -> None:
-        path = self.folder / self.part
-        self.config: dict[str, Any] = read_config(path)
-        settings = validate(NetworkSettings, self.config["settings"], str(path / "config.json"))
-        self.prompter = load_prompter(self.folder, settings)
-        if hash_file(self.folder / TOKENIZER) != self.config["vocabulary"]:
-            raise UserError(
-                f"{path} was trained with other pieces than {self.folder / TOKENIZER} holds. "
-                "Copy the model folder again, whole, or run `dvc repro`."
-            )
-        tuned = RegionEncoder.load(self.folder / IMAGE_ENCODER) if self.config["tuned"] else None
-        self.network = as_customised(Reasoner(settings, Sizes(**self.config["sizes"]), tuned))
-        load_weights(self.network, path)
-        self.network.to(self.device).eval()
+    @abstractmethod
+    def frozen_features(self, pixels: np.ndarray) -> np.ndarray:
+        """Encode pixels (N, H, W, 3) as `encode` does, even if the network has tuned a copy."""
 
-    @property
-    def max_objects(self) -> int:
-        return self.config["settings"]["max_objects"]
+    @abstractmethod
+    def from_pixels(self, pixels: np.ndarray) -> np.ndarray:
+        """Return what the network takes for one image's regions, the entire image first."""
 
-    @cached_property
-    def frozen(self) -> RegionEncoder:
-        encoder = RegionEncoder.load(self.folder / IMAGE_ENCODER)
-        if self.config["frozen encoder"] not in (
-            None,
-            hash_file(self.folder / IMAGE_ENCODER / WEIGHTS),
-        ):
-            raise UserError(
-                f"{self.folder / self.part} was trained with another {IMAGE_ENCODER}. "
-                "Copy the model folder again, whole, or run `dvc repro`."
-            )
-        return encoder.to(self.device)
-
-    def load_encoders(self) -> None:
-        """Now, since a later run may replace the folder."""
-        if self.network.image_encoder is None:
-            _ = self.frozen
-
-    def from_pixels(self, squares: np.ndarray) -> np.ndarray:
-        """What the network takes for regions: these pixels, or else their frozen features."""
-        is_tuned = self.network.image_encoder is not None
-        return squares if is_tuned else self.frozen.frozen(torch.tensor(squares)).numpy()
+    @abstractmethod
+    def load_image_encoder(self) -> None:
+        """Load what `from_pixels` needs, which is otherwise loaded at its first use."""
 
     @inference()
-    def logits(self, groups: Mapping[str, Sequence[Prompt]], regions: Regions) -> list[np.ndarray]:
-        """For each group, (prompts, choices) in float64."""
-        packed = batch_of(groups, regions, self.prompter.pack)
+    def logits(
+        self, groups: Mapping[str, Sequence[Prompt]], regions: Regions | None
+    ) -> list[np.ndarray]:
+        """Return the logits (prompts, choices) of each group of prompts, in float64."""
+        packed = batch_of(groups, self.prompter.pack, regions)
         batch = {name: tensor.to(self.device) for name, tensor in packed.items()}
         found = logits_of(self.network, batch, list(groups))
         if not all(logits.isfinite().all() for logits in found):
-            raise UserError(f"{self.folder / self.part} gives no finite score. Train it again.")
+            raise UserError(f"{self.network_folder} gives no finite score. Train it again.")
         return [logits.cpu().numpy().astype(np.float64) for logits in found]
+
+
+def answer(
+    model: Model, example: Example, regions: Regions
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the probabilities of a question's answers, and of its rationales if it has any.
+
+    The rationales are scored given the model's own answer, since a user has no label.
+    """
+
+    def probabilities(given_answer: int | None) -> np.ndarray:
+        prompt = model.prompter.prompt(example, given_answer)
+        (logits,) = model.logits({"only": [prompt]}, regions)
+        return softmax(logits[0])
+
+    answers = probabilities(None)
+    if not example.question.rationales:
+        return answers, None
+    return answers, probabilities(int(answers.argmax()))
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     return torch.from_numpy(logits).softmax(-1).numpy()
+
+
+def assemble(assembly: Assembly) -> dict[str, Any]:
+    """Check that checkpoints can serve as a model, and return its config, which is empty."""
+    if NETWORK not in assembly.chosen:
+        raise UserError(
+            f"{assembly.chosen[TEXT_ONLY]} is of the text-only baseline, which answers no rows. "
+            f"Name a checkpoint of {NETWORK}."
+        )
+    return {}

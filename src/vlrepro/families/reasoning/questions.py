@@ -1,6 +1,12 @@
-"""A question as VCR writes it, checked. No field but those named here is ever read."""
+"""A question as VCR writes it, and the checks of its fields.
+
+A sentence is a list of words and tags, such as `["Why", "is", [0], "here", "?"]`. A tag lists the
+objects of the image that it refers to, counted from 0. Only the fields that are named here are
+ever read, so that no other can give the label away.
+"""
 
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -13,23 +19,26 @@ import numpy as np
 from vlrepro.errors import UserError
 from vlrepro.io.textfiles import is_damaged, tidy
 
-CHOICES, MOST_CHOICES = 4, 26  # as in VCR; and as there are letters
-Word = str | list[int]  # a list is a tag: the objects that it refers to, counted from 0
+Word = str | list[int]  # a list is a tag
 Sentence = list[Word]
 
+VCR_CHOICES = 4
+MOST_CHOICES = 26  # one for each letter
+_MOST_CHARACTERS = 100_000
 _TAG = re.compile(r"(\[\s*-?\d+(?:\s*,\s*-?\d+)*\s*\])")
-_PEOPLE = (
+_FIRST_NAMES = (
     "Casey Riley Jessie Jackie Avery Jaime Peyton Kerry Jody Kendall Frankie Pat Quinn Alex Robin "
     "Morgan Taylor Jordan Sam Charlie Drew Lee Dana Kim"
 )
-_ASKING = {"why", "what", "how", "who", "where", "which", "when"}
-_MOST_CHARACTERS = 100_000
+_QUESTION_WORDS = {"why", "what", "how", "who", "where", "which", "when"}
 
 
 @dataclass(frozen=True)
 class Question:
+    """A question with its choices. Its fields' names are stored in `data/prepared`."""
+
     id: str
-    kind: str
+    kind: str  # VCR's `question_type`
     names: list[str]  # what each object is called in the text
     question: Sentence
     answers: list[Sentence]
@@ -43,161 +52,211 @@ class Question:
 
     @property
     def is_labelled(self) -> bool:
+        """Whether it has its answer's label and, if it has rationales, their label too."""
         return self.answer_label is not None and (
             self.rationale_label is not None or not self.rationales
         )
 
 
-def wrong(place: str, problem: str, fix: str = "Correct the item.") -> UserError:
-    return UserError(f"{place}: {problem}. {fix}")
+def query_and_candidates(
+    question: Question, given_answer: int | None
+) -> tuple[list[Sentence], list[Sentence]]:
+    """Return what a network is asked, and the sentences that it chooses among.
+
+    These are the question and its answers or, given an answer, both of those and the rationales.
+    """
+    if given_answer is None:
+        return [question.question], question.answers
+    if given_answer >= len(question.answers):  # another question of the batch has so many
+        return [question.question], []
+    return [question.question, question.answers[given_answer]], question.rationales
 
 
-def shown(value: Any) -> str:
-    return json.dumps(value, default=str)[:60]
+def tagged_objects(sentences: Sequence[Sentence]) -> set[int]:
+    """Return the objects that any tag in the sentences refers to."""
+    tags = (word for sentence in sentences for word in sentence if isinstance(word, list))
+    return {number for tag in tags for number in tag}
 
 
-def plain(value: Any) -> Any:
-    """As JSON would give it. Tables hold arrays for lists, and NaN for what is absent."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [item if isinstance(item, str) else plain(item) for item in value]
-    return None if isinstance(value, float) and value != value else value
-
-
-def _require_short(characters: int, what: str, place: str) -> None:
-    if characters > _MOST_CHARACTERS:
-        raise wrong(place, f"{what} has {characters:,} characters", "Shorten it.")
-
-
-def _text(value: str, what: str, place: str) -> str:
-    _require_short(len(value), what, place)
-    if is_damaged(value):
-        raise wrong(place, f"{what} is not valid Unicode", "Save the file as UTF-8.")
-    return tidy(value)
-
-
-def _tag(text: str) -> list[int]:
-    return [int(number) for number in re.findall(r"-?\d{1,9}", text)]
-
-
-def _split(text: str) -> Sentence:
-    """Punctuation stands alone, as in VCR."""
-    words: Sentence = []
-    for part in _TAG.split(text):
-        spaced = (f" {c} " if unicodedata.category(c)[0] == "P" else c for c in part)
-        words += [_tag(part)] if _TAG.fullmatch(part) else "".join(spaced).split()
-    return words
-
-
-def _sentence(value: Any, what: str, objects: int, place: str) -> Sentence:
-    """A list of words and tags, or text such as "Why is [0] holding [1, 2]?"."""
-    if isinstance(value, str):
-        if re.match(r"""\s*\[\s*['"\[]""", value):
-            raise wrong(
-                place, f"{what} is a list in quotes", "Give the list itself, or plain text."
-            )
-        value = _split(_text(value, what, place))
-    if not isinstance(value, list):
-        raise wrong(place, f"{what} is {shown(value)}, not text or a list of words")
-    _require_short(sum(len(word) for word in value if isinstance(word, str | list)), what, place)
-    words: Sentence = []
-    for given in value:
-        word = _tag(given) if isinstance(given, str) and _TAG.fullmatch(given.strip()) else given
-        if isinstance(word, str):
-            words += filter(None, [_text(word, what, place)])
-        elif not (isinstance(word, list) and word and all(type(n) is int for n in word)):
-            raise wrong(place, f"{what} holds {shown(word)}, neither a word nor a tag such as [0]")
-        elif not all(0 <= number < objects for number in word):
-            known = f"the objects are 0 to {objects - 1}" if objects else "there are no objects"
-            raise wrong(place, f"{what} has the tag {shown(word)}, but {known}")
-        else:
-            words.append(word)
-    if not words:
-        raise wrong(place, f"{what} is empty")
-    return words
-
-
-def _choices(value: Any, key: str, objects: int, place: str) -> list[Sentence]:
-    if not isinstance(value, list):
-        raise wrong(place, f"{key} is {shown(value)}, not a list of choices")
-    if not 2 <= len(value) <= MOST_CHOICES:
-        raise wrong(
-            place, f"{key} is a list of {len(value)}", f"Give from 2 to {MOST_CHOICES} choices."
-        )
-    return [_sentence(choice, f"{key}[{n}]", objects, place) for n, choice in enumerate(value)]
-
-
-def _label(value: Any, key: str, count: int, place: str) -> int | None:
-    """Tables that have passed through pandas write 1.0 for 1."""
-    if value is not None and (isinstance(value, bool) or value not in range(count)):
-        raise wrong(place, f"{key} is {shown(value)}", f"Give a number from 0 to {count - 1}.")
-    return None if value is None else int(value)
-
-
-def names_of(objects: Any, place: str) -> list[str]:
-    """People are named in their order, so that the names are the same in every run."""
-    if not isinstance(objects, list) or not all(isinstance(n, str) and n.strip() for n in objects):
-        raise wrong(place, f'objects is {shown(objects)}, not a list such as ["person", "cup"]')
-    people, names = cycle(_PEOPLE.split()), [_text(name, "objects", place) for name in objects]
-    return [next(people) if name.lower() == "person" else name for name in names]
-
-
-def class_of(name: str) -> str:
-    return "person" if name in _PEOPLE.split() else name
-
-
-def _kind(given: Any, question: Sentence, place: str) -> str:
-    if isinstance(given, str | int) and (kind := _text(str(given), "question_type", place)):
-        return kind
-    words = (word.lower() for word in question if isinstance(word, str))
-    return next((word for word in words if word in _ASKING), "other")
-
-
-def read_question(record: Mapping[str, Any], id: str, names: list[str], place: str) -> Question:
-    def field(key: str) -> Any:
-        if (value := plain(record.get(key))) is None:
-            raise wrong(place, f"{key} is missing")
-        return value
-
-    def choices(key: str) -> list[Sentence]:
-        return _choices(field(key), key, len(names), place)
-
-    question = _sentence(field("question"), "question", len(names), place)
-    labels = {key: plain(record.get(key)) for key in ("answer_label", "rationale_label")}
-    has_rationales = (
-        plain(record.get("rationale_choices")) not in (None, [])
-        or labels["rationale_label"] is not None
-    )
-    answers = choices("answer_choices")
-    rationales = choices("rationale_choices") if has_rationales else []
-    return Question(
-        id,
-        _kind(record.get("question_type"), question, place),
-        names,
-        question,
-        answers,
-        rationales,
-        _label(labels["answer_label"], "answer_label", len(answers), place),
-        _label(labels["rationale_label"], "rationale_label", len(rationales), place),
-    )
-
-
-def tagged(sentences: Sequence[Sentence]) -> set[int]:
-    return {n for words in sentences for word in words if isinstance(word, list) for n in word}
-
-
-def spelt(sentence: Sentence, names: Sequence[str]) -> list[tuple[str, int | None]]:
-    """Each word, with the object that it names, if any."""
+def spell_out(sentence: Sentence, names: Sequence[str]) -> list[tuple[str, int | None]]:
+    """List a sentence's words with names in place of tags, each with the object that it names."""
     words: list[tuple[str, int | None]] = []
     for word in sentence:
         if isinstance(word, str):
             words += [(part, None) for part in word.split()]
             continue
-        for at, number in enumerate(word):
-            words += [("and", None)] * bool(at) + [(part, number) for part in names[number].split()]
+        for position, number in enumerate(word):
+            if position > 0:
+                words.append(("and", None))
+            words += [(part, number) for part in names[number].split()]
     return words
 
 
 def as_text(sentence: Sentence, names: Sequence[str]) -> str:
-    return " ".join(word for word, _ in spelt(sentence, names))
+    """Return a sentence as plain text, with the objects' names in place of tags."""
+    return " ".join(word for word, _ in spell_out(sentence, names))
+
+
+def right_answer(question: Question) -> str:
+    """Return the text of a labelled question's right answer."""
+    assert question.answer_label is not None
+    return as_text(question.answers[question.answer_label], question.names)
+
+
+# Reading a user's record
+
+
+def item_error(place: str, problem: str, fix: str = "Correct the item.") -> UserError:
+    """Return the error for a faulty item at `place`, such as "train.csv, line 7"."""
+    return UserError(f"{place}: {problem}. {fix}")
+
+
+def excerpt(value: Any) -> str:
+    """Return the start of a value as JSON, for a message."""
+    return json.dumps(value, default=str)[:60]
+
+
+def json_value(value: Any) -> Any:
+    """Return a value as JSON would hold it. Tables have arrays for lists, and NaN for null."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [item if isinstance(item, str) else json_value(item) for item in value]
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def name_objects(classes: Any, place: str) -> list[str]:
+    """Return what each object is called: its class or, for a person, a first name.
+
+    People are named in their order, so that the names are the same in every run.
+    """
+    if not isinstance(classes, list) or not all(isinstance(c, str) and c.strip() for c in classes):
+        problem = f'objects is {excerpt(classes)}, not a list such as ["person", "cup"]'
+        raise item_error(place, problem)
+    first_names = cycle(_FIRST_NAMES.split())
+    names = [_read_text(name, "objects", place) for name in classes]
+    return [next(first_names) if name.lower() == "person" else name for name in names]
+
+
+def class_of(name: str) -> str:
+    """Return the class of the object that `name_objects` gave this name."""
+    return "person" if name in _FIRST_NAMES.split() else name
+
+
+def read_question(record: Mapping[str, Any], id: str, names: list[str], place: str) -> Question:
+    """Check a record with VCR's fields, and return its question. `names` are its objects'."""
+
+    def optional(key: str) -> Any:
+        return json_value(record.get(key))
+
+    def required(key: str) -> Any:
+        if (value := optional(key)) is None:
+            raise item_error(place, f"{key} is missing")
+        return value
+
+    def choices(key: str) -> list[Sentence]:
+        return _read_choices(required(key), key, len(names), place)
+
+    def label(key: str, count: int) -> int | None:
+        return _read_label(optional(key), key, count, place)
+
+    question = _read_sentence(required("question"), "question", len(names), place)
+    answers, rationales = choices("answer_choices"), []
+    if optional("rationale_choices") not in (None, []) or optional("rationale_label") is not None:
+        rationales = choices("rationale_choices")
+    return Question(
+        id=id,
+        kind=_read_kind(record.get("question_type"), question, place),
+        names=names,
+        question=question,
+        answers=answers,
+        rationales=rationales,
+        answer_label=label("answer_label", len(answers)),
+        rationale_label=label("rationale_label", len(rationales)),
+    )
+
+
+def _read_kind(given: Any, question: Sentence, place: str) -> str:
+    """Return the given type of a question, or else its question word."""
+    if isinstance(given, str | int) and (kind := _read_text(str(given), "question_type", place)):
+        return kind
+    words = (word.lower() for word in question if isinstance(word, str))
+    return next((word for word in words if word in _QUESTION_WORDS), "other")
+
+
+def _read_label(value: Any, key: str, count: int, place: str) -> int | None:
+    """Return the number of one of `count` choices. pandas writes 1.0 for 1, which counts too."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or value not in range(count):
+        fix = f"Give a number from 0 to {count - 1}."
+        raise item_error(place, f"{key} is {excerpt(value)}", fix)
+    return int(value)
+
+
+def _read_choices(value: Any, key: str, objects: int, place: str) -> list[Sentence]:
+    if not isinstance(value, list):
+        raise item_error(place, f"{key} is {excerpt(value)}, not a list of choices")
+    if not 2 <= len(value) <= MOST_CHOICES:
+        fix = f"Give from 2 to {MOST_CHOICES} choices."
+        raise item_error(place, f"{key} is a list of {len(value)}", fix)
+    return [_read_sentence(each, f"{key}[{n}]", objects, place) for n, each in enumerate(value)]
+
+
+def _read_sentence(value: Any, key: str, objects: int, place: str) -> Sentence:
+    """Read a list of words and tags, or text such as "Why is [0] holding [1, 2]?"."""
+    if isinstance(value, str):
+        if re.match(r"""\s*\[\s*['"\[]""", value):
+            fix = "Give the list itself, or plain text."
+            raise item_error(place, f"{key} is a list in quotes", fix)
+        value = _split_words(_read_text(value, key, place))
+    if not isinstance(value, list):
+        raise item_error(place, f"{key} is {excerpt(value)}, not text or a list of words")
+    _require_short(sum(len(word) for word in value if isinstance(word, str | list)), key, place)
+    words = [_read_word(word, key, objects, place) for word in value]
+    if not any(words):
+        raise item_error(place, f"{key} is empty")
+    return [word for word in words if word]
+
+
+def _read_word(word: Any, key: str, objects: int, place: str) -> Word:
+    """Read a word, which may be blank, or a tag, which may be in quotes."""
+    if isinstance(word, str):
+        if not _TAG.fullmatch(word.strip()):
+            return _read_text(word, key, place)
+        word = _parse_tag(word)
+    if not (isinstance(word, list) and word and all(type(number) is int for number in word)):
+        problem = f"{key} holds {excerpt(word)}, neither a word nor a tag such as [0]"
+        raise item_error(place, problem)
+    if not all(0 <= number < objects for number in word):
+        known = f"the objects are 0 to {objects - 1}" if objects else "there are no objects"
+        raise item_error(place, f"{key} has the tag {excerpt(word)}, but {known}")
+    return word
+
+
+def _split_words(text: str) -> Sentence:
+    """Split text into words and tags. Each mark of punctuation is a word, as in VCR."""
+    words: Sentence = []
+    for part in _TAG.split(text):
+        if _TAG.fullmatch(part):
+            words.append(_parse_tag(part))
+        else:
+            spaced = (f" {c} " if unicodedata.category(c)[0] == "P" else c for c in part)
+            words += "".join(spaced).split()
+    return words
+
+
+def _parse_tag(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"-?\d{1,9}", text)]
+
+
+def _read_text(text: str, key: str, place: str) -> str:
+    _require_short(len(text), key, place)
+    if is_damaged(text):
+        raise item_error(place, f"{key} is not valid Unicode", "Save the file as UTF-8.")
+    return tidy(text)
+
+
+def _require_short(characters: int, key: str, place: str) -> None:
+    if characters > _MOST_CHARACTERS:
+        raise item_error(place, f"{key} has {characters:,} characters", "Shorten it.")

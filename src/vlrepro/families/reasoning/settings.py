@@ -1,24 +1,11 @@
-"""The keys of `params.yaml`, which explains each, and the rules that tie them together."""
+"""The sections of `params.yaml` that both variants have. The presets explain each key."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal, Protocol
 
-from vlrepro.config.extensions import CustomNetwork, EvaluationSettings
-from vlrepro.config.schema import (
-    Count,
-    Limits,
-    Name,
-    Positive,
-    Rate,
-    Seed,
-    Settings,
-    Share,
-    Whole,
-    require,
-)
+from vlrepro.config.extensions import EvaluationSettings
+from vlrepro.config.schema import Count, Limits, Name, Rate, Settings, Share, Whole, require
 from vlrepro.data.settings import require_encoding
-from vlrepro.engine.settings import TrainSettings
 
 
 @dataclass(frozen=True)
@@ -52,63 +39,10 @@ class SceneSettings(Settings):
 
 
 @dataclass(frozen=True)
-class ImageEncoderSettings(Settings):
-    architecture: Literal["resnet18", "resnet34", "resnet50", "resnet101", "resnet152"]
-    weights: Name | None
-    frozen: bool
+class ScoringSettings(EvaluationSettings):
+    """The `evaluate` section, as far as both variants have it."""
+
     batch_size: Count
-
-
-@dataclass(frozen=True)
-class TextSettings(Settings):
-    bert: Name | None
-    tokenizer: Name | None
-    vocabulary: Annotated[int, Limits(ge=256)]
-
-    def __post_init__(self) -> None:
-        require(
-            not (self.bert and self.tokenizer),
-            "tokenizer",
-            "must be null when bert is set, whose weights know only its own pieces.",
-        )
-
-
-@dataclass(frozen=True)
-class NetworkSettings(Settings):
-    max_pieces: Annotated[int, Limits(ge=8)]
-    max_objects: Whole
-    layers: Count
-    heads: Count
-    width: Count
-    dropout: Rate
-    boxes: Literal["sines", "table"]
-    head_layers: Literal[1, 2]
-    head_width: Count
-    loss: Literal["softmax", "binary"]
-    custom: CustomNetwork | None = None
-
-    def __post_init__(self) -> None:
-        step = math.lcm(self.heads, 4)
-        require(
-            self.width % step == 0,
-            "width",
-            f"is shared among {self.heads} heads and a box's 4 sides. Use a multiple of {step}.",
-        )
-
-
-@dataclass(frozen=True)
-class TextOnlySettings(Settings):
-    steps_share: Positive
-
-    def shortened(self, train: TrainSettings, examples: int) -> TrainSettings:
-        steps = math.ceil(self.steps_share * train.total_steps(examples))
-        return replace(train, steps=steps, epochs=None)
-
-
-@dataclass(frozen=True)
-class EvaluateSettings(EvaluationSettings):
-    batch_size: Count
-    sentence_encoder: Name | None
 
 
 @dataclass(frozen=True)
@@ -116,15 +50,20 @@ class GenerateSettings(Settings):
     count: Annotated[int, Limits(ge=1, le=32)]
 
 
-@dataclass(frozen=True)
-class Params(Settings):
-    seed: Seed
-    data: DataSettings
-    scenes: SceneSettings
-    image_encoder: ImageEncoderSettings
-    text: TextSettings
-    network: NetworkSettings
-    train: TrainSettings
-    text_only: TextOnlySettings
-    evaluate: EvaluateSettings
-    generate: GenerateSettings
+class SharedParams(Protocol):
+    """What shared code may read of either variant's `Params`."""
+
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def data(self) -> DataSettings: ...
+
+    @property
+    def scenes(self) -> SceneSettings: ...
+
+    @property
+    def evaluate(self) -> ScoringSettings: ...
+
+    @property
+    def generate(self) -> GenerateSettings: ...

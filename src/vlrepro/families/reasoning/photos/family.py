@@ -1,53 +1,46 @@
-"""The reasoner's data and scores, with a matcher in place of its transformer."""
+"""The matcher's card and stages."""
 
 from dataclasses import replace
 
-from vlrepro.families.reasoning.transformer.family import FAMILY as TRANSFORMER
+from vlrepro.families.reasoning.stages import CARD, HELD_OUT_ROWS, REPORTS, variant
 from vlrepro.pipeline import stages
 
 _CARD = replace(
-    TRANSFORMER.card,
+    CARD,
     summary="A small network on frozen image and sentence encoders that picks an answer, and "
     "then a reason.",
-    limits=(*TRANSFORMER.card.limits, "It sees the whole picture at once, and no object's box."),
+    limits=(*CARD.limits, "It sees the whole picture at once, and no object's box."),
 )
 _TEXT = "models/text_encoder", "models/words"
-_STAGES = (
-    *TRANSFORMER.stages[:3],
-    stages.plain_stage(
+
+FAMILY = variant(
+    _CARD,
+    encode=stages.plain_stage(
         "encode",
-        ".encoding.encode",
         params=["image_encoder", "text_encoder", "data.max_cut_share"],
         weights=["image_encoder.model", "text_encoder.model"],
         deps=["data/prepared"],
         outs=["data/encoded", "models/image_encoder", *_TEXT],
         is_shared=True,
-        workload=".workloads.encode",
+        workload=".data.workload",
     ),
-    stages.training_stage(
-        "train",
-        ".training.training",
+    train=stages.training_stage(
         foreach={"network": {}, "text_only": {}},
         network="${key}",
         params=["network", "train"],
         deps=["data/prepared", "data/encoded", "models/image_encoder", *_TEXT],
-        workload=".workloads.train",
+        workload=".train.workload",
     ),
-    stages.evaluation_stage(
-        ".reporting.evaluate",
-        "vlrepro.families.reasoning.stages.evaluate.held_out_rows",
+    evaluate=stages.evaluation_stage(
+        rows=HELD_OUT_ROWS,
         deps=[
             "data/prepared",
             "data/encoded",
             *_TEXT,
-            *(f"models/{part}" for part in ("image_encoder", "network", "text_only")),
+            "models/image_encoder",
+            "models/network",
+            "models/text_only",
         ],
-        outs=["reports/leaderboard.csv", "reports/question_types.json"],
+        outs=REPORTS,
     ),
-    stages.generation_stage(
-        ".reporting.generate", params=["evaluate.split"], deps=["data/prepared", "data/encoded"]
-    ),
-)
-FAMILY = replace(
-    TRANSFORMER, card=_CARD, stages=_STAGES, predictor=".model.Predictor", params=".settings.Params"
 )

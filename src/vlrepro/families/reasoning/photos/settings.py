@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
-from vlrepro.config.extensions import CustomNetwork, EvaluationSettings
+from vlrepro.config.extensions import CustomNetwork
 from vlrepro.config.schema import Count, Name, NonNegative, Rate, Seed, Settings
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.families.reasoning.settings import DataSettings, GenerateSettings, SceneSettings
+from vlrepro.families.reasoning.settings import (
+    DataSettings,
+    GenerateSettings,
+    SceneSettings,
+    ScoringSettings,
+)
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,6 @@ class NetworkSettings(Settings):
 
 
 @dataclass(frozen=True)
-class EvaluateSettings(EvaluationSettings):
-    batch_size: Count
-
-
-@dataclass(frozen=True)
 class Params(Settings):
     seed: Seed
     data: DataSettings
@@ -45,5 +45,5 @@ class Params(Settings):
     text_encoder: TextEncoderSettings
     network: NetworkSettings
     train: TrainSettings
-    evaluate: EvaluateSettings
+    evaluate: ScoringSettings
     generate: GenerateSettings

@@ -1,1 +1,0 @@
-"""The reasoning pipeline's stages."""
