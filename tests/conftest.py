@@ -22,7 +22,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 gc.set_threshold(100_000)  # a full collection walks all of torch's and MLflow's objects
 LONG = {"test_fast_paths", "test_processes", "test_interruptions", "test_speed_benchmarks"}
-LONG |= {"test_doctor", "test_sharding"}
+LONG |= {"test_contract", "test_doctor", "test_sharding"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,4 +1,4 @@
-"""What a researcher must be able to do with any family's project: change it, and hand it over."""
+"""What a researcher must be able to do with a project: change it, and hand it over."""
 
 import json
 import shutil
@@ -20,6 +20,7 @@ from support import (
     edit,
     metrics_of,
     run,
+    run_stages,
     set_param,
     stages_run,
     the_error,
@@ -137,6 +138,12 @@ def hidden(*paths):
     finally:
         for path, away in zip(paths, moved, strict=True):
             away.rename(path)
+
+
+def check_needs_no_source(project, *absent):
+    """As on a machine that has pulled the outputs, and lacks the `absent` folders."""
+    with hidden(*absent):
+        run_stages(project, "generate")
 
 
 def check_hand_over(project, absent, *also_frozen):

@@ -1,10 +1,9 @@
-"""What people do to a long run, and to its model, in any family's project."""
+"""What people do to a long run, and to its model, in a project that DVC runs."""
 
 import json
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 from PIL import Image
 from safetensors.torch import load
@@ -126,37 +125,3 @@ def logged_model(project, family, monkeypatch):
     logged = client.get_logged_model(output.model_id)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     return mlflow.pyfunc.load_model(logged.model_uri)
-
-
-def check_files_are_confined(model, row, key, monkeypatch):
-    """Of a logged model. The `key` of the `row` is the path of a good file."""
-    path = Path(row[key])
-
-    def ask(name):
-        return model.predict(pd.DataFrame([{**row, key: str(name)}]))
-
-    def refusal(name):
-        with pytest.raises(vlrepro.UserError) as error:
-            ask(name)
-        return str(error.value)
-
-    (shelf := path.parent / "shelf").mkdir()
-    (text := shelf / "notes.txt").write_text("no picture")
-    (shelf / "link").symlink_to(path)
-    shutil.copy(path, shelf)
-    expected, messages = ask(path), {refusal(text), refusal(shelf / "absent")}
-    monkeypatch.setenv("VLREPRO_SERVE_FILES", str(shelf))
-    assert ask(path.name).equals(expected)
-    assert ask(shelf / path.name).equals(expected)
-    messages |= set(map(refusal, [path, f"../{path.name}", "link", "notes.txt", "absent"]))
-    monkeypatch.setenv("VLREPRO_SERVE_FILES", "none")
-    messages.add(refusal(shelf / path.name))
-    with monkeypatch.context() as by_default:
-        by_default.delenv("VLREPRO_SERVE_FILES")
-        by_default.chdir(path.parent)
-        messages |= {refusal(path), refusal(path.name)}
-    (message,) = messages
-    assert "/" not in message
-    monkeypatch.setenv("VLREPRO_SERVE_FILES", path.anchor)
-    with pytest.raises(vlrepro.UserError, match=r"10,001 rows\. Send at most 10,000"):
-        model.predict(pd.DataFrame([row] * 10_001))

@@ -1,4 +1,4 @@
-"""What `sweep`, `report` and `verify` must do in any family's project."""
+"""What `sweep`, `report` and `verify` must do in a project."""
 
 import json
 import re
@@ -9,7 +9,8 @@ from html.parser import HTMLParser
 import pandas as pd
 import pytest
 
-from support import run
+from support import metrics_of, run
+from vlrepro.config.schema import flatten
 from vlrepro.io.files import hash_file
 
 ODD = "=50% of_a <b>bold</b> & $x^2$ \\input{y} #1"
@@ -69,6 +70,24 @@ def check_verifies(project):
     assert state(project) == before
 
 
+def _check_figures(out, least):
+    page = Page(out / "index.html")
+    assert len(page.sources) >= least
+    assert all(source.startswith("data:image/") for source in page.sources)
+    assert len(list(out.glob("figures/*.pdf"))) == len(page.sources)
+
+
+def check_report(project, out, heading, metric):
+    """A report on the project's own run shows `metric` as `heading`, with the figures."""
+    run(project, "vlrepro", "report", out)
+    model = pd.read_csv(out / "results.csv").iloc[0]
+    assert model["scorer"] == "Model"
+    assert model[f"{heading} mean"] == pytest.approx(flatten(metrics_of(project))[metric])
+    assert model[f"{heading} items"] > 0
+    _check_figures(out, len(list(project.glob("reports/figures/*/*.png"))))
+    return out
+
+
 def check_sweep_and_report(project, change, heading, metric):
     """`change` is a key and two values that need no training. `metric` is shown as `heading`."""
     before = state(project, "work", ".dvc", "mlflow.db", "mlruns")
@@ -86,10 +105,7 @@ def check_sweep_and_report(project, change, heading, metric):
     assert list(table[f"{heading} mean"][:2]) == pytest.approx(list(recorded))
     means = [name.removesuffix(" mean") for name in table if name.endswith(" mean")]
     assert all(table[f"{name} items"][0] > 0 for name in means if name != "mine")
-    page = Page(out / "index.html")
-    assert len(page.sources) >= 3
-    assert all(source.startswith("data:image/") for source in page.sources)
-    assert len(list(out.glob("figures/*.pdf"))) == len(page.sources)
+    _check_figures(out, 3)
     manifest = json.loads((out / "manifest.json").read_bytes())
     assert manifest["compute"]["seconds"] > 0
     assert manifest["compute"]["runs_with_gaps_in_mlflow"] == 0

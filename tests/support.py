@@ -9,8 +9,10 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir, contextmanager
+from copy import deepcopy
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -165,6 +167,12 @@ def run_stage(project, *names, **options):
     return run(project, *stage_command(project, *names), **{"PYTHONPATH": "src", **options})
 
 
+def run_stages(project, *names, **options):
+    """Run these stages, or all, in one process. It is far quicker than DVC, and records nothing."""
+    path = os.pathsep.join(["src", str(ROOT / "tests")])
+    return run(project, "trainee_stages", *names, **{"PYTHONPATH": path, **options})
+
+
 @cache
 def empty_store():
     """MLflow takes seconds to make one."""
@@ -233,16 +241,19 @@ def commit(folder):
     git(folder, "commit", "--quiet", "--allow-empty", "-m", "Run")
 
 
-def set_param(folder, dotted, value):
+def set_params(folder, changes):
     from ruamel.yaml import YAML
 
     yaml, path = YAML(), folder / "params.yaml"
-    params = section = yaml.load(path)
-    *parents, key = dotted.split(".")
-    for parent in parents:
-        section = section[parent]
-    section[key] = value
+    params = yaml.load(path)
+    for dotted, value in changes.items():
+        *parents, key = dotted.split(".")
+        reduce(getitem, parents, params)[key] = deepcopy(value)  # or YAML would write an alias
     yaml.dump(params, path)
+
+
+def set_param(folder, dotted, value):
+    set_params(folder, {dotted: value})
 
 
 def new_project(parent, family, *changes, preset="smoke", data=None):
@@ -251,6 +262,7 @@ def new_project(parent, family, *changes, preset="smoke", data=None):
     options = [flag for change in changes for flag in ("--set", change)]
     options += ["--data", data] if data else []
     run(parent, "vlrepro", "init", "my project", "--family", family, "--preset", preset, *options)
+    git(parent / "my project", "repack", "-adq")  # which halves the files to copy and delete
     return with_empty_store(parent / "my project")
 
 

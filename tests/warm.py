@@ -26,7 +26,7 @@ diffusers.models.autoencoders.autoencoder_kl diffusers.models.unets.unet_2d_cond
 diffusers.models.transformers.pixart_transformer_2d
 """
 # Libraries read these when they are imported.
-_READ_ON_IMPORT = ("HF_", "OMP_NUM_THREADS", "PYTHONHASHSEED")
+_READ_ON_IMPORT = ("HF_", "PYTHONHASHSEED")
 
 
 def _set_up(variables):
@@ -77,6 +77,8 @@ def _become(folder, files, arguments, variables, here):
     sys.orig_argv, sys.argv = [sys.executable, *arguments], arguments[1:]
     sys.path[:1] = map(os.path.abspath, variables.get("PYTHONPATH", "").split(os.pathsep))
     sys.dont_write_bytecode = bool(variables.get("PYTHONDONTWRITEBYTECODE"))
+    if threads := variables.get("OMP_NUM_THREADS"):
+        sys.modules["torch"].set_num_threads(int(threads))
     code = 0
     if "FAKE_GPU" in variables and os.path.exists(start_up := f"{sys.path[0]}/sitecustomize.py"):  # noqa: PTH110
         runpy.run_path(start_up)
@@ -96,27 +98,9 @@ def _become(folder, files, arguments, variables, here):
     os._exit(1 if isinstance(code, str) else code)
 
 
-def _attend(connection, child):
-    import threading
-
-    def kill_with_caller():
-        with suppress(OSError):
-            connection.recv(1)
-            os.killpg(child, signal.SIGKILL)
-
-    try:
-        connection.sendall(b"%d\n" % child)
-        threading.Thread(target=kill_with_caller, daemon=True).start()
-        connection.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-    finally:
-        os._exit(0)
-
-
-def serve(folder):
-    """Until its standard input is closed."""
+def _preload(folder):
     import gc
     import importlib
-    import select
     import weakref
 
     gc.disable()
@@ -131,27 +115,95 @@ def serve(folder):
     gc.freeze()
     gc.set_threshold(100_000)
     gc.enable()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+
+def _use_huge_pages():
+    """Ask Linux to merge this process's memory into huge pages, of which a fork copies few."""
+    import ctypes
+
+    madvise, collapse = ctypes.CDLL(None).madvise, 25  # MADV_COLLAPSE, which old kernels refuse
+    madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+    with open("/proc/self/maps") as file:  # noqa: PTH123
+        regions = [line.split() for line in file]
+    for addresses, permissions, _, _, _, *name in regions:
+        if permissions == "rw-p" and name in ([], ["[heap]"]):
+            first, end = (int(address, 16) for address in addresses.split("-"))
+            madvise(first, end - first, collapse)
+
+
+def _read_request(connection):
+    """Return a caller's standard files, and its arguments, variables and folder."""
+    _, files, *_ = socket.recv_fds(connection, 1, 3)
+    try:
+        with connection.makefile() as lines:
+            return files, json.loads(lines.readline())
+    except (OSError, ValueError):  # the caller was killed while it asked
+        for file in files:
+            os.close(file)
+        return None, None
+
+
+def _tell(connection, number):
+    with suppress(OSError):  # the caller has been killed
+        connection.sendall(b"%d\n" % number)
+
+
+def _kill(child):
+    for kill in (os.killpg, os.kill):  # a new child has no group yet
+        with suppress(ProcessLookupError):
+            kill(child, signal.SIGKILL)
+
+
+def _report_ended(callers):
+    """Tell each caller whose child has ended its exit code."""
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if connection := callers.pop(ended[0], None):
+                _tell(connection, os.waitstatus_to_exitcode(ended[1]))
+                connection.close()
+
+
+def serve(folder):
+    """Fork a child for each caller, until standard input is closed."""
+    import select
+
+    _preload(folder)
+    _use_huge_pages()
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(f"{folder}/socket")
     listener.listen()
+    alarm, bell = socket.socketpair()  # rings when a child ends
+    bell.setblocking(False)
+    signal.set_wakeup_fd(bell.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
     print("ready", flush=True)
-    while listener in select.select([listener, 0], [], [])[0]:
+    callers = {}  # the connection of each child's caller
+    while 0 not in (ready := select.select([0, listener, alarm, *callers.values()], [], [])[0]):
+        for child in [child for child in callers if callers[child] in ready]:
+            callers.pop(child).close()  # a caller sends nothing more, so it has died
+            _kill(child)
+        if alarm in ready:
+            alarm.recv(4096)
+            _report_ended(callers)
+        if listener not in ready:
+            continue
         connection, _ = listener.accept()
-        if os.fork() == 0:
-            listener.close()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            _, files, *_ = socket.recv_fds(connection, 1, 3)
-            with connection.makefile() as lines:
-                request = json.loads(lines.readline())
-            if child := os.fork():
-                for file in files:
-                    os.close(file)
-                _attend(connection, child)
+        files, request = _read_request(connection)
+        if request is None:
             connection.close()
-            return _become(folder, files, *request)
-        connection.close()
-    return None
+            continue
+        if (child := os.fork()) == 0:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for each in (listener, alarm, bell, connection, *callers.values()):
+                each.close()
+            _become(folder, files, *request)
+        for file in files:
+            os.close(file)
+        callers[child] = connection
+        _tell(connection, child)
+    for child in callers:
+        _kill(child)
 
 
 def start(variables, store):
@@ -174,9 +226,9 @@ def start(variables, store):
     caller = shlex.join([sys.executable, "-IS", __file__, str(folder)])
     (folder / "python").write_text(f'#!/bin/sh\nexec {caller} "$@"\n')
     (folder / "python").chmod(0o755)
-    quiet = {"MLFLOW_LOGGING_LEVEL": "ERROR", "PYTHONPATH": ""}
+    own = {"MLFLOW_LOGGING_LEVEL": "ERROR", "PYTHONPATH": "", "OMP_WAIT_POLICY": "passive"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    server = subprocess.Popen([sys.executable, __file__, folder], env=variables | quiet, **pipes)
+    server = subprocess.Popen([sys.executable, __file__, folder], env=variables | own, **pipes)
     assert server.stdout.readline() == b"ready\n"
     atexit.register(lambda: (server.stdin.close(), shutil.rmtree(folder)))
     return folder / "python"

@@ -5,9 +5,6 @@ import pytest
 
 from support import commit, new_project, run
 
-# Without dropout, two processes learn exactly what one does.
-_CHANGES = {"reasoning": ["network.dropout=0.0"]}
-
 
 @pytest.fixture(scope="session")
 def smoke_of(tmp_path_factory):
@@ -15,7 +12,7 @@ def smoke_of(tmp_path_factory):
 
     @cache
     def made(family):
-        folder = new_project(tmp_path_factory.mktemp(family), family, *_CHANGES.get(family, []))
+        folder = new_project(tmp_path_factory.mktemp(family), family)
         # An inherited run id must not capture the stages' runs.
         run(folder, "dvc", "repro", MLFLOW_RUN_ID="0" * 32)
         commit(folder)

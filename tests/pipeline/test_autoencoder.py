@@ -9,14 +9,9 @@ import pytest
 from PIL import Image
 
 import vlrepro
-from family_checks import check_hand_over, check_own_code
-from long_run_checks import (
-    check_checkpoints_are_models,
-    check_files_are_confined,
-    check_long_run,
-    check_whole_and_stale,
-    logged_model,
-)
+from family_checks import check_needs_no_source
+from long_run_checks import logged_model
+from paper_checks import check_report
 from published_sets import bars, mnist
 from support import (
     commit,
@@ -24,6 +19,7 @@ from support import (
     metrics_of,
     run,
     run_stage,
+    run_stages,
     set_param,
     stages_run,
     the_error,
@@ -33,7 +29,6 @@ from support import (
 from vlrepro.config.schema import flatten
 
 STAGES = ["download", "preprocess", "train", "codes", "train_prior", "evaluate", "generate"]
-WEIGHTS = "models/network/model.safetensors"
 TEST_IMAGES = [Image.fromarray(image) for image in bars(40, 1)[0]]
 
 
@@ -98,34 +93,9 @@ def test_the_exported_codes_are_the_final_models_with_names_and_labels(project, 
     assert np.array_equal(np.unpackbits(packed, axis=1, count=20), model.encode(TEST_IMAGES))
 
 
-def test_a_mixed_model_is_refused_and_a_stale_one_is_said(copy, tmp_path):
-    TEST_IMAGES[0].save(image := tmp_path / "bar.png")
-    check_whole_and_stale(copy, {"image": str(image)})
-
-
-def test_a_long_run_survives_edits_and_its_checkpoints_are_models(project, tmp_path, capsys):
-    TEST_IMAGES[0].save(image := tmp_path / "bar.png")
-    row = {"image": str(image)}
-    copy = check_long_run(project, tmp_path, capsys, row)
-    check_checkpoints_are_models(copy, row, "network")
+def test_a_checkpoint_cannot_sample(project):
     with pytest.raises(vlrepro.UserError, match="A checkpoint encodes and decodes"):
-        vlrepro.load(copy / "work/train/finished/best.pt").sample()
-    with pytest.raises(vlrepro.UserError, match="at most 100,000"):
-        vlrepro.load(project).sample(10**9)
-
-
-def test_two_processes_learn_as_well_and_resume_to_the_same_bytes(project, copy):
-    assert "2 processes" in run_stage(copy, "train", VLREPRO_PROCESSES="2").stderr
-    alone, shared = (
-        pd.read_csv(folder / "reports/plots/network/valid.csv")["loss"]
-        for folder in (project, copy)
-    )
-    assert shared.min() == pytest.approx(alone.min(), rel=0.15)
-    assert shared.min() < shared[0] / 2
-    whole = (copy / WEIGHTS).read_bytes()
-    (copy / "work/train/finished/step-000000300.pt").unlink()
-    assert "Resuming from step 270" in run_stage(copy, "train", VLREPRO_PROCESSES="2").stderr
-    assert (copy / WEIGHTS).read_bytes() == whole
+        vlrepro.load(project / "work/train/finished/best.pt").sample()
 
 
 @pytest.mark.parametrize("change", [("kind", "vae"), ("decimals", 1)])
@@ -133,7 +103,7 @@ def test_one_param_gives_a_model_with_real_codes(copy, change):
     set_param(copy, f"network.{change[0]}", change[1])
     set_param(copy, "evaluate.dinov2", None)
     set_param(copy, "attributes.contrast", False)
-    assert stages_run(run(copy, "dvc", "repro", "evaluate")) == ["link", *STAGES[2:-1]]
+    run_stages(copy, *STAGES[2:-1])
     assert metrics_of(copy)["reconstruction"]["model"]["psnr"] > 17
     model, image = vlrepro.load(copy), TEST_IMAGES[0]
     (row,) = model.predict([{"image": image}])
@@ -175,6 +145,7 @@ def test_the_python_interface(model):
         (lambda m: m.decode(-np.ones(20)), "must be 20 bits"),
         (lambda m: m.decode(None), "must be 20 bits"),
         (lambda m: m.sample(0), "count is 0"),
+        (lambda m: m.sample(10**9), "at most 100,000"),
         (lambda m: m.sample(sampler="cov"), "no sampler 'cov'"),
         (lambda m: m.interpolate(*TEST_IMAGES[:2], steps=1), "steps is 1"),
         (lambda m: m.predict([{}]), 'row 1: "image" must be'),
@@ -199,7 +170,6 @@ def test_the_command_and_the_logged_model_give_the_same_code(project, model, tmp
         {"image": str(tmp_path / "bar.png")},
     )
     assert logged.predict(pd.DataFrame([given]))["code"][0] == row["code"]
-    check_files_are_confined(logged, given, "image", monkeypatch)
 
 
 def test_an_unknown_attribute_stops_generate_with_one_message(copy):
@@ -213,16 +183,15 @@ def test_colour_images_without_captions_are_refused_by_a_grey_model_and_can_be_e
     for shade in range(4):
         Image.fromarray(flat((200, shade, 0))).save(pictures / f"{shade}.png")
     set_param(copy, "data.source", str(pictures))
-    assert "network.channels is 1, but" in the_error(run(copy, "dvc", "repro", check=False))
+    assert "network.channels is 1, but" in the_error(run_stages(copy, check=False))
     run(copy, "vlrepro", "export", "out")
     report = run(copy, "vlrepro", "inspect", "out", "--family", "autoencoder").stdout
     assert "4 rows give 4 distinct images" in report
 
 
-def test_own_code_then_sweep_report_and_verify(copy):
-    TEST_IMAGES[0].save(image := copy.parent / "bar.png")
-    check_own_code(copy, {"image": str(image)}, "PSNR", "reconstruction.model.psnr")
+def test_its_report_has_its_scores_and_figures(project, tmp_path):
+    check_report(project, tmp_path / "paper", "PSNR", "reconstruction.model.psnr")
 
 
-def test_a_clone_without_the_data_goes_on(project, copy):
-    check_hand_over(copy, [project.parent / "x"])
+def test_it_goes_on_without_the_data(project, copy):
+    check_needs_no_source(copy, project.parent / "x")

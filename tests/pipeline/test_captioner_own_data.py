@@ -14,12 +14,13 @@ from safetensors.torch import load_file
 import vlrepro
 from benchmark_files import BLUE, RED, WRITERS, speckled
 from browsing import expect, page_of, press, upload
-from family_checks import check_hand_over, check_own_code
+from family_checks import check_needs_no_source
 from long_run_checks import logged_model
 from support import (
     metrics_of,
     run,
     run_stage,
+    run_stages,
     set_param,
     stages_run,
     the_error,
@@ -118,7 +119,9 @@ def test_a_missing_image_stops_dvc_or_lowers_the_coverage_and_retrains_nothing(c
 
 def test_in_sequential_order_it_writes_captions_wherever_it_is_asked(copy, tmp_path, monkeypatch):
     set_param(copy, "decoder.order", "sequential")
-    assert stages_run(run(copy, "dvc", "repro")) == ["train", "evaluate", "generate"]
+    run_stages(copy, "train")
+    run_stage(copy, "evaluate")  # which logs the model
+    run_stages(copy, "generate")
     assert list(metrics_of(copy)["cider"]) == ["model", "nearest", "consensus"]
     assert metrics_of(copy)["cider"]["model"] > 100
     assert (copy / "reports/figures/generate/captions.png").is_file()
@@ -145,7 +148,7 @@ def test_in_sequential_order_it_writes_captions_wherever_it_is_asked(copy, tmp_p
 
 
 def train(folder, **variables):
-    messages = run_stage(folder, "train", **variables).stderr
+    messages = run_stages(folder, "train", **variables).stderr
     return messages, load_file(folder / WEIGHTS)
 
 
@@ -156,7 +159,7 @@ def test_two_processes_learn_what_one_does_from_features_made_on_the_fly(copy):
     set_param(copy, "image_encoder.precompute", False)
     for output in ("data/encoded", "models", "work"):
         shutil.rmtree(copy / output)
-    run_stage(copy, "encode")
+    run_stages(copy, "encode")
     assert not list(copy.glob("data/encoded/*features*"))
     messages, shared = train(copy, VLREPRO_PROCESSES="2")
     assert "2 processes" in messages
@@ -173,10 +176,10 @@ def test_training_starts_only_from_weights_with_the_same_pieces(project, copy):
     assert "Starting from the weights" in train(copy)[0]
     config = copy / "models/text/config.json"
     config.write_text(config.read_text().replace("amod", "other"))
-    result = run_stage(copy, "train", check=False)
-    assert "whose vocabulary is not this project's" in the_error(result)
     with pytest.raises(vlrepro.UserError, match="other pieces or labels"):
         vlrepro.load(without_hashes(copy / "models"))
+    result = run_stages(copy, "train", check=False)
+    assert "whose vocabulary is not this project's" in the_error(result)
 
 
 def test_a_checkpoint_of_another_length_limit_is_not_resumed(copy):
@@ -187,13 +190,5 @@ def test_a_checkpoint_of_another_length_limit_is_not_resumed(copy):
     assert len(train(copy)[1]["masked_positions.weight"]) == 99
 
 
-def test_own_code_then_sweep_report_and_verify(project, copy):
-    set_param(copy, "data.valid_share", 0.2)
-    set_param(copy, "train.epochs", 1)
-    run(copy, "dvc", "repro")
-    row = {"image": str(project.parent / "pictures/red0.png"), "captions": [RED, BLUE]}
-    check_own_code(copy, row, "Own image", "own_image.model", network="decoder")
-
-
-def test_a_clone_without_the_data_or_a_benchmark_goes_on(project, copy):
-    check_hand_over(copy, [project.parent / "pictures", project.parent / "aro"], "benchmarks")
+def test_it_goes_on_without_the_data_or_a_benchmark(project, copy):
+    check_needs_no_source(copy, project.parent / "pictures", project.parent / "aro")

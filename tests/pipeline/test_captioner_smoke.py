@@ -12,18 +12,14 @@ from PIL import Image
 import vlrepro
 from browsing import click_example, expect, expect_message, page_of, press, upload
 from family_checks import status
-from long_run_checks import (
-    check_checkpoints_are_models,
-    check_files_are_confined,
-    check_long_run,
-    check_whole_and_stale,
-    logged_model,
-)
+from long_run_checks import logged_model
+from paper_checks import check_report
 from support import (
     ROOT,
     commit,
     metrics_of,
     run,
+    run_stages,
     set_param,
     stages_run,
     the_error,
@@ -34,6 +30,7 @@ from vlrepro.config.params import read_params
 from vlrepro.config.schema import flatten
 from vlrepro.families.captioner.scenes import make_scene
 from vlrepro.families.captioner.settings import Params
+from vlrepro.io.files import hash_files
 from vlrepro.pretrained.image_encoders import ImageEncoder
 
 STAGES = [
@@ -109,16 +106,18 @@ def test_one_row_holds_the_run_and_the_best_checkpoint_is_chosen_on_negatives(pr
     assert json.loads((project / "models/decoder/config.json").read_text())["step"] == best[2]
 
 
-def test_a_mixed_model_is_refused_and_a_stale_one_is_said(copy, tmp_path, picture):
-    check_whole_and_stale(copy, {"image": str(picture), "captions": CAPTIONS})
+def test_its_report_has_its_scores_and_figures(project, tmp_path):
+    check_report(project, tmp_path / "paper", "Own image", "own_image.model")
 
 
-def test_a_long_run_survives_edits_and_its_checkpoints_are_models(
-    project, tmp_path, capsys, picture
-):
-    row = {"image": str(picture), "captions": CAPTIONS}
-    copy = check_long_run(project, tmp_path, capsys, row)
-    check_checkpoints_are_models(copy, row, "decoder")
+def test_a_run_that_gets_more_epochs_goes_on_and_ends_as_a_long_one_does(project, copy):
+    (copy / "dvc.lock").unlink()  # or the stage would take the second run for `dvc repro --force`
+    epochs = read_params(Params, copy / "params.yaml").train.epochs
+    set_param(copy, "train.epochs", epochs * 4 // 5)
+    run_stages(copy, "train")
+    set_param(copy, "train.epochs", epochs)
+    assert "Resuming from step" in run_stages(copy, "train").stderr
+    assert hash_files(copy / "models/decoder") == hash_files(project / "models/decoder")
 
 
 def test_a_change_reaches_only_the_stages_that_use_it(copy):
@@ -196,9 +195,6 @@ def test_the_logged_model_scores_as_the_python_interface_does(project, model, pi
     table = pd.DataFrame({"image": images, "captions": [CAPTIONS] * 2})
     (expected,) = model.predict([{"image": picture, "captions": CAPTIONS}])
     assert logged.predict(table)["scores"].tolist() == [expected["scores"]] * 2
-    check_files_are_confined(
-        logged, {"image": images[0], "captions": CAPTIONS}, "image", monkeypatch
-    )
 
 
 def test_the_shared_commands_know_this_family(project, tmp_path):

@@ -18,6 +18,7 @@ from support import (
     metrics_of,
     new_project,
     run,
+    run_stages,
     set_param,
     shared,
     stages_run,
@@ -138,16 +139,16 @@ def test_videos_go_from_a_folder_to_a_model_that_reads_them(tmp_path):
     (tmp_path / "videos/yo/cut.mp4").write_bytes(videos["yo"].read_bytes()[:5000])
     film(videos["yo"], tmp_path / "videos/yo/empty.mp4", "empty")
     project = new_project(tmp_path, "sign", preset="isolated-smoke", data=tmp_path / "videos")
-    refusal = the_error(run(project, "dvc", "repro", check=False))
+    refusal = the_error(run_stages(project, check=False))
     assert "2 of the 4 clips are rejected, and data.max_rejected_share allows 0.05" in refusal
     set_param(project, "data.max_rejected_share", 0.5)
-    run(project, "dvc", "repro")
+    run_stages(project)
     lines = (project / "data/prepared/rejected.jsonl").read_text().splitlines()
     reasons = {row["name"]: row["reason"][:12] for row in map(json.loads, lines)}
     assert reasons == {"yo/cut.mp4": "it is broken", "yo/empty.mp4": "no person is"}
 
     kept = {path: path.stat().st_mtime_ns for path in project.glob("work/keypoints/*/*.npy")}
-    run(project, "dvc", "repro", "--force", "--single-item", "download")
+    run_stages(project, "download")
     assert len(kept) == 2
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
 

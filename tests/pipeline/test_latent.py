@@ -6,7 +6,6 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 from importlib.metadata import version
 
 import numpy as np
@@ -18,14 +17,9 @@ from safetensors.torch import load_file
 
 import vlrepro
 from diffusers_files import photographs, tiny_pipeline
-from family_checks import check_hand_over, status
-from long_run_checks import (
-    check_checkpoints_are_models,
-    check_long_run,
-    check_whole_and_stale,
-    logged_model,
-)
-from paper_checks import check_sweep_and_report, check_verifies
+from family_checks import check_needs_no_source, status
+from long_run_checks import answer, logged_model
+from paper_checks import check_report
 from support import (
     ROOT,
     commit,
@@ -34,13 +28,16 @@ from support import (
     new_project,
     run,
     run_stage,
+    run_stages,
     set_param,
+    set_params,
     shared,
     the_error,
 )
 from vlrepro.engine.checkpoints import read_checkpoint
 
 ROW = {"prompt": "a red block", "seed": 3, "width": 40}
+WEIGHTS = "models/denoiser/model.safetensors"
 _SHORTER = {
     "train.steps": 60,
     "train.learning_rate": 0.003,
@@ -91,7 +88,7 @@ def test_the_tutorials_lora_draws_our_picture_without_vlrepro(project):
     code = "import sys; sys.modules['vlrepro'] = None\n" + tutorial(
         "python", project.parent / "base"
     )
-    subprocess.run([sys.executable, "-c", code], cwd=project.parent, check=True)
+    subprocess.run(["python", "-c", code], cwd=project.parent, env=environment(), check=True)
     files = next(project.glob("samples/*.png")), project.parent / "boat.png"
     ours, theirs = (np.asarray(Image.open(file), int) for file in files)
     assert ours.shape == (24, 40, 3)
@@ -100,7 +97,7 @@ def test_the_tutorials_lora_draws_our_picture_without_vlrepro(project):
 
 def test_a_checkpoint_holds_only_what_is_trained(project):
     state = read_checkpoint(max(project.glob("work/train/finished/step-*.pt")))
-    stored = load_file(project / "models/denoiser/model.safetensors")
+    stored = load_file(project / WEIGHTS)
     assert state["model"].keys() == state["average"].keys() == stored.keys()
     assert all(".lora_" in name for name in stored)
     assert len(state["optimizers"][0]["state"]) == len(stored)
@@ -117,11 +114,9 @@ def test_the_logged_model_draws_the_same_at_any_size(project, monkeypatch):
         model.predict(pd.DataFrame([ROW | {"negative_prompt": "blue"}]))
 
 
-def test_it_verifies_and_sweeps_and_the_report_has_both_references(project):
+def test_the_report_has_both_references(project, tmp_path):
     assert status(project) == set()
-    check_verifies(project)
-    change, metric = "sampling.steps=1,2", "caption_match.model"
-    out = check_sweep_and_report(project, change, "Caption match", metric)
+    out = check_report(project, tmp_path / "paper", "Caption match", "caption_match.model")
     scorers = set(pd.read_csv(out / "results.csv")["scorer"])
     assert {"Untouched model", "VAE reconstructions", "Copied training image"} <= scorers
     card = (out / "model-card.md").read_text()
@@ -129,25 +124,34 @@ def test_it_verifies_and_sweeps_and_the_report_has_both_references(project):
     assert "denoiser descends from base" in card
 
 
-def test_a_long_run_survives_and_its_checkpoints_are_models(project, tmp_path, capsys):
-    copy = check_long_run(project, tmp_path, capsys, ROW)
-    run(copy, "vlrepro", "convert", tmp_path / "out", "--to", "diffusers", "--checkpoint", "last")
+def test_a_loras_checkpoint_is_a_model_and_converts(project, tmp_path):
+    last = max(project.glob("work/train/finished/step-*.pt"))
+    assert answer(last, ROW) == answer(project, ROW)
+    run(
+        project, "vlrepro", "convert", tmp_path / "out", "--to", "diffusers", "--checkpoint", "last"
+    )
     name = "pytorch_lora_weights.safetensors"
-    assert (tmp_path / "out" / name).read_bytes() == (
-        project.parent / "pipeline" / name
-    ).read_bytes()
-    check_checkpoints_are_models(copy, ROW, "denoiser")
+    converted = project.parent / "pipeline" / name
+    assert (tmp_path / "out" / name).read_bytes() == converted.read_bytes()
 
 
-def test_a_model_is_whole_or_refused(copy):
-    check_whole_and_stale(copy, ROW)
+def test_a_lora_resumes_to_the_same_bytes_and_starts_another(project, copy):
+    shutil.copytree(project / "work", copy / "work", symlinks=True)
+    last = max(copy.glob("work/train/finished/step-*.pt"))
+    last.unlink()
+    (copy / "dvc.lock").unlink()  # or the stage would take this for `dvc repro --force`
+    assert "Resuming from step" in run_stages(copy, "train").stderr
+    assert (copy / WEIGHTS).read_bytes() == (project / WEIGHTS).read_bytes()
+    set_params(copy, {"train.init_from": str(last), "train.steps": 1, "train.learning_rate": 1e-30})
+    assert "Starting from the weights in" in run_stages(copy, "train").stderr
+    ours, theirs = (load_file(folder / WEIGHTS) for folder in (copy, project))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-9)
 
 
 def test_two_processes_learn_the_lora_that_one_does(project, copy):
-    run_stage(copy, "train", VLREPRO_PROCESSES="2", OMP_NUM_THREADS="1")
-    ours, alone = (load_file(p / "models/denoiser/model.safetensors") for p in (copy, project))
+    run_stages(copy, "train", "evaluate", VLREPRO_PROCESSES="2", OMP_NUM_THREADS="1")
+    ours, alone = (load_file(p / WEIGHTS) for p in (copy, project))
     torch.testing.assert_close(ours, alone, rtol=0, atol=1e-4)
-    run_stage(copy, "evaluate", VLREPRO_PROCESSES="2", OMP_NUM_THREADS="1")
     for who in ("untouched", "reconstruction"):
         ours, alone = (metrics_of(each)["caption_match"][who] for each in (copy, project))
         assert ours == pytest.approx(alone, abs=0.02)
@@ -169,8 +173,8 @@ def test_a_lora_trains_and_draws_on_the_pretend_gpu(project, copy):
     assert (copy / "out/pytorch_lora_weights.safetensors").is_file()
 
 
-def test_a_clone_draws_without_the_photographs(project, copy):
-    check_hand_over(copy, [project.parent / "photos"])
+def test_it_draws_without_the_photographs(project, copy):
+    check_needs_no_source(copy, project.parent / "photos")
 
 
 def test_the_smoke_preset_runs_the_real_vae_and_a_project_switches_to_it_and_back(tmp_path):

@@ -12,20 +12,15 @@ from safetensors.torch import load_file
 
 import vlrepro
 from browsing import MARKUP, block, click_example, expect, expect_message, page_of, press, upload
-from family_checks import check_hand_over, check_own_code
-from long_run_checks import (
-    check_checkpoints_are_models,
-    check_files_are_confined,
-    check_long_run,
-    check_whole_and_stale,
-    logged_model,
-)
+from family_checks import check_needs_no_source
+from long_run_checks import logged_model
+from paper_checks import check_report
 from support import (
     ROOT,
     new_project,
     run,
-    run_stage,
-    set_param,
+    run_stages,
+    set_params,
     stages_run,
     the_error,
     tracked_runs,
@@ -104,25 +99,9 @@ def test_the_leaderboard_file_and_predict_reproduce_the_evaluation(project):
     np.testing.assert_allclose([*predicted["rationale_probabilities"]], given, atol=2e-3)
 
 
-def test_a_mixed_model_is_refused_and_a_stale_one_is_said(copy, tmp_path):
-    Image.new("RGB", (64, 48), "red").save(image := tmp_path / "a.png")
-    check_whole_and_stale(copy, {**ROW, "image": str(image)})
-
-
-def test_a_long_run_survives_edits_and_its_checkpoints_are_models(project, tmp_path, capsys):
-    Image.new("RGB", (64, 48), "red").save(image := tmp_path / "a.png")
-    row = {**ROW, "image": str(image)}
-    copy = check_long_run(project, tmp_path, capsys, row, "train@network")
-    check_checkpoints_are_models(copy, row, "network", "train@network")
+def test_a_checkpoint_of_the_baseline_is_no_model(project):
     with pytest.raises(vlrepro.UserError, match="of the text-only baseline"):
         vlrepro.load(project / "work/train@text_only/finished/best.pt")
-
-
-def test_two_processes_learn_the_same(project, copy):
-    assert "2 processes" in run_stage(copy, "train", "network", VLREPRO_PROCESSES="2").stderr
-    alone, shared = (pd.read_csv(f / "reports/plots/network/train.csv") for f in (project, copy))
-    np.testing.assert_allclose(shared["loss"][:4], alone["loss"][:4], rtol=1e-3)
-    assert shared["loss"].iloc[-1] < 0.9 * shared["loss"][0]
 
 
 def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
@@ -144,7 +123,6 @@ def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
             model.predict([bare, bare | changes])
         assert model.predict([bare | changes | {"truncate": True}])
     served = logged_model(project, "reasoning", monkeypatch)
-    check_files_are_confined(served, bare, "image", monkeypatch)
     table = served.predict(pd.DataFrame([{**ROW, "image": str(path)}, bare]))
     assert table["rationale_probabilities"][0] == whole["rationale_probabilities"]
     assert (
@@ -168,27 +146,26 @@ def test_exported_questions_are_answered_alike_and_can_be_inspected(project, tmp
 def test_vcrs_layout_with_a_tuned_encoder_gives_the_leaderboard_file(copy):
     source = vcr(copy.parent / "vcr")
     changes = {"data.source": str(source), "network.max_pieces": 12, "train.steps": 2}
-    for key, value in {**changes, "image_encoder.frozen": False, "data.max_cut_share": 1}.items():
-        set_param(copy, key, value)
-    messages = run(copy, "dvc", "repro").stderr
+    set_params(copy, changes | {"image_encoder.frozen": False, "data.max_cut_share": 1})
+    messages = run_stages(copy).stderr
     assert "The test split has no labels" in messages
     config = json.loads((copy / "models/network/config.json").read_text())
     assert config["tallies"] == {"cut": [6, 6]}
     expected = {"split": "valid", "questions": 4, "generated": False, "text_cut": 1}
     assert report(copy)["data"].items() >= expected.items()
     assert pd.read_csv(copy / "reports/leaderboard.csv").shape == (3, 21)
-    check_hand_over(copy, [source])
+    check_needs_no_source(copy, source)
     write_table(source / "val.jsonl", [record("val", question=["Who", "is", [9]])])
-    message = the_error(run(copy, "dvc", "repro", check=False))
+    message = the_error(run_stages(copy, check=False))
     assert "val.jsonl, line 1, item 'val-0': question has the tag [9]" in message
 
 
 def test_a_table_without_rationales_trains_and_is_watched(copy):
     table = colour_questions(copy.parent / "questions")
     changes = {"data.source": str(table), "train.steps": 4, "evaluate.sentence_encoder": None}
-    for key, value in changes.items():
-        set_param(copy, key, value)
-    run(copy, "dvc", "repro")
+    set_params(copy, changes)
+    run(copy, "dvc", "repro", "preprocess")
+    run_stages(copy, *STAGES[2:])
     assert "qa_to_r" not in report(copy)
     assert list(pd.read_csv(copy / "reports/leaderboard.csv"))[1:] == [
         f"answer_{n}" for n in range(3)
@@ -206,8 +183,7 @@ def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):
     project = new_project(
         tmp_path, "reasoning", *changes, "data.valid_share=0.0", preset="vcr-base", data=data
     )
-    for stage in (["download"], ["preprocess"], ["encode"], ["train", "network"]):
-        run_stage(project, stage[0], *stage[1:])
+    run_stages(project, *STAGES[:4])
     params, trained = read_params(Params, project / "params.yaml"), load_file(project / WEIGHTS)
     for source, theirs, ours in [
         (params.text.bert, "bert.encoder.layer.11.output.dense", "layers.11.narrow"),
@@ -220,9 +196,8 @@ def test_vcr_base_takes_steps_from_the_real_weights(tmp_path):
     shutil.rmtree(project)  # it holds gigabytes
 
 
-def test_own_code_then_sweep_report_and_verify(copy):
-    Image.new("RGB", (64, 48), "red").save(image := copy.parent / "a.png")
-    check_own_code(copy, {**ROW, "image": str(image)}, "Q→AR", "q_to_ar.model")
+def test_its_report_has_its_scores_and_figures(project, tmp_path):
+    check_report(project, tmp_path / "paper", "Q→AR", "q_to_ar.model")
 
 
 def test_its_page_gives_the_probabilities(project):

@@ -7,7 +7,7 @@ import pytest
 import vlrepro
 from browsing import block, click_example, expect, page_of
 from long_run_checks import logged_model
-from support import commit, metrics_of, new_project, run, set_param
+from support import commit, metrics_of, new_project, run, run_stages, set_param
 from vcr_files import colour_questions, record, vcr, write_table
 
 
@@ -65,7 +65,7 @@ def test_rationales_are_learnt_from_the_words_that_they_share_with_the_answer(co
             records.append(record(split, number % 4, annot_id=None, **texts))
         write_table(source / f"{split}.jsonl", records)
     set_param(copy, "data.source", str(source))
-    run(copy, "dvc", "repro")
+    run_stages(copy)
     metrics = metrics_of(copy)
     assert metrics["qa_to_r"]["model"] == metrics["qa_to_r"]["word_overlap"] == 1
     assert metrics["data"]["tags_dropped"] == 1

@@ -12,15 +12,9 @@ import pytest
 from PIL import Image
 
 import vlrepro
-from family_checks import check_hand_over, check_own_code
-from long_run_checks import (
-    check_checkpoints_are_models,
-    check_files_are_confined,
-    check_long_run,
-    check_whole_and_stale,
-    logged_model,
-)
-from runs import killed_at_a_checkpoint
+from family_checks import check_needs_no_source
+from long_run_checks import logged_model
+from paper_checks import check_report
 from sign_files import SENTENCES, clip_of, write_pickles, write_rows, write_split
 from support import (
     ROOT,
@@ -28,9 +22,10 @@ from support import (
     new_project,
     run,
     run_stage,
+    run_stages,
     set_param,
+    set_params,
     shared,
-    stage_command,
     stages_run,
     the_error,
     tracked_runs,
@@ -60,6 +55,11 @@ def test_one_row_holds_the_scores_beside_their_baselines(project):
     assert [(name, each.info.status) for name, each in stages] == [(s, "FINISHED") for s in STAGES]
     scores = {k: v for k, v in flatten(metrics).items() if isinstance(v, float)}
     assert scores.items() <= parent.data.metrics.items()
+    logged = dict(stages)["train"].data.params
+    assert (logged["train.batch_size"], logged["train.init_from"]) == ("4", "null")
+    for network in ("recogniser", "translator"):
+        curve = pd.read_csv(project / f"reports/plots/{network}/train.csv")["loss"]
+        assert curve.iloc[-1] < 0.8 * curve[0]
     assert Image.open(project / "reports/figures/generate/samples.gif").n_frames > 20
     assert (project / "reports/alignments.txt").read_text().count("\nREF: ") == 6
 
@@ -76,33 +76,11 @@ def test_export_predict_and_score_reproduce_the_evaluation(project, tmp_path):
             assert scores[name] == pytest.approx(metrics_of(project)[name]["model"], abs=0.01)
 
 
-def test_a_mixed_model_is_refused_and_a_stale_one_is_said(copy, tmp_path):
-    check_whole_and_stale(copy, {"keypoints": clip_of("A B", 133).tolist()})
-
-
-def test_a_long_run_survives_edits_and_its_checkpoints_are_models(project, tmp_path, capsys):
-    row = {"keypoints": clip_of("A B", 133).tolist()}
-    copy = check_long_run(project, tmp_path, capsys, row)
-    check_checkpoints_are_models(copy, row, "recogniser", same=False)
-
-
-def test_the_translator_reruns_alone_resumes_and_can_be_skipped(project, copy):
-    killed_at_a_checkpoint(copy, *stage_command(copy, "train_translator"))
-    assert "Resuming from step" in run_stage(copy, "train_translator").stderr
-    weights = "models/translator/model.safetensors"
-    assert (copy / weights).read_bytes() == (project / weights).read_bytes()
+def test_the_translator_reruns_alone_and_can_be_skipped(project, copy):
     set_param(copy, "translation.enabled", False)
     assert stages_run(run(copy, "dvc", "repro")) == STAGES[3:]
     assert metrics_of(copy)["wer"] == metrics_of(project)["wer"]
     assert "bleu4" not in metrics_of(copy)
-
-
-@pytest.mark.parametrize(("stage", "part"), [("train", "recogniser"), (STAGES[3], "translator")])
-def test_two_processes_learn_alike(project, copy, stage, part):
-    assert "2 processes" in run_stage(copy, stage, VLREPRO_PROCESSES="2").stderr
-    alone, both = (pd.read_csv(f / f"reports/plots/{part}/train.csv") for f in (project, copy))
-    np.testing.assert_allclose(both["loss"], alone["loss"], rtol=0.1)  # dropout and norms differ
-    assert both["loss"].iloc[-1] < 0.8 * both["loss"][0]
 
 
 def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
@@ -120,7 +98,6 @@ def test_python_and_the_logged_model_agree(project, tmp_path, monkeypatch):
     logged = logged_model(project, "sign", monkeypatch)
     table = logged.predict(pd.DataFrame({"keypoints": [str(path), clip.tolist()]}))
     assert table.to_dict("records") == [first, first]
-    check_files_are_confined(logged, {"keypoints": str(path)}, "keypoints", monkeypatch)
     (early,) = vlrepro.load(project / "work/train_translator/finished/best.pt").predict(rows[:1])
     assert early["text"] == first["text"]
 
@@ -153,16 +130,14 @@ def test_another_skeleton_trains_and_the_old_model_keeps_its_own_vocabulary(copy
     write_rows(source / "train.jsonl", [*written, short])
     changes = {"data.source": "data/mine", "train.steps": 250, "train.learning_rate": 0.02}
     changes |= {"decode.head": "best", "translation.network.model": "google-t5/t5-small"}
-    for key, value in {**changes, "translation.train.steps": 2}.items():
-        set_param(copy, key, value)
-    messages = run(copy, "dvc", "repro").stderr
+    changes |= {"translation.train.steps": 2, "translation.train.final_weights": "last"}
+    set_params(copy, changes)
+    messages = run_stages(copy).stderr
     assert "too short for their glosses, and are slowed down to fit: 'short.npy'" in messages
     assert "There is no test split" in messages
     expected = {"split": "valid", "generated": False, "too_short_in_training": 1}
     assert metrics_of(copy)["data"].items() >= expected.items()
     assert metrics_of(copy)["wer"]["model"] <= 30 < metrics_of(copy)["wer"]["constant"]
-    logged = dict(tracked_runs(copy, "sign")[1][-1][1])["train"].data.params
-    assert (logged["train.batch_size"], logged["train.init_from"]) == ("4", "null")
     assert vlrepro.load(old).predict(rows) == before
     stored = (
         path
@@ -172,21 +147,22 @@ def test_another_skeleton_trains_and_the_old_model_keeps_its_own_vocabulary(copy
     assert str(tmp_path) not in "".join(path.read_text("utf-8") for path in stored)
     translator = json.loads((copy / "models/translator/config.json").read_bytes())
     assert translator["tallies"]["cut"][0] == 1  # T5 has no "<"
-    check_hand_over(copy, [source])
+    check_needs_no_source(copy, source)
     np.save(source / "train-1.npy", np.ones((9, 8)))
-    assert "line 2" in the_error(run(copy, "dvc", "repro", check=False))
+    assert "line 2" in the_error(run_stages(copy, check=False))
 
 
 def test_a_scoring_failure_records_no_metric(copy):
     source = write_pickles(copy.parent / "phoenix")
     changes = {"data.source": str(source), "train.steps": 2, "translation.enabled": False}
-    for key, value in {**changes, "scoring.protocol": "phoenix-2014"}.items():
-        set_param(copy, key, value)
+    set_params(copy, changes | {"scoring.protocol": "phoenix-2014"})
     test = source / "Phoenix-2014T.test"
     records = pickle.loads(test.read_bytes())
     records["test/1"]["gloss"] = "__EPENTHESIS__"
     test.write_bytes(pickle.dumps(records))
-    assert "The test clip 'test/1'" in the_error(run(copy, "dvc", "repro", check=False))
+    run_stages(copy, "link", *STAGES[:-2])
+    (copy / "reports/metrics.json").unlink()  # as DVC does
+    assert "The test clip 'test/1'" in the_error(run_stage(copy, "evaluate", check=False))
     assert not (copy / "reports/metrics.json").exists()
     parent, stages = tracked_runs(copy, "sign")[1][-1]
     assert (stages[-1][0], stages[-1][1].info.status) == ("evaluate", "FAILED")
@@ -212,5 +188,5 @@ def test_the_example_converts_boston104(tmp_path):
     assert np.load(tmp_path / "out/98.npy")[0].tolist() == [[149, 181], [170, 175], [161, 62]]
 
 
-def test_own_code_then_sweep_report_and_verify(copy):
-    check_own_code(copy, {"keypoints": clip_of("A B", 133).tolist()}, "WER", "wer.model")
+def test_its_report_has_its_scores_and_figures(project, tmp_path):
+    check_report(project, tmp_path / "paper", "WER", "wer.model")

@@ -15,6 +15,7 @@ from support import (
     ever_in_git,
     run,
     run_stage,
+    run_stages,
     shared,
     stage_command,
     stages_run,
@@ -90,7 +91,7 @@ def test_flickr_photos_go_through_in_compressed_shards_and_without_stored_encodi
     changes += ["evaluate.dinov2=null", "data.storage=jpeg", "text_encoder.precompute=false"]
     changes += ["unets.base.train.steps=4", "unets.sr.train.steps=4"]
     project = new_project(tmp_path / "project", shared("flickr8k-sample"), *changes)
-    run(project, "dvc", "repro")
+    run_stages(project)
     assert manifest(project, "prepared")["images"] == {"train": 28, "valid": 6, "test": 6}
     assert list(manifest(project, "encoded")["files"]) == ["statistics.npy"]
     assert json.loads((project / "reports/metrics.json").read_bytes())["data"]["images"] == 6
