@@ -82,8 +82,8 @@ def diffusion_settings(**changes):
     return replace(DiffusionSettings("x", "normal", -1.0, "l2", "capped_v", 0.1, 0.0), **changes)
 
 
-def design(enlarges=False, **diffusion):
-    if enlarges:
+def unet_config(super_resolution=False, **diffusion):
+    if super_resolution:
         lowres = LowresSettings(8, 0.5, None)
         network = shape(patch_size=1, efficient=True)
         return UNetConfig(16, lowres, network, diffusion_settings(**diffusion))
@@ -94,10 +94,10 @@ def sampling(**changes):
     return replace(SamplingSettings("dpmpp", 8, 2.0, None, 0.1, 1.0, None, None), **changes)
 
 
-def new_unet(design, *, scrambled=False):
+def new_unet(config, *, scrambled=False):
     """A new U-Net outputs zero. A scrambled one has no zero weights, so every path shows."""
     torch.manual_seed(0)
-    unet = UNet(design.network, design.image_size, TEXT_WIDTH, bool(design.lowres))
+    unet = UNet(config.network, config.image_size, TEXT_WIDTH, bool(config.lowres))
     if scrambled:
         for weight in unet.parameters():
             weight.data += 0.05 * torch.randn(weight.shape)

@@ -11,7 +11,7 @@ from vlrepro.config.params import parse_yaml, validate
 from vlrepro.engine import device, gpus
 from vlrepro.errors import UserError
 from vlrepro.families.registry import find_family
-from vlrepro.pipeline.estimate import GIB, Sizing
+from vlrepro.pipeline.estimate import GIB, MemoryEstimate
 from vlrepro.pipeline.family import value_at
 from vlrepro.pipeline.preflight import check_ahead
 from vlrepro.project.presets import render_preset
@@ -24,7 +24,7 @@ def sizings(name, preset, changes=None, processes=1):
     family = find_family(name)
     text = render_preset(family, preset, [*(changes or {}).items()])
     params = validate(family.params_type, parse_yaml(text, ""), "")
-    return {s.name: Sizing(family, s, params, processes) for s in family.expanded(params)}
+    return {s.name: MemoryEstimate(family, s, params, processes) for s in family.expanded(params)}
 
 
 @pytest.mark.parametrize(("name", "more"), [("base", {}), ("sr", ACCUMULATING)])

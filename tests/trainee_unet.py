@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from support import CPU, Pictures, design, new_unet, train_settings
+from support import CPU, Pictures, unet_config, new_unet, train_settings
 from vlrepro.engine import gradients
 from vlrepro.engine.distributed import all_gather, is_leader, process_rank
 from vlrepro.engine.fit import Job, Observer, fit
@@ -61,7 +61,7 @@ class Skipping(DenoisingTask):
 def train(folder, changes):
     dtype = torch.float16 if changes.pop("float16", False) else torch.float32
     gradients.training_dtype = lambda *_: dtype
-    unet, watcher, before = design(), Watcher(), held_bytes()
+    unet, watcher, before = unet_config(), Watcher(), held_bytes()
     model, skips = new_unet(unet), changes.pop("skips", False)
     model.extra = torch.nn.ParameterList([torch.ones(1), torch.ones(1)] if skips else [])
     task, settings = (

@@ -76,7 +76,7 @@ def _flops_of_a_step(job: Job) -> tuple[int, int]:
 
 
 def arithmetic(project: Project, name: str) -> dict[str, Any]:
-    """Whole steps of the U-Net `name`: loading, both passes, the optimiser and the EMA."""
+    """NonNegativeInt steps of the U-Net `name`: loading, both passes, the optimiser and the EMA."""
     network, optimizer = _flops_of_a_step(job := _job(project, name))
     most, batch_size = torch.get_num_threads(), job.settings.batch_size
 

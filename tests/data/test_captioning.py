@@ -15,7 +15,7 @@ from sources import Collected, settings, write
 from support import CPU, run, the_error
 from vlrepro.data.captioning import write_captions
 from vlrepro.errors import UserError
-from vlrepro.pretrained.describer import Describer, whole_sentences
+from vlrepro.pretrained.describer import Describer, complete_sentences
 from vlrepro.pretrained.hub import find_pretrained
 
 FILES = {"train/a.png": 1, "train/a.txt": "mine", "train/b.png": 2, "test/c.png": 3, "d.png": "bad"}
@@ -98,8 +98,8 @@ def test_a_users_table_is_never_written_to(tmp_path):
 
 
 def test_a_cut_answer_ends_with_its_last_sentence():
-    assert whole_sentences("A 2.5 m wall. A cat. And a") == "A 2.5 m wall. A cat."
-    assert whole_sentences("a cat and a") == "a cat and a"
+    assert complete_sentences("A 2.5 m wall. A cat. And a") == "A 2.5 m wall. A cat."
+    assert complete_sentences("a cat and a") == "a cat and a"
 
 
 def tiny_model(folder, kind):

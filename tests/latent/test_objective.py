@@ -25,13 +25,13 @@ RNG, LORA = Randomness.of(range(6)), LoraSettings(rank=2, alpha=3)
 
 def ours_of(folder, lora=None, min_snr=None, caption_drop=0.0):
     pipeline = Published.find(str(folder), "")
-    design = replace(published_config(pipeline), lora=lora)
-    denoiser = Denoiser(design, pipeline.weights(design.part))
+    config = replace(published_config(pipeline), lora=lora)
+    denoiser = Denoiser(config, pipeline.weights(config.part))
     for name, weight in denoiser.named_parameters():
         if "lora_B" in name:  # it starts at zero, and would hide the other half's gradient
             weight.data.normal_(0, 0.1)
     settings = DiffusionSettings(None, None, min_snr, caption_drop)
-    return denoiser, LatentTask(design, settings, torch.ones(1, 16))
+    return denoiser, LatentTask(config, settings, torch.ones(1, 16))
 
 
 def batch():

@@ -12,7 +12,7 @@ from diffusers_files import real_configs, tiny_pipeline
 from servers import Hub, serving
 from support import ROOT
 from vlrepro.families.text_to_image.latent.denoiser_config import checked_config
-from vlrepro.pipeline.estimate import Sizing, heavy, smallest_gpu
+from vlrepro.pipeline.estimate import MemoryEstimate, smallest_gpu, stages_with_workload
 from vlrepro.pretrained.pipelines import PIXART, STABLE_DIFFUSION
 
 GROUP = "latent"
@@ -167,7 +167,10 @@ def test_a_hub_model_is_pinned_and_neither_copied_nor_fetched_whole(
 def test_real_configs_build_without_weights_and_name_a_gpu(started, tmp_path, kind, millions, gib):
     def sizings(changes):
         family, params = started(tmp_path, base, changes)
-        return {s.name: Sizing(family, s, params, 1) for s in heavy(family.expanded(params))}
+        return {
+            s.name: MemoryEstimate(family, s, params, 1)
+            for s in stages_with_workload(family.expanded(params))
+        }
 
     base = real_configs(tmp_path / "base", kind)
     lora = {name: sum(sizing.uses().values()) for name, sizing in sizings({}).items()}

@@ -165,7 +165,7 @@ def test_a_lora_trains_and_draws_on_the_pretend_gpu(project, copy):
     changes = {"steps": 2, "mixed_precision": True, "gradient_checkpointing": True}
     for key, value in changes.items():
         set_param(copy, f"train.{key}", value)
-    set_param(copy, "sampling.steps", 2)
+    set_params(copy, {"sampling.steps": 2, "evaluate.images": 4, "evaluate.prompts": 2})
     on_gpu = {"FAKE_GPU": "t4", "VLREPRO_DEVICE": "", "PYTHONPATH": "src"}
     assert "on pretend t4" in run_stage(copy, "train", **on_gpu).stderr
     run_stage(copy, "evaluate", **on_gpu)

@@ -130,7 +130,8 @@ def test_another_skeleton_trains_and_the_old_model_keeps_its_own_vocabulary(copy
     write_rows(source / "train.jsonl", [*written, short])
     changes = {"data.source": "data/mine", "train.steps": 250, "train.learning_rate": 0.02}
     changes |= {"decode.head": "best", "translation.network.model": "google-t5/t5-small"}
-    changes |= {"translation.train.steps": 2, "translation.train.final_weights": "last"}
+    brief = {"steps": 2, "final_weights": "last", "averaging_power": None, "decay_share": 0.0}
+    changes |= {f"translation.train.{key}": value for key, value in brief.items()}
     set_params(copy, changes)
     messages = run_stages(copy).stderr
     assert "too short for their glosses, and are slowed down to fit: 'short.npy'" in messages

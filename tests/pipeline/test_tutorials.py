@@ -21,7 +21,18 @@ rm -rf "$3"/lib/*/site-packages/*setuptools* "$3"/lib/*/site-packages/distutils*
 echo {shlex.quote(sysconfig.get_path("purelib"))} > "$(echo "$3"/lib/*/site-packages)/borrowed.pth"
 printf '#!/bin/sh\\nexec python -m dvc "$@"\\n' > "$3/bin/dvc" && chmod +x "$3/bin/dvc"
 """
-SHORTER = "--set unets.base.train.steps=20 --set unets.sr.train.steps=5 --set evaluate.dinov2=null"
+SHORTER = " ".join(
+    f"--set {change}"
+    for change in (
+        "text_encoder.model=random:t5",
+        "unets.base.train.steps=20",
+        "unets.sr.train.steps=5",
+        "unets.base.train.log_checkpoints=false",
+        "unets.sr.train.log_checkpoints=false",
+        "sampling.steps=2",
+        "evaluate.dinov2=null",
+    )
+)
 
 
 def blocks(name):

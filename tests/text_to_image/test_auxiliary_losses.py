@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from support import Pictures, design, new_unet, sampling, shape, train_settings
+from support import Pictures, unet_config, new_unet, sampling, shape, train_settings
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
@@ -23,7 +23,7 @@ from vlrepro.project.presets import changed_params
 RESNET = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
 PICTURES = Pictures(np.random.default_rng(0).integers(0, 256, (8, 8, 8, 3)))
 IMAGES = to_unit(PICTURES.pixels)
-AIDED = replace(design(), network=shape(aids=AuxiliaryLosses(0.5, 0.3, RESNET)))
+AIDED = replace(unet_config(), network=shape(aids=AuxiliaryLosses(0.5, 0.3, RESNET)))
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from support import Pictures, design, new_unet, sampling, train_settings
+from support import Pictures, unet_config, new_unet, sampling, train_settings
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
@@ -22,7 +22,7 @@ def cuda(monkeypatch):
 
 
 def job():
-    sr = design(enlarges=True)
+    sr = unet_config(super_resolution=True)
     sr = replace(sr, network=replace(sr.network, sketch_width=32))
     settings = train_settings(
         optimizer="muon", accumulation=2, checkpoint_every_steps=2, mixed_precision=True
@@ -72,10 +72,10 @@ def test_resumed_run_matches_uninterrupted_run(cuda, tmp_path):
 
 def test_a_seed_draws_the_same_picture_as_on_the_cpu(cuda):
     unet, conditioning = (
-        new_unet(design(), scrambled=True),
+        new_unet(unet_config(), scrambled=True),
         Conditioning(PICTURES.text, PICTURES.mask, range(10)),
     )
-    on_cpu = sample(unet, design(), conditioning, sampling())
+    on_cpu = sample(unet, unet_config(), conditioning, sampling())
     assert (
-        sample(unet.to(cuda), design(), conditioning, sampling()).cpu() - on_cpu
+        sample(unet.to(cuda), unet_config(), conditioning, sampling()).cpu() - on_cpu
     ).abs().mean() < 0.01

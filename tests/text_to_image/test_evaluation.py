@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from support import Pictures, design, new_unet, sampling
+from support import Pictures, unet_config, new_unet, sampling
 from vlrepro.families.text_to_image.cascade.evaluate import CascadeImageSets
 from vlrepro.families.text_to_image.cascade.predictor import Cascade
 
@@ -22,7 +22,7 @@ class Split(Pictures):
 def samples(*captions):
     settings = SimpleNamespace(prompts=2, images=9, batch_size=1)
     params = SimpleNamespace(seed=0, evaluate=settings, sampling=sampling(steps=2))
-    cascade = Cascade({"base": design()}, {"base": new_unet(design(), scrambled=True)})
+    cascade = Cascade({"base": unet_config()}, {"base": new_unet(unet_config(), scrambled=True)})
     split = Split(captions)
     drawn = CascadeImageSets(params, cascade, split, split).samples(range(len(captions)))
     return [picture.tobytes() for picture in drawn]

@@ -8,16 +8,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import torch._inductor.config
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from support import CPU, Pictures, design, new_unet, shape, train_settings
+from support import CPU, Pictures, unet_config, new_unet, shape, train_settings
+from trainee import Points, Regression
 from vlrepro.engine import batches, precision
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.cascade.task import DenoisingTask
 
 PICTURES = Pictures(np.random.default_rng(0).integers(0, 256, (10, 16, 16, 3)))
-SKETCHING = replace(design(), network=shape(sketch_width=32))
+SKETCHING = replace(unet_config(), network=shape(sketch_width=32))
 
 
 def job(unet=SKETCHING, examples=PICTURES, **changes):
@@ -74,7 +76,7 @@ def test_an_error_in_the_loading_thread_reaches_the_user(tmp_path, monkeypatch):
         fit(job(examples=Damaged(PICTURES.pixels)), tmp_path, CPU)
 
 
-@pytest.mark.parametrize("unet", [SKETCHING, design(enlarges=True)], ids=["base", "enlarging"])
+@pytest.mark.parametrize("unet", [SKETCHING, unet_config(super_resolution=True)], ids=["base", "super-resolution"])
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 def test_no_step_reads_a_value_back(tmp_path, monkeypatch, unet, optimizer):
     """On a GPU, each of these operations would make the host wait."""
@@ -111,7 +113,15 @@ class Lengthening(Pictures):
         return batch | {name: batch[name][:, places] for name in ("text", "mask")}
 
 
+@pytest.fixture
+def quick_compiler():
+    """Have Inductor write scalar code, since g++ takes minutes over the vectorised kind."""
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False, "compile_threads": 1}):
+        yield
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_compiler")
 @pytest.mark.skipif(not shutil.which("g++"), reason="compiling needs g++")
 def test_a_compiled_network_learns_the_same_and_keeps_its_names(tmp_path):
     network = shape(
@@ -121,7 +131,7 @@ def test_a_compiled_network_learns_the_same_and_keeps_its_names(tmp_path):
         attention=("both",),
         sketch_width=8,
     )
-    unet, settings = replace(design(), network=network), {"optimizer": "adamw", "steps": 3}
+    unet, settings = replace(unet_config(), network=network), {"optimizer": "adamw", "steps": 3}
     graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     compiled = fit(
         job(unet, Lengthening(PICTURES.pixels), compile=True, **settings),
@@ -135,7 +145,10 @@ def test_a_compiled_network_learns_the_same_and_keeps_its_names(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_compiler")
 def test_a_missing_compiler_is_explained(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 1), torch.nn.Tanh())
+    settings = train_settings(compile=True)
     absent = torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)})
     with absent, pytest.raises(UserError, match=r"train\.compile is true.*set it to false"):
-        fit(job(compile=True), tmp_path, CPU)
+        fit(Job(model, Regression(), Points(8), Points(8), settings, 0), tmp_path, CPU)

@@ -42,7 +42,7 @@ def tuning(
 def test_a_released_models_networks_replace_those_of_any_preset(preset):
     params, cascade = tuning(preset=preset), Cascade.load(STORED / "models", ["base", "sr"], CPU)
     assert {n: (u.network, u.image_size) for n, u in params.unets.items()} == {
-        name: (design.network, design.image_size) for name, design in cascade.configs.items()
+        name: (config.network, config.image_size) for name, config in cascade.configs.items()
     }
     assert params.text_encoder.model == str(STORED / "models/text_encoder/t5")
     assert (params.sampling.steps, params.sampling.guidance) == (4, 1.5)

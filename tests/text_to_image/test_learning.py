@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from support import CPU, Pictures, design, flat, new_unet, sampling, train_settings
+from support import CPU, Pictures, unet_config, flat, new_unet, sampling, train_settings
 from vlrepro.engine.fit import Job, fit
 from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.cascade.task import DenoisingTask
@@ -18,11 +18,11 @@ NO_MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda), pytest.param("mps", marks=NO_MPS)]
 
 
-def trained(design, pictures, folder, device=CPU, steps=400, optimizer="muon"):
+def trained(config, pictures, folder, device=CPU, steps=400, optimizer="muon"):
     settings = train_settings(steps=steps, batch_size=16, optimizer=optimizer, warmup_steps=10)
     if optimizer == "adafactor":  # it has no momentum to steady a high rate
         settings = replace(settings, learning_rate=0.003)
-    job = Job(new_unet(design), DenoisingTask(design), pictures, pictures, settings, seed=0)
+    job = Job(new_unet(config), DenoisingTask(config), pictures, pictures, settings, seed=0)
     return fit(job, folder, device).model
 
 
@@ -38,7 +38,7 @@ def trained(design, pictures, folder, device=CPU, steps=400, optimizer="muon"):
 def test_a_model_of_red_and_blue_draws_the_colour_asked_for(
     tmp_path, device, prediction, schedule, loss, weighting, optimizer
 ):
-    base = design(prediction=prediction, schedule=schedule, loss=loss, weighting=weighting, shift=0)
+    base = unet_config(prediction=prediction, schedule=schedule, loss=loss, weighting=weighting, shift=0)
     if prediction != "x":  # a narrow network cannot carry a whole patch's noise through
         base = replace(base, network=replace(base.network, patch_size=1))
     pictures = Pictures([flat(RED, 8), flat(BLUE, 8)])
@@ -60,7 +60,7 @@ def super_resolve(tmp_path_factory):
     coarse = tints + contrast * torch.randn(400, 3, 4, 4, generator=generator)
     pictures = Pictures(to_pixels(resize(coarse, 16)))
     pictures.text.zero_()
-    sr = design(enlarges=True, shift=0.0)
+    sr = unet_config(super_resolution=True, shift=0.0)
     unet = trained(sr, pictures, tmp_path_factory.mktemp("sr"), steps=300)
 
     def super_resolve(small, level):

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from support import TEXT_WIDTH, Pictures, design, flat, new_unet, sampling, shape
+from support import TEXT_WIDTH, Pictures, unet_config, flat, new_unet, sampling, shape
 from vlrepro.engine.randomness import Randomness
 from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.cascade.settings import LowresSettings
@@ -33,7 +33,7 @@ def test_padding_changes_nothing_and_every_weight_is_used(inputs, attention, eff
         patch_size=1,
         sketch_width=32,
     )
-    unet = new_unet(replace(design(), network=network), scrambled=True)
+    unet = new_unet(replace(unet_config(), network=network), scrambled=True)
     noisy, log_snr, text, mask = inputs
     output = unet(*inputs)
     garbage = F.pad(text.masked_fill(~mask[..., None], 9), (0, 0, 0, 5), value=-7)
@@ -43,7 +43,7 @@ def test_padding_changes_nothing_and_every_weight_is_used(inputs, attention, eff
 
 
 def sketching():
-    return new_unet(replace(design(), network=shape(sketch_width=32)), scrambled=True)
+    return new_unet(replace(unet_config(), network=shape(sketch_width=32)), scrambled=True)
 
 
 def test_skipping_the_padding_changes_no_output_or_gradient(inputs, monkeypatch):
@@ -60,7 +60,7 @@ def test_skipping_the_padding_changes_no_output_or_gradient(inputs, monkeypatch)
 
 
 def test_the_sketch_has_a_gradient_at_the_first_step(inputs):
-    unet = new_unet(replace(design(), network=shape(sketch_width=32)))
+    unet = new_unet(replace(unet_config(), network=shape(sketch_width=32)))
     unet(*inputs).sum().backward()
     assert unet.sketch.draw.weight.grad.any()
 
@@ -91,9 +91,9 @@ def test_the_caption_enters_both_pooled_and_by_attention(inputs):
         return not torch.allclose(unet(*inputs), unet(noisy, log_snr, -text, mask), atol=1e-4)
 
     pooled_only = new_unet(
-        replace(design(), network=shape(attention=("self",) * 2)), scrambled=True
+        replace(unet_config(), network=shape(attention=("self",) * 2)), scrambled=True
     )
-    attended_only = new_unet(design(), scrambled=True)
+    attended_only = new_unet(unet_config(), scrambled=True)
     attended_only.condition.pool[-1].weight.data.zero_()
     assert hears_caption(pooled_only)
     assert hears_caption(attended_only)
@@ -101,7 +101,7 @@ def test_the_caption_enters_both_pooled_and_by_attention(inputs):
 
 @pytest.mark.parametrize("sampler", ["ancestral", "ddim", "dpmpp"])
 def test_an_image_depends_on_its_prompt_and_seed_not_on_its_batch(inputs, sampler):
-    sr, (small, _, text, mask) = design(enlarges=True), inputs
+    sr, (small, _, text, mask) = unet_config(super_resolution=True), inputs
     unet, settings = (
         new_unet(sr, scrambled=True),
         sampling(sampler=sampler, threshold_percentile=90),
@@ -138,26 +138,26 @@ class Spy(nn.Module):
 @pytest.mark.parametrize(("guidance", "value", "passes"), [(1.0, 0.1, 4), ((9.0, 3.0), 0.26, 8)])
 def test_guidance_extrapolates_and_is_skipped_at_one(inputs, guidance, value, passes):
     spy, conditioning = Spy(), Conditioning(*inputs[2:], [0, 1])
-    images = sample(spy, design(), conditioning, sampling(guidance=guidance, steps=4), index=1)
+    images = sample(spy, unet_config(), conditioning, sampling(guidance=guidance, steps=4), index=1)
     torch.testing.assert_close(images, torch.full_like(images, value))
     assert (len(spy.calls), spy.readings) == (passes, passes / 4)  # one reading serves all steps
 
 
-def training_call(design, pixels):
+def training_call(config, pixels):
     spy, rng, rows = Spy(), Randomness.of(range(len(pixels))), np.arange(len(pixels))
-    DenoisingTask(design).loss(spy, Pictures(pixels).batch(rows, rng), rng)
+    DenoisingTask(config).loss(spy, Pictures(pixels).batch(rows, rng), rng)
     return spy.calls[0]
 
 
 def test_each_example_gets_its_own_time_level_and_caption_drop():
-    _, log_snr, mask, _, lowres_log_snr = training_call(design(enlarges=True), [flat(9)] * 1000)
+    _, log_snr, mask, _, lowres_log_snr = training_call(unet_config(super_resolution=True), [flat(9)] * 1000)
     assert (~mask.any(1)).float().mean() == pytest.approx(0.1, abs=0.03)
     assert torch.equal(mask.any(1), mask.all(1))
     assert min(len(log_snr.unique()), len(lowres_log_snr.unique())) > 990
 
 
 def test_training_and_sampling_build_the_same_condition():
-    sr, grey = design(enlarges=True), Pictures([flat(64)])
+    sr, grey = unet_config(super_resolution=True), Pictures([flat(64)])
     *_, trained_on, trained_level = training_call(sr, [flat(64)])
     level = 0.5 * Randomness.of([0]).uniform("level").item()
     spy, settings = Spy(), sampling(lowres_noise=level, steps=2, guidance=1.0)
@@ -174,7 +174,7 @@ def test_training_and_sampling_build_the_same_condition():
 
 def test_crops_show_the_same_window_of_image_and_condition():
     cropping = replace(
-        design(enlarges=True, shift=8.0),
+        unet_config(super_resolution=True, shift=8.0),
         lowres=LowresSettings(8, 0.0, crop_size=4),
         network=shape(patch_size=1, positions=False),
     )
@@ -188,7 +188,7 @@ def test_crops_show_the_same_window_of_image_and_condition():
 
 @pytest.mark.parametrize("side", [16, 33])
 def test_an_image_that_fits_the_window_is_trained_on_whole(side):
-    whole, pictures = design(enlarges=True), [flat(64, 16)] * 2
+    whole, pictures = unet_config(super_resolution=True), [flat(64, 16)] * 2
     cropping = replace(whole, lowres=replace(whole.lowres, crop_size=side))
     torch.testing.assert_close(training_call(cropping, pictures), training_call(whole, pictures))
 
@@ -206,7 +206,7 @@ def test_an_image_that_fits_the_window_is_trained_on_whole(side):
 )
 def test_the_window_fits_the_network_and_says_if_it_had_to(network, asked, side, capsys):
     network = shape(**{"patch_size": 2, "positions": False, "sketch_width": 0} | network)
-    cropping = replace(design(enlarges=True), lowres=LowresSettings(8, 0.0, asked), network=network)
+    cropping = replace(unet_config(super_resolution=True), lowres=LowresSettings(8, 0.0, asked), network=network)
     assert training_call(cropping, [flat(64, 16)] * 2)[0].shape == (2, 3, side, side)
     warn_of_another_crop(cropping, "unets.sr")
     warning = f"unets.sr.lowres.crop_size is {asked}, but it trains on {side} px"
@@ -217,11 +217,11 @@ def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients():
     pictures = Pictures(np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3)))
     rng, results = Randomness.of(range(4)), []
     for enabled in (False, True):
-        unet, kept = new_unet(design(), scrambled=True), []
+        unet, kept = new_unet(unet_config(), scrambled=True), []
         set_recomputing(unet, enabled)
         hooks = (lambda tensor, kept=kept: kept.append(tensor.numel()) or tensor), lambda t: t
         with torch.autograd.graph.saved_tensors_hooks(*hooks):
-            loss = DenoisingTask(design()).loss(unet, pictures.batch(np.arange(4), rng), rng)
+            loss = DenoisingTask(unet_config()).loss(unet, pictures.batch(np.arange(4), rng), rng)
         loss.total.backward()
         results.append((sum(kept), [weight.grad for weight in unet.parameters()]))
     (plain_size, plain), (small_size, recomputed) = results

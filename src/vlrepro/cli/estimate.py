@@ -21,18 +21,18 @@ def estimate(
     from vlrepro.config.params import read_params
     from vlrepro.engine.gpus import least_gib
     from vlrepro.engine.launch import read_cluster
-    from vlrepro.pipeline.estimate import Sizing, heavy, smallest_gpu
+    from vlrepro.pipeline.estimate import MemoryEstimate, smallest_gpu, stages_with_workload
     from vlrepro.pipeline.preflight import require_batches
 
     params = read_params(family.params_type)
     gib = gib or least_gib()
-    stages = heavy(family.expanded(params))
+    stages = stages_with_workload(family.expanded(params))
     count = gpus or read_cluster().total
     require_batches(family, params, stages, count)
     print(f"Memory on each GPU, with {count} in all:")
     verdicts = {}
     for stage in stages:
-        verdicts[stage.name] = Sizing(family, stage, params, count).verdict(gib)
+        verdicts[stage.name] = MemoryEstimate(family, stage, params, count).verdict(gib)
         print(f"  {verdicts[stage.name].text}", flush=True)
     if sizes := {name: each.gib for name, each in verdicts.items() if each.gib is not None}:
         largest = max(sizes, key=sizes.__getitem__)

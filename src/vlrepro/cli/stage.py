@@ -13,6 +13,7 @@ from vlrepro.io.provenance import SOURCE
 
 
 def run(family_name: str, stage_name: str) -> None:
+    """Run one stage, under the guards that keep its record true."""
     from vlrepro.config.params import read_params
     from vlrepro.families.registry import find_family
     from vlrepro.pipeline.code import running_source
@@ -21,16 +22,17 @@ def run(family_name: str, stage_name: str) -> None:
     from vlrepro.pipeline.first_stage import write_fingerprints
     from vlrepro.pipeline.guard import Guard, OpenedFiles, is_dvcs_child
     from vlrepro.pipeline.linking import relink_weights
-    from vlrepro.pipeline.model_store import keep_if_whole
+    from vlrepro.pipeline.model_store import keep_if_complete
     from vlrepro.pipeline.preflight import check_ahead
     from vlrepro.pipeline.rescue import claiming_outputs
 
     is_worker = "RANK" in os.environ
-    guard, opened = Guard() if is_dvcs_child() else None, OpenedFiles()
+    guard = Guard() if is_dvcs_child() else None
+    opened = OpenedFiles()
     family = find_family(family_name)
     params = read_params(family.params_type)
     if not is_worker:
-        keep_if_whole()
+        keep_if_complete()
     if stage_name == FINGERPRINT:
         write_fingerprints(family, params)
         check_ahead(family, params, stage_name)
@@ -40,25 +42,26 @@ def run(family_name: str, stage_name: str) -> None:
     stages = {stage.name: stage for stage in family.expanded(params)}
     if stage_name not in stages:
         raise UserError(f"{family.name} has no stage {stage_name}. {suggest(stage_name, stages)}")
-    stage, prints = stages.pop(stage_name), Fingerprints(family, params, running_source())
+    stage = stages.pop(stage_name)
+    fingerprints = Fingerprints(family, params, running_source())
     relink_weights(stage, params)
     with ExitStack() as stack:
         if guard:
             stack.enter_context(claiming_outputs(stage, stages.values()))
-            stack.enter_context(guard.around(stage, prints))
-        opened.confine_to(stage, prints)
+            stack.enter_context(guard.around(stage, fingerprints))
+        opened.confine_to(stage, fingerprints)
         if stage.network:
             bind_workers()
-        run_it = family.runner(stage)
+        run_driver = family.runner(stage)
         if not is_worker:
             check_ahead(family, params, stage_name)
         after_imports()
-        run_it(Call(family, stage, params))
+        run_driver(Call(family, stage, params))
         opened.require_none_refused()
 
 
 def _start_tracker(stage_name: str) -> None:
-    """First of all, so that its imports are over before training wants every core."""
+    """Start the process that logs to MLflow, so that it is up before training takes each core."""
     from vlrepro.pipeline.family import FINGERPRINT, LINK
     from vlrepro.tracking.relay import start_tracker
 

@@ -52,6 +52,7 @@ _IMAGE_DATA = "caption_column", "shrink_to", "min_side"
 _TEXT_ENCODER = "max_pieces", "precompute", "copy_weights"
 _IMAGE_ENCODER = "model", "batch_size", "precompute", "copy_weights"
 _AUTOENCODER_PARAMS = "sampler.clusters", "attributes.longest_phrase"
+_AUTOENCODER_LATENTS = "network", "fit", "threshold", "attributes"
 _CAPTIONER_PARAMS = "benchmarks.fg_ovd", "decoder.blind_share"
 _CAPTIONER_DECODER = "blind_share", "captions_per_example"
 _REASONING_PARAMS = "scenes.questions", "data.image_folder"
@@ -87,6 +88,7 @@ _TO_0_2_0 = Migration(
                 },
             },
         ),
+        NewKeys(_AUTOENCODER_LATENTS, {"temperature": 1.0, "sharpness": 1.0}),
         NewKeys(
             _CAPTIONER_PARAMS,
             {

@@ -30,7 +30,7 @@ class Limits:
 
 
 MOST_IMAGES = 100_000  # from one call
-Whole = Annotated[int, Limits(ge=0)]
+NonNegativeInt = Annotated[int, Limits(ge=0)]
 Seed = Annotated[int, Limits(ge=0, lt=2**62)]
 Rate = Annotated[float, Limits(ge=0, lt=1)]
 Count = Annotated[int, Limits(ge=1)]

@@ -24,7 +24,7 @@ from vlrepro.engine.randomness import Randomness, derive_seed, permutation
 from vlrepro.engine.sharing import shared_map
 from vlrepro.engine.task import Batch
 from vlrepro.errors import UserError
-from vlrepro.io.files import read_manifest, seal
+from vlrepro.io.files import read_manifest, write_folder_manifest
 from vlrepro.io.progress import in_batches
 from vlrepro.io.textfiles import tidy
 from vlrepro.pretrained.text_encoders import TextEncoder
@@ -164,7 +164,7 @@ def write_encoded(
     about = {"encoder": encoder.source.label, "max_pieces": settings.max_pieces}
     about |= {"mixed_precision": True} if settings.mixed_precision else {}
     counts = {"captions": survey.losses, "tallies": {"cut": cut}}
-    seal(folder, {**about, "precomputed": settings.precompute, **counts})
+    write_folder_manifest(folder, {**about, "precomputed": settings.precompute, **counts})
     return survey.losses
 
 

@@ -30,7 +30,7 @@ from vlrepro.data.rows import (
 from vlrepro.data.settings import DataSettings, DownloadSettings, enough_share
 from vlrepro.data.urls.downloader import open_downloader
 from vlrepro.errors import UserError, say
-from vlrepro.io.files import seal
+from vlrepro.io.files import write_folder_manifest
 from vlrepro.io.locks import file_lock
 from vlrepro.io.parallel import worker_count
 from vlrepro.io.progress import Progress
@@ -284,4 +284,6 @@ def collect(
     for line in filter(None, [listing, credit]):
         say(line)
     tallies = {"rejected": rejected_tally(counts), "copies_left_out": copies}
-    seal(raw, {"credit": credit, "background": data.background_rgb, **counts, "tallies": tallies})
+    write_folder_manifest(
+        raw, {"credit": credit, "background": data.background_rgb, **counts, "tallies": tallies}
+    )

@@ -9,7 +9,7 @@ from vlrepro.data.sources.archives import archives_in
 from vlrepro.data.sources.folder import split_lists
 from vlrepro.data.sources.hub import PREFIX
 from vlrepro.data.sources.recognise import local_path
-from vlrepro.io.links import folder_outside, require_outside_outputs, watchable
+from vlrepro.io.links import folder_outside, require_outside_outputs, hashable_folder
 
 
 def _image_folders(source: Source) -> Iterator[Path]:
@@ -36,6 +36,6 @@ def source_links(data: DataSettings, opened: Callable[[], Source]) -> dict[str, 
     if source and not data.source.startswith(PREFIX):
         lists = split_lists(source.parent, source.parent, data) if source.is_file() else []
         if any(path != source for path, *_ in lists):
-            watchable(source := source.parent, data.source, "lists of splits")
+            hashable_folder(source := source.parent, data.source, "lists of splits")
         images = _images_outside(source, data, opened)
-    return {"source": source, "images": watchable(images, data.source)}
+    return {"source": source, "images": hashable_folder(images, data.source)}

@@ -17,7 +17,13 @@ from vlrepro.data.settings import SPLITS, DataSettings
 from vlrepro.data.shards import RaggedWriter, ShardWriter
 from vlrepro.data.splits import Draw, HoldOut, Item, hold_out
 from vlrepro.errors import UserError, say
-from vlrepro.io.files import hash_value, json_lines, read_manifest, seal, write_text
+from vlrepro.io.files import (
+    hash_value,
+    json_lines,
+    read_manifest,
+    write_folder_manifest,
+    write_text,
+)
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
 from vlrepro.nn.resize import MOST_SHRINKING, to_square
@@ -149,5 +155,5 @@ def prepare(
     counts = {split: splits.count(split) for split in SPLITS}
     about = {"credit": manifest["credit"], "image_size": data.image_size, "storage": data.storage}
     tallies = {**manifest.get("tallies", {}), "near_copies": held.tallies["near_copies"]}
-    seal(folder, {**about, "images": counts, "tallies": tallies})
+    write_folder_manifest(folder, {**about, "images": counts, "tallies": tallies})
     return counts | ({"withheld": splits.count(None)} if None in splits else {})

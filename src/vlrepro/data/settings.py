@@ -13,7 +13,7 @@ from vlrepro.config.schema import (
     SettingError,
     Settings,
     Share,
-    Whole,
+    NonNegativeInt,
     require,
 )
 
@@ -42,7 +42,7 @@ class DataSettings(Settings):
     image_size: Annotated[int, Limits(ge=4, le=4096)]
     fit: Literal["crop", "pad", "frame"]
     storage: Literal["pixels", "png", "jpeg"]
-    split_seed: Whole
+    split_seed: NonNegativeInt
     valid_share: Rate
     test_share: Rate
     captions: Literal["auto", "file_name", "folder_name"]

@@ -89,8 +89,8 @@ def measure(case: BenchmarkCase, device: torch.device, peak: float) -> dict[str,
     assert model is not None
     gradients = Gradients(Objective(model, work.task, settings), settings, device)
     optimizers, ema = Optimizers(model, settings), EMA(model, settings.averaging_power)
-    if gradients.needs_rehearsal:
-        gradients.rehearse(batch, rng)
+    if gradients.needs_dry_run:
+        gradients.dry_run(batch, rng)
 
     def passes() -> None:
         gradients.compute([(batch, rng, True)])

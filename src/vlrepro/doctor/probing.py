@@ -62,7 +62,7 @@ def probe(job: Job, device: torch.device, is_mixed: bool) -> Probe:
                 (b, _NoiseOfTheCpu(rng.keys), last) for b, rng, last in loader.microbatches(step)
             ]
             if engine.lacks_scale:
-                engine.rehearse(*given[0][:2])
+                engine.dry_run(*given[0][:2])
             losses.append(engine.compute(given)["loss"].cpu())
             found = (weight.grad for weight in job.model.parameters() if weight.grad is not None)
             gradients = gradients or [

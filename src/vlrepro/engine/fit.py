@@ -125,8 +125,8 @@ class _Loop:
 
     def run(self) -> Outcome:
         self._resume()
-        if self.step < self.total_steps and self.gradients.needs_rehearsal:
-            self._rehearse()
+        if self.step < self.total_steps and self.gradients.needs_dry_run:
+            self._dry_run()
         self.observer.started(self.step, self.total_steps, self._rows())
         self.timed_from = (self.step, time.perf_counter())
         with deferred_stop() as stop, closing(self._loader(self.total_steps)) as loader:
@@ -152,11 +152,11 @@ class _Loop:
         steps = range(self.step + 1, last_step + 1)
         return Loader(self.job.train, self.settings, self.job.seed, steps, self.device)
 
-    def _rehearse(self) -> None:
+    def _dry_run(self) -> None:
         self.model.train()
         with closing(self._loader(self.step + 1)) as loader:
             batch, rng, _ = next(loader.microbatches(self.step + 1))
-            self.gradients.rehearse(batch, rng)
+            self.gradients.dry_run(batch, rng)
 
     def _update(self, loader: Loader) -> None:
         if not self.model.training:

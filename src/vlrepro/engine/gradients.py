@@ -75,10 +75,10 @@ class Gradients:
         return self.dtype == torch.float16 and self.scale is None
 
     @property
-    def needs_rehearsal(self) -> bool:
+    def needs_dry_run(self) -> bool:
         return self._is_replicated or self.lacks_scale
 
-    def rehearse(self, batch: Batch, rng: Randomness) -> None:
+    def dry_run(self, batch: Batch, rng: Randomness) -> None:
         """Run passes before the first step, which leave no trace in the model.
 
         DistributedDataParallel rearranges its buckets after the first pass, and then sums in

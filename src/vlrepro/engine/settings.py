@@ -13,7 +13,7 @@ from vlrepro.config.schema import (
     Rate,
     Settings,
     Share,
-    Whole,
+    NonNegativeInt,
     require,
 )
 from vlrepro.errors import UserError
@@ -28,7 +28,7 @@ class TrainSettings(Settings):
     optimizer: Literal["adam", "adamw", "muon", "adafactor"] = "adamw"
     learning_rate: Positive
     weight_decay: NonNegative = 0.0
-    warmup_steps: Whole = 0
+    warmup_steps: NonNegativeInt = 0
     decay: Literal["linear", "cosine"] = "linear"
     decay_share: Share = 0.0
     clip_norm: Positive | None = None

@@ -1,7 +1,7 @@
 """Spreads a stage's inference over its processes. The leader runs the stage, and the others serve.
 
 The workers get the batches that one process would, so their number changes at most the rounding.
-Without workers, `everywhere` is a plain call and `shared_map` is `map`.
+Without workers, `load_in_each_process` is a plain call and `shared_map` is `map`.
 """
 
 import io
@@ -119,7 +119,7 @@ def _free_pool() -> _WorkerPool | None:
     return next((pool for pool in _pools if not pool.is_busy), None)
 
 
-def everywhere(load: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
+def load_in_each_process(load: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
     """Call `load`, such as a model's constructor, in every process. Return the leader's result.
 
     When that result or one of its attributes is passed to `shared_map`, each process uses its own
@@ -140,6 +140,6 @@ def shared_map(function: Callable[..., T], *parts: Iterable[Any]) -> Iterator[T]
     if not (pool := _free_pool()):
         yield from starmap(function, calls)
         return
-    function = everywhere(_itself, function)  # so that it travels only once
+    function = load_in_each_process(_itself, function)  # so that it travels only once
     while turn := [*islice(calls, process_count())]:
         yield from pool.run([_Job(function, arguments) for arguments in turn])

@@ -20,7 +20,7 @@ from vlrepro.pipeline.model_store import (
     UNEDITED_HASHES,
     differing_code,
     edited,
-    whole_config,
+    read_complete_config,
 )
 from vlrepro.pipeline.predicting import BasePredictor
 
@@ -50,18 +50,18 @@ class StoredModel:
         if wishes or path.is_file():
             checkpoints = find_checkpoints(path.parent, wishes) if wishes else [path]
             draft = draft_of(checkpoints[0])
-            return cls(draft, whole_config(draft), checkpoints)
+            return cls(draft, read_complete_config(draft), checkpoints)
         try:
             if not path.is_dir():
                 raise UserError(
                     f"The model folder {path} does not exist. Train one with `dvc repro`, "
                     "or give the path of a trained project's models/ folder."
                 )
-            config = whole_config(path)
+            config = read_complete_config(path)
         except UserError:
             if path.name != MODELS.name or not (last := path.parent / LAST_MODEL).is_dir():
                 raise
-            return cls(last, whole_config(last), stands_in_for=path)
+            return cls(last, read_complete_config(last), stands_in_for=path)
         if "networks" in config and "params" in config:
             raise UserError(f"{path} lacks the weights. Give one of the checkpoints beside it.")
         return cls(path, config)

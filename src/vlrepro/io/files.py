@@ -98,7 +98,7 @@ def write_manifest(path: Path, content: Mapping[str, Any]) -> None:
     write_json(path, {"format_version": FORMAT_VERSION, **content})
 
 
-def seal(folder: Path, content: Mapping[str, Any]) -> None:
+def write_folder_manifest(folder: Path, content: Mapping[str, Any]) -> None:
     """Finish a data folder with a manifest of its files, whose hash then stands for them all."""
     names = sorted(path.name for path in folder.iterdir() if path.name != "manifest.json")
     hashes = {name: hash_file(folder / name) for name in names}

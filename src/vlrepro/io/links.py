@@ -42,7 +42,7 @@ def require_outside_outputs(path: Path, written: str) -> None:
         )
 
 
-def watchable(images: Path | None, table: str, what: str = "images") -> Path | None:
+def hashable_folder(images: Path | None, table: str, what: str = "images") -> Path | None:
     """Return the folder of a table's images, and refuse it if stages write in it."""
     if images and holds_outputs(images):
         raise UserError(

@@ -88,6 +88,6 @@ def changes_in(project: Path) -> list[str]:
             record = replace(record, stages=record.stages[: names.index(EVALUATE) + 1])
         if changes := changes_since(record):
             return changes
-        if record.odd_stage():
+        if record.inconsistent_stage():
             return ["a new run is unfinished"]
     return []

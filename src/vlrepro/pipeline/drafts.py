@@ -49,14 +49,14 @@ AFFECTS_RESULTS = False
 LINEAGE = "lineage"  # in the config.json of a draft
 
 
-def lineage_of(stage: Stage, prints: Fingerprints) -> dict[str, Any]:
+def lineage_of(stage: Stage, fingerprints: Fingerprints) -> dict[str, Any]:
     """Return the params, code and data of a training stage and of all that lead to it.
 
     What a stopped run resumes across is left out.
     """
     from vlrepro.engine.workspace import HARMLESS, ROUNDING, VALIDATION  # torch
 
-    chain = with_upstream(stage, prints.stages)
+    chain = with_upstream(stage, fingerprints.stages)
     free = [f"{stage.train_key}.{name}" for name in (*HARMLESS, *ROUNDING, *VALIDATION)]
     scope = {
         "sections": sorted({key for each in chain for key in each.params}),
@@ -64,11 +64,11 @@ def lineage_of(stage: Stage, prints: Fingerprints) -> dict[str, Any]:
     }
     params, rounding = _written_params(Path()), [f"{stage.train_key}.{key}" for key in ROUNDING]
     manifests = (f"{folder}/manifest.json" for folder in stage.deps)
-    requirements = prints.source.root.with_name("requirements.txt")
+    requirements = fingerprints.source.root.with_name("requirements.txt")
     return {
         **scope,
         "params": _in_scope(params, scope),
-        "code": {u: sha for each in chain for u, sha in prints.inputs(each)[0].hashes.items()},
+        "code": {u: sha for each in chain for u, sha in fingerprints.inputs(each)[0].hashes.items()},
         "files": _hashes(Path(), [*manifests, os.path.relpath(requirements)]),
         "rounding": {key: params.get(key) for key in rounding},
     }
@@ -140,9 +140,9 @@ class PartialModel:
         return {key: value for key, value in {MADE_WITH: frozen, EDITS: edits}.items() if value}
 
     def write(self, place: Path, save_part: Callable[[Path], None]) -> None:
-        call, prints = self._call, self._fingerprints
+        call, fingerprints = self._call, self._fingerprints
         (network,) = parts_made_by([call.stage])
-        code = prints.predicting()
+        code = fingerprints.predicting()
         with replacing_folder(place) as folder:
             share_files(self._files, folder)
             save_part(folder / network)
@@ -152,9 +152,9 @@ class PartialModel:
                 "networks": {parts_made_by([s])[0]: self.input_hashes(s) for s in self._networks},
                 "params": asdict(call.params),  # type: ignore[call-overload]
                 "packages": deciding_versions(code.packages),
-                LINEAGE: lineage_of(call.stage, prints),
+                LINEAGE: lineage_of(call.stage, fingerprints),
                 FILES: self._files,
-                **carry_code(prints.source, code.hashes, folder),
+                **carry_code(fingerprints.source, code.hashes, folder),
             }
             write_manifest(folder / CONFIG, config)
 

@@ -113,40 +113,40 @@ class EarlierWeights:
             shutil.copyfile(path, curves / path.name)
 
 
-def find_earlier_weights(stage: Stage, prints: Fingerprints) -> EarlierWeights | None:
+def find_earlier_weights(stage: Stage, fingerprints: Fingerprints) -> EarlierWeights | None:
     """Find weights that an upgrade kept for a training stage. Say so if its data has changed."""
-    record = prints.source.root / UNEDITED_HASHES
+    record = fingerprints.source.root / UNEDITED_HASHES
     if is_verifying() or not record.is_file():
         return None
     for path in sorted(work_folder().glob(f"{_FOLDER_PREFIX}*/{_NOTE}")):
         note, kept = read_manifest(path, "Delete it."), EarlierWeights(stage, path.parent)
         if note["library"] != hash_file(record) or stage.name not in note["stages"]:
             continue
-        if not _has_same_params_and_code(stage, prints, kept.folder / _PARAMS):
+        if not _has_same_params_and_code(stage, fingerprints, kept.folder / _PARAMS):
             continue
-        if not (changed := _changed_inputs(stage, prints, note["stages"][stage.name])):
+        if not (changed := _changed_inputs(stage, fingerprints, note["stages"][stage.name])):
             return kept
         _say_data_changed(kept, changed)
     return None
 
 
-def _has_same_params_and_code(stage: Stage, prints: Fingerprints, kept_params: Path) -> bool:
-    then = validate(prints.family.params_type, read_yaml(kept_params), str(kept_params))
-    earlier = replace(prints, params=then)
-    for each in with_upstream(stage, prints.stages):
-        code, values = prints.inputs(each)
-        if edited(prints.source, code.hashes) or each not in earlier.stages:
+def _has_same_params_and_code(stage: Stage, fingerprints: Fingerprints, kept_params: Path) -> bool:
+    then = validate(fingerprints.family.params_type, read_yaml(kept_params), str(kept_params))
+    earlier = replace(fingerprints, params=then)
+    for each in with_upstream(stage, fingerprints.stages):
+        code, values = fingerprints.inputs(each)
+        if edited(fingerprints.source, code.hashes) or each not in earlier.stages:
             return False
         if set(changed_keys(earlier.inputs(each)[1], values)) - set(_DATA_ONLY_KEYS):
             return False
     return True
 
 
-def _changed_inputs(stage: Stage, prints: Fingerprints, noted: Mapping[str, Any]) -> list[str]:
+def _changed_inputs(stage: Stage, fingerprints: Fingerprints, noted: Mapping[str, Any]) -> list[str]:
     changed = changed_keys(noted["files"], _hash_contents(Path(), dependencies_of(stage)))
     for key in stage.weights:  # such as the model that it starts from
         link = LINKS / key
-        if is_local(value_at(prints.params, key)) and noted["links"].get(str(link)) != dvc_hash(
+        if is_local(value_at(fingerprints.params, key)) and noted["links"].get(str(link)) != dvc_hash(
             link
         ):
             changed.append(str(link))

@@ -34,7 +34,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Sizing:
+class MemoryEstimate:
     """The memory estimate of one stage, for these params and this many processes."""
 
     family: Family
@@ -137,6 +137,6 @@ def smallest_gpu(gib: float) -> str:
     return f"a GPU of {size} GiB" if size else f"more than a GPU of {_GPU_SIZES[-1]} GiB"
 
 
-def heavy(stages: Sequence[Stage]) -> list[Stage]:
+def stages_with_workload(stages: Sequence[Stage]) -> list[Stage]:
     """Return the stages that run a network, and so need an estimate."""
     return [stage for stage in stages if stage.workload or stage.network]

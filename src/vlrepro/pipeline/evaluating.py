@@ -23,7 +23,7 @@ from vlrepro.pipeline.model_store import (
     EDITS,
     FILES,
     carry_code,
-    hash_whole_model,
+    hash_complete_model,
     keep_model,
     parts_made_by,
     read_network,
@@ -99,20 +99,20 @@ def _extra_metrics(call: Call[P], data: Mapping[str, Any], rows: Iterable[Row]) 
     return {"data": {**data, "rows_for_extra": len(listed)}, "extra": scores}
 
 
-def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, Any]) -> None:
+def _complete_model(call: Call[P], fingerprints: Fingerprints, config: Mapping[str, Any]) -> None:
     """Write the model's config.json: the family's `config`, and what the model is made from."""
-    files = hash_whole_model(prints.stages)
-    trained = parts_made_by(stage for stage in prints.stages if stage.network)
+    files = hash_complete_model(fingerprints.stages)
+    trained = parts_made_by(stage for stage in fingerprints.stages if stage.network)
     networks = {part: read_network(part) for part in trained}
     has_edits = any(EDITS in network for network in networks.values())
-    code = prints.predicting()
+    code = fingerprints.predicting()
     about = {
         "data_credit": data_credit(call.params, config.get("data_credit")),
         TALLIES: gather_tallies(call.stage.deps, networks.values()),
         STARTS: {part: network[STARTS] for part, network in networks.items() if STARTS in network},
         "packages": deciding_versions(code.packages),
         FILES: files,
-        **carry_code(prints.source, code.hashes, MODELS, anyway=has_edits),
+        **carry_code(fingerprints.source, code.hashes, MODELS, anyway=has_edits),
     }
     write_manifest(MODELS / CONFIG, {**call.family.identity, **config, **about})
     keep_model()
@@ -121,11 +121,11 @@ def _complete_model(call: Call[P], prints: Fingerprints, config: Mapping[str, An
 def _evaluate(
     call: Call[P], function: Callable[[P, SaveConfig], Scores], rows: Callable[[P], Iterable[Row]]
 ) -> None:
-    prints = Fingerprints(call.family, call.params, running_source())
-    code = prints.predicting()
-    packages = top_packages(prints.source, code.hashes)
+    fingerprints = Fingerprints(call.family, call.params, running_source())
+    code = fingerprints.predicting()
+    packages = top_packages(fingerprints.source, code.hashes)
     with tracked(call) as run:
-        scores = function(call.params, partial(_complete_model, call, prints))
+        scores = function(call.params, partial(_complete_model, call, fingerprints))
         extra = _extra_metrics(call, scores.metrics["data"], rows(call.params))
         needs = distributions(code.packages)
         run.log_model(MODELS, scores.inputs, scores.outputs, scores.settings, packages, needs)

@@ -90,10 +90,10 @@ class Guard:
         _require_unchanged(FINGERPRINT, [*self._changed_keys(), *_changed_files(self._sources)])
 
     @contextmanager
-    def around(self, stage: Stage, prints: Fingerprints) -> Iterator[None]:
+    def around(self, stage: Stage, fingerprints: Fingerprints) -> Iterator[None]:
         """Start `stage` under a true fingerprint, and fail it if its inputs do not stay."""
         # The first stage was left out by `--single-item`, or the user has edited since it ran.
-        path, text = fingerprint_file(stage.name), prints.text(stage)
+        path, text = fingerprint_file(stage.name), fingerprints.text(stage)
         if not path.is_file() or path.read_text("utf-8") != text:
             write_text(path, text)
         before = json.loads(text)
@@ -103,7 +103,7 @@ class Guard:
             stage.name, [_shown(p) for p in self._sources[0].changed() if p in files]
         )
         if not is_verifying():
-            _require_current_upstream(stage, prints)
+            _require_current_upstream(stage, fingerprints)
         paths = (Path(name) for name in dependencies_of(stage))
         dependencies = [Snapshot(p) for p in paths if p.resolve() != (LINKS / NOTHING).resolve()]
         try:
@@ -111,7 +111,7 @@ class Guard:
         except SystemExit as stop:  # as a launcher ends
             if stop.code:
                 raise
-        after = json.loads(replace(prints, source=Source()).text(stage))
+        after = json.loads(replace(fingerprints, source=Source()).text(stage))
         keys = self._changed_keys([*stage.params, *before["params"]])
         changes = [*keys, *_differences(before, after), *_changed_files(dependencies)]
         _require_unchanged(stage.name, changes)
@@ -141,17 +141,17 @@ def _require_unchanged(stage: str, changes: list[str]) -> None:
         )
 
 
-def _require_current_upstream(stage: Stage, prints: Fingerprints) -> None:
+def _require_current_upstream(stage: Stage, fingerprints: Fingerprints) -> None:
     """Refuse stale inputs, which the record would put down to the present params and code."""
     frozen = frozen_stages()
-    thawed = [each for each in prints.stages if each.group not in frozen]
+    thawed = [each for each in fingerprints.stages if each.group not in frozen]
     for earlier in with_upstream(stage, thawed):
         if earlier.name in (stage.name, LINK):
             continue
         cause = "it has not run with its present fingerprint"
         if is_recorded(earlier.name):
             recorded = json.loads(fingerprint_file(earlier.name).read_bytes())
-            if not (changes := _differences(recorded, json.loads(prints.text(earlier)))):
+            if not (changes := _differences(recorded, json.loads(fingerprints.text(earlier)))):
                 continue
             cause = f"{listed(changes, 3)} changed since it ran"
         raise UserError(
@@ -233,23 +233,23 @@ class OpenedFiles:
         self._refusal = UserError(f"{reading} {name}, where a change would rerun nothing. {advice}")
         raise self._refusal
 
-    def confine_to(self, stage: Stage, prints: Fingerprints) -> None:
+    def confine_to(self, stage: Stage, fingerprints: Fingerprints) -> None:
         """From now on, and for what was read so far, allow only the inputs of `stage`."""
-        reach, values = prints.inputs(stage)
+        reach, values = fingerprints.inputs(stage)
         code = reach.hashes
-        chain = with_upstream(stage, prints.stages)
+        chain = with_upstream(stage, fingerprints.stages)
         paths = [Path(name) for each in chain for name in (*dependencies_of(each), *each.outs)]
         paths += [SOURCE / unit for unit in code if ".py" not in unit]
         paths += [PACKAGE, Path(sys.prefix)]
         self._allowed = [form for path in paths for form in (path.absolute(), path.resolve())]
-        users = model_store.edited(prints.source, code)
+        users = model_store.edited(fingerprints.source, code)
         self._users_files = {file_of(unit) for unit in users}
         self._stage = stage.name
         for path, callers in self._reads:
             if not self._is_watched(path):
                 self._judge(path, callers)
         settings = (value for key, value in values.items() if ".settings." in key)
-        for text in (*prints.source.strings(users), *settings):
+        for text in (*fingerprints.source.strings(users), *settings):
             if isinstance(text, str) and text.endswith(_OPENED_IN_C):
                 path = Path(text).absolute()
                 if path.is_relative_to(self._root) and not self._is_watched(path):

@@ -50,7 +50,7 @@ def read_network(part: str, folder: Path = MODELS) -> dict[str, Any]:
     return migrated(read_manifest(folder / part / CONFIG, "Run `dvc repro`."))
 
 
-def hash_whole_model(stages: list[Stage]) -> dict[str, str]:
+def hash_complete_model(stages: list[Stage]) -> dict[str, str]:
     """Hash every file of the model, and refuse a network that was trained with other parts."""
     files = hash_parts(parts_made_by(stages))
     for network in parts_made_by(stage for stage in stages if stage.network):
@@ -63,7 +63,7 @@ def hash_whole_model(stages: list[Stage]) -> dict[str, str]:
     return files
 
 
-def whole_config(folder: Path) -> dict[str, Any]:
+def read_complete_config(folder: Path) -> dict[str, Any]:
     """Read a model's config, and refuse the model if a file that it lists is missing or differs."""
     remedy = (
         "Give a whole models/ folder; `dvc repro` completes it in the evaluate stage. Until then, "
@@ -94,13 +94,13 @@ def keep_model() -> None:
         share_files(map(str, files), folder)
 
 
-def keep_if_whole() -> None:
+def keep_if_complete() -> None:
     """Keep a complete model that was not made here, as after `dvc pull` or `dvc checkout`."""
     with suppress(OSError):
         if (MODELS / CONFIG).read_bytes() == (LAST_MODEL / CONFIG).read_bytes():
             return
     with suppress(UserError):
-        whole_config(MODELS)
+        read_complete_config(MODELS)
         keep_model()
 
 

@@ -23,7 +23,7 @@ class Preview:
     draw: Callable[[nn.Module], Image.Image]
 
 
-class Watcher(Observer):
+class Monitor(Observer):
     """The observer of a training stage. Its progress bar lasts as long as `stack`."""
 
     def __init__(

@@ -79,18 +79,21 @@ def _is_skipped(family: Family, params: Params, stage: Stage) -> bool:
 def _check_memory(family: Family, params: Params, due: Sequence[Stage], processes: int) -> None:
     """Estimate the stages' memory and refuse those that cannot fit, unless they passed before."""
     from vlrepro.engine.gpus import least_gib
-    from vlrepro.pipeline.estimate import Sizing, heavy
+    from vlrepro.pipeline.estimate import MemoryEstimate, stages_with_workload
 
     gib = least_gib()
     passed = work_folder() / ".memory-checked"
-    keys = {stage: hash_value([stage.name, repr(params), processes, gib]) for stage in heavy(due)}
+    keys = {
+        stage: hash_value([stage.name, repr(params), processes, gib])
+        for stage in stages_with_workload(due)
+    }
     known = passed.read_text().split() if passed.is_file() else []
     if {*keys.values()} <= {*known}:
         return
     # In another process, since a user's code may keep what it has moved to the meta device.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        sizings = [Sizing(family, stage, params, processes) for stage in keys]
-        verdicts = [*pool.map(Sizing.verdict, sizings, [gib] * len(sizings))]
+        sizings = [MemoryEstimate(family, stage, params, processes) for stage in keys]
+        verdicts = [*pool.map(MemoryEstimate.verdict, sizings, [gib] * len(sizings))]
     say(f"Memory on each GPU, with {processes} in all:")
     for verdict in verdicts:
         if not verdict.is_too_large:

@@ -273,7 +273,7 @@ class Record:
                 chain.append(earlier)
         return self._params(chain)
 
-    def odd_stage(self) -> str | None:
+    def inconsistent_stage(self) -> str | None:
         """Say which stage is from another run than the rest, or return None if none is.
 
         A run that failed or was stopped leaves new early stages beside old scores.
@@ -281,20 +281,20 @@ class Record:
         params = self._params(stage for stage in self.stages if not stage.is_frozen)
         made = self._outputs
         for stage in (each for each in self.stages if not each.is_frozen):
-            odd = [key for key, value in stage.params.items() if params[key] != value]
-            odd += [path for path, md5 in stage.inputs.items() if made.get(path, md5) != md5]
+            mismatch = [key for key, value in stage.params.items() if params[key] != value]
+            mismatch += [path for path, md5 in stage.inputs.items() if made.get(path, md5) != md5]
             # These are only a part of an output, or several stages' outputs. They are small.
             for path in stage.inputs.keys() & {_CURVES, str(fingerprint_file(stage.name))}:
                 if dvc_hash(self.project / path) not in (None, stage.inputs[path]):
-                    odd.append(path)
-            if odd:
-                return f"the stage {stage.name} had another {odd[0]} than the others"
+                    mismatch.append(path)
+            if mismatch:
+                return f"the stage {stage.name} had another {mismatch[0]} than the others"
         return None
 
     def require_one_run(self) -> None:
-        if odd := self.odd_stage():
+        if mismatch := self.inconsistent_stage():
             lock = self.project / "dvc.lock"
-            raise UserError(f"{lock} mixes two runs: {odd}. Finish the run with `dvc repro`.")
+            raise UserError(f"{lock} mixes two runs: {mismatch}. Finish the run with `dvc repro`.")
 
     @cached_property
     def fingerprints(self) -> list[dict[str, Any]]:

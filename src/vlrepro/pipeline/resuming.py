@@ -38,10 +38,10 @@ def _hash_input(path: Path) -> str:
     return (hash_file(file) if file.is_file() else hash_value(hash_files(path)))[:16]
 
 
-def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
+def plan_of(stage: Stage, job: Job, fingerprints: Fingerprints) -> Plan:
     """Return all that decides a training stage's weights: settings, params, files and code."""
-    code, values = prints.inputs(stage)
-    named = {key: value_at(prints.params, key) for key in stage.weights}
+    code, values = fingerprints.inputs(stage)
+    named = {key: value_at(fingerprints.params, key) for key in stage.weights}
     read = {path: path for path in (*stage.deps, *added_dependencies(stage))}
     read |= {k: v for k, v in named.items() if isinstance(v, str) and is_local(v)}
     selecting = stage.selecting if job.settings.final_weights == "last" else ()
@@ -54,19 +54,19 @@ def plan_of(stage: Stage, job: Job, prints: Fingerprints) -> Plan:
     # No run of a sweep may take steps from another that it is compared with.
     strict = [*ROUNDING, *VALIDATION] if WORK_VARIABLE in os.environ else []
     # By file, since an edited function may learn the run's length from the one beside it.
-    files = set(map(file_of, edited(prints.source, code.hashes))) - {_DEFINES_THE_SCHEDULE}
+    files = set(map(file_of, edited(fingerprints.source, code.hashes))) - {_DEFINES_THE_SCHEDULE}
     users = [unit for unit in code.hashes if file_of(unit) in files]
-    if _OF_THE_SCHEDULE & prints.source.attributes(users):  # it may anneal something
+    if _OF_THE_SCHEDULE & fingerprints.source.attributes(users):  # it may anneal something
         strict += SCHEDULE
     settings = replace(job.settings, steps=job.settings.total_steps(len(job.train)), epochs=None)
     return Plan.of(settings, stage.train_key, others, strict=strict)
 
 
-def rounding_of(stage: Stage, plan: Plan, prints: Fingerprints) -> dict[str, Any]:
+def rounding_of(stage: Stage, plan: Plan, fingerprints: Fingerprints) -> dict[str, Any]:
     """Return what a stopped run resumes across, though a finished one is trained again for it."""
-    code = prints.inputs(stage)[0]
-    pins = {f"the installed {name}": number for name, number in prints.installed(code).items()}
-    for name, pin in prints.pins(code):
+    code = fingerprints.inputs(stage)[0]
+    pins = {f"the installed {name}": number for name, number in fingerprints.installed(code).items()}
+    for name, pin in fingerprints.pins(code):
         key = f"the pin of {name}"
         pins[key] = f"{pins[key]} and {pin}" if key in pins else pin
     return plan.values(ROUNDING) | pins

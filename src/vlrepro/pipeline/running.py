@@ -11,7 +11,7 @@ from vlrepro.config.schema import flatten
 from vlrepro.io.layout import MODELS, REPORTS, SAMPLE_FIGURES
 from vlrepro.pipeline.dvc_yaml import frozen_stages
 from vlrepro.pipeline.family import Call, P
-from vlrepro.pipeline.model_store import whole_config
+from vlrepro.pipeline.model_store import read_complete_config
 from vlrepro.pipeline.record import locked_stages, params_of, record_setup
 from vlrepro.pipeline.reports import read_metrics
 from vlrepro.plotting.curves import read_all_curves
@@ -95,7 +95,7 @@ def run_plain(call: Call[P], function: Callable[..., Mapping[str, Any] | None]) 
 def run_generation(call: Call[P], function: Callable[[P], None]) -> None:
     """Run the `generate` stage, whose `function` saves figures."""
     with tracked(call) as run:
-        whole_config(MODELS)
+        read_complete_config(MODELS)
         SAMPLE_FIGURES.mkdir(parents=True, exist_ok=True)
         function(call.params)
         publish(call, run)

@@ -1,4 +1,4 @@
-"""A training stage for any family: the engine, in a resumable folder, watched and tracked."""
+"""Runs any family's training stage: the engine, in a resumable folder, tracked in MLflow."""
 
 import csv
 import io
@@ -31,13 +31,15 @@ from vlrepro.pipeline.family import Call, P, value_at
 from vlrepro.pipeline.fingerprints import Fingerprints
 from vlrepro.pipeline.init_from import STARTS, about_checkpoints, start_from_weights
 from vlrepro.pipeline.model_store import MADE_WITH, edited
-from vlrepro.pipeline.monitor import Preview, Watcher
+from vlrepro.pipeline.monitor import Monitor, Preview
 from vlrepro.pipeline.resuming import is_forced, plan_of, rounding_of, setup_of
 from vlrepro.pipeline.running import tracked
 
 
 @dataclass(frozen=True)
 class Training:
+    """What a family's `training` function returns: the job to fit, and what to store with it."""
+
     job: Job
     config: Mapping[str, Any]  # what it takes to rebuild the network
     preview: Preview | None = None
@@ -57,6 +59,7 @@ def run_training(
     function: Callable[..., Training],
     unless: Callable[[P], str | None] | None = None,
 ) -> None:
+    """Train in each of the stage's processes, or skip the stage if `unless` gives a reason."""
     model_folder, curve_folder = map(Path, call.stage.outs)
     if reason := unless and unless(call.params):
         if is_leader():
@@ -77,45 +80,60 @@ def run_training(
 def new_training(
     call: Call[P], function: Callable[..., Training], device: torch.device
 ) -> Training:
+    """Call the family's `training` function, with the seed of the initial weights set."""
     torch.manual_seed(derive_seed("weights", call.params.seed))
     return function(call.params, device, *filter(None, [call.stage.item]))
 
 
 def train(call: Call[P], training: Training, device: torch.device) -> None:
-    stage, job = call.stage, training.job
-    prints = Fingerprints(call.family, call.params, running_source())
-    draft, must_match = (
-        PartialModel(call, prints),
-        {n: training.config[n] for n in training.must_match},
-    )
-    inputs = draft.input_hashes(stage)
-    starts = start_from_weights(
-        stage, call.params, job.model, must_match, inputs.get(MADE_WITH, {})
-    )
-    config = {**training.config, **inputs, **({STARTS: starts} if starts else {})}
-    if (earlier := find_earlier_weights(stage, prints)) and not is_forced(stage):
+    """Load the starting weights, and then fit, resume, or take the weights that an upgrade kept."""
+    stage = call.stage
+    fingerprints = Fingerprints(call.family, call.params, running_source())
+    partial_model = PartialModel(call, fingerprints)
+    training = _initialise(call, training, partial_model.input_hashes(stage))
+    if (earlier := find_earlier_weights(stage, fingerprints)) and not is_forced(stage):
         if is_leader():
-            _reuse(call, replace(training, config=config), earlier)
+            _reuse(call, training, earlier)
         return
+
+    job = training.job
     if training.examples_from:
         job = replace(job, train=training.examples_from(job.model))
-    plan = plan_of(stage, job, prints)
-    rounding = rounding_of(stage, plan, prints)
+    plan = plan_of(stage, job, fingerprints)
+    rounding = rounding_of(stage, plan, fingerprints)
     if len(set(all_gather(hash_value([plan.name, repr(plan.settings)])))) > 1:
         raise UserError(
             f"The machines differ in the stage, params, data or source of {stage.name}. Start "
             "the same stage on each, in one project on a shared file system."
         )
-    about, setup = about_checkpoints(call.params, config), setup_of(plan, device) | rounding
-    may_skip = job.may_skip_weights or bool(edited(prints.source, prints.inputs(stage)[0].hashes))
-    job = replace(job, key=stage.train_key, setup=setup, about=about, may_skip_weights=may_skip)
-    training, parent = replace(training, job=job, config=config), work_folder() / stage.name
+    is_edited = bool(edited(fingerprints.source, fingerprints.inputs(stage)[0].hashes))
+    job = replace(
+        job,
+        key=stage.train_key,
+        setup=setup_of(plan, device) | rounding,
+        about=about_checkpoints(call.params, training.config),
+        may_skip_weights=job.may_skip_weights or is_edited,
+    )
+
+    runs_folder = work_folder() / stage.name
     if not is_leader():
-        fit(job, parent / plan.name, device)
+        fit(job, runs_folder / plan.name, device)
         return
-    with workspace(parent, plan, rounding, is_forced=is_forced(stage)) as work:
-        draft.write(work.folder / DRAFT, training.save_all_but_weights)
-        _lead(call, training, device, work)
+    with workspace(runs_folder, plan, rounding, is_forced=is_forced(stage)) as work:
+        partial_model.write(work.folder / DRAFT, training.save_all_but_weights)
+        _fit_and_save(call, replace(training, job=job), device, work)
+
+
+def _initialise(call: Call[P], training: Training, input_hashes: Mapping[str, Any]) -> Training:
+    """Load the weights that `init_from` names, and add to the config what the network came from."""
+    must_match = {key: training.config[key] for key in training.must_match}
+    starts = start_from_weights(
+        call.stage, call.params, training.job.model, must_match, input_hashes.get(MADE_WITH, {})
+    )
+    config = {**training.config, **input_hashes}
+    if starts:
+        config[STARTS] = starts
+    return replace(training, config=config)
 
 
 def _reuse(call: Call[P], training: Training, earlier: EarlierWeights) -> None:
@@ -130,23 +148,29 @@ def _reuse(call: Call[P], training: Training, earlier: EarlierWeights) -> None:
         training.save_all_but_weights(Path(call.stage.outs[0]), step=earlier.step)
 
 
-def _lead(call: Call[P], training: Training, device: torch.device, work: Workspace) -> None:
+def _describe(job: Job, device: torch.device) -> str:
+    """Say how large a job is and what it runs on, for the stage's first line."""
+    total = sum(weight.numel() for weight in job.model.parameters())
+    trained = sum(weight.numel() for weight in job.model.parameters() if weight.requires_grad)
+    size = f"{total / 1e6:.2f}M weights"
+    if trained < total:
+        size += f" ({trained / 1e6:.2f}M trained)"
+    processes = "1 process" if process_count() == 1 else f"{process_count()} processes"
+    return f"{size}, {len(job.train)} examples, {processes} on {describe_hardware(device)}"
+
+
+def _fit_and_save(call: Call[P], training: Training, device: torch.device, work: Workspace) -> None:
+    """Fit as the first process, which alone tracks the run and writes the stage's outputs."""
     name, job, folder = call.stage.name, training.job, work.folder
     model_folder, curve_folder = map(Path, call.stage.outs)
-    weights = sum(weight.numel() for weight in job.model.parameters())
-    count = process_count()
-    hardware = f"{count} process{'es' * (count > 1)} on {describe_hardware(device)}"
-    trained = sum(weight.numel() for weight in job.model.parameters() if weight.requires_grad)
-    size = f"{weights / 1e6:.2f}M weights"
-    size += f" ({trained / 1e6:.2f}M trained)" * (trained < weights)
-    say(f"{name}: {size}, {len(job.train)} examples, {hardware}.")
+    say(f"{name}: {_describe(job, device)}.")
     if not len(job.valid):
         say("There is no validation data, so nothing is validated and the last weights are kept.")
     resume_changes: list[str] = []
     with tracked(call, work.run_key, resume_changes) as run:
-        run.log_metrics({"weights": weights})
+        run.log_metrics({"weights": sum(weight.numel() for weight in job.model.parameters())})
         with ExitStack() as stack:
-            outcome = fit(job, folder, device, Watcher(name, training.preview, run, folder, stack))
+            outcome = fit(job, folder, device, Monitor(name, training.preview, run, folder, stack))
         run.log_metrics({"seconds": outcome.seconds})
         resume_changes += outcome.resume_changes
         save_weights(model_folder, outcome.model.state_dict())
@@ -159,7 +183,7 @@ def _lead(call: Call[P], training: Training, device: torch.device, work: Workspa
 
 
 def _write_curves(folder: Path, history: list[dict[str, float]]) -> None:
-    """`train.csv` and `valid.csv` apart, since DVC would plot an empty cell as a zero."""
+    """Write `train.csv` and `valid.csv` apart, since DVC would plot an empty cell as a zero."""
     folder.mkdir(parents=True, exist_ok=True)
     for split in ("train", "valid"):
         prefix = f"{split}_"

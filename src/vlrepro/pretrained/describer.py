@@ -15,7 +15,7 @@ _PROMPT = "Write a short caption for this image."
 _MOST_TOKENS = 48  # so that a caption fits the default text_encoder.max_pieces
 
 
-def whole_sentences(text: str) -> str:
+def complete_sentences(text: str) -> str:
     """Drop the unfinished last sentence of an answer that was cut off, if it has others."""
     return whole[0] if (whole := re.match(r".*[.!?。](?=\s|\Z)", text)) else text
 
@@ -53,7 +53,7 @@ class Describer:
         if self._processor.chat_template and not self._model.config.is_encoder_decoder:
             tokens = tokens[given["input_ids"].shape[1] :]
         text = tidy(self._processor.decode(tokens, skip_special_tokens=True))
-        return whole_sentences(text) if len(tokens) >= _MOST_TOKENS else text
+        return complete_sentences(text) if len(tokens) >= _MOST_TOKENS else text
 
     @inference()
     def log_likelihood(self, image: Image.Image, caption: str) -> float:

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vlrepro.engine.precision import inference
-from vlrepro.engine.sharing import everywhere, shared_map
+from vlrepro.engine.sharing import load_in_each_process, shared_map
 from vlrepro.errors import UserError, first_line
 from vlrepro.io.progress import in_batches
 from vlrepro.nn.layers import speed_up
@@ -106,9 +106,9 @@ def load_describers(
     """Load the networks that the `evaluate` params name, by their key in the metrics."""
     key, describers = "params.yaml: evaluate.", dict[str, Dinov2 | Inception]()
     if dinov2:
-        describers["dinov2"] = everywhere(Dinov2, dinov2, key + "dinov2", side, device)
+        describers["dinov2"] = load_in_each_process(Dinov2, dinov2, key + "dinov2", side, device)
     if inception_weights:
-        describers["inception"] = everywhere(
+        describers["inception"] = load_in_each_process(
             Inception, inception_weights, key + "inception_weights", device
         )
     return describers

@@ -29,7 +29,7 @@ from vlrepro.families.autoencoder.latents import Clusters, build_latents
 from vlrepro.families.autoencoder.model import CLUSTERS, LATENTS, NETWORK, Coder, load_network
 from vlrepro.families.autoencoder.prior import LAST_TIME
 from vlrepro.families.autoencoder.settings import NetworkSettings, Params
-from vlrepro.io.files import hash_file, read_manifest, seal
+from vlrepro.io.files import hash_file, read_manifest, write_folder_manifest
 from vlrepro.io.layout import MODELS, PREPARED, RAW
 from vlrepro.io.progress import in_batches
 from vlrepro.pipeline.reports import rounded
@@ -77,7 +77,9 @@ def codes(params: Params) -> dict[str, Any]:
     settings = coder.settings
     CODES.mkdir(parents=True, exist_ok=True)
     exported = {split: _export_split(coder, split) for split in SPLITS}
-    seal(CODES, {"length": settings.code_length, "packed_bits": settings.is_binary})
+    write_folder_manifest(
+        CODES, {"length": settings.code_length, "packed_bits": settings.is_binary}
+    )
 
     statistics = _fit_latents(params, settings, exported["train"])
     clusters = Clusters(settings, params.sampler.clusters)

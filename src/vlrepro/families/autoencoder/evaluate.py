@@ -18,7 +18,7 @@ from vlrepro.data.prepared import Images, PreparedSplit
 from vlrepro.data.settings import SHAPES
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import Randomness, permutation
-from vlrepro.engine.sharing import everywhere, shared_map
+from vlrepro.engine.sharing import load_in_each_process, shared_map
 from vlrepro.engine.weights import read_config
 from vlrepro.errors import say
 from vlrepro.families.autoencoder.model import (
@@ -50,7 +50,7 @@ _HASHED_SIDE, _USUAL_HASH_BITS = 32, 64
 def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     """Score the model on the held-out split."""
     device, split = claim_device(), params.evaluate.split
-    model = everywhere(Model, MODELS, device)
+    model = load_in_each_process(Model, MODELS, device)
     settings = model.settings
     train = PreparedSplit(PREPARED, "train")
     save_config({"data_credit": train.credit})

@@ -101,8 +101,8 @@ class Model(Coder):
         self.clusters = Clusters(self.settings, read_config(folder / CLUSTERS)["count"])
         load_weights(self.clusters, folder / CLUSTERS)
         self.threshold: float = config["threshold"]
-        self.temperature: float = config.get("temperature", 1.0)
-        self.sharpness: float = config.get("sharpness", 1.0)  # of samples
+        self.temperature: float = config["temperature"]
+        self.sharpness: float = config["sharpness"]  # of samples
 
     @property
     def samplers(self) -> list[Sampler]:

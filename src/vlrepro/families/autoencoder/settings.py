@@ -14,7 +14,7 @@ from vlrepro.config.schema import (
     Seed,
     Settings,
     Share,
-    Whole,
+    NonNegativeInt,
     require,
 )
 from vlrepro.data.settings import DataSettings, DownloadSettings
@@ -86,7 +86,7 @@ class AttributeSettings(Settings):
 
 @dataclass(frozen=True)
 class EvaluateSettings(EvaluationSettings):
-    border: Whole
+    border: NonNegativeInt
     corruption: Corruption
     images: Count
     dinov2: Name | None

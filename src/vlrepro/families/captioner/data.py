@@ -24,7 +24,7 @@ from vlrepro.data.shards import RaggedArray, RaggedWriter
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.memory import Workload, halvings
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.sharing import everywhere
+from vlrepro.engine.sharing import load_in_each_process
 from vlrepro.engine.startup import keep_freed_memory
 from vlrepro.engine.task import Batch
 from vlrepro.errors import say
@@ -42,7 +42,7 @@ from vlrepro.families.captioner.sources import (
     with_fixed_negatives,
 )
 from vlrepro.families.captioner.trees import DistinctTrees, Order, pack, reordered
-from vlrepro.io.files import read_manifest, seal
+from vlrepro.io.files import read_manifest, write_folder_manifest
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED, RAW
 from vlrepro.io.progress import in_batches
 from vlrepro.pipeline import image_stages
@@ -109,7 +109,7 @@ def encode(params: Params) -> dict[str, Any]:
     advice = f"Lower image_encoder.batch_size (now {settings.batch_size}), or use a smaller model."
     with memory_advice(advice):
         source = find_pretrained(settings.model, "params.yaml: image_encoder.model")
-        encoder = everywhere(
+        encoder = load_in_each_process(
             ImageEncoder, source, data.image_size, claim_device(), precision=settings.precision
         )
         reader = _make_reader(params.text, MODELS / TEXT)
@@ -157,7 +157,7 @@ def _write_encoded(params: Params, reader: CaptionReader, encoder: ImageEncoder)
         "precomputed": settings.precompute,
         "tallies": {"cut": tally},
     }
-    seal(ENCODED, manifest)
+    write_folder_manifest(ENCODED, manifest)
     return counts
 
 

@@ -16,7 +16,7 @@ from vlrepro.data.settings import SCENES
 from vlrepro.data.shards import RaggedArray
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.memory import Workload
-from vlrepro.engine.sharing import everywhere, shared_map
+from vlrepro.engine.sharing import load_in_each_process, shared_map
 from vlrepro.errors import say
 from vlrepro.families.captioner.beam_search import BeamSearch
 from vlrepro.families.captioner.benchmarks.measures import PUBLISHED, figures, groups, overall
@@ -54,7 +54,7 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     check_encoded(ENCODED, params.data.max_cut_share, LIMIT)
     device = claim_device()
     name, batch_size = params.evaluate.split, params.evaluate.batch_size
-    model = everywhere(Captioner.load, MODELS, device)
+    model = load_in_each_process(Captioner.load, MODELS, device)
     split = PreparedSplit(PREPARED, name)
     search = BeamSearch(params.evaluate.beams, params.evaluate.length_penalty)
     config: dict[str, Any] = {"data_credit": split.credit}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from vlrepro.config.extensions import CustomNetwork, EvaluationSettings
-from vlrepro.config.schema import Count, Limits, Name, Rate, Seed, Settings, Whole, require
+from vlrepro.config.schema import Count, Limits, Name, Rate, Seed, Settings, NonNegativeInt, require
 from vlrepro.data.settings import DataSettings, DownloadSettings, ImageEncoderSettings
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.errors import UserError
@@ -103,7 +103,7 @@ class DecoderSettings(Settings):
 
 @dataclass(frozen=True)
 class ComparisonSettings(Settings):
-    swaps: Whole
+    swaps: NonNegativeInt
     sentence_encoder: Name | None
     models: tuple[Name, ...]
 

@@ -27,7 +27,7 @@ from vlrepro.families.captioner.benchmarks.formats import (
 )
 from vlrepro.families.captioner.scenes import false_claims, make_scene, read_scenes, scene_file
 from vlrepro.families.captioner.settings import BenchmarkFiles, Params
-from vlrepro.io.links import require_outside_outputs, watchable
+from vlrepro.io.links import require_outside_outputs, hashable_folder
 
 # COCO 2017 has the same images, named by their numbers alone.
 _COCO_2014 = re.compile(r"COCO_(?:train|val)2014_(\d{12}\.jpg)$")
@@ -50,7 +50,7 @@ def benchmark_links(params: Params) -> dict[str, Path | None]:
                 written = f"params.yaml: benchmarks.{name}.{key} is {place}"
                 require_outside_outputs(place.resolve(), written)
         if path and path.is_file() and not images:
-            images = watchable(_images_folder(name, files), str(path))
+            images = hashable_folder(_images_folder(name, files), str(path))
         targets |= {name: path, f"{name}_images": images}
     return {name: path.resolve() if path else None for name, path in targets.items()}
 

@@ -39,7 +39,7 @@ from vlrepro.families.reasoning.sources import (
     source_path,
 )
 from vlrepro.families.reasoning.splits import Splits
-from vlrepro.io.files import seal
+from vlrepro.io.files import write_folder_manifest
 from vlrepro.io.layout import ENCODED, PREPARED
 from vlrepro.io.links import relink
 from vlrepro.io.parallel import ordered_map
@@ -102,7 +102,7 @@ def prepare(
         # No row is ever rejected, since a faulty one stops the stage.
         "tallies": {"rejected": [0, questions], **splits.hold_out.tallies},
     }
-    seal(folder, manifest)
+    write_folder_manifest(folder, manifest)
     return counts
 
 

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from vlrepro.engine.device import memory_advice
-from vlrepro.engine.sharing import everywhere, shared_map
+from vlrepro.engine.sharing import load_in_each_process, shared_map
 from vlrepro.errors import say
 from vlrepro.families.reasoning.baselines import (
     Sentences,
@@ -127,7 +127,7 @@ def _score(
 def _baseline_logits(
     model: Model, split: QuestionSplit, batch_size: int, sentences: Sentences | None
 ) -> dict[str, np.ndarray]:
-    text_only = everywhere(type(model), MODELS, model.device, TEXT_ONLY)
+    text_only = load_in_each_process(type(model), MODELS, model.device, TEXT_ONLY)
     blank = blank_regions(model)
     logits = {
         "text_only": Scorer(text_only, split, None, batch_size).labelled("With text only"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol
 
 from vlrepro.config.extensions import EvaluationSettings
-from vlrepro.config.schema import Count, Limits, Name, Rate, Settings, Share, Whole, require
+from vlrepro.config.schema import Count, Limits, Name, Rate, Settings, Share, NonNegativeInt, require
 from vlrepro.data.settings import require_encoding
 
 
@@ -16,7 +16,7 @@ class DataSettings(Settings):
     image_size: Annotated[int, Limits(ge=16, le=1024)]
     fit: Literal["crop", "pad"]
     storage: Literal["pixels", "png", "jpeg"]
-    split_seed: Whole
+    split_seed: NonNegativeInt
     valid_share: Rate
     test_share: Rate
     encoding: Name | None
@@ -32,8 +32,8 @@ class DataSettings(Settings):
 @dataclass(frozen=True)
 class SceneSettings(Settings):
     train: Count
-    valid: Whole
-    test: Whole
+    valid: NonNegativeInt
+    test: NonNegativeInt
     questions: Count
     side: Annotated[int, Limits(ge=48, le=2048)]
 

@@ -32,7 +32,7 @@ from vlrepro.families.reasoning.questions import (
 )
 from vlrepro.families.reasoning.settings import DataSettings, SharedParams
 from vlrepro.families.reasoning.tables import Columns, read_questions, split_of
-from vlrepro.io.links import folder_outside, require_outside_outputs, watchable
+from vlrepro.io.links import folder_outside, require_outside_outputs, hashable_folder
 from vlrepro.io.textfiles import is_damaged, read_text
 
 VCR_IMAGES = "vcr1images"
@@ -121,7 +121,7 @@ def source_links(params: SharedParams) -> dict[str, Path | None]:
         items = (item for split in layout.splits for item in layout.items(split))
         parents = {(folder / item.image).parent for item in items}
         used = folder_outside(source, filter(os.path.isdir, parents))
-        return {"source": source, "images": watchable(used, data.source)}
+        return {"source": source, "images": hashable_folder(used, data.source)}
     require_outside_outputs(folder, f"The images are in {folder}")
     return {"source": source, "images": None if folder.is_relative_to(source) else folder}
 

@@ -29,7 +29,7 @@ from vlrepro.families.sign.sources import (
 )
 from vlrepro.families.sign.splits import UsableClip, entries_in, split_clips
 from vlrepro.families.sign.videos import extract_all
-from vlrepro.io.files import json_lines, seal, write_text
+from vlrepro.io.files import json_lines, write_folder_manifest, write_text
 from vlrepro.io.layout import PREPARED
 from vlrepro.io.links import relink
 from vlrepro.io.progress import in_batches
@@ -119,7 +119,7 @@ def prepare(source: Source, folder: Path, data: ClipSettings, credit: str | None
         "glosses": list(dict.fromkeys([*published, *seen])),
         "tallies": {"rejected": [len(rejected), len(entries)], **held.tallies},
     }
-    seal(folder, manifest)
+    write_folder_manifest(folder, manifest)
     return counts
 
 

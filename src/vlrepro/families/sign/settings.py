@@ -13,7 +13,7 @@ from vlrepro.config.schema import (
     Rate,
     Settings,
     Share,
-    Whole,
+    NonNegativeInt,
     require,
 )
 from vlrepro.data.settings import require_encoding
@@ -43,7 +43,7 @@ class ClipSettings(Settings):
     min_confidence: NonNegative
     upper_case: bool
     limit: Count | None
-    split_seed: Whole
+    split_seed: NonNegativeInt
     valid_share: Rate
     test_share: Rate
     split_by: Literal["auto", "clip", "signer"]
@@ -67,14 +67,14 @@ class SignerSettings(Settings):
 
 @dataclass(frozen=True)
 class KeypointSettings(Settings):
-    streams: dict[str, tuple[Whole | str, ...]] | None
+    streams: dict[str, tuple[NonNegativeInt | str, ...]] | None
     normalise: Literal["body", "frame", "signer"]
     frame: tuple[Positive, Positive] | None
-    anchor: Whole | None
+    anchor: NonNegativeInt | None
     motion: bool
-    bones: bool | tuple[tuple[Whole, Whole], ...]
+    bones: bool | tuple[tuple[NonNegativeInt, NonNegativeInt], ...]
     max_frames: Annotated[int, Limits(ge=8)]
-    shoulders: tuple[Whole, Whole] | None
+    shoulders: tuple[NonNegativeInt, NonNegativeInt] | None
 
     def __post_init__(self) -> None:
         if self.shoulders:

@@ -31,7 +31,7 @@ from vlrepro.families.sign.rows import (
 )
 from vlrepro.families.sign.settings import GENERATED_SIGNER, SharedParams
 from vlrepro.families.sign.videos import is_video, stored_keypoints
-from vlrepro.io.links import folder_outside, require_outside_outputs, watchable
+from vlrepro.io.links import folder_outside, require_outside_outputs, hashable_folder
 from vlrepro.io.pickles import read_pickle
 from vlrepro.io.redaction import public_path
 from vlrepro.io.textfiles import printable, read_json_lines, tidy
@@ -144,7 +144,7 @@ def source_links(params: SharedParams) -> dict[str, Path | None]:
         require_outside_outputs(folder, f"params.yaml: data.source is {name}")
         parents = {entry.path.parent for entry in source.clip_files() if entry.path}
         arrays = folder_outside(folder, parents)
-    return {"source": folder, "arrays": watchable(arrays, name, "arrays")}
+    return {"source": folder, "arrays": hashable_folder(arrays, name, "arrays")}
 
 
 def user_source(source: str, encoding: str | None = None) -> Source | None:

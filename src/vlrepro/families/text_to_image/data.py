@@ -15,7 +15,7 @@ from vlrepro.data.encoded import check_before_encoding, write_encoded
 from vlrepro.data.settings import TextEncoderSettings
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.memory import Workload
-from vlrepro.engine.sharing import everywhere
+from vlrepro.engine.sharing import load_in_each_process
 from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.text_to_image.settings import SharedParams
 from vlrepro.io.layout import MODELS, PREPARED
@@ -41,7 +41,9 @@ def encode_captions(
     advice = f"Lower text_encoder.batch_size (now {settings.batch_size}), or use a smaller model."
     with memory_advice(advice):
         device = claim_device()
-        encoder = everywhere(encoder_type, source, settings.max_pieces, device, settings.precision)
+        encoder = load_in_each_process(
+            encoder_type, source, settings.max_pieces, device, settings.precision
+        )
         tally = write_encoded(
             PREPARED, folder, encoder, settings, partial(before_encoding, encoder)
         )

@@ -17,7 +17,7 @@ from vlrepro.data.settings import SHAPES
 from vlrepro.engine.device import memory_advice
 from vlrepro.engine.memory import Workload, halvings
 from vlrepro.engine.randomness import derive_seed, permutation
-from vlrepro.engine.sharing import everywhere
+from vlrepro.engine.sharing import load_in_each_process
 from vlrepro.errors import say
 from vlrepro.families.text_to_image.baselines import inverted_index, words
 from vlrepro.families.text_to_image.figures import held_out_sheet, memorisation_sheet
@@ -84,7 +84,7 @@ def _feature_scores(sets: ImageSets, device: torch.device) -> dict[str, Any]:
     )
     clip = None
     if settings.clip:
-        clip = everywhere(Clip, settings.clip, "params.yaml: evaluate.clip", device)
+        clip = load_in_each_process(Clip, settings.clip, "params.yaml: evaluate.clip", device)
     features = {name: Remembering(describe) for name, describe in describers.items()}
 
     if settings.match_space == "pixels":

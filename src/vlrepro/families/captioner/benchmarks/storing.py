@@ -34,7 +34,7 @@ from vlrepro.families.captioner.benchmarks.sets import (
     StoredSet,
     set_folders,
 )
-from vlrepro.io.files import hash_file, json_lines, seal, write_text
+from vlrepro.io.files import hash_file, json_lines, write_folder_manifest, write_text
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
 from vlrepro.io.redaction import redact
@@ -73,7 +73,7 @@ def store_set(
     for part, file in contents.files.items():
         parts[part] = {"items": counts[part], "sha256": hash_file(file)}
     unscored = sorted({*contents.left_out, *counts} - {item["part"] for item in scored})
-    seal(folder, {"storage": data.storage, "parts": parts, "unscored": unscored})
+    write_folder_manifest(folder, {"storage": data.storage, "parts": parts, "unscored": unscored})
     return {"items": len(contents.items), "scored": len(scored)}
 
 

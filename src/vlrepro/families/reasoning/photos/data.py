@@ -11,7 +11,7 @@ from vlrepro.data.settings import SPLITS
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.memory import Workload, halvings
 from vlrepro.engine.randomness import derive_seed
-from vlrepro.engine.sharing import everywhere
+from vlrepro.engine.sharing import load_in_each_process
 from vlrepro.families.reasoning.data import tally_cuts, write_features
 from vlrepro.families.reasoning.model import IMAGE_ENCODER
 from vlrepro.families.reasoning.photos.prompts import (
@@ -26,7 +26,7 @@ from vlrepro.families.reasoning.photos.prompts import (
 from vlrepro.families.reasoning.photos.settings import Params
 from vlrepro.families.reasoning.prepared import QuestionSplit
 from vlrepro.families.reasoning.questions import Question
-from vlrepro.io.files import seal, write_manifest
+from vlrepro.io.files import write_folder_manifest, write_manifest
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED
 from vlrepro.metrics.captions import words_of
 from vlrepro.pretrained import weightless
@@ -47,7 +47,7 @@ def encode(params: Params) -> dict[str, int]:
     with memory_advice(f"Lower image_encoder.batch_size (now {settings.batch_size})."):
         source = find_pretrained(settings.model, "params.yaml: image_encoder.model")
         side = splits["train"].about["image_size"]
-        image_encoder = everywhere(ImageEncoder, source, side, device)
+        image_encoder = load_in_each_process(ImageEncoder, source, side, device)
         image_encoder.save(MODELS / IMAGE_ENCODER, settings.copy_weights)
         for split in splits.values():
             write_features(split, partial(pooled_features, image_encoder), settings.batch_size)
@@ -57,7 +57,7 @@ def encode(params: Params) -> dict[str, int]:
     all_texts = set[str]().union(*texts.values())
     _write_vectors(all_texts, text_encoder)
     encoders = {"image_encoder": source.label, "text_encoder": text_encoder.source.label}
-    seal(ENCODED, {**encoders, "tallies": tallies})
+    write_folder_manifest(ENCODED, {**encoders, "tallies": tallies})
     return {"sentences": len(all_texts), "cut": tallies["cut"][0]}
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from vlrepro.data.settings import SPLITS
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.memory import Workload, halvings
-from vlrepro.engine.sharing import everywhere
+from vlrepro.engine.sharing import load_in_each_process
 from vlrepro.engine.weights import WEIGHTS, save_network
 from vlrepro.families.reasoning.data import write_features
 from vlrepro.families.reasoning.model import IMAGE_ENCODER
@@ -24,7 +24,7 @@ from vlrepro.families.reasoning.transformer.settings import (
     Params,
     TextSettings,
 )
-from vlrepro.io.files import hash_file, seal, write_text
+from vlrepro.io.files import hash_file, write_folder_manifest, write_text
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED
 from vlrepro.pretrained.image_encoders import load_timm_weights
 from vlrepro.pretrained.tokenization import pretrained_tokenizer, train_bpe
@@ -42,11 +42,11 @@ def encode(params: Params) -> dict[str, Any]:
     ENCODED.mkdir(parents=True, exist_ok=True)
     if settings.frozen:
         with memory_advice(f"Lower image_encoder.batch_size (now {settings.batch_size})."):
-            encoder = everywhere(_stored_encoder, device)
+            encoder = load_in_each_process(_stored_encoder, device)
             for split in splits.values():
                 write_features(split, encoder.frozen_features, settings.batch_size)
     digest = hash_file(MODELS / IMAGE_ENCODER / WEIGHTS)
-    seal(ENCODED, {"encoder": label, "sha256": digest, "frozen": settings.frozen})
+    write_folder_manifest(ENCODED, {"encoder": label, "sha256": digest, "frozen": settings.frozen})
     return {"pieces": tokenizer.get_vocab_size()}
 
 

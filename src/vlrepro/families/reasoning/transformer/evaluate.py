@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.memory import Workload, halvings
-from vlrepro.engine.sharing import everywhere
+from vlrepro.engine.sharing import load_in_each_process
 from vlrepro.families.reasoning.baselines import Sentences
 from vlrepro.families.reasoning.evaluate import evaluate_model
 from vlrepro.families.reasoning.model import NETWORK
@@ -23,7 +23,7 @@ from vlrepro.pretrained.text_encoders import SentenceEncoder
 
 def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     """Score the trained transformer."""
-    model = everywhere(TransformerModel, MODELS, claim_device())
+    model = load_in_each_process(TransformerModel, MODELS, claim_device())
     reference = params.evaluate.sentence_encoder
     sentences = _lazy_sentence_encoder(reference, model.device) if reference else None
     return evaluate_model(params, save_config, model, sentences)

@@ -13,7 +13,7 @@ from vlrepro.config.schema import (
     Rate,
     Seed,
     Settings,
-    Whole,
+    NonNegativeInt,
     require,
 )
 from vlrepro.engine.settings import TrainSettings
@@ -50,7 +50,7 @@ class TextSettings(Settings):
 @dataclass(frozen=True)
 class NetworkSettings(Settings):
     max_pieces: Annotated[int, Limits(ge=8)]
-    max_objects: Whole
+    max_objects: NonNegativeInt
     layers: Count
     heads: Count
     width: Count

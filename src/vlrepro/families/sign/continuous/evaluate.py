@@ -11,7 +11,7 @@ from typing import Any, Self
 from vlrepro.data.settings import SPLITS
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.randomness import permutation
-from vlrepro.engine.sharing import everywhere
+from vlrepro.engine.sharing import load_in_each_process
 from vlrepro.errors import say, some_of
 from vlrepro.families.sign.continuous.data import cleaned, short_clips
 from vlrepro.families.sign.continuous.decoding import (
@@ -42,7 +42,7 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     device = claim_device()
     splits = {name: ClipSplit(PREPARED, name) for name in SPLITS}
     train = splits["train"]
-    recogniser = everywhere(TrainedRecogniser, MODELS / RECOGNISER, device)
+    recogniser = load_in_each_process(TrainedRecogniser, MODELS / RECOGNISER, device)
     valid = Recognitions.of(splits["valid"], recogniser, params.scoring.protocol)
     decoder = choose_decoder(params.decode, train, valid)
     config = {
@@ -54,7 +54,7 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     }
     save_config(config)
 
-    model = everywhere(Model.load, MODELS, device)
+    model = load_in_each_process(Model.load, MODELS, device)
     if model.translator:
         require_room_for(train.texts, model.translator.vocab, params)
     metrics = _score(params, model, train, valid)

@@ -79,12 +79,9 @@ class RecogniserConfig:
         return cls(form, Poses.from_dict(stored, str(path)), glosses, network)
 
     def to_dict(self) -> dict[str, Any]:
-        keypoints = asdict(self.poses.settings)
-        if keypoints["shoulders"] is None:
-            del keypoints["shoulders"]  # as in older models, with which `init_from` compares it
         return {
             "network": asdict(self.network),
-            "keypoints": keypoints,
+            "keypoints": asdict(self.poses.settings),
             "clip_format": self.form.to_dict(),
             "gloss vocabulary": {"count": len(self.glosses.names), "sha256": self.glosses.digest},
             "glosses": self.glosses.names,

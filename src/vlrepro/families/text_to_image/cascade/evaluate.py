@@ -13,7 +13,7 @@ from torch import Tensor
 from vlrepro.data.encoded import Encodings, Pairs, check_encoded
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.memory import Workload
-from vlrepro.engine.sharing import everywhere, shared_map
+from vlrepro.engine.sharing import load_in_each_process, shared_map
 from vlrepro.families.text_to_image.cascade.data import t5_width, with_t5
 from vlrepro.families.text_to_image.cascade.network import build_unet
 from vlrepro.families.text_to_image.cascade.predictor import Cascade
@@ -39,7 +39,7 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
     check_encoded(ENCODED, params.data.max_cut_share, LIMIT)
     device = claim_device()
     names = list(params.cascade)
-    cascade = everywhere(Cascade.load, MODELS, names, device)
+    cascade = load_in_each_process(Cascade.load, MODELS, names, device)
     encodings = Encodings(ENCODED, TEXT_ENCODER, device)
     train = Pairs(PREPARED, encodings, "train")
     held_out = Pairs(PREPARED, encodings, params.evaluate.split)

@@ -9,7 +9,7 @@ from vlrepro.pipeline.family import Family
 _CARD = replace(
     CARD,
     title="Text-to-image diffusion cascade",
-    summary="U-Nets that draw a small image from a prompt and then enlarge it, after Imagen.",
+    summary="Cascaded pixel diffusion after Imagen: a base model, and then super-resolution.",
 )
 _ENCODED = "data/prepared", "data/encoded", "models/text_encoder"
 _STAGES = (

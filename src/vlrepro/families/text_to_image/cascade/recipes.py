@@ -22,7 +22,7 @@ from vlrepro.families.text_to_image.cascade.settings import (
     for_unet,
 )
 from vlrepro.families.text_to_image.recipes import prompts_for, warn_of_few
-from vlrepro.pipeline.model_store import CONFIG, read_network, whole_config
+from vlrepro.pipeline.model_store import CONFIG, read_complete_config, read_network
 
 # The recipe was chosen on so many images, of which each U-Net saw so many examples.
 _RECIPE_IMAGES = 300
@@ -41,7 +41,7 @@ def fine_tune(preset: Params, folder: Path, reference: str, image_count: int) ->
 
     `reference` is that folder as the new project's params name it.
     """
-    stored = whole_config(folder)
+    stored = read_complete_config(folder)
     sampling = validate(SamplingSettings, stored["sampling"], str(folder / CONFIG))
     scale = math.sqrt(image_count / _RECIPE_IMAGES)
     trainings = [unet.train for unet in preset.cascade.values()]

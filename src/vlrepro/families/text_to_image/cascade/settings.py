@@ -16,7 +16,7 @@ from vlrepro.config.schema import (
     Seed,
     Settings,
     Share,
-    Whole,
+    NonNegativeInt,
     require,
 )
 from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSettings
@@ -57,7 +57,7 @@ class UNetShape(Settings):
     heads: Count
     context_width: Annotated[int, Limits(ge=2)]
     positions: bool
-    sketch_width: Whole
+    sketch_width: NonNegativeInt
     custom: CustomNetwork | None = field(default=None, kw_only=True)
     aids: AuxiliaryLosses
 
@@ -152,7 +152,7 @@ class PreviewSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class UNetTraining(TrainSettings):
-    steps: Whole
+    steps: NonNegativeInt
     final_weights: Literal["last", "best", "samples"] = "last"  # type: ignore[assignment]
 
     def __post_init__(self) -> None:

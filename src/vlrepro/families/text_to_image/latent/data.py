@@ -26,7 +26,7 @@ from vlrepro.data.shards import RaggedArray, RaggedWriter
 from vlrepro.engine.device import claim_device, memory_advice
 from vlrepro.engine.memory import Workload, halvings
 from vlrepro.engine.randomness import Randomness
-from vlrepro.engine.sharing import everywhere, shared_map
+from vlrepro.engine.sharing import load_in_each_process, shared_map
 from vlrepro.errors import UserError, listed, say
 from vlrepro.families.text_to_image.data import (
     SHORT_CAPTIONS,
@@ -42,7 +42,7 @@ from vlrepro.families.text_to_image.latent.denoiser_config import (
     find_encoder,
 )
 from vlrepro.families.text_to_image.latent.settings import Params, VaeSettings
-from vlrepro.io.files import read_manifest, seal
+from vlrepro.io.files import read_manifest, write_folder_manifest
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED, RAW
 from vlrepro.io.parallel import ordered_map
 from vlrepro.io.progress import Progress
@@ -82,7 +82,7 @@ def _encode_images(params: Params) -> dict[str, Any]:
     total = sum(read_manifest(PREPARED / "manifest.json", "Run `dvc repro`.")["images"].values())
     shapes = bucket_shapes(params.data.image_size, settings.buckets)
     with memory_advice(f"Lower vae.batch_size (now {settings.batch_size})."):
-        vae = everywhere(Vae, source, claim_device())
+        vae = load_in_each_process(Vae, source, claim_device())
         images = _bucketed_images(shapes, params.data.fit)
         counts = _write_latents(images, total, vae, settings).most_common()
     vae.save(VAE, settings.copy_weights)
@@ -133,7 +133,7 @@ def _write_latents(
     for split, writer in writers.items():
         writer.close()
         np.save(LATENTS / f"{split}-shapes.npy", np.array(shapes[split], np.int32).reshape(-1, 2))
-    seal(LATENTS, {"vae": vae.source.label})
+    write_folder_manifest(LATENTS, {"vae": vae.source.label})
     return Counter(shapes["train"])
 
 

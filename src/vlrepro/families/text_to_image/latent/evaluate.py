@@ -14,7 +14,7 @@ from torch import Tensor
 from vlrepro.data.encoded import check_encoded
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.memory import Workload
-from vlrepro.engine.sharing import everywhere, shared_map
+from vlrepro.engine.sharing import load_in_each_process, shared_map
 from vlrepro.families.text_to_image.data import random_captions
 from vlrepro.families.text_to_image.evaluate import score_model, with_feature_models
 from vlrepro.families.text_to_image.image_sets import Describe, ImageSets
@@ -66,11 +66,13 @@ def evaluate(params: Params, save_config: SaveConfig) -> Scores:
             "data_credit": train.prepared.credit,
         }
     )
-    model = everywhere(load_denoiser, MODELS, device)
+    model = load_in_each_process(load_denoiser, MODELS, device)
     denoisers = {"model": model}
     if params.denoiser.model:
-        denoisers["untouched"] = everywhere(_untouched, model, params.denoiser.model, device)
-    vae = everywhere(Vae.load, VAE, device)
+        denoisers["untouched"] = load_in_each_process(
+            _untouched, model, params.denoiser.model, device
+        )
+    vae = load_in_each_process(Vae.load, VAE, device)
     sets = LatentImageSets(params, denoisers, vae, read_empty_prompt(), train, held_out)
     return score_model(sets, device, params, sampling)
 

@@ -47,7 +47,7 @@ unets:
       context_width: 1024
       positions: true
     diffusion: *diffusion
-    train: &enlarging {<<: *train, optimizer: adamw}
+    train: &super_resolution {<<: *train, optimizer: adamw}
     preview: &preview {every_steps: 10000, count: 2, steps: 30}
   sr1024:
     image_size: 1024
@@ -62,7 +62,7 @@ unets:
       context_width: 1024
       positions: false
     diffusion: {<<: *diffusion, schedule: linear}
-    train: *enlarging
+    train: *super_resolution
     preview: *preview
 sampling:
   {steps: 256, guidance: [1.35, 8.0, 8.0], last_log_snr: null, threshold_percentile: 99.5, lowres_noise: 0.1}

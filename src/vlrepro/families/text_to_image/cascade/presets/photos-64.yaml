@@ -1,4 +1,4 @@
-# The photos preset, and a small U-Net that enlarges its pictures to 64 px.
+# The photos preset, and a small U-Net for super-resolution to 64 px.
 text_encoder: {mixed_precision: true}
 unets:
   base:
