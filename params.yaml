@@ -52,7 +52,7 @@ text_encoder:
 unets:
   base:
     image_size: 32  # side of what it draws
-    lowres: null  # the first U-Net has no smaller image to enlarge
+    lowres: null  # the first U-Net is given no low-resolution image
     network:
       patch_size: 4  # pixels folded into one position, along each side
       efficient: false  # halve the resolution before the first blocks too

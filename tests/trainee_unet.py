@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from support import CPU, Pictures, unet_config, new_unet, train_settings
+from support import CPU, Pictures, new_unet, train_settings, unet_config
 from vlrepro.engine import gradients
 from vlrepro.engine.distributed import all_gather, is_leader, process_rank
 from vlrepro.engine.fit import Job, Observer, fit

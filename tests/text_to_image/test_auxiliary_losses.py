@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from support import Pictures, unet_config, new_unet, sampling, shape, train_settings
+from support import Pictures, new_unet, sampling, shape, train_settings, unet_config
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from support import Pictures, unet_config, new_unet, sampling, train_settings
+from support import Pictures, new_unet, sampling, train_settings, unet_config
 from vlrepro.engine.device import claim_device
 from vlrepro.engine.fit import Job, Observer, fit
 from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from support import Pictures, unet_config, new_unet, sampling
+from support import Pictures, new_unet, sampling, unet_config
 from vlrepro.families.text_to_image.cascade.evaluate import CascadeImageSets
 from vlrepro.families.text_to_image.cascade.predictor import Cascade
 

@@ -11,7 +11,7 @@ import torch
 import torch._inductor.config
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from support import CPU, Pictures, unet_config, new_unet, shape, train_settings
+from support import CPU, Pictures, new_unet, shape, train_settings, unet_config
 from trainee import Points, Regression
 from vlrepro.engine import batches, precision
 from vlrepro.engine.fit import Job, Observer, fit
@@ -76,7 +76,9 @@ def test_an_error_in_the_loading_thread_reaches_the_user(tmp_path, monkeypatch):
         fit(job(examples=Damaged(PICTURES.pixels)), tmp_path, CPU)
 
 
-@pytest.mark.parametrize("unet", [SKETCHING, unet_config(super_resolution=True)], ids=["base", "super-resolution"])
+@pytest.mark.parametrize(
+    "unet", [SKETCHING, unet_config(super_resolution=True)], ids=["base", "super-resolution"]
+)
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 def test_no_step_reads_a_value_back(tmp_path, monkeypatch, unet, optimizer):
     """On a GPU, each of these operations would make the host wait."""

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from support import CPU, Pictures, unet_config, flat, new_unet, sampling, train_settings
+from support import CPU, Pictures, flat, new_unet, sampling, train_settings, unet_config
 from vlrepro.engine.fit import Job, fit
 from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.cascade.task import DenoisingTask
@@ -38,7 +38,9 @@ def trained(config, pictures, folder, device=CPU, steps=400, optimizer="muon"):
 def test_a_model_of_red_and_blue_draws_the_colour_asked_for(
     tmp_path, device, prediction, schedule, loss, weighting, optimizer
 ):
-    base = unet_config(prediction=prediction, schedule=schedule, loss=loss, weighting=weighting, shift=0)
+    base = unet_config(
+        prediction=prediction, schedule=schedule, loss=loss, weighting=weighting, shift=0
+    )
     if prediction != "x":  # a narrow network cannot carry a whole patch's noise through
         base = replace(base, network=replace(base.network, patch_size=1))
     pictures = Pictures([flat(RED, 8), flat(BLUE, 8)])

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from support import TEXT_WIDTH, Pictures, unet_config, flat, new_unet, sampling, shape
+from support import TEXT_WIDTH, Pictures, flat, new_unet, sampling, shape, unet_config
 from vlrepro.engine.randomness import Randomness
 from vlrepro.families.text_to_image.cascade.sampling import Conditioning, sample
 from vlrepro.families.text_to_image.cascade.settings import LowresSettings
@@ -150,7 +150,9 @@ def training_call(config, pixels):
 
 
 def test_each_example_gets_its_own_time_level_and_caption_drop():
-    _, log_snr, mask, _, lowres_log_snr = training_call(unet_config(super_resolution=True), [flat(9)] * 1000)
+    _, log_snr, mask, _, lowres_log_snr = training_call(
+        unet_config(super_resolution=True), [flat(9)] * 1000
+    )
     assert (~mask.any(1)).float().mean() == pytest.approx(0.1, abs=0.03)
     assert torch.equal(mask.any(1), mask.all(1))
     assert min(len(log_snr.unique()), len(lowres_log_snr.unique())) > 990
@@ -206,7 +208,9 @@ def test_an_image_that_fits_the_window_is_trained_on_whole(side):
 )
 def test_the_window_fits_the_network_and_says_if_it_had_to(network, asked, side, capsys):
     network = shape(**{"patch_size": 2, "positions": False, "sketch_width": 0} | network)
-    cropping = replace(unet_config(super_resolution=True), lowres=LowresSettings(8, 0.0, asked), network=network)
+    cropping = replace(
+        unet_config(super_resolution=True), lowres=LowresSettings(8, 0.0, asked), network=network
+    )
     assert training_call(cropping, [flat(64, 16)] * 2)[0].shape == (2, 3, side, side)
     warn_of_another_crop(cropping, "unets.sr")
     warning = f"unets.sr.lowres.crop_size is {asked}, but it trains on {side} px"

@@ -9,7 +9,7 @@ from vlrepro.data.sources.archives import archives_in
 from vlrepro.data.sources.folder import split_lists
 from vlrepro.data.sources.hub import PREFIX
 from vlrepro.data.sources.recognise import local_path
-from vlrepro.io.links import folder_outside, require_outside_outputs, hashable_folder
+from vlrepro.io.links import folder_outside, hashable_folder, require_outside_outputs
 
 
 def _image_folders(source: Source) -> Iterator[Path]:

@@ -8,12 +8,12 @@ from vlrepro.config.schema import (
     Count,
     Limits,
     Name,
+    NonNegativeInt,
     Positive,
     Rate,
     SettingError,
     Settings,
     Share,
-    NonNegativeInt,
     require,
 )
 

@@ -9,11 +9,11 @@ from vlrepro.config.schema import (
     Count,
     Name,
     NonNegative,
+    NonNegativeInt,
     Positive,
     Rate,
     Settings,
     Share,
-    NonNegativeInt,
     require,
 )
 from vlrepro.errors import UserError

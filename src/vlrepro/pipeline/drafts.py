@@ -68,7 +68,9 @@ def lineage_of(stage: Stage, fingerprints: Fingerprints) -> dict[str, Any]:
     return {
         **scope,
         "params": _in_scope(params, scope),
-        "code": {u: sha for each in chain for u, sha in fingerprints.inputs(each)[0].hashes.items()},
+        "code": {
+            u: sha for each in chain for u, sha in fingerprints.inputs(each)[0].hashes.items()
+        },
         "files": _hashes(Path(), [*manifests, os.path.relpath(requirements)]),
         "rounding": {key: params.get(key) for key in rounding},
     }

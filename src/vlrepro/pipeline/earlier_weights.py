@@ -142,13 +142,15 @@ def _has_same_params_and_code(stage: Stage, fingerprints: Fingerprints, kept_par
     return True
 
 
-def _changed_inputs(stage: Stage, fingerprints: Fingerprints, noted: Mapping[str, Any]) -> list[str]:
+def _changed_inputs(
+    stage: Stage, fingerprints: Fingerprints, noted: Mapping[str, Any]
+) -> list[str]:
     changed = changed_keys(noted["files"], _hash_contents(Path(), dependencies_of(stage)))
     for key in stage.weights:  # such as the model that it starts from
         link = LINKS / key
-        if is_local(value_at(fingerprints.params, key)) and noted["links"].get(str(link)) != dvc_hash(
-            link
-        ):
+        if is_local(value_at(fingerprints.params, key)) and noted["links"].get(
+            str(link)
+        ) != dvc_hash(link):
             changed.append(str(link))
     return changed
 

@@ -65,7 +65,9 @@ def plan_of(stage: Stage, job: Job, fingerprints: Fingerprints) -> Plan:
 def rounding_of(stage: Stage, plan: Plan, fingerprints: Fingerprints) -> dict[str, Any]:
     """Return what a stopped run resumes across, though a finished one is trained again for it."""
     code = fingerprints.inputs(stage)[0]
-    pins = {f"the installed {name}": number for name, number in fingerprints.installed(code).items()}
+    pins = {
+        f"the installed {name}": number for name, number in fingerprints.installed(code).items()
+    }
     for name, pin in fingerprints.pins(code):
         key = f"the pin of {name}"
         pins[key] = f"{pins[key]} and {pin}" if key in pins else pin

@@ -9,12 +9,12 @@ from vlrepro.config.schema import (
     Limits,
     Name,
     NonNegative,
+    NonNegativeInt,
     Positive,
     Rate,
     Seed,
     Settings,
     Share,
-    NonNegativeInt,
     require,
 )
 from vlrepro.data.settings import DataSettings, DownloadSettings

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from vlrepro.config.extensions import CustomNetwork, EvaluationSettings
-from vlrepro.config.schema import Count, Limits, Name, Rate, Seed, Settings, NonNegativeInt, require
+from vlrepro.config.schema import Count, Limits, Name, NonNegativeInt, Rate, Seed, Settings, require
 from vlrepro.data.settings import DataSettings, DownloadSettings, ImageEncoderSettings
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.errors import UserError

@@ -27,7 +27,7 @@ from vlrepro.families.captioner.benchmarks.formats import (
 )
 from vlrepro.families.captioner.scenes import false_claims, make_scene, read_scenes, scene_file
 from vlrepro.families.captioner.settings import BenchmarkFiles, Params
-from vlrepro.io.links import require_outside_outputs, hashable_folder
+from vlrepro.io.links import hashable_folder, require_outside_outputs
 
 # COCO 2017 has the same images, named by their numbers alone.
 _COCO_2014 = re.compile(r"COCO_(?:train|val)2014_(\d{12}\.jpg)$")

@@ -4,7 +4,16 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol
 
 from vlrepro.config.extensions import EvaluationSettings
-from vlrepro.config.schema import Count, Limits, Name, Rate, Settings, Share, NonNegativeInt, require
+from vlrepro.config.schema import (
+    Count,
+    Limits,
+    Name,
+    NonNegativeInt,
+    Rate,
+    Settings,
+    Share,
+    require,
+)
 from vlrepro.data.settings import require_encoding
 
 

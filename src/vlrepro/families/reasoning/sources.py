@@ -32,7 +32,7 @@ from vlrepro.families.reasoning.questions import (
 )
 from vlrepro.families.reasoning.settings import DataSettings, SharedParams
 from vlrepro.families.reasoning.tables import Columns, read_questions, split_of
-from vlrepro.io.links import folder_outside, require_outside_outputs, hashable_folder
+from vlrepro.io.links import folder_outside, hashable_folder, require_outside_outputs
 from vlrepro.io.textfiles import is_damaged, read_text
 
 VCR_IMAGES = "vcr1images"

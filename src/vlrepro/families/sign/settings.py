@@ -9,11 +9,11 @@ from vlrepro.config.schema import (
     Limits,
     Name,
     NonNegative,
+    NonNegativeInt,
     Positive,
     Rate,
     Settings,
     Share,
-    NonNegativeInt,
     require,
 )
 from vlrepro.data.settings import require_encoding

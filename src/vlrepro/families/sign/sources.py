@@ -31,7 +31,7 @@ from vlrepro.families.sign.rows import (
 )
 from vlrepro.families.sign.settings import GENERATED_SIGNER, SharedParams
 from vlrepro.families.sign.videos import is_video, stored_keypoints
-from vlrepro.io.links import folder_outside, require_outside_outputs, hashable_folder
+from vlrepro.io.links import folder_outside, hashable_folder, require_outside_outputs
 from vlrepro.io.pickles import read_pickle
 from vlrepro.io.redaction import public_path
 from vlrepro.io.textfiles import printable, read_json_lines, tidy

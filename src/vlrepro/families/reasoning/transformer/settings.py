@@ -9,11 +9,11 @@ from vlrepro.config.schema import (
     Count,
     Limits,
     Name,
+    NonNegativeInt,
     Positive,
     Rate,
     Seed,
     Settings,
-    NonNegativeInt,
     require,
 )
 from vlrepro.engine.settings import TrainSettings

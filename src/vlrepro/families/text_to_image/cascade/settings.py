@@ -12,11 +12,11 @@ from vlrepro.config.schema import (
     Limits,
     Name,
     NonNegative,
+    NonNegativeInt,
     Rate,
     Seed,
     Settings,
     Share,
-    NonNegativeInt,
     require,
 )
 from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSettings
