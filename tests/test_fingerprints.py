@@ -102,7 +102,8 @@ def test_a_new_loss_param_reruns_no_data_stage(src, name):
 
 @every_family
 def test_a_new_evaluation_param_retrains_nothing(src, name):
-    edit_definition(src, "EvaluateSettings", name, "mine: int")
+    settings = "EvaluationSettings" if name == "sign" else "EvaluateSettings"  # sign adds no keys
+    edit_definition(src, settings, name, "mine: int")
     assert {"evaluate"} <= reruns(src, name) <= {"comparisons", "evaluate", "generate"}
 
 

@@ -64,13 +64,12 @@ def lineage_of(stage: Stage, fingerprints: Fingerprints) -> dict[str, Any]:
     }
     params, rounding = _written_params(Path()), [f"{stage.train_key}.{key}" for key in ROUNDING]
     manifests = (f"{folder}/manifest.json" for folder in stage.deps)
+    hashes = [fingerprints.inputs(each)[0].hashes for each in chain]
     requirements = fingerprints.source.root.with_name("requirements.txt")
     return {
         **scope,
         "params": _in_scope(params, scope),
-        "code": {
-            u: sha for each in chain for u, sha in fingerprints.inputs(each)[0].hashes.items()
-        },
+        "code": {name: sha for code in hashes for name, sha in code.items()},
         "files": _hashes(Path(), [*manifests, os.path.relpath(requirements)]),
         "rounding": {key: params.get(key) for key in rounding},
     }

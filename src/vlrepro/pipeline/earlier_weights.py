@@ -148,9 +148,8 @@ def _changed_inputs(
     changed = changed_keys(noted["files"], _hash_contents(Path(), dependencies_of(stage)))
     for key in stage.weights:  # such as the model that it starts from
         link = LINKS / key
-        if is_local(value_at(fingerprints.params, key)) and noted["links"].get(
-            str(link)
-        ) != dvc_hash(link):
+        local = is_local(value_at(fingerprints.params, key))
+        if local and noted["links"].get(str(link)) != dvc_hash(link):
             changed.append(str(link))
     return changed
 
