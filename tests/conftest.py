@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,15 @@ def pytest_runtest_setup(item):
 
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture
+def custom_examples(monkeypatch):
+    """Lets a test import examples/custom as a project's `custom` package."""
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[1] / "examples")
+    yield
+    for name in [name for name in sys.modules if name.partition(".")[0] == "custom"]:
+        del sys.modules[name]
 
 
 def random_model(tmp_path_factory, kind):

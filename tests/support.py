@@ -79,7 +79,8 @@ def shape(**changes):
 
 
 def diffusion_settings(**changes):
-    return replace(DiffusionSettings("x", "normal", -1.0, "l2", "capped_v", 0.1, 0.0), **changes)
+    usual = DiffusionSettings("vp", "x", "normal", -1.0, "l2", "capped_v", 0.1, 0.0, None)
+    return replace(usual, **changes)
 
 
 def unet_config(super_resolution=False, **diffusion):

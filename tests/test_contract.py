@@ -331,6 +331,7 @@ def with_own_code(project):
     small = {"function": "custom.losses.small_weights", "weight": 0.01}
     count = {"function": "custom.metrics.answered", "settings": {"of": "predictions"}}
     networks = [keys for keys, section in sections(project.params) if hasattr(section, "custom")]
+    networks = [keys for keys in networks if keys[-1] != "diffusion"]  # which names an objective
     changes = {".".join([*keys, "custom"]): scaled for keys in networks}
     changes |= {f"{stage.train_key}.extra_losses": {"small": small} for stage in project.training}
     return changes | {"evaluate.extra_metrics": {"count": count}}

@@ -118,7 +118,7 @@ def test_another_split_to_score_retrains_nothing(name):
 
 
 def test_a_new_sampler_retrains_nothing_though_previews_could_use_it(src):
-    edit(file_with(src, "Sampler", MAIN), '"dpmpp"]', '"dpmpp", "mine"]')
+    edit(file_with(src, "Sampler", MAIN), '"heun"]', '"heun", "mine"]')
     assert reruns(src) == set()
     append(edit_definition(src, "dpmpp", MAIN, "mine()"), "def mine(): ...\n")
     assert reruns(src) == {"evaluate", "generate"}

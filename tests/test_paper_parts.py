@@ -173,7 +173,7 @@ def test_a_grid_takes_lists_and_quoted_text():
     ("sets", "message"),
     [
         (["sampling.guidence=1,2"], "Did you mean 'guidance'"),
-        (["sampling.sampler=euler"], "sampling.sampler is"),
+        (["sampling.sampler=eular"], "sampling.sampler is"),
         (["sampling.guidance"], "cannot be read"),
         (["sampling.guidance=[1"], "cannot be read"),
         (["sampling.guidance=1", "sampling.guidance=2"], "is given twice"),

@@ -112,7 +112,7 @@ def test_the_imagen_preset_has_the_papers_sizes():
         ("accumulation: 1", "accumulation: 0", "greater than or equal to 1"),
         ("accumulation: 1", "accumulation: 999", "cannot split a batch"),
         ("clip_norm: 1.0", "clip_norm: .nan", "should be a finite number"),
-        ("sampler: ancestral", "sampler: euler", "'ancestral', 'ddim' or 'dpmpp'"),
+        ("sampler: ancestral", "sampler: eular", "'dpmpp', 'euler'"),
         ("heads: 4", "heads: 7", "heads is 7, but it must divide"),
         ("steps: [", "steps: [1, ", "sampling.steps has 3 values"),
         ("steps: [", "steps: [many, ", "sampling.steps"),

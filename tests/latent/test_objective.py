@@ -30,7 +30,7 @@ def ours_of(folder, lora=None, min_snr=None, caption_drop=0.0):
     for name, weight in denoiser.named_parameters():
         if "lora_B" in name:  # it starts at zero, and would hide the other half's gradient
             weight.data.normal_(0, 0.1)
-    settings = DiffusionSettings(None, None, min_snr, caption_drop)
+    settings = DiffusionSettings("vp", None, None, 0.0, min_snr, caption_drop, None)
     return denoiser, LatentTask(config, settings, torch.ones(1, 16))
 
 

@@ -120,7 +120,7 @@ def test_prompt_seed_and_each_setting_change_the_image(model):
         ({"steps": 0}, "steps must be at least 1"),
         ({"guidance": [1, 2, 3]}, "one for each of: base, sr"),
         ({"guidance": float("nan")}, "finite"),
-        ({"sampler": "euler"}, "'ddim'"),
+        ({"sampler": "eular"}, "'ddim'"),
         ({"seed": -1}, "seed is -1"),
         ({"count": 0}, "at least 1"),
     ],

@@ -33,7 +33,7 @@ def drawn(model, prompt="red heart", **options):
     return np.asarray(image)
 
 
-@pytest.mark.parametrize("sampler", ["ancestral", "ddim", "dpmpp"])
+@pytest.mark.parametrize("sampler", ["ancestral", "dpmpp", "heun"])
 def test_only_the_masked_part_is_redrawn_and_nothing_of_it_shows(model, sampler):
     result = drawn(model, init_image=NOISE, mask=MASK, sampler=sampler)
     assert np.array_equal(result[~MIDDLE], np.asarray(NOISE)[~MIDDLE])

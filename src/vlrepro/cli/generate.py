@@ -35,7 +35,7 @@ def generate(
     guidance: Annotated[
         str | None, Option(metavar="W[,W]", help="Guidance scale: one number, or one per U-Net.")
     ] = None,
-    sampler: Annotated[str | None, Option(help="dpmpp, ddim or ancestral.")] = None,
+    sampler: Annotated[str | None, Option(help="dpmpp, ddim, ancestral, euler or heun.")] = None,
     width: Annotated[int | None, Option(help="In pixels, for a latent model.")] = None,
     height: Annotated[int | None, Option(help="In pixels, for a latent model.")] = None,
     negative: Annotated[

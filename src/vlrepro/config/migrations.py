@@ -64,6 +64,7 @@ _SIGN_AUGMENTATION = "length", "frames", "warp", "stretch"
 _CASCADE_UNET = "lowres", "network.efficient", "preview.every_steps"
 _CASCADE_NETWORK = "efficient", "residual_blocks", "context_width"
 _CASCADE_DIFFUSION = "shift", "weighting", "caption_drop"
+_LATENT_DIFFUSION = "min_snr", "caption_drop"
 _CASCADE_SAMPLING = "threshold_percentile", "lowres_noise"
 _TEXT_TO_IMAGE_MODEL = "family", "sampling.sampler", "sampling.guidance"
 
@@ -135,6 +136,8 @@ _TO_0_3_0 = Migration(
         NewKeys(_REASONING_PARAMS, {"data": {"encoding": None, "max_cut_share": 0.1}}),
         NewKeys(_SIGN_DATA, {"encoding": None, "max_rejected_share": 0.05}),
         NewKeys(_SIGN_CONTINUOUS_PARAMS, {"data": {"max_cut_share": 0.1}}),
+        NewKeys(_CASCADE_DIFFUSION, {"process": "vp", "custom": None}),
+        NewKeys(_LATENT_DIFFUSION, {"process": "vp", "shift": 0.0, "custom": None}),
     ),
     safer_defaults=(
         SaferDefault("evaluate.split", "test", "choosing settings leaves the test split unseen"),

@@ -136,7 +136,7 @@ class PartialModel:
             if overlap([name], read) and not overlap([name], trained)
         }
         hashes = self._fingerprints.inputs(stage)[0].hashes
-        code = dict(sorted(hashes.items() & self._fingerprints.predicting().hashes.items()))
+        code = dict(sorted(hashes.items() & self._fingerprints.loading().hashes.items()))
         edits = edited(self._fingerprints.source, code) and hash_value(code)[:16]
         return {key: value for key, value in {MADE_WITH: frozen, EDITS: edits}.items() if value}
 

@@ -47,6 +47,8 @@ class Scores:
     outputs: Mapping[str, str]
     settings: Mapping[str, Any] = field(default_factory=dict)  # the logged model's params
     is_printed: bool = False  # by the family, in tables of its own
+    # For the held-out rows, if they are random: users' metrics then see the ones that were scored.
+    predictions: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,12 @@ class HeldOut:
     model: BasePredictor
     rows: list[Row]
     split: str
+    scored: list[dict[str, Any]] | None = None  # the predictions, if `evaluate` has made them
 
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
+        if self.scored is not None:
+            return self.scored
         known = self.model.row_keys
         rows = ({k: v for k, v in row.items() if k in (known or row)} for row in self.rows)
         return self.model.predict(rows)
@@ -81,9 +86,9 @@ def measured(metric: CustomMetric, held_out: HeldOut) -> dict[str, float]:
     )
 
 
-def _extra_metrics(call: Call[P], data: Mapping[str, Any], rows: Iterable[Row]) -> dict[str, Any]:
+def _extra_metrics(call: Call[P], built_in: Scores, rows: Iterable[Row]) -> dict[str, Any]:
     """Compute `evaluate.extra_metrics`. Return the keys that they add to the metrics or change."""
-    wanted = call.params.evaluate.extra_metrics
+    wanted, data = call.params.evaluate.extra_metrics, built_in.metrics["data"]
     split = data["split"]
     if not wanted:
         return {}
@@ -91,7 +96,7 @@ def _extra_metrics(call: Call[P], data: Mapping[str, Any], rows: Iterable[Row]) 
         say(f"Warning: the {split} split is empty, so evaluate.extra_metrics are not computed.")
         return {}
     model = call.family.load(call.family.predictor)(MODELS)
-    held_out = HeldOut(model, listed, split)
+    held_out = HeldOut(model, listed, split, built_in.predictions)
     scores = {}
     for name, metric in wanted.items():
         torch.manual_seed(derive_seed("metric", name, call.params.seed))
@@ -126,7 +131,7 @@ def _evaluate(
     packages = top_packages(fingerprints.source, code.hashes)
     with tracked(call) as run:
         scores = function(call.params, partial(_complete_model, call, fingerprints))
-        extra = _extra_metrics(call, scores.metrics["data"], rows(call.params))
+        extra = _extra_metrics(call, scores, rows(call.params))
         needs = distributions(code.packages)
         run.log_model(MODELS, scores.inputs, scores.outputs, scores.settings, packages, needs)
         metrics = write_metrics(REPORTS, {**scores.metrics, **extra})

@@ -140,9 +140,15 @@ class Fingerprints:
         """Return the params that may name a model on this machine, by key."""
         return {key: value_at(self.params, key) for stage in self.stages for key in stage.weights}
 
-    def predicting(self) -> Reach:
-        """Return the code that the trained model runs."""
+    def loading(self) -> Reach:
+        """Return the code that the trained model runs, whatever its sampling settings."""
         return self._reach([self.family.predictor, *self._custom_networks(self.stages)])
+
+    def predicting(self) -> Reach:
+        """Return all the code that the trained model runs."""
+        extensions = (each for _, each in sections(self.params) if isinstance(each, Extension))
+        own = [each.function for each in extensions if getattr(each, "is_run_by_model", False)]
+        return self._reach([self.family.predictor, *self._custom_networks(self.stages), *own])
 
     @cached_property
     def _new_keys(self) -> dict[str, set[str]]:

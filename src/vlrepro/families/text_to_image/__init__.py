@@ -9,6 +9,9 @@ stages.py      The card, and the declarations of the shared stages.
 settings.py    The params of `evaluate` and `generate`.
 recipes.py     The params that `init` derives from a user's data.
 data.py        The encoding of captions.
+processes.py   Variance-preserving diffusion and rectified flow, and the noise schedules.
+objectives.py  What an objective gets, be it the built-in one or a user's.
+samplers.py    The samplers, and what a user's sampler gets.
 evaluate.py    The scores.
 image_sets.py  The samples, real images and baselines' images that are scored.
 baselines.py   Copying a training image, and regressing pixels on words.

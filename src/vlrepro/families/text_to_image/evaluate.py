@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,18 +16,24 @@ from vlrepro.data.prepared import PreparedSplit
 from vlrepro.data.settings import SHAPES
 from vlrepro.engine.device import memory_advice
 from vlrepro.engine.memory import Workload, halvings
-from vlrepro.engine.randomness import derive_seed, permutation
+from vlrepro.engine.randomness import permutation
 from vlrepro.engine.sharing import load_in_each_process
 from vlrepro.errors import say
 from vlrepro.families.text_to_image.baselines import inverted_index, words
 from vlrepro.families.text_to_image.figures import held_out_sheet, memorisation_sheet
-from vlrepro.families.text_to_image.image_sets import Describe, ImageSets
+from vlrepro.families.text_to_image.image_sets import (
+    Describe,
+    ImageSets,
+    caption_seeds,
+    scored_images,
+)
 from vlrepro.families.text_to_image.requests import FOREIGN_OPTIONS, OPTIONS
 from vlrepro.families.text_to_image.settings import EvaluateSettings, SharedParams
 from vlrepro.io.layout import EVALUATION_FIGURES, PREPARED
 from vlrepro.metrics.distribution import FEWEST_SAMPLES, compare
 from vlrepro.metrics.matching import clip_score
 from vlrepro.metrics.pixels import Neighbours, neighbours, thumbnails
+from vlrepro.nn.resize import resized
 from vlrepro.pipeline.evaluating import Scores
 from vlrepro.pipeline.predicting import Row
 from vlrepro.plotting.figures import save_figure
@@ -65,14 +71,29 @@ def score_model(
     columns = {"prompt": "string", "seed": "long?"}
     # MLflow drops a column that the signature lacks, so the model could not refuse it.
     inputs = columns | dict.fromkeys([*OPTIONS, *FOREIGN_OPTIONS], "any?")
-    return Scores(metrics, inputs, {**columns, "image": "string"}, {"sampling": sampling})
+    outputs = {**columns, "image": "string"}
+    predictions = _predictions(sets) if count and settings.extra_metrics else None
+    return Scores(metrics, inputs, outputs, {"sampling": sampling}, predictions=predictions)
 
 
 def held_out_rows(params: SharedParams) -> Iterator[Row]:
-    """Yield a row for each held-out image, with its first caption as the prompt."""
-    examples = PreparedSplit(PREPARED, params.evaluate.split).examples()
-    for number, (image, captions) in enumerate(islice(examples, params.evaluate.images)):
-        yield {"prompt": captions[0], "seed": derive_seed(params.seed, number), "real": image}
+    """Yield a row for each image that is scored, with the prompt and the seed of its sample."""
+    split = PreparedSplit(PREPARED, params.evaluate.split)
+    captions = split.captions()
+    seeds = caption_seeds(captions, params.seed)
+    for image in scored_images(len(split), params.evaluate.images):
+        number = split.first_caption[image]
+        (real,) = resized(split.pixels.take(np.array([image])), params.scored_size)
+        yield {"prompt": captions[number], "seed": seeds[number], "real": Image.fromarray(real)}
+
+
+def _predictions(sets: ImageSets) -> list[dict[str, Any]]:
+    """Return the very samples that were scored, as the predictions for `held_out_rows`."""
+    samples = map(Image.fromarray, sets.samples(sets.subset))
+    return [
+        {"prompt": sets.captions[number], "seed": sets.seeds[number], "image": image}
+        for number, image in zip(sets.subset, samples, strict=True)
+    ]
 
 
 def _feature_scores(sets: ImageSets, device: torch.device) -> dict[str, Any]:

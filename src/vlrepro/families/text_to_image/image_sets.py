@@ -26,10 +26,10 @@ class ImageSets(ABC):
     Captions and images are known by their numbers in their split. A variant gives `_sample`.
     """
 
-    def __init__(self, params: SharedParams, side: int, train: Pairs, held_out: Pairs) -> None:
+    def __init__(self, params: SharedParams, train: Pairs, held_out: Pairs) -> None:
         self.seed = params.seed
         self.settings = params.evaluate
-        self.side = side
+        self.side = params.scored_size
         self.train = train
         self.held_out = held_out
         self.captions = held_out.prepared.captions()
@@ -40,7 +40,7 @@ class ImageSets(ABC):
         # The captions for prompt match.
         self.prompts = choose_prompts(self.captions, self.training_captions, self.settings.prompts)
         # The captions for all other scores: one for each of a fixed choice of images.
-        images = permutation(len(held_out), "held out")[: self.settings.images]
+        images = scored_images(len(held_out), self.settings.images)
         self.subset: list[int] = held_out.prepared.first_caption[images].tolist()
         self._images: dict[object, dict[int, np.ndarray]] = {}
         self._regressed: dict[tuple[int, ...], np.ndarray] = {}
@@ -127,6 +127,11 @@ class ImageSets(ABC):
     def own_scores(self, describe: Describe | None) -> dict[str, Any]:
         """Compute the groups of scores that only this kind of model has."""
         return {}
+
+
+def scored_images(total: int, limit: int) -> np.ndarray:
+    """Choose at most `limit` of the held-out images to score, and return their numbers."""
+    return permutation(total, "held out")[:limit]
 
 
 def caption_seeds(captions: Sequence[str], seed: int) -> list[int]:

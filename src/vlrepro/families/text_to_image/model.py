@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -16,6 +16,7 @@ from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import Canvas, Edit, Framing
 from vlrepro.families.text_to_image.requests import Request
+from vlrepro.families.text_to_image.settings import CustomSampler
 from vlrepro.io.files import hash_value, read_manifest
 from vlrepro.pretrained.text_encoders import TextEncoder
 
@@ -24,7 +25,7 @@ class SharedSampling(Hashable, Protocol):
     """What both variants' `SamplingSettings` have. A cascade may give a value for each U-Net."""
 
     @property
-    def sampler(self) -> str: ...
+    def sampler(self) -> str | CustomSampler: ...
 
     @property
     def steps(self) -> int | tuple[int, ...]: ...
@@ -103,6 +104,14 @@ class TextToImageModel(ABC, Generic[S]):
 
     def _changed(self, sampling: S, changes: Mapping[str, Any], place: str) -> S:
         given = {key: value for key, value in changes.items() if value is not None}
+        if isinstance(given.get("sampler"), Mapping):  # a served model must not run what rows name
+            raise UserError(
+                f"{place}: sampler must be a name. Put a sampler of your own in params.yaml, as "
+                "sampling.sampler, and run `dvc repro`."
+            )
+        own = self.sampling.sampler
+        if isinstance(own, CustomSampler) and given.get("sampler") == own.function:
+            given["sampler"] = asdict(own)  # a recipe has only its name
         if not given:
             return sampling
         try:
@@ -126,7 +135,7 @@ class TextToImageModel(ABC, Generic[S]):
             "prompt": request.prompt,
             "seed": request.seed,
             "model": self.label,
-            "sampler": sampling.sampler,
+            "sampler": str(sampling.sampler),
             **self.row_settings(sampling),
             "width": pixels.shape[1],
             "height": pixels.shape[0],

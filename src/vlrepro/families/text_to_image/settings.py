@@ -1,13 +1,32 @@
 """The sections of `params.yaml` that both variants have. That file explains each key."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal, Protocol
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
-from vlrepro.config.extensions import EvaluationSettings
+from vlrepro.config.extensions import EvaluationSettings, Extension
 from vlrepro.config.schema import Count, Limits, Name, Settings, require
 from vlrepro.data.settings import DataSettings, TextEncoderSettings
 
-Sampler = Literal["ancestral", "ddim", "dpmpp"]
+ProcessName = Literal["vp", "flow"]
+Prediction = Literal["epsilon", "v", "x"]
+Shift = Annotated[float, Limits(ge=-8, le=8)]  # added to the log signal-to-noise ratio
+Sampler = Literal["ancestral", "ddim", "dpmpp", "euler", "heun"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomObjective(Extension):
+    """A function that noises a batch and returns its loss, in place of the built-in objective."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomSampler(Extension):
+    """A function that leads from noise to samples, in place of a built-in sampler."""
+
+    is_run_by_model: ClassVar[bool] = True
+    settings: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def __str__(self) -> str:
+        return self.function
 
 
 @dataclass(frozen=True)
@@ -58,3 +77,6 @@ class SharedParams(Protocol):
 
     @property
     def generate(self) -> GenerateSettings: ...
+
+    @property
+    def scored_size(self) -> int: ...

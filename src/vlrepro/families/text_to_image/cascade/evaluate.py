@@ -1,4 +1,7 @@
-"""Samples from the cascade for the shared scores, and scores its super-resolution U-Nets."""
+"""Samples from the cascade for the shared scores, and scores its super-resolution U-Nets.
+
+The shared scores are in `../evaluate.py`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -62,7 +65,7 @@ class CascadeImageSets(ImageSets):
         self._cascade = cascade
         self._sampling = params.sampling
         self._sides = [config.image_size for config in cascade.configs.values()]
-        super().__init__(params, self._sides[-1], train, held_out)
+        super().__init__(params, train, held_out)
 
     def _sample(self, captions: Sequence[int], seeds: Sequence[int]) -> Iterator[np.ndarray]:
         batches = in_batches(captions, self.settings.batch_size, "Drawing")

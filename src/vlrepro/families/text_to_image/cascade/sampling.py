@@ -1,4 +1,4 @@
-"""Samples images from one U-Net: guidance, the samplers, image-to-image and inpainting.
+"""Samples images from one U-Net: the noise levels, guidance, image-to-image and inpainting.
 
 Images are (B, 3, H, W) in [-1, 1]. A noise level is a log signal-to-noise ratio.
 """
@@ -6,8 +6,8 @@ Images are (B, 3, H, W) in [-1, 1]. A noise level is a log signal-to-noise ratio
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,17 +17,44 @@ from torch.nn import functional as F
 from vlrepro.engine.precision import inference
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
-from vlrepro.families.text_to_image.cascade.diffusion import (
-    add_noise,
-    estimate_images,
-    sampling_levels,
-)
+from vlrepro.families.text_to_image.cascade.diffusion import process_of
 from vlrepro.families.text_to_image.cascade.network import Outputs, as_outputs
-from vlrepro.families.text_to_image.cascade.settings import SamplingSettings, UNetConfig, for_unet
+from vlrepro.families.text_to_image.cascade.settings import (
+    DiffusionSettings,
+    SamplingSettings,
+    UNetConfig,
+    for_unet,
+)
 from vlrepro.families.text_to_image.cascade.task import lowres_condition
+from vlrepro.families.text_to_image.processes import Process, flow_log_snr, flow_time, log_snr_at
+from vlrepro.families.text_to_image.samplers import (
+    AtLevel,
+    Trajectory,
+    ancestral,
+    custom_samples,
+    ddim,
+    dpmpp,
+    heun,
+)
+from vlrepro.families.text_to_image.settings import CustomSampler
 from vlrepro.nn.resize import resize, to_unit
 
-Denoiser = Callable[[Tensor, float], Tensor]  # from noisy images and their level, to an estimate
+# The share of training levels, at each end, that sampling leaves out as too rarely seen.
+_TAIL = 0.005
+
+
+class _Sampler(NamedTuple):
+    solve: Callable[[Trajectory], Tensor]
+    is_even_in_time: bool = False  # of a flow. Otherwise its steps are even in the level
+
+
+SAMPLERS = {
+    "ancestral": _Sampler(ancestral),
+    "ddim": _Sampler(ddim),
+    "dpmpp": _Sampler(dpmpp),
+    "euler": _Sampler(ddim, is_even_in_time=True),
+    "heun": _Sampler(heun, is_even_in_time=True),
+}
 
 
 @dataclass(frozen=True)
@@ -68,23 +95,45 @@ def sample(
         small = small.to(device)
         lowres_level = torch.full((len(conditioning.text),), sampling.lowres_noise)
         lowres = lowres_condition(small, lowres_level, noise("lowres"))
-    denoise = _guided_denoiser(unet, config, conditioning, sampling, index, lowres)
+    process = process_of(config.diffusion)
+    predict = _guided_network(unet, conditioning, sampling, index, lowres)
+    denoise = _thresholding_denoiser(predict, process, sampling.threshold_percentile)
 
-    steps = for_unet(sampling.steps, index)
     strength = init.strength if init else 1
-    levels = sampling_levels(steps, config.diffusion, sampling.last_log_snr, strength)
-    noisy = noise("start")
+    levels = sampling_levels(config.diffusion, sampling, index, strength)
+    start = noise("start")
+    noisy = process.deviation_at(levels[0]) * start
     if init:
         init = init.to(device)
         if strength < 1:
-            noisy = add_noise(init.images, noisy, torch.tensor(levels[:1], device=device))
+            noisy = process.add_noise(init.images, start, torch.tensor(levels[:1], device=device))
         if init.is_kept.any():
-            denoise = _inpainting_denoiser(denoise, init, small, levels[-1])
+            denoise = _inpainting_denoiser(denoise, process, init, small, levels[-1])
+    return _sampler(sampling).solve(Trajectory(noisy, levels, denoise, predict, process, noise))
 
-    if sampling.sampler == "ancestral":
-        return ancestral(denoise, noisy, levels, noise)
-    solve = ddim if sampling.sampler == "ddim" else dpmpp
-    return solve(denoise, noisy, levels)
+
+def _sampler(sampling: SamplingSettings) -> _Sampler:
+    if isinstance(sampling.sampler, CustomSampler):
+        return _Sampler(partial(custom_samples, sampling.sampler))
+    return SAMPLERS[sampling.sampler]
+
+
+def sampling_levels(
+    diffusion: DiffusionSettings, sampling: SamplingSettings, index: int = 0, strength: float = 1
+) -> list[float]:
+    """Return the levels to run the network at, which span those that it was trained at.
+
+    A `strength` below 1 keeps that share of the range and of the steps, at the clean end.
+    """
+    ends = log_snr_at(torch.tensor([1 - _TAIL, _TAIL]), diffusion.schedule, diffusion.shift)
+    first, last = ends[0], ends[1] if sampling.last_log_snr is None else sampling.last_log_snr
+    first = first + (1 - strength) * (last - first)
+    steps = max(math.ceil(for_unet(sampling.steps, index) * strength), 1)
+    if not _sampler(sampling).is_even_in_time:
+        return torch.linspace(first, last, steps).tolist()
+    unshifted = torch.tensor([first, last], dtype=torch.float64) - diffusion.shift
+    times = torch.linspace(*flow_time(unshifted).tolist(), steps, dtype=torch.float64)
+    return (flow_log_snr(times) + diffusion.shift).tolist()
 
 
 def sampling_in_training(config: UNetConfig, steps: int, guidance: float) -> SamplingSettings:
@@ -104,15 +153,14 @@ def sampling_in_training(config: UNetConfig, steps: int, guidance: float) -> Sam
 # Guidance
 
 
-def _guided_denoiser(
+def _guided_network(
     unet: nn.Module,
-    config: UNetConfig,
     conditioning: Conditioning,
     sampling: SamplingSettings,
     index: int,
     lowres: Sequence[Tensor],
-) -> Denoiser:
-    """Wrap a U-Net in classifier-free guidance (CFG), internal guidance and thresholding."""
+) -> AtLevel:
+    """Wrap a U-Net in classifier-free guidance (CFG) and internal guidance."""
     device = next(unet.parameters()).device
     guidance = for_unet(sampling.guidance, index)
     internal_guidance = for_unet(sampling.internal_guidance, index)
@@ -125,8 +173,8 @@ def _guided_denoiser(
     elif guidance != 1:
         unconditional = _bind_caption(unet, text, mask, lowres, is_dropped=True)
 
-    def denoise(noisy: Tensor, level: float) -> Tensor:
-        log_snr = torch.full((len(noisy),), level, device=device)
+    def predict(noisy: Tensor, level: float) -> Tensor:
+        log_snr = _for_each(noisy, level)
         plain, early, _ = conditional(noisy, log_snr)
         output = plain
         if sampling.guides_at(level):
@@ -135,10 +183,23 @@ def _guided_denoiser(
                 output = torch.lerp(unconditional(noisy, log_snr).prediction, plain, guidance)
             if early is not None and internal_guidance != 1:
                 output = output + (internal_guidance - 1) * (plain - early)
-        estimate = estimate_images(output, noisy, log_snr, config.diffusion.prediction)
-        return threshold(estimate, sampling.threshold_percentile)
+        return output
+
+    return predict
+
+
+def _thresholding_denoiser(predict: AtLevel, process: Process, percentile: float | None) -> AtLevel:
+    """Wrap a network, so that it returns an estimate of the images within [-1, 1]."""
+
+    def denoise(noisy: Tensor, level: float) -> Tensor:
+        estimate = process.estimate(predict(noisy, level), noisy, _for_each(noisy, level))
+        return threshold(estimate, percentile)
 
     return denoise
+
+
+def _for_each(noisy: Tensor, level: float) -> Tensor:
+    return torch.full((len(noisy),), float(level), device=noisy.device)
 
 
 def _bind_caption(
@@ -172,8 +233,7 @@ def has_guided_step(
     """Tell whether any step lies in the interval in which guidance applies."""
     if sampling.guidance_interval is None:
         return True
-    steps = for_unet(sampling.steps, index)
-    levels = sampling_levels(steps, config.diffusion, sampling.last_log_snr, strength)
+    levels = sampling_levels(config.diffusion, sampling, index, strength)
     return any(map(sampling.guides_at, levels))
 
 
@@ -186,52 +246,6 @@ def require_guided(config: UNetConfig, sampling: SamplingSettings, index: int, p
             "px lies in the guidance_interval, so nothing would be guided. Take more steps, or "
             "widen the interval in params.yaml and run `dvc repro`."
         )
-
-
-# Samplers
-
-
-def ddim(denoise: Denoiser, noisy: Tensor, levels: Sequence[float]) -> Tensor:
-    """Sample with DDIM (Song et al. 2021). `levels` rise, and the network runs once at each."""
-    for level, next_level in pairwise(levels):
-        noisy = _ddim_step(noisy, denoise(noisy, level), level, next_level)
-    return denoise(noisy, levels[-1])
-
-
-def dpmpp(denoise: Denoiser, noisy: Tensor, levels: Sequence[float]) -> Tensor:
-    """Sample with DPM-Solver++(2M) (Lu et al. 2022).
-
-    It is DDIM on an estimate that is extrapolated from the last two.
-    """
-    previous: tuple[Tensor, float] | None = None
-    for level, next_level in pairwise(levels):
-        estimate = extrapolated = denoise(noisy, level)
-        if previous is not None:
-            ratio = (level - previous[1]) / (next_level - level)
-            extrapolated = estimate + (estimate - previous[0]) / (2 * ratio)
-        noisy, previous = _ddim_step(noisy, extrapolated, level, next_level), (estimate, level)
-    return denoise(noisy, levels[-1])
-
-
-def ancestral(
-    denoise: Denoiser, noisy: Tensor, levels: Sequence[float], noise_for: Callable[[int], Tensor]
-) -> Tensor:
-    """Sample from the posterior, with fresh noise for each step (DDPM, Ho et al. 2020)."""
-    for step, (level, next_level) in enumerate(pairwise(levels)):
-        (alpha, _), (next_alpha, next_sigma) = _alpha_sigma(level), _alpha_sigma(next_level)
-        kept = math.exp(level - next_level)
-        mean = kept * next_alpha / alpha * noisy + (1 - kept) * next_alpha * denoise(noisy, level)
-        noisy = mean + next_sigma * math.sqrt(1 - kept) * noise_for(step)
-    return denoise(noisy, levels[-1])
-
-
-def _alpha_sigma(log_snr: float) -> tuple[float, float]:
-    return (1 + math.exp(-log_snr)) ** -0.5, (1 + math.exp(log_snr)) ** -0.5
-
-
-def _ddim_step(noisy: Tensor, estimate: Tensor, level: float, next_level: float) -> Tensor:
-    (alpha, sigma), (next_alpha, next_sigma) = _alpha_sigma(level), _alpha_sigma(next_level)
-    return next_alpha * estimate + next_sigma / sigma * (noisy - alpha * estimate)
 
 
 # Image-to-image and inpainting
@@ -264,13 +278,13 @@ class InitImage:
 
 
 def _inpainting_denoiser(
-    denoise: Denoiser, init: InitImage, small: Tensor | None, last_level: float
-) -> Denoiser:
+    denoise: AtLevel, process: Process, init: InitImage, small: Tensor | None, last_level: float
+) -> AtLevel:
     """Wrap a denoiser, so that its estimates have the kept pixels and the rest agrees with them."""
 
     def inpaint(noisy: Tensor, level: float) -> Tensor:
         if small is None:
-            estimate = _reconstruction_guided(denoise, noisy, level, init)
+            estimate = _reconstruction_guided(denoise, process, noisy, level, init)
         else:
             estimate = denoise(noisy, level)
             if level < last_level:  # the last step is free to clean up the small image's mottling
@@ -281,7 +295,7 @@ def _inpainting_denoiser(
 
 
 def _reconstruction_guided(
-    denoise: Denoiser, noisy: Tensor, level: float, init: InitImage
+    denoise: AtLevel, process: Process, noisy: Tensor, level: float, init: InitImage
 ) -> Tensor:
     """Apply reconstruction guidance (Ho et al. 2022), without which a patch ignores its border."""
     with torch.enable_grad():
@@ -289,7 +303,8 @@ def _reconstruction_guided(
         estimate = denoise(noisy, level)
         error = ((init.images - estimate) * init.is_kept).square().sum()
         (gradient,) = torch.autograd.grad(error, noisy)
-    return (estimate.detach() - gradient).clamp(-1, 1)
+    # The factor makes it the gradient for an input of unit variance, whatever the process.
+    return (estimate.detach() - process.deviation_at(level) * gradient).clamp(-1, 1)
 
 
 def _consistent_with(small: Tensor, estimate: Tensor) -> Tensor:

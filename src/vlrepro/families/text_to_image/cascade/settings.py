@@ -21,7 +21,16 @@ from vlrepro.config.schema import (
 )
 from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSettings
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.families.text_to_image.settings import EvaluateSettings, GenerateSettings, Sampler
+from vlrepro.families.text_to_image.settings import (
+    CustomObjective,
+    CustomSampler,
+    EvaluateSettings,
+    GenerateSettings,
+    Prediction,
+    ProcessName,
+    Sampler,
+    Shift,
+)
 
 _PACKAGE = "vlrepro.families.text_to_image.cascade"
 LastLogSnr = Annotated[float, Limits(ge=4, le=15)] | None
@@ -84,13 +93,15 @@ class UNetShape(Settings):
 
 @dataclass(frozen=True)
 class DiffusionSettings(Settings):
-    prediction: Literal["epsilon", "v", "x"]
-    schedule: Literal["cosine", "linear", "normal"]
-    shift: Annotated[float, Limits(ge=-8, le=8)]
+    process: ProcessName
+    prediction: Prediction
+    schedule: Literal["cosine", "linear", "normal", "logit_normal", "uniform"]
+    shift: Shift
     loss: Literal["l2", "l1", "huber", "l2_to_l1"]
     weighting: Literal["none", "min_snr", "capped_v"]
     caption_drop: Rate
     overshoot: Share
+    custom: CustomObjective | None
 
 
 @dataclass(frozen=True)
@@ -230,7 +241,7 @@ def for_unet(value: Number | tuple[Number, ...], index: int) -> Number:
 
 @dataclass(frozen=True)
 class SamplingSettings(Settings):
-    sampler: Sampler
+    sampler: Sampler | CustomSampler
     steps: int | tuple[int, ...]
     guidance: float | tuple[float, ...]  # the weight of classifier-free guidance (CFG)
     threshold_percentile: Annotated[float, Limits(gt=0, le=100)] | None
@@ -290,6 +301,11 @@ class Params(Settings):
     def cascade(self) -> dict[str, UNetSettings]:
         """The U-Nets by image size, so that a tool which sorts the file's keys changes nothing."""
         return dict(sorted(self.unets.items(), key=lambda item: item[1].image_size))
+
+    @property
+    def scored_size(self) -> int:
+        """The side of the images that `evaluate` compares."""
+        return max(unet.image_size for unet in self.unets.values())
 
     def __post_init__(self) -> None:
         previous_size = None

@@ -1,8 +1,8 @@
 """The loss of one U-Net: denoising, and the auxiliary losses that make it learn sooner."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,20 +12,19 @@ from vlrepro.engine.device import send
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss
 from vlrepro.errors import UserError
-from vlrepro.families.text_to_image.cascade import diffusion
+from vlrepro.families.text_to_image.cascade.diffusion import denoising_losses, process_of
 from vlrepro.families.text_to_image.cascade.network import TEACHER_WIDTH, Outputs, as_outputs
 from vlrepro.families.text_to_image.cascade.settings import UNetConfig
+from vlrepro.families.text_to_image.objectives import DenoisingStep, custom_losses
+from vlrepro.families.text_to_image.processes import VariancePreserving, log_snr_at
 from vlrepro.nn.resize import IMAGENET, resize, to_unit
 
 _TEACHER_STRIDE = 16  # of ResNet-18's third stage
 
 
 class _ForwardPass(NamedTuple):
-    time: Tensor  # (B,), on the CPU
-    log_snr: Tensor
-    images: Tensor
     noisy: Tensor
-    target: Tensor
+    log_snr: Tensor
     outputs: Outputs
 
 
@@ -44,31 +43,39 @@ class DenoisingTask:
         # Dropping captions teaches the unconditional model that classifier-free guidance needs.
         is_kept = rng.uniform("drop") >= settings.caption_drop
         mask = batch["mask"] & send(is_kept[:, None], batch["mask"].device)
-        forward = self._forward(model, {**batch, "mask": mask}, rng)
-        prediction, noisy, log_snr = forward.outputs.prediction, forward.noisy, forward.log_snr
-        estimate = diffusion.estimate_images(prediction, noisy, log_snr, settings.prediction)
-        total = denoising = self._denoising_losses(prediction, forward).sum()
-        parts: dict[str, Tensor] = {}
-        for name, weight, losses in self._auxiliary_losses(model, forward):
-            parts |= {"denoising": denoising, name: losses.sum()}
+        step, passes = self._step(model, {**batch, "mask": mask}, rng)
+        total = self._losses(step).sum()
+        if not passes:
+            raise UserError(
+                "params.yaml: diffusion.custom's function never called step.predict, which gives "
+                "the network its captions. Call that in place of step.model."
+            )
+        auxiliary = list(self._auxiliary_losses(step, passes))
+        parts = {"denoising": total} if auxiliary else {}
+        for name, weight, losses in auxiliary:
+            parts[name] = losses.sum()
             total = total + weight * parts[name]
+        noisy, log_snr, first = passes[0]
         outputs = {
-            "images": forward.images,
+            "images": step.clean,
             "noisy": noisy,
             "log_snr": log_snr,
-            "estimate": estimate,
+            "estimate": step.process.estimate(first.prediction, noisy, log_snr),
         }
         return Loss(total, len(mask), parts, outputs)
 
     def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> Tensor:
         """Return the losses (B,) without the auxiliary ones, so that runs compare."""
-        forward = self._forward(model, batch, rng)
-        return self._denoising_losses(forward.outputs.prediction, forward).cpu()
+        step, _ = self._step(model, batch, rng)
+        return self._losses(step).cpu()
 
     def score(self, results: Sequence[Tensor]) -> dict[str, float]:
         return {"loss": torch.cat(list(results)).mean().item()}
 
-    def _forward(self, model: nn.Module, batch: Batch, rng: Randomness) -> _ForwardPass:
+    def _step(
+        self, model: nn.Module, batch: Batch, rng: Randomness
+    ) -> tuple[DenoisingStep, list[_ForwardPass]]:
+        """Return what the objective gets, and a list that fills with its calls of the network."""
         settings, lowres = self.config.diffusion, self.config.lowres
         images, small = real_images(batch["pixels"], self.config)
         condition: tuple[Tensor, ...] = ()
@@ -79,35 +86,52 @@ class DenoisingTask:
             if side := self.config.crop_side:
                 images, upsampled = _crop(images, side, rng), _crop(upsampled, side, rng)
             condition = upsampled, lowres_log_snr
-        time = rng.uniform("time")
-        log_snr = send(diffusion.log_snr_at(time, settings.schedule, settings.shift), images.device)
-        noise = rng.normal("noise", images.shape[1:], images.device)
-        noisy = diffusion.add_noise(images, noise, log_snr)
-        outputs = as_outputs(model(noisy, log_snr, batch["text"], batch["mask"], *condition))
-        target = diffusion.target(images, noise, log_snr, settings.prediction, settings.overshoot)
-        return _ForwardPass(time, log_snr, images, noisy, target, outputs)
+        passes: list[_ForwardPass] = []
 
-    def _denoising_losses(self, prediction: Tensor, forward: _ForwardPass) -> Tensor:
-        return diffusion.losses(prediction, forward.target, forward.log_snr, self.config.diffusion)
+        def predict(noisy: Tensor, log_snr: Tensor) -> Tensor:
+            log_snr = send(log_snr, images.device)
+            outputs = as_outputs(model(noisy, log_snr, batch["text"], batch["mask"], *condition))
+            passes.append(_ForwardPass(noisy, log_snr, outputs))
+            return outputs.prediction.float()
+
+        log_snr = log_snr_at(rng.uniform("time"), settings.schedule, settings.shift)
+        step = DenoisingStep(
+            clean=images,
+            noise=rng.normal("noise", images.shape[1:], images.device),
+            log_snr=send(log_snr, images.device),
+            predict=predict,
+            process=process_of(settings),
+            rng=rng,
+            model=model,
+        )
+        return step, passes
+
+    def _losses(self, step: DenoisingStep) -> Tensor:
+        settings = self.config.diffusion
+        if settings.custom:
+            return custom_losses(settings.custom, step)
+        return denoising_losses(step, settings)
 
     def _auxiliary_losses(
-        self, model: Any, forward: _ForwardPass
+        self, step: DenoisingStep, passes: Sequence[_ForwardPass]
     ) -> Iterator[tuple[str, float, Tensor]]:
         """Yield each auxiliary loss's name, its weight and its values."""
-        weights = self.config.network.aids
-        early, deepest = forward.outputs.early, forward.outputs.deepest
-        if (weights.early_head and early is None) or (weights.alignment and deepest is None):
+        weights, model = self.config.network.aids, cast(Any, step.model)
+        early = [each.outputs.early for each in passes if each.outputs.early is not None]
+        deepest = passes[0].outputs.deepest
+        if (weights.early_head and not early) or (weights.alignment and deepest is None):
             raise UserError(
                 "params.yaml: network.custom's network returned only its prediction. Return all "
                 "the U-Net's `Outputs`, or set network.aids.early_head and alignment to 0."
             )
-        if early is not None:
-            yield "early_head", weights.early_head, self._denoising_losses(early, forward)
+        if early:  # the objective runs again, and each call of the network gives its early head
+            replayed = replace(step, predict=lambda noisy, log_snr: early.pop(0).float())
+            yield "early_head", weights.early_head, self._losses(replayed)
         if self.teacher is not None and deepest is not None:
             # The teacher costs as much as a small U-Net, so half of the examples count double.
-            noisier = send((forward.time >= 0.5).nonzero()[:, 0], deepest.device)
+            noisier = send((step.rng.uniform("time") >= 0.5).nonzero()[:, 0], deepest.device)
             projected = model.projector(deepest[noisier])
-            losses = self.teacher.misalignment(projected, forward.images[noisier])
+            losses = self.teacher.misalignment(projected, step.clean[noisier])
             yield "alignment", weights.alignment, 2 * losses
 
 
@@ -122,10 +146,11 @@ def lowres_condition(small: Tensor, level: Tensor, noise: Tensor) -> tuple[Tenso
     """Upsample `small`, in [-1, 1], to the size of `noise`, and corrupt it to `level` (B,).
 
     This is noise-conditioning augmentation. Return the condition and its log signal-to-noise ratio.
-    A level is a time on the cosine schedule, so that 0.2 is σ = 0.32 whatever the U-Net's schedule.
+    A level is a time on the cosine schedule, so that 0.2 is σ = 0.32 in every U-Net.
     """
-    log_snr = send(diffusion.log_snr_at(level, "cosine"), noise.device)
-    return diffusion.add_noise(resize(small, noise.shape[-1]), noise, log_snr), log_snr
+    log_snr = send(log_snr_at(level, "cosine"), noise.device)
+    upsampled = resize(small, noise.shape[-1])
+    return VariancePreserving("x").add_noise(upsampled, noise, log_snr), log_snr
 
 
 def _crop(images: Tensor, side: int, rng: Randomness) -> Tensor:

@@ -52,6 +52,7 @@ def training(params: Params, device: torch.device, name: str) -> Training:
     model = new_unet(unet, encodings, train, params.seed)
     task: Task = _new_task(unet, train, device, key)
     warn_of_another_crop(unet, key)
+    say_what_is_replaced(unet, key)
 
     # Selection and replay are found by name, so that an edit to sampling retrains only their runs.
     for sampled_task in map(resolve, unet.optional_code()):
@@ -124,6 +125,13 @@ def warn_of_another_crop(config: UNetConfig, key: str) -> None:
             f"A window must be a multiple of {config.network.stride}, and a network with "
             "positions or a sketch needs whole images."
         )
+
+
+@does_not_affect_results
+def say_what_is_replaced(config: UNetConfig, key: str) -> None:
+    """Say which keys a user's objective leaves unused."""
+    if objective := config.diffusion.custom:
+        say(f"{objective.function} replaces the loss, weighting and overshoot of {key}.diffusion.")
 
 
 @does_not_affect_results

@@ -8,6 +8,7 @@ import transformers
 from peft import get_peft_model_state_dict
 from safetensors.torch import save_file
 
+from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.latent.network import Denoiser
 from vlrepro.families.text_to_image.latent.predictor import Predictor
 from vlrepro.families.text_to_image.latent.sampling import latent_shape, scheduler_for
@@ -27,11 +28,19 @@ def write_pipeline(predictor: Predictor, out: Path) -> dict[str, Any]:
     """
     model = predictor.inner
     denoiser, sampling, config = model.denoiser.cpu(), model.sampling, model.denoiser.config
+    # A model with a sampler of the user's own has edited code, and was refused for that.
+    sampler = str(sampling.sampler)
+    if config.is_flow and sampler in ("euler", "heun"):
+        raise UserError(
+            f"{config.pipeline} cannot run diffusers' {sampler} scheduler for a flow. Set "
+            "sampling.sampler in params.yaml to ddim, which in a flow is Euler's method, or to "
+            "dpmpp, and run `dvc repro`. That retrains nothing."
+        )
     parts = {
         "text_encoder": model.encoder.model.float(),  # a pipeline's parts must be of one type
         "tokenizer": model.encoder.tokenizer,
         "vae": model.vae.network,
-        "scheduler": scheduler_for(config, sampling.sampler),
+        "scheduler": scheduler_for(config, sampler),
         config.part: denoiser.network,
         **(_WITHOUT_CHECKER if config.is_unet else {}),
     }

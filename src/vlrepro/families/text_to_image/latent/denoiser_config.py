@@ -3,6 +3,7 @@
 Nothing here needs weights or torch, so `init` and the first stage can refuse a mistake at once.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 from vlrepro.config.schema import SettingError, Settings, require
 from vlrepro.errors import UserError, say
 from vlrepro.families.text_to_image.latent.settings import (
+    DiffusionSettings,
     LoraSettings,
     Params,
     SamplingSettings,
     TransformerShape,
 )
+from vlrepro.families.text_to_image.settings import Prediction
 from vlrepro.pretrained.pipelines import (
     CLIP,
     DENOISERS,
@@ -25,7 +28,9 @@ from vlrepro.pretrained.pipelines import (
 )
 
 PIPELINE_KEY = "params.yaml: denoiser.model"
-_PREDICTIONS = {"epsilon": "epsilon", "v": "v_prediction", "x": "sample"}  # in diffusers' words
+# What diffusers calls each prediction of a variance-preserving process.
+_PREDICTIONS: dict[Prediction, str] = {"epsilon": "epsilon", "v": "v_prediction", "x": "sample"}
+_FLOW_PREDICTION = "flow_prediction"
 _SCHEDULES: dict[str, dict[str, Any]] = {
     "linear": {"beta_schedule": "linear", "beta_start": 0.0001, "beta_end": 0.02},
     "scaled_linear": {"beta_schedule": "scaled_linear", "beta_start": 0.00085, "beta_end": 0.012},
@@ -58,6 +63,15 @@ class DenoiserConfig(Settings):
         return self.pipeline == STABLE_DIFFUSION
 
     @property
+    def is_flow(self) -> bool:
+        return self.schedule["prediction_type"] == _FLOW_PREDICTION
+
+    @property
+    def prediction(self) -> Prediction:
+        ours = {theirs: name for name, theirs in _PREDICTIONS.items()}
+        return "v" if self.is_flow else ours[self.schedule["prediction_type"]]
+
+    @property
     def part(self) -> str:
         """The denoiser's folder in a pipeline: `unet` or `transformer`."""
         return DENOISERS[self.pipeline]
@@ -72,17 +86,26 @@ def config_from_params(params: Params, vae: Mapping[str, Any], text_width: int) 
     side, factor = params.data.image_size, vae_factor(vae)
     if shape := params.denoiser.network:
         network = _new_transformer(shape, side // factor, vae["latent_channels"], text_width)
-        kind, schedule = PIXART, dict(_DEFAULT_SCHEDULE)
+        kind, schedule = PIXART, _DEFAULT_SCHEDULE
     else:
         published = published_config(Published.find(params.denoiser.model or "", PIPELINE_KEY))
         kind, network, schedule = published.pipeline, published.network, published.schedule
-    prediction = schedule["prediction_type"]
-    if params.diffusion.prediction:
-        prediction = _PREDICTIONS[params.diffusion.prediction]
-    if params.diffusion.schedule:
-        schedule = _DEFAULT_SCHEDULE | _SCHEDULES[params.diffusion.schedule]
-    schedule["prediction_type"] = prediction
+    schedule = _chosen_schedule(params.diffusion, usual=schedule)
     return DenoiserConfig(kind, network, schedule, params.denoiser.lora, side, factor)
+
+
+def _chosen_schedule(settings: DiffusionSettings, usual: dict[str, Any]) -> dict[str, Any]:
+    """Return the keys of diffusers' schedulers. What `settings` leave null is as in `usual`."""
+    if settings.process == "flow":
+        return {
+            "num_train_timesteps": _DEFAULT_SCHEDULE["num_train_timesteps"],
+            "prediction_type": _FLOW_PREDICTION,
+            "use_flow_sigmas": True,
+            "flow_shift": math.exp(-settings.shift / 2),
+        }
+    schedule = _DEFAULT_SCHEDULE | _SCHEDULES[settings.schedule] if settings.schedule else usual
+    prediction = settings.prediction and _PREDICTIONS[settings.prediction]
+    return schedule | {"prediction_type": prediction or usual["prediction_type"]}
 
 
 def _new_transformer(
@@ -206,7 +229,12 @@ def _require_parts_fit(
 def require_sampling_fits(
     config: DenoiserConfig, sampling: SamplingSettings, prefix: str = ""
 ) -> None:
-    """Refuse a size or a number of steps that the denoiser cannot sample with."""
+    """Refuse a size, a sampler or a number of steps that the denoiser cannot sample with."""
+    require(
+        sampling.sampler != "heun" or not config.schedule.get("rescale_betas_zero_snr"),
+        prefix + "sampler",
+        "is heun, which diffusers lacks for a schedule that ends in pure noise. Use euler.",
+    )
     for key, side in (("width", sampling.width), ("height", sampling.height)):
         if side:
             _require_side(config, side, prefix + key)
@@ -240,6 +268,7 @@ def warn_of_another_schedule(params: Params, config: DenoiserConfig) -> None:
     model = params.denoiser.model
     if model and published_config(Published.find(model, PIPELINE_KEY)).schedule != config.schedule:
         say(
-            f"Warning: params.yaml: {model} was trained with another diffusion.schedule or "
-            "prediction, and must learn anew. If that is not meant, set both to null."
+            f"Warning: params.yaml: {model} was trained with another diffusion.process, schedule "
+            "or prediction, and must learn anew. If that is not meant, set the process to vp, and "
+            "the other two to null."
         )

@@ -1,4 +1,7 @@
-"""Samples for the shared scores, beside the untouched model and the VAE's reconstructions."""
+"""Samples for the shared scores, beside the untouched model and the VAE's reconstructions.
+
+The shared scores are in `../evaluate.py`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -101,7 +104,7 @@ class LatentImageSets(ImageSets):
         held_out: LatentPairs,
     ) -> None:
         """`denoisers` are the `model` and any rivals. `empty` is the empty prompt's embedding."""
-        super().__init__(params, params.data.image_size, train, held_out)
+        super().__init__(params, train, held_out)
         self._data = params.data
         self._sampling = params.sampling
         self._denoisers = denoisers

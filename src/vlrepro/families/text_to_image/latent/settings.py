@@ -6,10 +6,20 @@ from typing import Annotated, Literal
 from vlrepro.config.schema import Count, Limits, Name, Positive, Rate, Seed, Settings, require
 from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSettings
 from vlrepro.engine.settings import TrainSettings
-from vlrepro.families.text_to_image.settings import EvaluateSettings, GenerateSettings, Sampler
+from vlrepro.families.text_to_image.settings import (
+    CustomObjective,
+    CustomSampler,
+    EvaluateSettings,
+    GenerateSettings,
+    Prediction,
+    ProcessName,
+    Sampler,
+    Shift,
+)
 
 Side = Annotated[int, Limits(ge=1, le=4096)]
 Guidance = Annotated[float, Limits(ge=1, le=10_000)]  # diffusers takes anything less for 1
+_FLOW_SCHEDULES = "logit_normal", "uniform"
 
 
 @dataclass(frozen=True)
@@ -65,10 +75,33 @@ class DenoiserSettings(Settings):
 
 @dataclass(frozen=True)
 class DiffusionSettings(Settings):
-    prediction: Literal["epsilon", "v", "x"] | None
-    schedule: Literal["linear", "scaled_linear", "cosine"] | None
+    process: ProcessName
+    prediction: Prediction | None
+    schedule: Literal["linear", "scaled_linear", "cosine", "logit_normal", "uniform"] | None
+    shift: Shift
     min_snr: Positive | None
     caption_drop: Rate
+    custom: CustomObjective | None
+
+    def __post_init__(self) -> None:
+        is_flow = self.process == "flow"
+        require(
+            self.schedule is None or (self.schedule in _FLOW_SCHEDULES) == is_flow,
+            "schedule",
+            f"is {self.schedule}, which the process {self.process} does not have. Write "
+            + ("logit_normal or uniform." if is_flow else "linear, scaled_linear or cosine."),
+        )
+        require(
+            not is_flow or self.prediction in ("v", None),
+            "prediction",
+            f"is {self.prediction}, but diffusers' schedulers for a flow take only v. Write that.",
+        )
+        require(is_flow or not self.shift, "shift", "must be 0, unless the process is flow.")
+        require(
+            not (self.custom and self.min_snr),
+            "min_snr",
+            "must be null, since your own objective in custom weighs its loss itself.",
+        )
 
 
 @dataclass(frozen=True)
@@ -81,7 +114,7 @@ class PreviewSettings(Settings):
 
 @dataclass(frozen=True)
 class SamplingSettings(Settings):
-    sampler: Sampler
+    sampler: Sampler | CustomSampler
     steps: Count
     guidance: Guidance
     width: Side | None = None
@@ -103,6 +136,11 @@ class Params(Settings):
     evaluate: EvaluateSettings
     generate: GenerateSettings
 
+    @property
+    def scored_size(self) -> int:
+        """The side of the images that `evaluate` compares."""
+        return self.data.image_size
+
     def __post_init__(self) -> None:
         step, is_new = self.vae.buckets.step, not self.denoiser.model
         require(
@@ -110,12 +148,6 @@ class Params(Settings):
             "data.image_size",
             f"is {self.data.image_size}, but it must be a multiple of vae.buckets.step, {step}.",
         )
-        for key in ("prediction", "schedule"):
-            require(
-                getattr(self.diffusion, key) or not is_new,
-                f"diffusion.{key}",
-                "is null, which means that of denoiser.model, and there is none. Name one.",
-            )
         for key in ("sampling", "preview"):
             require(
                 not is_new or self.diffusion.caption_drop or getattr(self, key).guidance == 1,

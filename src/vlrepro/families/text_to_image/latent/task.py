@@ -1,9 +1,8 @@
-"""The denoising loss in latents, over the discrete times of a diffusers schedule."""
+"""The denoising loss in latents."""
 
 from collections.abc import Sequence
 
 import torch
-from diffusers import DDPMScheduler
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -12,6 +11,8 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.task import Batch, Loss
 from vlrepro.families.text_to_image.latent.denoiser_config import DenoiserConfig
 from vlrepro.families.text_to_image.latent.settings import DiffusionSettings
+from vlrepro.families.text_to_image.latent.timesteps import process_of
+from vlrepro.families.text_to_image.objectives import DenoisingStep, custom_losses
 
 
 class LatentTask:
@@ -22,20 +23,13 @@ class LatentTask:
     """
 
     def __init__(self, config: DenoiserConfig, settings: DiffusionSettings, empty: Tensor) -> None:
-        self._prediction = config.schedule["prediction_type"]
-        self._caption_drop = settings.caption_drop
+        self._process = process_of(config)
+        self._settings = settings
         self._empty = empty
-        with torch.device("cpu"):
-            signal = DDPMScheduler(**config.schedule).alphas_cumprod
-        weights = torch.ones_like(signal)
-        if settings.min_snr:
-            weights = _min_snr_weights(signal / (1 - signal), settings.min_snr, self._prediction)
-        # For each time: α, σ and the weight of its loss.
-        self._by_time = torch.stack([signal.sqrt(), (1 - signal).sqrt(), weights], dim=1)
 
     def loss(self, model: nn.Module, batch: Batch, rng: Randomness) -> Loss:
         text, mask = batch["text"], batch["mask"]
-        is_dropped = send(rng.uniform("drop")[:, None] < self._caption_drop, text.device)
+        is_dropped = send(rng.uniform("drop")[:, None] < self._settings.caption_drop, text.device)
         no_text, no_mask = as_padded_caption(self._empty, mask.shape[1])
         text = no_text.where(is_dropped[..., None], text)
         mask = no_mask.where(is_dropped, mask)
@@ -54,26 +48,26 @@ class LatentTask:
         """Return the losses (B,), and the outputs that users' loss terms get."""
         mean, deviation = batch["moments"].float().chunk(2, dim=1)
         latents = mean + deviation * rng.normal("latents", mean.shape[1:], mean.device)
+        outputs = {"latents": latents}
+
+        def predict(noisy: Tensor, log_snr: Tensor) -> Tensor:
+            timesteps = self._process.timesteps(send(log_snr, mean.device))
+            prediction = model(noisy, timesteps, batch["text"], batch["mask"]).float()
+            if "prediction" not in outputs:
+                outputs.update(noisy=noisy, timesteps=timesteps, prediction=prediction)
+            return prediction
+
         noise = rng.normal("noise", mean.shape[1:], mean.device)
-        times = torch.from_numpy(rng.below("time", len(self._by_time)))
-        alpha, sigma, weight = send(self._by_time[times], mean.device).T[..., None, None, None]
-        noisy, timesteps = alpha * latents + sigma * noise, send(times, mean.device)
-        prediction = model(noisy, timesteps, batch["text"], batch["mask"]).float()
-        if self._prediction == "v_prediction":
-            target = alpha * noise - sigma * latents
-        else:
-            target = noise if self._prediction == "epsilon" else latents
-        outputs = {"latents": latents, "noise": noise, "noisy": noisy, "timesteps": timesteps}
-        losses = (weight * (prediction - target).square()).mean((1, 2, 3))
-        return losses, outputs | {"prediction": prediction, "target": target}
-
-
-def _min_snr_weights(snr: Tensor, cap: float, prediction: str) -> Tensor:
-    """Return the weights of Hang et al. 2023, restated for the kind of prediction."""
-    if prediction == "epsilon":
-        return (cap / snr).clamp(max=1)
-    capped = snr.clamp(max=cap)
-    return capped / (snr + 1) if prediction == "v_prediction" else capped
+        log_snr = send(self._process.sample_levels(rng, self._settings), mean.device)
+        if objective := self._settings.custom:
+            step = DenoisingStep(latents, noise, log_snr, predict, self._process, rng, model)
+            return custom_losses(objective, step), outputs
+        target = self._process.target(latents, noise, log_snr)
+        prediction = predict(self._process.add_noise(latents, noise, log_snr), log_snr)
+        errors = (prediction - target).square()
+        if cap := self._settings.min_snr:
+            errors = self._process.min_snr_weights(log_snr, cap).view(-1, 1, 1, 1) * errors
+        return errors.mean((1, 2, 3)), outputs | {"noise": noise, "target": target}
 
 
 def as_padded_caption(embedding: Tensor, length: int) -> tuple[Tensor, Tensor]:

@@ -68,10 +68,13 @@ denoiser:
   lora: null  # null trains all weights; a LoRA has a rank, an alpha (null for its rank) and targets
 
 diffusion:
-  prediction: epsilon  # epsilon, v or x; null for that of denoiser.model
-  schedule: linear  # linear, scaled_linear or cosine; null likewise
+  process: vp  # vp (variance-preserving diffusion) or flow (rectified flow)
+  prediction: null  # epsilon, v or x; null for that of denoiser.model, or else epsilon. A flow has v
+  schedule: null  # linear, scaled_linear or cosine; null likewise, or else linear. A flow has logit_normal or uniform
+  shift: 0.0  # of a flow: added to the log signal-to-noise ratio; lower means more noise
   min_snr: null  # a cap on the weight of slight noise, such as 5; null weighs all times alike
   caption_drop: 0.1  # share of examples trained on the empty prompt, which classifier-free guidance needs
+  custom: null  # your own objective, such as {function: custom.objectives.mine}
 
 train:
   steps: 400000  # optimiser updates
@@ -112,7 +115,7 @@ preview:
 
 # Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
 sampling:
-  sampler: dpmpp  # dpmpp (DPM-Solver++), ddim or ancestral
+  sampler: dpmpp  # dpmpp (DPM-Solver++), ddim, ancestral, euler, heun, or {function: custom.samplers.mine}
   width: null  # in pixels, where no other is asked for; null for data.image_size
   height: null  # likewise; `evaluate` draws in each real picture's bucket
   guidance: 4.5  # classifier-free (CFG); 1 is none
