@@ -56,7 +56,9 @@ class DiTBlock(nn.Module):
         self.modulation = _zero_linear(width, 6 * width)
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
         self.attention = nn.MultiheadAttention(width, heads, batch_first=True)
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
 
     def forward(self, tokens: Tensor, condition: Tensor) -> Tensor:
         scales, shifts, gates = self.modulation(condition).unflatten(-1, (3, 2, -1)).unbind(-3)

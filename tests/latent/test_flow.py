@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from vlrepro.config.extensions import CustomSampler
 from vlrepro.engine.randomness import Randomness
 from vlrepro.families.text_to_image.latent.denoiser_config import (
     _DEFAULT_SCHEDULE,
@@ -18,7 +19,6 @@ from vlrepro.families.text_to_image.latent.denoiser_config import (
 from vlrepro.families.text_to_image.latent.sampling import SCHEDULERS, InitLatents, sample
 from vlrepro.families.text_to_image.latent.settings import DiffusionSettings, SamplingSettings
 from vlrepro.families.text_to_image.latent.task import LatentTask
-from vlrepro.families.text_to_image.settings import CustomSampler
 
 GROUP = "latent"
 FLOW = DiffusionSettings("flow", None, None, -2 * math.log(3), None, 0.0, None)
@@ -61,7 +61,10 @@ class ExactDenoiser(torch.nn.Module):
 
     def __init__(self, settings, deviation):
         super().__init__()
-        self.config, self.variance = config_of(settings), torch.nn.Parameter(torch.tensor(deviation**2))
+        self.config, self.variance = (
+            config_of(settings),
+            torch.nn.Parameter(torch.tensor(deviation**2)),
+        )
         if not self.config.is_flow:
             signal = diffusers.DDPMScheduler(**self.config.schedule).alphas_cumprod.double()
             self.ratios = ((1 - signal) / signal).sqrt().numpy()
@@ -111,3 +114,10 @@ def test_an_edit_keeps_what_it_should(settings, sampler, custom_examples):
     inpainted = sampled(exact, sampler, 50, InitLatents(moments, 1, mask))
     assert torch.equal(inpainted[..., 32:], clean[..., 32:])
     assert inpainted[..., :32].std().item() == pytest.approx(0.8, rel=0.12)
+
+
+@pytest.mark.parametrize("sampler", SCHEDULERS)
+def test_a_small_error_in_the_noise_does_not_swamp_a_cosine_schedules_samples(sampler):
+    exact = ExactDenoiser(replace(DIFFUSIONS[0], schedule="cosine"), 1.0)
+    exact.register_forward_hook(lambda module, inputs, noise: 0.999 * noise)
+    assert sampled(exact, sampler, 20).std().item() == pytest.approx(1, rel=0.12)

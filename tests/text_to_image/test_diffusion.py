@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 from support import diffusion_settings, sampling
 from vlrepro.families.text_to_image.cascade import diffusion
 from vlrepro.families.text_to_image.cascade.sampling import SAMPLERS, sampling_levels
-from vlrepro.families.text_to_image.processes import PROCESSES, SCHEDULES, VariancePreserving, flow_time, log_snr_at
+from vlrepro.families.text_to_image.processes import (
+    PROCESSES,
+    SCHEDULES,
+    VariancePreserving,
+    flow_time,
+    log_snr_at,
+)
 
 PREDICTIONS = ["epsilon", "v", "x"]
 
@@ -80,7 +86,10 @@ def test_overshoot_moves_only_saturated_values(name, prediction, level):
     images = torch.tensor([-1, -253 / 255, 0, 253 / 255, 1 - 1e-6]).double().view(1, 1, 1, -1)
     noise, log_snr = images.flip(-1), torch.tensor([level], dtype=torch.float64)
     settings = diffusion_settings(process=name, prediction=prediction, overshoot=0.25)
-    process, output = PROCESSES[name](prediction), diffusion.target(images, noise, log_snr, settings)
+    process, output = (
+        PROCESSES[name](prediction),
+        diffusion.target(images, noise, log_snr, settings),
+    )
     moved = process.estimate(output, process.add_noise(images, noise, log_snr), log_snr) - images
     assert moved.flatten().tolist() == pytest.approx([-0.25, 0, 0, 0, 0.25], abs=1e-6)
 

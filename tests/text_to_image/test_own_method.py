@@ -10,7 +10,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from support import TEXT_WIDTH, Pictures, new_unet, sampling, shape, unet_config
+from support import TEXT_WIDTH, Pictures, new_unet, sampling, unet_config
+from vlrepro.config.extensions import CustomSampler
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.cascade.diffusion import denoising_losses
@@ -18,7 +19,7 @@ from vlrepro.families.text_to_image.cascade.sampling import Conditioning, InitIm
 from vlrepro.families.text_to_image.cascade.settings import AuxiliaryLosses
 from vlrepro.families.text_to_image.cascade.task import DenoisingTask
 from vlrepro.families.text_to_image.processes import flow_time
-from vlrepro.families.text_to_image.settings import CustomObjective, CustomSampler
+from vlrepro.families.text_to_image.settings import CustomObjective
 
 RNG = Randomness.of(range(8))
 PIXELS = np.random.default_rng(0).integers(256, size=(8, 16, 16, 3), dtype=np.uint8)

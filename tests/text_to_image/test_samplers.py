@@ -11,9 +11,22 @@ import torch
 from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler
 
 from support import TEXT_WIDTH, sampling, unet_config
-from vlrepro.families.text_to_image.cascade.sampling import SAMPLERS, Conditioning, sample, sampling_levels, threshold
+from vlrepro.families.text_to_image.cascade.sampling import (
+    SAMPLERS,
+    Conditioning,
+    sample,
+    sampling_levels,
+    threshold,
+)
 from vlrepro.families.text_to_image.latent.sampling import SCHEDULERS
-from vlrepro.families.text_to_image.processes import PROCESSES, SCHEDULES, RectifiedFlow, VariancePreserving, flow_log_snr, flow_time
+from vlrepro.families.text_to_image.processes import (
+    PROCESSES,
+    SCHEDULES,
+    RectifiedFlow,
+    VariancePreserving,
+    flow_log_snr,
+    flow_time,
+)
 from vlrepro.families.text_to_image.samplers import Trajectory, ddim, dpmpp, heun
 from vlrepro.families.text_to_image.settings import Prediction, Sampler
 
@@ -134,7 +147,9 @@ def test_an_exact_denoiser_gives_a_gaussians_deviation(name, sampler):
     for schedule, prediction in product(SCHEDULES, get_args(Prediction)):
         config = unet_config(process=name, schedule=schedule, prediction=prediction, shift=0.0)
         exact = ExactDenoiser(PROCESSES[name](prediction), 0.25)
-        images = sample(exact, replace(config, image_size=64), Conditioning(*caption, [0]), settings)
+        images = sample(
+            exact, replace(config, image_size=64), Conditioning(*caption, [0]), settings
+        )
         assert images.std().item() == pytest.approx(0.25, rel=0.05), (schedule, prediction)
 
 

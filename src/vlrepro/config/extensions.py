@@ -16,7 +16,7 @@ class Extension(Settings):
     """A user's function, by its dotted name, and the keyword arguments to call it with."""
 
     function: str
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         # Also keeps a stored model's config from naming a function such as os.system.
@@ -37,6 +37,14 @@ class Extension(Settings):
 @dataclass(frozen=True, kw_only=True)
 class CustomNetwork(Extension):
     """A function that builds a network in place of the family's own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomSampler(Extension):
+    """A function that a trained model samples with, in place of a built-in sampler."""
+
+    def __str__(self) -> str:
+        return self.function
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from vlrepro.config.extensions import CustomNetwork, Extension, sections
+from vlrepro.config.extensions import CustomNetwork, CustomSampler, Extension, sections
 from vlrepro.config.schema import Settings, flatten
 from vlrepro.errors import UserError
 from vlrepro.io.files import FORMAT_VERSION, hash_file
@@ -146,8 +146,7 @@ class Fingerprints:
 
     def predicting(self) -> Reach:
         """Return all the code that the trained model runs."""
-        extensions = (each for _, each in sections(self.params) if isinstance(each, Extension))
-        own = [each.function for each in extensions if getattr(each, "is_run_by_model", False)]
+        own = [s.function for _, s in sections(self.params) if isinstance(s, CustomSampler)]
         return self._reach([self.family.predictor, *self._custom_networks(self.stages), *own])
 
     @cached_property

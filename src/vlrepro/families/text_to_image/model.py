@@ -10,13 +10,13 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from PIL import Image
 
+from vlrepro.config.extensions import CustomSampler
 from vlrepro.config.params import validate
 from vlrepro.config.schema import SettingError
 from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import Canvas, Edit, Framing
 from vlrepro.families.text_to_image.requests import Request
-from vlrepro.families.text_to_image.settings import CustomSampler
 from vlrepro.io.files import hash_value, read_manifest
 from vlrepro.pretrained.text_encoders import TextEncoder
 

@@ -11,9 +11,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from vlrepro.config.extensions import CustomSampler
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.processes import Process, flow_time
-from vlrepro.families.text_to_image.settings import CustomSampler
 
 AtLevel = Callable[[Tensor, float], Tensor]  # a function of noisy images and their noise level
 

@@ -1,7 +1,7 @@
 """The sections of `params.yaml` that both variants have. That file explains each key."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from dataclasses import dataclass
+from typing import Annotated, Literal, Protocol
 
 from vlrepro.config.extensions import EvaluationSettings, Extension
 from vlrepro.config.schema import Count, Limits, Name, Settings, require
@@ -16,17 +16,6 @@ Sampler = Literal["ancestral", "ddim", "dpmpp", "euler", "heun"]
 @dataclass(frozen=True, kw_only=True)
 class CustomObjective(Extension):
     """A function that noises a batch and returns its loss, in place of the built-in objective."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class CustomSampler(Extension):
-    """A function that leads from noise to samples, in place of a built-in sampler."""
-
-    is_run_by_model: ClassVar[bool] = True
-    settings: dict[str, Any] = field(default_factory=dict, hash=False)
-
-    def __str__(self) -> str:
-        return self.function
 
 
 @dataclass(frozen=True)

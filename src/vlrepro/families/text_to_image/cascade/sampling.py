@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vlrepro.config.extensions import CustomSampler
 from vlrepro.engine.precision import inference
 from vlrepro.engine.randomness import Randomness
 from vlrepro.errors import UserError
@@ -36,7 +37,6 @@ from vlrepro.families.text_to_image.samplers import (
     dpmpp,
     heun,
 )
-from vlrepro.families.text_to_image.settings import CustomSampler
 from vlrepro.nn.resize import resize, to_unit
 
 # The share of training levels, at each end, that sampling leaves out as too rarely seen.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeVar
 
-from vlrepro.config.extensions import CustomNetwork
+from vlrepro.config.extensions import CustomNetwork, CustomSampler
 from vlrepro.config.schema import (
     MOST_IMAGES,
     Count,
@@ -23,7 +23,6 @@ from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSet
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.families.text_to_image.settings import (
     CustomObjective,
-    CustomSampler,
     EvaluateSettings,
     GenerateSettings,
     Prediction,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from vlrepro.config.extensions import CustomSampler
 from vlrepro.engine.precision import inference
 from vlrepro.engine.randomness import Randomness
 from vlrepro.families.text_to_image.latent.denoiser_config import DenoiserConfig
@@ -17,7 +18,6 @@ from vlrepro.families.text_to_image.latent.settings import SamplingSettings
 from vlrepro.families.text_to_image.latent.task import as_padded_caption
 from vlrepro.families.text_to_image.latent.timesteps import process_of
 from vlrepro.families.text_to_image.samplers import Trajectory, custom_samples
-from vlrepro.families.text_to_image.settings import CustomSampler
 
 _Network = Callable[[Tensor, Tensor], Tensor]  # the guided output for latents and one timestep
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from vlrepro.config.extensions import CustomSampler
 from vlrepro.config.schema import Count, Limits, Name, Positive, Rate, Seed, Settings, require
 from vlrepro.data.settings import DataSettings, DownloadSettings, TextEncoderSettings
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.families.text_to_image.settings import (
     CustomObjective,
-    CustomSampler,
     EvaluateSettings,
     GenerateSettings,
     Prediction,
