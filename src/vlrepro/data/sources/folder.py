@@ -113,7 +113,7 @@ def read_folder(root: Path, data: DataSettings) -> Source:
     if not tables and not folder.images:
         problem = f"{root} holds no images, caption table or shards."
         fix = "Name another source; `vlrepro inspect --help` lists the kinds."
-        raise UserError(" ".join([problem, *unused, fix, "For signing, give --family sign."]))
+        raise UserError(" ".join([problem, *unused, fix, "For clips or questions, give --family."]))
     if not tables and not folder.sidecars and data.needs_written_captions:
         problem = f"{root} has {len(folder.images)} pictures, and no caption file or table."
         raise NoTable(" ".join([problem, *unused, WITHOUT_CAPTIONS]))
