@@ -1,17 +1,21 @@
-"""The shell blocks of the three tutorials, as a reader would run them, one after another."""
+"""The shell blocks of four tutorials, as a reader would run them, one after another."""
 
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
 
 import numpy as np
 import pandas as pd
+import pytest
 from PIL import Image
+from ruamel.yaml import YAML
 
-from support import ROOT, environment, git, metrics_of
+from runs import killed_at_a_checkpoint, recorded
+from support import ROOT, edit, environment, git, metrics_of, run, set_params
 
 # Stands in for `python3 -m venv`. It lends the 7 GB of packages, but not vlrepro.
 BORROWING = f"""#!/bin/sh
@@ -33,12 +37,18 @@ SHORTER = " ".join(
         "evaluate.dinov2=null",
     )
 )
+AUTHOR = {
+    f"GIT_{who}_{what}": "a@localhost"
+    for who in ("AUTHOR", "COMMITTER")
+    for what in ("NAME", "EMAIL")
+}
+COMMAND = 'vlrepro() { python -m vlrepro "$@"; }\n'
 
 
-def blocks(name):
+def blocks(name, language="sh"):
     text = (ROOT / f"docs/tutorials/{name}.md").read_text()
     text = text.replace("--data pictures", f"--data pictures {SHORTER}")
-    return re.findall(r"```sh\n(.*?)```", text, re.S)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
 def follow(steps, folder, variables):
@@ -50,21 +60,49 @@ def follow(steps, folder, variables):
     return result
 
 
-def test_the_tutorials_work_as_written(tmp_path):
-    (pictures := tmp_path / "pictures").mkdir()
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    """The folder in which the first tutorial was followed."""
+    folder = tmp_path_factory.mktemp("tutorial")
+    (pictures := folder / "pictures").mkdir()
     for number in range(40):
         pixels, colour = np.full((32, 32, 3), 255, np.uint8), ("red", "green", "blue")[number % 3]
         pixels[number // 3 :][:16, 8:24] = np.eye(3)[number % 3] * 220
         Image.fromarray(pixels).save(pictures / f"{number}.png")
         (pictures / f"{number}.txt").write_text(f"a {colour} square")
-    author = {
-        f"GIT_{who}_{what}": "a@localhost"
-        for who in ("AUTHOR", "COMMITTER")
-        for what in ("NAME", "EMAIL")
-    }
+    follow([COMMAND, *blocks("pictures")], folder, environment(**AUTHOR))
+    return folder
+
+
+def test_an_own_method_is_scored_and_resumes_to_the_same_bytes(first, tmp_path):
+    shutil.copytree(first, tmp_path, symlinks=True, dirs_exist_ok=True)
+    shutil.rmtree((project := tmp_path / "mine") / "work")
+    *writing, running = blocks("method")
+    follow(writing, project, environment(VLREPRO=str(ROOT)))
+    (named,) = map(YAML(typ="safe").load, blocks("method", "yaml"))
+    base = named["unets"]["base"]
+    changes = {f"unets.base.{part}.{k}": v for part in base for k, v in base[part].items()}
+    changes |= {"unets.base.train.steps": 60, "unets.base.train.checkpoint_every_steps": 5}
+    set_params(project, changes | {"sampling.sampler": named["sampling"]["sampler"]})
+    killed = shutil.copytree(project, tmp_path / "killed", symlinks=True)
+
+    printed = follow([COMMAND, running], project, environment()).stdout
+    assert "Running stage 'train@sr'" not in printed
+    assert metrics_of(project)["memorisation"] != metrics_of(first / "mine")["memorisation"]
+    assert git(project, "status", "--porcelain", "src/vlrepro") == ""
+    killed_at_a_checkpoint(killed, "dvc", "repro")
+    assert "Resuming" in run(killed, "dvc", "repro").stderr
+    assert recorded(killed) == recorded(project)
+
+    edit(killed / "src/custom/direction.py", "next_level) / 2", "next_level) * 0.5")
+    reruns = re.findall("Running stage '(.*)'", run(killed, "dvc", "repro").stdout)
+    assert reruns == ["fingerprint", "evaluate", "generate"]
+
+
+def test_the_other_tutorials_work_as_written(first, tmp_path):
+    shutil.copytree(first, tmp_path, symlinks=True, dirs_exist_ok=True)
     ours, *theirs = blocks("hand-over")
-    command = 'vlrepro() { python -m vlrepro "$@"; }\n'
-    follow([command, *blocks("pictures"), *blocks("loss"), ours], tmp_path, environment(**author))
+    follow([COMMAND, *blocks("loss"), ours], tmp_path / "mine", environment(**AUTHOR))
     assert metrics_of(tmp_path / "mine")["data"]["split"] == "valid"
     table = pd.read_csv(tmp_path / "mine/ablation/results.csv")
     models = table[table["scorer"] == "Model"]
@@ -74,7 +112,7 @@ def test_the_tutorials_work_as_written(tmp_path):
     assert (models["roughness deviation"] > 0).all()
     assert table[table["scorer"] == "Real images"]["roughness mean"].iloc[0] > 0
 
-    pictures.rename(tmp_path / "gone")
+    (tmp_path / "pictures").rename(tmp_path / "gone")
     (python := tmp_path / "python").write_text(BORROWING)
     python.chmod(0o755)
     bare = {**os.environ, "PATH": os.defpath, "PYTHON": str(python), "PIP_NO_INDEX": "1"}

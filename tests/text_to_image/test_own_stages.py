@@ -1,0 +1,65 @@
+"""A flow with a user's objective, sampler and metric, through all stages of both variants."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import vlrepro
+from family_checks import run_stages
+from support import ROOT, append, metrics_of, new_project, set_params
+
+pytestmark = pytest.mark.slow
+KID = """
+def kid(held_out):
+    import torch
+
+    from vlrepro.metrics.distribution import compare
+    from vlrepro.pretrained.features import Dinov2
+
+    dinov2 = Dinov2("random:dinov2", "", 28, torch.device("cpu"))
+    real = dinov2(np.stack([row["real"] for row in held_out.rows]))
+    return compare(real, dinov2(np.stack([each["image"] for each in held_out.predictions])))["kid"]
+"""
+SAMPLER = {"function": "custom.samplers.ddim_with_eta", "settings": {"eta": 0.3}}
+
+
+@pytest.fixture(scope="module", params=["tiny", "latent-tiny"])
+def project(request, tmp_path_factory):
+    folder = new_project(tmp_path_factory.mktemp("own"), "text-to-image", preset=request.param)
+    shutil.copytree(ROOT / "examples/custom", folder / "src/custom", dirs_exist_ok=True)
+    append(folder / "src/custom/metrics.py", KID)
+    diffusion = "unets.base.diffusion" if request.param == "tiny" else "diffusion"
+    changes = {
+        f"{diffusion}.process": "flow",
+        f"{diffusion}.prediction": "v",
+        f"{diffusion}.custom": {"function": "custom.objectives.flow_matching"},
+        "evaluate.images": 20,
+        "sampling.sampler": SAMPLER,
+        "evaluate.extra_metrics": {"kid": {"function": "custom.metrics.kid"}},
+    }
+    set_params(folder, changes)
+    run_stages(folder)
+    return folder
+
+
+def test_an_own_metric_sees_the_samples_that_ours_do(project):
+    metrics = metrics_of(project)
+    assert metrics["extra"]["kid"]["model"] == metrics["dinov2"]["model"]["kid"] != 0
+
+
+def test_the_model_carries_its_sampler_and_a_request_names_no_function(project, tmp_path):
+    moved = shutil.copytree(project / "models", tmp_path / "moved")
+    with pytest.raises(vlrepro.UserError, match=r"src/custom/samplers\.py.*trust_code=True"):
+        vlrepro.load(moved)
+    model = vlrepro.load(moved, trust_code=True)
+    (first,) = model.predict([{"prompt": "red square"}], out=tmp_path / "out")
+    recipe = json.loads((tmp_path / "out/metadata.jsonl").read_text())
+    assert recipe["sampler"] == SAMPLER["function"]
+    again, other = model.predict([recipe, recipe | {"sampler": "heun"}])
+    assert np.array_equal(again["image"], Image.open(first["image"]))
+    assert not np.array_equal(again["image"], other["image"])
+    with pytest.raises(vlrepro.UserError, match="sampler must be a name"):
+        model.predict([recipe | {"sampler": SAMPLER}])
