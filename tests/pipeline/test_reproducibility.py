@@ -46,9 +46,8 @@ def test_a_queued_experiment_runs_the_queued_code_and_logs_to_the_project(smoke,
     original = stage.read_text()
 
     def mark(word):
-        stage.write_text(
-            original.replace('say(f"Wrote {SHEET}.")', f"SHEET.with_name({word!r}).touch()")
-        )
+        marking = f"SHEET.with_name({word!r}).touch()\n    say("
+        stage.write_text(original.replace("say(", marking))
 
     mark("queued")
     run(project, "dvc", "exp", "run", "--queue", "--name", "later", "-S", "generate.count=2")
