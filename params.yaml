@@ -70,13 +70,15 @@ unets:
         alignment: 0.0  # of its deepest features with the teacher's (REPA)
         teacher: null  # for alignment: one of timm's ResNet-18s, such as timm/resnet18.a1_in1k
     diffusion:
+      process: vp  # vp (variance-preserving diffusion) or flow (rectified flow)
       prediction: x  # epsilon, v or x; with patches, use x
-      schedule: normal  # cosine, linear or normal
+      schedule: normal  # of training's noise levels: cosine, linear, normal, logit_normal or uniform
       shift: -2.0  # added to the log signal-to-noise ratio; lower means more noise
       loss: huber  # l2, l1, huber, or l2_to_l1: L2 under much noise and L1 under little
       weighting: capped_v  # none, min_snr or capped_v
       caption_drop: 0.1  # share of examples trained without a caption, which classifier-free guidance needs
       overshoot: 0.04  # targets of pure black and white lie this far beyond them, for clean backgrounds
+      custom: null  # your own objective in place of loss, weighting and overshoot, such as {function: custom.objectives.mine}
     train:
       steps: 2400  # optimiser updates; 0 keeps the weights of init_from
       epochs: null  # if set, this decides the number of steps instead
@@ -112,7 +114,7 @@ unets:
       count: 12  # captions on it
       steps: 8  # of DPM-Solver++
       guidance: 1.0
-    selection:  # how samples are drawn and described, if final_weights is samples
+    selection:  # how samples are generated and scored, if final_weights is samples
       steps: 16  # of DPM-Solver++
       guidance: 1.0  # this and the next three are as under sampling
       internal_guidance: 1.0
@@ -120,7 +122,7 @@ unets:
       last_log_snr: null
       dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
       dinov2_image_size: 56
-    replay:  # against forgetting: what init_from's network draws for common words replaces some examples
+    replay:  # against forgetting: what init_from's network generates for common words replaces some examples
       share: 0.0  # of them; only for the first U-Net
       steps: 12  # of DPM-Solver++, for one picture of each prompt before training
       prompts: 6000
@@ -147,6 +149,7 @@ unets:
         alignment: 0.0
         teacher: null
     diffusion:
+      process: vp
       prediction: x
       schedule: normal
       shift: -0.3
@@ -154,6 +157,7 @@ unets:
       weighting: capped_v
       caption_drop: 0.1
       overshoot: 0.04
+      custom: null
     train:
       steps: 5000
       epochs: null
@@ -204,7 +208,7 @@ unets:
 
 # Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
 sampling:
-  sampler: ancestral  # ancestral, ddim or dpmpp (DPM-Solver++)
+  sampler: ancestral  # ancestral, ddim, dpmpp (DPM-Solver++), euler, heun, or {function: custom.samplers.mine}
   steps: [12, 12]  # one number, or one per U-Net
   guidance: 1.0  # classifier-free (CFG): one number, or one per U-Net; 1 is none
   internal_guidance: 1.0  # likewise, away from the early head's prediction; it costs no second pass
@@ -219,7 +223,7 @@ evaluate:
   match_space: pixels  # pixels for drawings; dinov2 for photographs, which adds caption match
   prompt_subsets: [skin tone]  # prompts that contain one of these are also scored apart
   images: 1000  # at most, for the Fréchet distance, KID, precision and recall
-  batch_size: 50  # images drawn at once
+  batch_size: 50  # images sampled at once
   # The features for those four: a folder, a hub name, name@revision, or null to skip them.
   dinov2: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
   dinov2_image_size: 112  # images are resized to this; 224 is usual and four times the work

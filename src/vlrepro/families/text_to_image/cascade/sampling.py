@@ -132,7 +132,8 @@ def sampling_levels(
     if not _sampler(sampling).is_even_in_time:
         return torch.linspace(first, last, steps).tolist()
     unshifted = torch.tensor([first, last], dtype=torch.float64) - diffusion.shift
-    times = torch.linspace(*flow_time(unshifted).tolist(), steps, dtype=torch.float64)
+    first_time, last_time = flow_time(unshifted)
+    times = torch.linspace(first_time, last_time, steps, dtype=torch.float64)
     return (flow_log_snr(times) + diffusion.shift).tolist()
 
 
