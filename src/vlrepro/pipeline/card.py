@@ -1,10 +1,11 @@
 """What a report says of a family: what it is, its limits, and the measures in its table."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from vlrepro.config.schema import flatten
 
@@ -53,6 +54,9 @@ class Card:
 
     title: str
     summary: str
+    # What each built-in network is, by the pattern of the section of params that has its `custom`.
+    # The summary must hold for a user's network too, so only these name an architecture.
+    networks: Mapping[str, str] = field(default_factory=dict)
     measures: tuple[Measure, ...] = ()
     details: tuple[str, ...] = ()  # patterns of the family's other metrics, which get no column
     baselines: Mapping[str, str] = field(default_factory=dict)  # labels, by key in the metrics
@@ -61,6 +65,26 @@ class Card:
     caveats: tuple[str, ...] = ()  # of its scores
     # Further caveats, each by the path of a count. It is shown if that count is above zero.
     flags: Mapping[str, str] = field(default_factory=dict)
+
+    def of_runs(self, runs: Iterable[Mapping[str, Any]]) -> Self:
+        """Return the card whose summary names the networks of runs with these flat params."""
+        kinds = defaultdict[str, list[str]](list)
+        for params in runs:
+            for name, kind in self._networks_of(params).items():
+                kinds[name] += [] if kind in kinds[name] else [kind]
+        sentences = [f"The {name} is {' or '.join(each)}." for name, each in kinds.items()]
+        return replace(self, summary=" ".join([self.summary, *sentences]))
+
+    def _networks_of(self, params: Mapping[str, Any]) -> dict[str, str]:
+        """Describe each network that flat `params` have, by a name such as "base network"."""
+        networks = {}
+        for pattern, built_in in self.networks.items():
+            start = re.escape(pattern).replace(r"\*", "([^.]+)") + r"(?=\.)"
+            for section in filter(None, (re.match(start, key) for key in params)):
+                name = " ".join([*section.groups(), pattern.rpartition(".")[2]])
+                function = params.get(f"{section[0]}.custom.function")
+                networks[name] = f"built by {function}" if function else built_in
+        return networks
 
     def cells(self, metrics: Mapping[str, Any], params: Mapping[str, Any]) -> list[Cell]:
         """Return one run's cells: its measures, then every number that the card does not know."""
