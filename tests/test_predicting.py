@@ -5,10 +5,12 @@ import json
 import re
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
+from torch import nn
 
 import vlrepro
 from support import ROOT, image_bytes
@@ -57,6 +59,21 @@ def test_a_key_that_may_mean_another_is_refused(key):
 def test_another_programs_setting_is_refused(key, message):
     with pytest.raises(vlrepro.UserError, match=message):
         vlrepro.load(CASCADE).predict([{"prompt": "red", key: 7}])
+
+
+def test_the_networks_of_a_users_predictor_are_found_wherever_it_holds_them():
+    first, second, third, fourth = (nn.Linear(1, 1) for _ in range(4))
+
+    class Own(BasePredictor):
+        _results = None
+
+        def __init__(self):
+            self._encoder = SimpleNamespace(network=first, owner=self, library=nn)
+            self.heads = {"left": second, "right": [third, fourth], "again": first}
+
+    names = "encoder", "heads.left", "heads.right.0", "heads.right.1"
+    own = Own()
+    assert own.networks == dict(zip(names, (first, second, third, fourth), strict=True))
 
 
 def test_notes_in_a_row_are_named_once_and_do_no_harm(capsys):

@@ -144,6 +144,20 @@ def test_a_matcher_and_a_classifier_of_signs_answer_as_they_did(stored):
     assert (result["gloss"], result["probabilities"][0]) == ("WE", pytest.approx(0.1572, abs=1e-3))
 
 
+def test_the_models_have_their_networks(stored):
+    networks = {
+        "latent": {"denoiser", "vae", "text_encoder"},
+        "captioner": {"decoder", "image_encoder"},
+        "autoencoder": {"network"},
+        "autoencoder-prior": {"network", "prior"},
+        "reasoning-photos": {"network", "image_encoder", "text_encoder"},
+        "sign": {"recogniser", "translator"},
+        "sign-isolated": {"classifier"},
+    }
+    assert {name: {*vlrepro.load(stored / name).networks} for name in networks} == networks
+    assert {*vlrepro.load(stored / "models").networks} >= {"base", "text_encoder"}
+
+
 @pytest.mark.parametrize(
     "path",
     sorted(

@@ -5,6 +5,7 @@ The child runs this file as a script, and needs of that copy only the public `vl
 
 import os
 import pickle
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import vlrepro
 
@@ -46,9 +47,17 @@ class HostedModel:
         command = [sys.executable, "-P", __file__, str(folder.resolve())]
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._child: Any = subprocess.Popen(command, env=environment_for(code), **pipes)
-        self._lock = threading.Lock()
+        self._code, self._lock = code, threading.Lock()
         weakref.finalize(self, _end, self._child)
         self._ask("predict", None)  # so that a model that cannot load fails here
+
+    @property
+    def networks(self) -> NoReturn:
+        raise vlrepro.UserError(
+            "This model runs its own code in another process, so its networks are not in this one. "
+            "Start Python again in its project's folder, if that is up to date, or else anywhere "
+            f"with PYTHONPATH={shlex.quote(str(self._code))}, and load the model there."
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -8,14 +8,18 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
+from functools import cached_property
 from itertools import islice
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from vlrepro.errors import UserError, say
 from vlrepro.io.textfiles import is_damaged
+
+if TYPE_CHECKING:
+    from torch import nn
 
 Row = Mapping[str, Any]
 PlacedRows = Sequence[tuple[Row, str]]  # each with its place, for messages
@@ -98,6 +102,17 @@ class BasePredictor(ABC):
     def row_keys(self) -> tuple[str, ...]:
         """The keys that it reads from a row, if its family names them."""
         return self._row_keys
+
+    @cached_property
+    def networks(self) -> dict[str, "nn.Module"]:
+        """The `nn.Module`s that it predicts with, by name: trained ones, and frozen encoders."""
+        from vlrepro.pipeline.networks import networks_in  # torch
+
+        return networks_in(self, self._parts())
+
+    def _parts(self) -> Mapping[str, object]:
+        """Name what holds its networks. Unless a family says otherwise, its attributes do."""
+        return vars(self)
 
     def predict(
         self, rows: Iterable[Row], out: str | PathLike[str] | None = None

@@ -6,11 +6,10 @@ its order, so that the results are the same to the last bit.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vlrepro.nn.layers import product
@@ -24,12 +23,24 @@ def _gelu(x: Tensor) -> Tensor:
 _ACTIVATIONS: dict[str, Any] = {"relu": F.relu, "gelu_new": _gelu}
 
 
-@dataclass(frozen=True)
-class T5Encoder:
-    config: Mapping[str, Any]
-    weights: Mapping[str, Tensor]
+class T5Encoder(nn.Module):
+    """Holds the weights as frozen parameters, under the names that they are stored with."""
 
-    def __call__(self, tokens: Tensor) -> Tensor:
+    def __init__(self, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.config = config
+        self.weights = {name: nn.Parameter(w, requires_grad=False) for name, w in weights.items()}
+        for name, weight in self.weights.items():
+            *path, last = name.split(".")
+            holder: nn.Module = self
+            for part in path:
+                if not hasattr(holder, part):
+                    holder.add_module(part, nn.Module())
+                holder = holder.get_submodule(part)
+            holder.register_parameter(last, weight)
+        self.eval()
+
+    def forward(self, tokens: Tensor) -> Tensor:
         """Encode one text's tokens (L,) as vectors (L, D)."""
         x, bias = self.weights["shared.weight"][tokens], self._position_bias(len(tokens))
         for block in range(self.config["num_layers"]):

@@ -21,6 +21,7 @@ from vlrepro.errors import UserError, suggest
 from vlrepro.families.autoencoder.attributes import known_attribute
 from vlrepro.families.autoencoder.model import (
     NETWORK,
+    PRIOR,
     SAMPLERS,
     Coder,
     Model,
@@ -122,6 +123,9 @@ class Predictor(BasePredictor):
             raise UserError(f"strength is {strength!r}. Give a number from 0 to 1.")
         code = model.edit(self._encode(image, "image"), attribute, float(strength))
         return self._decode(code)[0]
+
+    def _parts(self) -> dict[str, object]:
+        return {NETWORK: self.inner.network, PRIOR: getattr(self.inner, "prior", None)}
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

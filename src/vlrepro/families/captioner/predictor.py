@@ -16,7 +16,7 @@ from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
 from vlrepro.families.captioner.beam_search import BeamSearch
 from vlrepro.families.captioner.figures import panel_of, save_panels
-from vlrepro.families.captioner.model import Captioner
+from vlrepro.families.captioner.model import DECODER, IMAGE_ENCODER, Captioner
 from vlrepro.families.captioner.reader import Reading
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows, Row
 
@@ -55,6 +55,9 @@ class Predictor(BasePredictor):
         self.inner.require_writer()
         _, features = self.inner.encode_image(find_user_image(image, Path(), "image"), "image")
         return self.inner.write(features, self._search)[0]
+
+    def _parts(self) -> dict[str, object]:
+        return {DECODER: self.inner.decoder, IMAGE_ENCODER: self.inner.encoder.model}
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

@@ -27,8 +27,18 @@ from vlrepro.pretrained.text_encoders import SentenceEncoder
 
 
 class Predictor(ChoicePredictor):
+    inner: "MatcherModel"
+
     def __init__(self, folder: Path) -> None:
         super().__init__(MatcherModel(folder, choose_device()))
+
+    def _parts(self) -> dict[str, object]:
+        inner = self.inner
+        return {
+            NETWORK: inner.network,
+            IMAGE_ENCODER: inner.image_encoder,
+            TEXT_ENCODER: inner.text_encoder,
+        }
 
 
 class MatcherModel(Model):
@@ -44,26 +54,26 @@ class MatcherModel(Model):
         self.network = build_network(settings, Sizes(**self.config["sizes"]))
         load_weights(self.network, self.network_folder)
         self.network.to(device).eval()
-        self._text_encoder = SentenceEncoder.load(folder / TEXT_ENCODER, device)
-        is_too_long = lru_cache(2**17)(self._text_encoder.is_cut)
+        self.text_encoder = SentenceEncoder.load(folder / TEXT_ENCODER, device)
+        is_too_long = lru_cache(2**17)(self.text_encoder.is_cut)
         self.prompter = Prompter(folder, self.sentence_vectors, is_too_long)
 
     def sentence_vectors(self, texts: Sequence[str]) -> np.ndarray:
         """Encode texts to vectors in float16, as they are stored."""
-        return self._text_encoder.encode(texts).half().numpy()
+        return self.text_encoder.encode(texts).half().numpy()
 
     @cached_property
-    def _image_encoder(self) -> ImageEncoder:
+    def image_encoder(self) -> ImageEncoder:
         return ImageEncoder.load(self.folder / IMAGE_ENCODER, self.device)
 
     def frozen_features(self, pixels: np.ndarray) -> np.ndarray:
-        return pooled_features(self._image_encoder, pixels)
+        return pooled_features(self.image_encoder, pixels)
 
     def from_pixels(self, pixels: np.ndarray) -> np.ndarray:
         return self.frozen_features(pixels[:1])  # a prompt shows only the entire image
 
     def load_image_encoder(self) -> None:
-        _ = self._image_encoder
+        _ = self.image_encoder
 
 
 class StoredVectorsModel(MatcherModel):

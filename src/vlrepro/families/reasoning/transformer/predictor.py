@@ -21,8 +21,17 @@ _COPY_AGAIN = "Copy the model folder again, whole, or run `dvc repro`."
 
 
 class Predictor(ChoicePredictor):
+    inner: "TransformerModel"
+
     def __init__(self, folder: Path) -> None:
         super().__init__(TransformerModel(folder, choose_device()))
+
+    def _parts(self) -> dict[str, object]:
+        network, tuned = self.inner.network, self.inner.network.image_encoder
+        return {
+            NETWORK: network,
+            IMAGE_ENCODER: self.inner.frozen_encoder if tuned is None else tuned,
+        }
 
 
 class TransformerModel(Model):
@@ -47,7 +56,7 @@ class TransformerModel(Model):
         self.network.to(device).eval()
 
     @cached_property
-    def _frozen_encoder(self) -> RegionEncoder:
+    def frozen_encoder(self) -> RegionEncoder:
         folder = self.folder / IMAGE_ENCODER
         encoder = RegionEncoder.load(folder)
         if self.config["frozen encoder"] not in (None, hash_file(folder / WEIGHTS)):
@@ -57,11 +66,11 @@ class TransformerModel(Model):
         return encoder.to(self.device)
 
     def frozen_features(self, pixels: np.ndarray) -> np.ndarray:
-        return self._frozen_encoder.frozen_features(pixels)
+        return self.frozen_encoder.frozen_features(pixels)
 
     def from_pixels(self, pixels: np.ndarray) -> np.ndarray:
         return self.frozen_features(pixels) if self.network.image_encoder is None else pixels
 
     def load_image_encoder(self) -> None:
         if self.network.image_encoder is None:
-            _ = self._frozen_encoder
+            _ = self.frozen_encoder

@@ -7,7 +7,7 @@ from typing import Any
 from vlrepro.data.user_images import unused_names
 from vlrepro.engine.device import choose_device
 from vlrepro.families.sign.animation import PREDICTION_FRAME_RATE, Scene, animate
-from vlrepro.families.sign.continuous.model import Model
+from vlrepro.families.sign.continuous.model import RECOGNISER, TRANSLATOR, Model
 from vlrepro.families.sign.rows import MAX_FRAMES, ROW_KEYS, clips_of
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
@@ -29,6 +29,9 @@ class Predictor(BasePredictor):
         if longest := self.inner.longest_clip:
             # A longer clip would be thinned until its signs were faster than any in training.
             self._max_frames = max(longest, self.inner.config.poses.settings.max_frames) * 3 // 2
+
+    def _parts(self) -> dict[str, object]:
+        return {RECOGNISER: self.inner.recogniser, TRANSLATOR: self.inner.translator}
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

@@ -9,7 +9,7 @@ import numpy as np
 from vlrepro.data.user_images import unused_names
 from vlrepro.engine.device import choose_device
 from vlrepro.families.sign.animation import PREDICTION_FRAME_RATE, Scene, animate
-from vlrepro.families.sign.isolated.model import Model
+from vlrepro.families.sign.isolated.model import CLASSIFIER, Model
 from vlrepro.families.sign.rows import ROW_KEYS, clips_of
 from vlrepro.pipeline.predicting import BasePredictor, PlacedRows
 
@@ -26,6 +26,9 @@ class Predictor(BasePredictor):
 
     def __init__(self, folder: Path) -> None:
         self.inner = Model(folder, choose_device())
+
+    def _parts(self) -> dict[str, object]:
+        return {CLASSIFIER: self.inner.network}
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

@@ -38,6 +38,9 @@ class Predictor(PromptPredictor):
     def __init__(self, folder: Path) -> None:
         self.inner = CascadeModel(folder)
 
+    def _parts(self) -> dict[str, object]:
+        return {**self.inner.cascade.unets, "text_encoder": self.inner.encoder}
+
 
 class CascadeModel(TextToImageModel[SamplingSettings]):
     """The U-Nets with their text encoder and their sampling settings."""

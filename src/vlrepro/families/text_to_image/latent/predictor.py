@@ -30,6 +30,10 @@ class Predictor(PromptPredictor):
     def __init__(self, folder: Path) -> None:
         self.inner = LatentModel(folder)
 
+    def _parts(self) -> dict[str, object]:
+        inner = self.inner
+        return {"denoiser": inner.denoiser, "vae": inner.vae, "text_encoder": inner.encoder}
+
 
 class LatentModel(TextToImageModel[SamplingSettings]):
     """The denoiser with its VAE, its text encoder and its sampling settings."""
