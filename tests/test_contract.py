@@ -5,7 +5,9 @@ The machinery that they share is tested through DVC in tests/pipeline, on the ca
 
 import base64
 import json
+import pickle
 import shutil
+import sys
 from contextlib import chdir
 from dataclasses import dataclass
 from itertools import islice
@@ -15,8 +17,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torch.nn.modules.module import register_module_forward_hook
+from torch.utils.data import DataLoader
+from torchvision.transforms.functional import to_tensor
 
 import vlrepro
 from support import (
@@ -35,6 +41,7 @@ from vlrepro.config.params import read_params, read_yaml
 from vlrepro.config.schema import flatten
 from vlrepro.doctor.tiny import tiny_families, tiny_preset
 from vlrepro.engine.checkpoints import read_checkpoint
+from vlrepro.families.reasoning.questions import read_question
 from vlrepro.io.files import hash_file
 from vlrepro.io.layout import checkpoints_in
 from vlrepro.pipeline.evaluating import HeldOut
@@ -277,6 +284,44 @@ def test_the_held_out_rows_go_through_predict_and_an_unused_key_is_named(
     model.predict([row | {"note": 1}] * 2)
     (warning,) = capsys.readouterr().err.splitlines()
     assert "row 1: the key 'note' is not used" in warning
+
+
+def test_the_networks_are_all_those_that_predict(project, model, row):
+    ran = set()
+    with register_module_forward_hook(lambda module, *_: ran.add(module)):
+        model.predict([row])
+    parts = {name: {*network.modules()} for name, network in model.networks.items()}
+    assert ran <= set().union(*parts.values())
+    assert {name for name in parts if not parts[name] & ran} <= {"prior"}  # which only samples
+    assert {stage.network for stage in project.training} - {"text_only"} <= parts.keys()
+    assert [name for name in parts if not name.isidentifier()] == []
+
+
+def test_a_dataset_has_the_held_out_examples_and_goes_through_a_loader(project, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    opened, here = vlrepro.open_project(project.folder), Path.cwd()
+    assert opened.params == project.params
+    dataset = pickle.loads(pickle.dumps(opened.dataset("test")))  # as a spawned worker gets it
+    for number, row in enumerate(project.held_out_rows()):
+        example = dataset[number]
+        if "keypoints" in row:
+            seen = ~np.isnan(row["keypoints"])
+            assert (example["keypoints"].numpy()[seen] == row["keypoints"][seen]).all()
+            assert (example["gloss"], example["frames"]) == (row["gloss"], len(seen))
+        elif "question" in row:
+            assert example["answer_label"] == row["answer_label"]
+            assert read_question(example, "", example["objects"], "").question == row["question"]
+            corners = example["boxes"].numpy() * (2 * row["image"].size)
+            np.testing.assert_allclose(corners, np.reshape(row["boxes"], (-1, 5))[:, :4], atol=0.01)
+        else:
+            assert torch.equal(example["image"], to_tensor(row.get("image") or row["real"]))
+            texts = example.get("captions", example.get("labels"))
+            assert row.get("captions", row.get("labels", texts)) == texts
+            assert row.get("prompt", texts[0]) == texts[0]
+    train = opened.dataset("train")
+    (batch,) = DataLoader(train, len(train), collate_fn=train.collate)
+    assert {len(values) for values in batch.values()} == {len(list(train))} == {len(train)}
+    assert Path.cwd() == here
 
 
 def test_the_logged_models_wrapper_agrees_with_python_and_reads_only_allowed_files(

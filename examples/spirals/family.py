@@ -19,4 +19,5 @@ FAMILY = Family(
             ".scoring.evaluate", ".scoring.held_out_rows", params=["data"], deps=["models/mlp"]
         ),
     ),
+    dataset=".stages.examples",
 )

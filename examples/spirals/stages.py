@@ -1,5 +1,6 @@
 import torch
 from torch.nn import functional as F
+from torch.utils.data import StackDataset
 
 from vlrepro.engine.fit import Job
 from vlrepro.engine.randomness import Randomness
@@ -21,6 +22,11 @@ class Spirals:
 
     def batch(self, rows, rng):
         return {"points": self.points[rows], "labels": self.labels[rows]}
+
+
+def examples(project, split):
+    spirals = Spirals(project.params.data, split)
+    return StackDataset(point=spirals.points, label=spirals.labels)
 
 
 class Classification(MeanLossTask):

@@ -9,7 +9,7 @@ import typer
 from vlrepro.cli.caption import caption
 from vlrepro.cli.convert import convert
 from vlrepro.cli.demo import demo
-from vlrepro.cli.dispatch import enclosing_project, hand_to_project
+from vlrepro.cli.dispatch import hand_to_project
 from vlrepro.cli.doctor import doctor
 from vlrepro.cli.estimate import estimate
 from vlrepro.cli.export import export
@@ -26,6 +26,7 @@ from vlrepro.cli.upgrade import upgrade
 from vlrepro.cli.verify import verify
 from vlrepro.engine.threads import spin_only_when_idle
 from vlrepro.errors import exit_on_error
+from vlrepro.io.importing import enclosing_project
 from vlrepro.project.version import VERSION, project_version
 
 app = typer.Typer(

@@ -6,16 +6,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from vlrepro.errors import UserError
-from vlrepro.io.layout import MODEL_CODE
-from vlrepro.io.provenance import PACKAGE, SOURCE, nearest_dvc_root
+from vlrepro.io.importing import enclosing_project, is_model_code
+from vlrepro.io.provenance import PACKAGE
 
 _ALWAYS_INSTALLED = ("init", "upgrade")  # they put the installed version into a project
-
-
-def enclosing_project() -> Path | None:
-    """Return the DVC root around the working folder, if it has its own copy of vlrepro."""
-    root = nearest_dvc_root()
-    return root if (root / "src" / "vlrepro" / "__init__.py").is_file() else None
 
 
 def rerun_in(source: Path, **variables: str) -> NoReturn:
@@ -34,8 +28,7 @@ def hand_to_project(known: list[str]) -> None:
     if command.startswith("-") or command in _ALWAYS_INSTALLED:
         return
     library = project / "src" / "vlrepro"
-    is_model_code = SOURCE.name == MODEL_CODE.name and SOURCE.with_name("config.json").is_file()
-    if is_model_code or library.resolve() == PACKAGE:
+    if is_model_code() or library.resolve() == PACKAGE:
         return
     if command in known and not (library / "cli" / f"{command}.py").is_file():
         raise UserError(f"This project's vlrepro has no `{command}`. Run `vlrepro upgrade` first.")

@@ -1,5 +1,5 @@
-from vlrepro.cli.dispatch import enclosing_project
 from vlrepro.errors import UserError
+from vlrepro.io.importing import enclosing_project
 
 
 def upgrade() -> None:

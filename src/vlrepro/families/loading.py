@@ -11,8 +11,10 @@ from typing import Any, Self
 from vlrepro.errors import UserError, listed, say, some_of
 from vlrepro.families.hosting import HostedModel
 from vlrepro.families.registry import family_of
+from vlrepro.io.importing import is_model_code, project_source, use_source
 from vlrepro.io.layout import LAST_MODEL, MODEL_CODE, MODELS
-from vlrepro.pipeline.code import Source, describe, files_of
+from vlrepro.io.provenance import SOURCE
+from vlrepro.pipeline.code import Source, describe, file_of, files_of
 from vlrepro.pipeline.drafts import Assembly, draft_of, find_checkpoints, project_of
 from vlrepro.pipeline.model_store import (
     CONFIG,
@@ -78,22 +80,33 @@ class StoredModel:
     def has_edited_code(self) -> bool:
         return "code" in self.config and UNCHECKED not in self.config
 
-    def code_to_run(self, trust_code: bool) -> Path | None:
-        """Return the folder of the code that the model carries, or None to use the running code."""
-        source, carried = Source(), (self.folder / MODEL_CODE.name).resolve()
-        if not (other := differing_code(source, self.config.get("code", {}), carried)):
+    @property
+    def carried_code(self) -> Path:
+        return (self.folder / MODEL_CODE.name).resolve()
+
+    def code_unlike(self, source: Path) -> list[str]:
+        """List the units in which the code in `source` is not what the model was made with."""
+        return differing_code(Source(source), self.config.get("code", {}), self.carried_code)
+
+    def code_to_run(self, trust_code: bool, source: Path = SOURCE) -> Path | None:
+        """Return the folder of the code that the model carries, or None to use that in `source`."""
+        carried = self.carried_code
+        if not (other := self.code_unlike(source)):
             return None
-        if source.root == carried or not (carried / "vlrepro").is_dir():
+        if source == carried or not (carried / "vlrepro").is_dir():
             raise UserError(
                 f"{carried} does not hold the code that the model was made with. Copy the model "
                 "folder again, whole, or run `dvc repro`."
             )
         if not trust_code:
+            is_older = self.project and not project_source(self.project)
+            first = "`vlrepro upgrade` has run there and " if is_older else ""
             raise UserError(
                 f"{self.folder} was made with other code than is running here, in "
                 f"{listed(describe(other), 3)}. It carries that code in {carried}. If you trust "
-                "it, give --trust-code, or trust_code=True in Python. In its own project, "
-                "`dvc repro` brings the model up to date with your edits."
+                "it, give --trust-code, or trust_code=True in Python. With its own project as "
+                f"the working folder it needs neither, once {first}`dvc repro` brings the model up "
+                "to date with your edits."
             )
         return carried
 
@@ -131,10 +144,25 @@ class StoredModel:
         return predictor
 
 
+def _source_for(model: StoredModel) -> Path:
+    """Choose the working folder's project's source, unless the running one suits the model."""
+    project = project_source(Path())
+    if project is None or is_model_code() or not model.code_unlike(SOURCE):
+        return SOURCE
+    return project
+
+
 def load_model(folder: str | os.PathLike[str], trust_code: bool) -> BasePredictor | HostedModel:
     """Load a model for `vlrepro.load`, in a child process if it needs the code that it carries."""
     model = StoredModel.find(folder)
-    code = model.code_to_run(trust_code)
+    source = _source_for(model)
+    if not (code := model.code_to_run(trust_code, source)):
+        try:
+            use_source(source, set(map(file_of, model.config.get("code", {}))))
+        except UserError:
+            if not trust_code:
+                raise
+            code = model.carried_code
     if doubts := model.doubts():
         say(f"Warning: {' '.join(doubts)}")
     if code:

@@ -64,11 +64,16 @@ def family_with_preset(name: str, preset: str) -> Family:
 
 
 def family_of_project(project: Path = Path()) -> Family:
+    return find_family(family_name_in(project))
+
+
+def family_name_in(project: Path) -> str:
+    """Read the name of a project's family from its dvc.yaml."""
     from vlrepro.pipeline.dvc_yaml import family_name
 
     pipeline = project / "dvc.yaml"
     if pipeline.is_file() and (name := family_name(pipeline.read_text("utf-8", "replace"))):
-        return find_family(name)
+        return name
     raise UserError(
         f"{project.resolve()} is not a vlrepro project: it has no dvc.yaml with vlrepro's stages. "
         "Change to a project's folder, or make one with `vlrepro init DIR`."

@@ -1,6 +1,6 @@
 """Finds what has changed in a project since the run that DVC recorded."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,13 +21,13 @@ from vlrepro.pipeline.record import Record, remembered_hashes
 AFFECTS_RESULTS = False
 
 
-def edits(record: Record) -> list[str]:
-    """Describe the edits to the params and to the source since the recorded run."""
+def edits(record: Record, keys: Container[str] | None = None) -> list[str]:
+    """Describe the edits to the params, or to these `keys`, and to the source since the run."""
     then, now = record.params, flatten(read_yaml(record.project / "params.yaml"))
     changes = [
         f"{key} is {now.get(key)}, but the recorded run had {then.get(key)}"
         for key in (then | now if record.all_params else then)
-        if now.get(key) != then.get(key)
+        if now.get(key) != then.get(key) and (keys is None or key in keys)
     ]
     source = Source(nearest_dvc_root(record.project) / "src")
     edited = files_of(source.changed(record.code))
@@ -77,6 +77,24 @@ def changes_since_draft(config: Mapping[str, Any], project: Path) -> list[str]:
     other = (key for key, value in now.items() if then.get(key, value) != value)
     changes = [f"{key} is {now[key]}, but its run had {then[key]}" for key in other]
     return [*changes, *package_changes(config)]
+
+
+def changes_to_stages(project: Path, names: Container[str]) -> list[str]:
+    """Describe the changes to params, code and data for which the stages with `names` would rerun.
+
+    Without a readable record there are none.
+    """
+    with suppress(UserError, OSError):
+        record = Record.read(project, names)
+        record = replace(record, stages=[stage for stage in record.stages if not stage.is_frozen])
+        # A fingerprint also has the keys that a stage reads without listing them.
+        keys = {key for each in record.fingerprints for key in each["params"]}
+        keys |= {key for stage in record.stages for key in stage.params}
+        if changes := [*edits(record, keys), *_data_changes(record)]:
+            return changes
+        if record.inconsistent_stage():
+            return ["a new run is unfinished"]
+    return []
 
 
 def changes_in(project: Path) -> list[str]:

@@ -148,6 +148,8 @@ class Family:
     reader: str | None = None  # opens `data.source` as captioned images, for `vlrepro inspect`
     inspect: str | None = None  # does that command's work for data of another kind
     export: str | None = None  # writes the prepared data as ordinary files
+    # Takes an `OpenProject` and a split, and returns a sequence of examples, for `open_project`.
+    dataset: str | None = None
     suit_data: str | None = None  # gives `init` the params that follow from a source's first rows
     fine_tune: str | None = None  # and those that start from a trained model, for `init --from`
     open_pipeline: str | None = None  # finds and checks a diffusers pipeline, for `init --from`

@@ -11,7 +11,7 @@ import hashlib
 import json
 import os
 import platform
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -221,13 +221,16 @@ class Record:
     all_params: dict[str, Any] = field(default_factory=dict)  # as the first stage saw them
 
     @classmethod
-    def read(cls, project: Path) -> Self:
+    def read(cls, project: Path, only: Container[str] | None = None) -> Self:
+        """Read the record of every stage, or `only` of those with these names."""
         path = project / "dvc.lock"
         stages = []
         locked = locked_stages(project)
         declared = declared_stages(project)  # the lock also keeps removed ones
         declared.pop(FINGERPRINT, None)
         for name, stage in declared.items():
+            if only is not None and name not in only:
+                continue
             if name not in locked:
                 raise UserError(f"{path} has no record of the stage {name}. Run `dvc repro` first.")
             entry = locked[name]

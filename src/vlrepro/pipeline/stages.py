@@ -15,6 +15,7 @@ _SOURCE = [f"data.{key}" for key in READING]
 FRAMING = ("data.background", "data.image_size", "data.fit")
 SPLITTING = ("data.split_seed", "data.valid_share", "data.test_share")
 IMAGE_READER = f"{_DRIVERS}.image_stages.open_data"
+CAPTIONED_IMAGES = "vlrepro.data.datasets.CaptionedImages"  # a family's `dataset`
 
 
 def plain_stage(

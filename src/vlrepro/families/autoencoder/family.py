@@ -6,8 +6,8 @@ from vlrepro.pipeline.family import Family
 
 _CARD = Card(
     title="Image autoencoder",
-    summary="A convolutional autoencoder with binary or Gaussian codes, which reconstructs, "
-    "samples and edits.",
+    summary="An autoencoder with binary or Gaussian codes, which reconstructs, samples and edits.",
+    networks={"network": "convolutional"},
     measures=(
         Measure("PSNR", "reconstruction.{who}.psnr", "higher", digits=1, items="data.images"),
         Measure("SSIM", "reconstruction.{who}.ssim", "higher", digits=3, items="data.images"),
@@ -94,4 +94,5 @@ FAMILY = Family(
     page=".page.build",
     reader=_READER,
     export="vlrepro.data.prepared.export",
+    dataset="vlrepro.data.datasets.LabelledImages",
 )

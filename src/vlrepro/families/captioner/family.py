@@ -9,6 +9,7 @@ _CARD = Card(
     title="Dependency-guided captioner",
     summary="A decoder on frozen image features that scores a caption word by word along its "
     "parse.",
+    networks={"decoder": "a transformer"},
     measures=(
         Measure("Own image", "own_image.{who}", "higher", digits=3, items="data.captions"),
         Measure("Loss", "loss.{who}", "lower", digits=3, items="data.captions"),
@@ -114,5 +115,6 @@ FAMILY = Family(
     page=".page.build",
     reader=_READER,
     export="vlrepro.data.prepared.export",
+    dataset=stages.CAPTIONED_IMAGES,
     own_data=(*OWN_DATA, "benchmarks"),
 )

@@ -16,6 +16,7 @@ The files here are what both share:
 - `splits.py`: the held-out splits of a source that lacks them.
 - `data.py`: `download` and `preprocess`, and the dataset that training reads.
 - `prepared.py`: reading and exporting `data/prepared`.
+- `dataset.py`: the examples that `vlrepro.open_project` gives.
 - `prompts.py`: batches of the networks' inputs.
 - `task.py`: the loss, and the validation scores.
 - `model.py`: a trained model's folder, and its logits.

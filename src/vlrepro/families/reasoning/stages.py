@@ -63,6 +63,7 @@ def variant(card: Card, *, encode: Stage, train: Stage, evaluate: Stage) -> Fami
         page="..page.build",
         inspect="..data.inspect",
         export="..prepared.export",
+        dataset="..dataset.Questions",
         assemble="..model.assemble",
         own_choices=("data.test_share", "data.encoding", "data.max_cut_share"),
     )

@@ -9,7 +9,7 @@ loss and scores. This package holds what they share, which is mostly the data:
 - `signer.py` generates clips of invented signs.
 - `skeletons.py` describes the joints, and `clips.py` checks arrays and fills their gaps.
 - `data.py` has `download` and `preprocess`, and `splits.py` holds out clips or signers.
-- `prepared.py` reads the prepared splits.
+- `prepared.py` reads the prepared splits, and `dataset.py` gives them to `open_project`.
 - `poses.py` normalises and augments clips, and computes the networks' input features.
 - `evaluate.py` has the held-out rows, and the nearest-neighbour baseline.
 - `animation.py` draws clips, for figures, for `inspection.py` and for the demo's `page.py`.

@@ -7,8 +7,9 @@ from vlrepro.pipeline import stages
 
 _CARD = replace(
     CARD,
-    summary="A small network on frozen image and sentence encoders that picks an answer, and "
-    "then a reason.",
+    summary="A model on frozen image and sentence encoders that picks an answer, and then "
+    "a reason.",
+    networks={"network": "a small matcher"},
     limits=(*CARD.limits, "It sees the whole picture at once, and no object's box."),
 )
 _TEXT = "models/text_encoder", "models/words"

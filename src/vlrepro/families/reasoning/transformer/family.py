@@ -5,11 +5,15 @@ from dataclasses import replace
 from vlrepro.families.reasoning.stages import CARD, HELD_OUT_ROWS, REPORTS, variant
 from vlrepro.pipeline import stages
 
-_SUMMARY = "A transformer over text and image regions that picks an answer, and then a reason."
+_CARD = replace(
+    CARD,
+    summary="A model of text and image regions that picks an answer, and then a reason.",
+    networks={"network": "a transformer"},
+)
 _ENCODERS = "models/image_encoder", "models/pieces"
 
 FAMILY = variant(
-    replace(CARD, summary=_SUMMARY),
+    _CARD,
     encode=stages.plain_stage(
         "encode",
         params=["image_encoder", "text"],

@@ -17,8 +17,8 @@ from vlrepro.pipeline.family import Family
 
 _CARD = Card(
     title="Sign language recognition and translation",
-    summary="Keypoint attention streams that read glosses from a skeleton and translate them, "
-    "after MSKA.",
+    summary="A model that reads glosses from a skeleton and translates them.",
+    networks={"network": "made of keypoint attention streams, after MSKA"},
     measures=(
         Measure("WER", "wer.{who}", "lower", digits=1, items="data.clips"),
         Measure("Deletions", "del_rate.{who}", "lower", digits=1, items="data.clips"),
@@ -92,6 +92,7 @@ FAMILY = Family(
     page="..page.build",
     inspect="..inspection.inspect",
     export="..data.export",
+    dataset="..dataset.LabelledClips",
     assemble=".train.assemble",
     own_data=OWN_DATA,
     own_choices=OWN_CHOICES,

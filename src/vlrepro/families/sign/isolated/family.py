@@ -17,7 +17,8 @@ from vlrepro.pipeline.family import Family
 
 _CARD = Card(
     title="Isolated sign recognition",
-    summary="A convolutional network that names the one sign in a clip, from its keypoints.",
+    summary="A classifier that names the one sign in a clip, from its keypoints.",
+    networks={"network": "convolutional"},
     measures=(
         Measure("Top-1 accuracy", "accuracy.{who}", "higher", digits=3, items="data.clips"),
         Measure("Top-5 accuracy", "top5_accuracy.{who}", "higher", digits=3, items="data.clips"),
@@ -50,6 +51,7 @@ FAMILY = Family(
     page="..page.build",
     inspect="..inspection.inspect",
     export="..data.export",
+    dataset="..dataset.LabelledClips",
     own_data=OWN_DATA,
     own_choices=OWN_CHOICES,
 )

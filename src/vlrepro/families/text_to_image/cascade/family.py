@@ -9,7 +9,8 @@ from vlrepro.pipeline.family import Family
 _CARD = replace(
     CARD,
     title="Text-to-image diffusion cascade",
-    summary="Cascaded pixel diffusion after Imagen: a base model, and then super-resolution.",
+    summary="Cascaded pixel diffusion after Imagen: a base model, and then any super-resolution.",
+    networks={"unets.*.network": "a U-Net"},
 )
 _ENCODED = "data/prepared", "data/encoded", "models/text_encoder"
 _STAGES = (
@@ -53,6 +54,7 @@ FAMILY = Family(
     page="..page.build",
     reader=stages.IMAGE_READER,
     export="vlrepro.data.prepared.export",
+    dataset=stages.CAPTIONED_IMAGES,
     assemble=".train.assemble",
     suit_data=".recipes.suit_data",
     fine_tune=".recipes.fine_tune",

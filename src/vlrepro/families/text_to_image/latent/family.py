@@ -64,6 +64,7 @@ FAMILY = Family(
     page="..page.build",
     reader=stages.IMAGE_READER,
     export="vlrepro.data.prepared.export",
+    dataset=stages.CAPTIONED_IMAGES,
     assemble=".train.assemble",
     convert=".conversion.write_pipeline",
     suit_data=".recipes.suit_data",
