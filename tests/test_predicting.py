@@ -69,11 +69,15 @@ def test_the_networks_of_a_users_predictor_are_found_wherever_it_holds_them():
 
         def __init__(self):
             self._encoder = SimpleNamespace(network=first, owner=self, library=nn)
+            self.stack = nn.Sequential(nn.Linear(1, 1))
+            self.layer = self.stack[0]
             self.heads = {"left": second, "right": [third, fourth], "again": first}
 
     names = "encoder", "heads.left", "heads.right.0", "heads.right.1"
     own = Own()
-    assert own.networks == dict(zip(names, (first, second, third, fourth), strict=True))
+    assert own.networks == dict(zip(names, (first, second, third, fourth), strict=True)) | {
+        "stack": own.stack
+    }
 
 
 def test_notes_in_a_row_are_named_once_and_do_no_harm(capsys):

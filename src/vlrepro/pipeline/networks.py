@@ -23,7 +23,11 @@ def _search(holder: object, seen: set[int]) -> dict[str, nn.Module]:
             continue
         seen.add(id(part))
         name = str(key).lstrip("_")
-        inside = {name: part} if isinstance(part, nn.Module) else _search(part, seen)
+        if isinstance(part, nn.Module):
+            seen.update(map(id, part.modules()))  # its layers are no networks of their own
+            networks[name] = part
+            continue
+        inside = _search(part, seen)
         for path, network in inside.items():
             networks[name if len(inside) == 1 else f"{name}.{path}"] = network
     return networks

@@ -57,7 +57,7 @@ class Predictor(BasePredictor):
         return self.inner.write(features, self._search)[0]
 
     def _parts(self) -> dict[str, object]:
-        return {DECODER: self.inner.decoder, IMAGE_ENCODER: self.inner.encoder.model}
+        return {DECODER: self.inner.decoder, IMAGE_ENCODER: self.inner.encoder}
 
     def _results(
         self, rows: PlacedRows, beside: Path, out: Path | None

@@ -27,11 +27,9 @@ class Predictor(ChoicePredictor):
         super().__init__(TransformerModel(folder, choose_device()))
 
     def _parts(self) -> dict[str, object]:
-        network, tuned = self.inner.network, self.inner.network.image_encoder
-        return {
-            NETWORK: network,
-            IMAGE_ENCODER: self.inner.frozen_encoder if tuned is None else tuned,
-        }
+        inner = self.inner
+        is_frozen = inner.network.image_encoder is None  # a tuned one is a part of the network
+        return {NETWORK: inner.network, IMAGE_ENCODER: inner.frozen_encoder if is_frozen else None}
 
 
 class TransformerModel(Model):
