@@ -144,18 +144,15 @@ class StoredModel:
         return predictor
 
 
-def _source_for(model: StoredModel) -> Path:
-    """Choose the working folder's project's source, unless the running one suits the model."""
-    project = project_source(Path())
-    if project is None or is_model_code() or not model.code_unlike(SOURCE):
-        return SOURCE
-    return project
-
-
 def load_model(folder: str | os.PathLike[str], trust_code: bool) -> BasePredictor | HostedModel:
-    """Load a model for `vlrepro.load`, in a child process if it needs the code that it carries."""
-    model = StoredModel.find(folder)
-    source = _source_for(model)
+    """Load a model for `vlrepro.load`, with the running code or that of the project around.
+
+    If it needs the code that it carries, it runs in a child process.
+    """
+    model, source = StoredModel.find(folder), SOURCE
+    if not is_model_code() and (project := project_source(Path())):
+        use_source(project, [])  # so that a call can name a function of the project's
+        source = project if model.code_unlike(SOURCE) else SOURCE
     if not (code := model.code_to_run(trust_code, source)):
         try:
             use_source(source, set(map(file_of, model.config.get("code", {}))))
