@@ -21,8 +21,15 @@ _COPY_AGAIN = "Copy the model folder again, whole, or run `dvc repro`."
 
 
 class Predictor(ChoicePredictor):
+    inner: "TransformerModel"
+
     def __init__(self, folder: Path) -> None:
         super().__init__(TransformerModel(folder, choose_device()))
+
+    def _parts(self) -> dict[str, object]:
+        inner = self.inner
+        is_frozen = inner.network.image_encoder is None  # a tuned one is a part of the network
+        return {NETWORK: inner.network, IMAGE_ENCODER: inner.frozen_encoder if is_frozen else None}
 
 
 class TransformerModel(Model):
@@ -47,7 +54,7 @@ class TransformerModel(Model):
         self.network.to(device).eval()
 
     @cached_property
-    def _frozen_encoder(self) -> RegionEncoder:
+    def frozen_encoder(self) -> RegionEncoder:
         folder = self.folder / IMAGE_ENCODER
         encoder = RegionEncoder.load(folder)
         if self.config["frozen encoder"] not in (None, hash_file(folder / WEIGHTS)):
@@ -57,11 +64,11 @@ class TransformerModel(Model):
         return encoder.to(self.device)
 
     def frozen_features(self, pixels: np.ndarray) -> np.ndarray:
-        return self._frozen_encoder.frozen_features(pixels)
+        return self.frozen_encoder.frozen_features(pixels)
 
     def from_pixels(self, pixels: np.ndarray) -> np.ndarray:
         return self.frozen_features(pixels) if self.network.image_encoder is None else pixels
 
     def load_image_encoder(self) -> None:
         if self.network.image_encoder is None:
-            _ = self._frozen_encoder
+            _ = self.frozen_encoder
