@@ -1,4 +1,4 @@
-"""Params that name a user's function in `src/custom/`: a network, a loss term or a metric."""
+"""Params that name a user's function in `src/custom/`, such as a network or a loss term."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from vlrepro.config.lazy import resolve
 from vlrepro.config.schema import Settings, require
+
+NAME_A_FUNCTION = "Name one in src/custom/, as custom.MODULE.NAME."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +23,7 @@ class Extension(Settings):
         require(
             re.fullmatch(r"custom(\.\w+){2,}", self.function),
             "function",
-            f"is {self.function}. Name one in src/custom/, such as custom.losses.smoothness.",
+            f"is {self.function}. {NAME_A_FUNCTION}",
         )
 
     def __call__(self, subject: object) -> Any:

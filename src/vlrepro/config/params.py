@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
 
-from vlrepro.config.extensions import Extension, sections
+from vlrepro.config.extensions import NAME_A_FUNCTION, Extension, sections
 from vlrepro.config.schema import SettingError
 from vlrepro.config.signatures import check
 from vlrepro.errors import UserError, first_line, suggest
@@ -149,36 +149,78 @@ def _plain(value: Any) -> Any:
 
 def _explain(kind: type, values: Any, errors: Sequence[Any]) -> tuple[list[Any], str]:
     """Return the keys that lead to a wrong value, and pydantic's complaint in plain words."""
-    # A misspelt key is also a missing one, and the misspelling is the cause.
-    error = next((error for error in errors if error["type"] == _UNKNOWN_KEY), errors[0])
-    keys = list(error["loc"]) or [None]
+    keys, error = _cause([(_keys_of(values, error), error) for error in errors])
     if error["type"] == _UNKNOWN_KEY:
-        return keys, f"is not a known key. {suggest(str(keys[-1]), _keys_under(kind, keys[:-1]))}"
+        known = _keys_under(kind, keys[:-1])
+        problem = f"is not a known key. {suggest(str(keys[-1]), known)}"
+        if "function" in known and "Did you mean" not in problem:
+            problem += " The function's arguments go under settings."
+        return keys, problem
     if error["type"] == "missing":
+        if keys[-1] == "function":
+            return keys, f"is missing. {NAME_A_FUNCTION}"
         return keys, (
             "is missing. Add it, as the family's default preset has it. If params.yaml is from an "
             "earlier version, run `vlrepro upgrade`."
         )
-    keys = _existing(values, error["loc"])
-    cause = error.get("ctx", {}).get("error")
-    if isinstance(cause, SettingError):
-        return [*keys, *cause.key.split(".")], cause.problem
+    if isinstance(cause := error.get("ctx", {}).get("error"), SettingError):
+        return keys, cause.problem
+    given = error["input"]
     wanted = error["msg"].replace("Input should", "it should").replace("an object", "a mapping")
     wanted = wanted.replace("a valid array", "a list").replace("Tuple should", "it should")
-    if error["type"] == "string_type" and isinstance(error["input"], int | float | dict):
+    if error["type"] == "string_type" and isinstance(given, int | float | dict):
         wanted = "it should be text: put quotes around it"
-    return keys, f"is {json.dumps(error['input'], ensure_ascii=False)[:80]}, but {wanted}."
+    if error["type"] == "literal_error" and "function" in _keys_under(kind, keys):
+        function = given if str(given).startswith("custom.") else "custom.MODULE.NAME"
+        wanted += f", or {{function: {function}}} for your own"
+    return keys, f"is {json.dumps(given, ensure_ascii=False)[:80]}, but {wanted}."
+
+
+def _keys_of(values: Any, error: Any) -> list[Any]:
+    """Return the keys that an error is about. pydantic puts the names of union members between."""
+    path, last = error["loc"], []
+    if error["type"] in ("missing", _UNKNOWN_KEY):
+        path, last = path[:-1], path[-1:] or [None]
+    elif isinstance(cause := error.get("ctx", {}).get("error"), SettingError):
+        last = cause.key.split(".")
+    keys = []
+    for key in path:
+        if _holds(values, key):
+            keys.append(key)
+            values = values[key]
+    return [*keys, *last]
+
+
+def _cause(errors: Sequence[tuple[list[Any], Any]]) -> tuple[list[Any], Any]:
+    """Choose the error to report, from all of them with their keys."""
+    # A misspelt key is also a missing one, and the misspelling is the cause.
+    if unknown := [(keys, error) for keys, error in errors if error["type"] == _UNKNOWN_KEY]:
+        return unknown[0]
+    # Every member of a union complains. The one that was meant gets furthest into the value.
+    first = errors[0][0]
+    within = [(keys, error) for keys, error in errors if keys[: len(first)] == first]
+    return max(within, key=lambda each: (len(each[0]), each[1]["type"] == "literal_error"))
 
 
 def _keys_under(kind: type, parents: Sequence[Any]) -> list[str]:
     """List the keys that are allowed in the section that `parents` lead to."""
-    schema = node = TypeAdapter(kind).json_schema()
-    for key in parents:
-        node = node.get("properties", {}).get(key) or node["additionalProperties"]
-        node = node.get("anyOf", [node])[0]
+    schema = TypeAdapter(kind).json_schema()
+
+    def members(node: Any) -> list[dict[str, Any]]:
+        if not isinstance(node, dict):
+            return []
         if "$ref" in node:
-            node = schema["$defs"][node["$ref"].rsplit("/", 1)[1]]
-    return list(node["properties"])
+            return members(schema["$defs"][node["$ref"].rsplit("/", 1)[1]])
+        return [each for member in node.get("anyOf", []) for each in members(member)] or [node]
+
+    def child(node: dict[str, Any], key: Any) -> Any:
+        named = node.get("properties", {}).get(key)
+        return named or node.get("additionalProperties") or node.get("items")
+
+    nodes = members(schema)
+    for key in parents:
+        nodes = [each for node in nodes for each in members(child(node, key))]
+    return [key for node in nodes for key in node.get("properties", {})]
 
 
 def _holds(values: Any, key: Any) -> bool:
@@ -188,7 +230,7 @@ def _holds(values: Any, key: Any) -> bool:
 
 
 def _existing(values: Any, keys: Sequence[Any]) -> list[Any]:
-    """Return the leading keys that are in `values`. pydantic appends a union's member names."""
+    """Return the leading keys that are in `values`."""
     if keys and _holds(values, keys[0]):
         return [keys[0], *_existing(values[keys[0]], keys[1:])]
     return []
