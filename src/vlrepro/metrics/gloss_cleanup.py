@@ -6,7 +6,7 @@ Published figures depend on every quirk here, such as `A B C D` becoming `A B+C+
 import re
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Literal
+from typing import Literal, assert_never
 
 from vlrepro.errors import UserError
 
@@ -57,13 +57,17 @@ def _rewritten(glosses: str, rules: _Rules) -> str:
 
 def clean(glosses: str, protocol: Protocol, place: str) -> str:
     """Rewrite a gloss sequence as the `protocol` does before scoring it."""
-    if protocol == "plain":
-        return " ".join(glosses.split())
-    if protocol == "phoenix-2014t":
-        return _rewritten(glosses, _PHOENIX_2014T)
-    if "__EPENTHESIS__" in glosses:
-        raise UserError(
-            f"{place}: the phoenix-2014 protocol does not allow __EPENTHESIS__. Remove it, or use "
-            "the protocol phoenix-2014t, which deletes it."
-        )
-    return _rewritten(glosses, _PHOENIX_2014)
+    match protocol:
+        case "plain":
+            return " ".join(glosses.split())
+        case "phoenix-2014t":
+            return _rewritten(glosses, _PHOENIX_2014T)
+        case "phoenix-2014":
+            if "__EPENTHESIS__" in glosses:
+                raise UserError(
+                    f"{place}: the phoenix-2014 protocol does not allow __EPENTHESIS__. Remove it, "
+                    "or use the protocol phoenix-2014t, which deletes it."
+                )
+            return _rewritten(glosses, _PHOENIX_2014)
+        case _:
+            assert_never(protocol)

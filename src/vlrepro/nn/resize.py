@@ -12,6 +12,8 @@ from torch import Tensor
 
 from vlrepro.nn.layers import without_autocast
 
+# For each way to fit an image: whether it crops, and whether it may enlarge.
+_FITS = {"crop": (True, True), "pad": (False, True), "frame": (False, False)}
 MOST_SHRINKING = 4
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each channel's mean, and its deviation
 
@@ -70,15 +72,16 @@ def to_shape(
     enlarges.
     """
     rows, columns = shape
-    if fit == "crop":
+    crops, enlarges = _FITS[fit]
+    if crops:
         most = min(image.height / rows, image.width / columns)
         kept = [max(1, round(most * length)) for length in (columns, rows)]
         left, top = (image.width - kept[0]) // 2, (image.height - kept[1]) // 2
         image = image.crop((left, top, left + kept[0], top + kept[1]))
     scale = min(Fraction(rows, image.height), Fraction(columns, image.width))
-    scale = min(scale, Fraction(1)) if fit == "frame" else scale
+    scale = scale if enlarges else min(scale, Fraction(1))
     width, height = (max(1, round(scale * length)) for length in image.size)
-    if fit == "crop":
+    if crops:
         height, width = shape
     top, left = (rows - height) // 2, (columns - width) // 2
     if MOST_SHRINKING * scale < 1:

@@ -98,7 +98,7 @@ def _format_by_content(table: TableFile) -> str:
 def read_file(path: Path, root: Path, data: DataSettings) -> Source:
     """Read one table or tar of the source at `root`, as `data.format` or else its content says."""
     table = TableFile(path, root, data)
-    kind = data.format if data.format in _READERS else _format_by_content(table)
+    kind = _format_by_content(table) if data.format in ("auto", "folder") else data.format
     return _READERS[kind](table)
 
 

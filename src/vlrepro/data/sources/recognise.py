@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path, PurePosixPath
+from typing import Literal, assert_never
 
 from vlrepro.data.rows import EXCLUDED, Rejected, Row, Source
 from vlrepro.data.settings import SCENES, SHAPES, DataSettings
@@ -116,12 +117,15 @@ def _with_choices(
     return replace(source, reading=reading, rows=rows)
 
 
-def _caption_from_name(name: str, kind: str, top: str) -> str:
+def _caption_from_name(name: str, kind: Literal["file_name", "folder_name"], top: str) -> str:
     """Make a caption of an image's `file_name` or `folder_name`, as `kind` says."""
     if is_url(name):  # its password and its signature are no caption
         name = re.sub(r"\A.*?://[^/]*|[?#].*", "", redact_urls(name))
-    if kind == "file_name":  # a file manager numbers equal names: cat (2).png
-        text = re.sub(r"\s*\(\d+\)\Z", "", PurePosixPath(name).stem)
-    else:  # kohya's trainers put a count of repeats first: 10_cat
-        text = re.sub(r"\A\d+_", "", class_folder(name) or top)
+    match kind:
+        case "file_name":  # a file manager numbers equal names: cat (2).png
+            text = re.sub(r"\s*\(\d+\)\Z", "", PurePosixPath(name).stem)
+        case "folder_name":  # kohya's trainers put a count of repeats first: 10_cat
+            text = re.sub(r"\A\d+_", "", class_folder(name) or top)
+        case _:
+            assert_never(kind)
     return text.replace("_", " ")

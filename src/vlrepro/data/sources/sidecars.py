@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import groupby
 from pathlib import Path, PurePosixPath
+from typing import assert_never
 
 from vlrepro.data.rows import MOST_IMAGE_BYTES, STRAY, Rejected, Row, Source
 from vlrepro.data.settings import DataSettings
@@ -65,7 +66,13 @@ class _SidecarReader:
             else:
                 wanted, other, reading = "separate", "joined", "Each line is a caption"
             self.notes.append(f"{reading}. If that is wrong, set data.caption_lines to {other}.")
-        return [text] if lines and wanted == "joined" else lines
+        match wanted:
+            case "joined":
+                return [text] if lines else []
+            case "separate" | "auto":
+                return lines
+            case _:
+                assert_never(wanted)
 
     def _json(self, column: str) -> list[str]:
         try:

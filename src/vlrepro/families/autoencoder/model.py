@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, assert_never, get_args
 
 import numpy as np
 import torch
@@ -110,11 +110,16 @@ class Model(Coder):
         return [name for name in SAMPLERS if self.prior or name != "learned"]
 
     def sample_codes(self, sampler: Sampler, rng: Randomness) -> Tensor:
-        if sampler == "learned" and self.prior:
-            return sample_prior(self.prior, rng, self.temperature)
-        if sampler == "clustered":
-            return self.clusters.sample(rng)
-        return self.latents.sample(sampler == "correlated", rng)
+        match sampler:
+            case "correlated" | "independent":
+                return self.latents.sample(sampler == "correlated", rng)
+            case "clustered":
+                return self.clusters.sample(rng)
+            case "learned":
+                assert self.prior, "only a model with a prior has it among its samplers"
+                return sample_prior(self.prior, rng, self.temperature)
+            case _:
+                assert_never(sampler)
 
     def sample_pixels(self, sampler: Sampler, rng: Randomness) -> np.ndarray:
         return self.decode(self.sample_codes(sampler, rng), self.sharpness)

@@ -1,6 +1,7 @@
 """The objective: the clean image, from the code of a corrupted one."""
 
 from dataclasses import dataclass
+from typing import assert_never
 
 import numpy as np
 import torch
@@ -48,13 +49,22 @@ def to_images(pixels: Tensor, channels: int) -> Tensor:
 
 def corrupt(images: Tensor, corruption: Corruption, rng: Randomness) -> Tensor:
     """Add noise to images (B, C, H, W) in [0, 1], or blank out a random square of each."""
-    if corruption.kind == "none":
-        return images
-    if corruption.kind == "noise":
-        noise = rng.normal("corruption", images.shape[1:], images.device)
-        return (images + corruption.amount * noise).clamp(0, 1)
+    match corruption.kind:
+        case "none":
+            return images
+        case "noise":
+            noise = rng.normal("corruption", images.shape[1:], images.device)
+            return (images + corruption.amount * noise).clamp(0, 1)
+        case "blank":
+            return _blank_squares(images, corruption.amount, rng)
+        case _:
+            assert_never(corruption.kind)
+
+
+def _blank_squares(images: Tensor, share: float, rng: Randomness) -> Tensor:
+    """Set a random square of each image to 0, with that `share` of its area."""
     side = images.shape[-1]
-    extent = round(side * corruption.amount**0.5)
+    extent = round(side * share**0.5)
     starts = np.stack([rng.below(edge, side - extent + 1) for edge in ("top", "left")])
     offsets = torch.arange(side) - torch.from_numpy(starts)[..., None]  # (2, B, side)
     rows, columns = send((offsets >= 0) & (offsets < extent), images.device)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import numpy as np
 from matplotlib import colormaps
@@ -173,12 +173,15 @@ def _line(name: str, reading: Reading, per_token: np.ndarray, order: Order) -> _
     """Lay out a caption with the arcs that the decoder follows: the parser's only in tree order."""
     sums = per_word(reading, per_token)[:_MAX_WORDS]
     words = reading.words[: len(sums)]
-    if order == "tree":
-        heads = [word.head if word.head < len(words) else ROOT for word in words]
-    elif order == "sequential":
-        heads = [ROOT, *range(len(words) - 1)]
-    else:
-        heads = [ROOT] * len(words)
+    match order:
+        case "tree":
+            heads = [word.head if word.head < len(words) else ROOT for word in words]
+        case "sequential":
+            heads = [ROOT, *range(len(words) - 1)]
+        case "parallel":
+            heads = [ROOT] * len(words)
+        case _:
+            assert_never(order)
     texts = [_shortened(word.text) for word in words]
     labels = [word.label if order == "tree" else "" for word in words]
     return _Line(name, texts, heads, labels, sums.tolist(), float(per_token.sum()))

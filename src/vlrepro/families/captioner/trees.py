@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, assert_never
 
 import numpy as np
 import torch
@@ -70,8 +70,15 @@ def token_tree(
 def reordered(tree: np.ndarray, order: Order, labels: bool) -> np.ndarray:
     """Return a tree in a decoder's order: itself, a chain if sequential, or else without edges."""
     changed = tree.copy()
-    if order != "tree":
-        changed[:, HEAD] = np.arange(len(tree)) - 1 if order == "sequential" else ROOT
+    match order:
+        case "tree":
+            pass
+        case "sequential":
+            changed[:, HEAD] = np.arange(len(tree)) - 1
+        case "parallel":
+            changed[:, HEAD] = ROOT
+        case _:
+            assert_never(order)
     if order != "tree" or not labels:
         changed[:, LABEL] = GENERIC
     return changed

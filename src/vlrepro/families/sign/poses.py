@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Self, assert_never
 
 import numpy as np
 
@@ -110,20 +110,24 @@ class Poses:
         """Centre and scale a clip, and reverse y, so that an image's y points upwards."""
         settings, shoulders = self.settings, self.skeleton.shoulders
         points = _anchored(clip, settings.anchor)
-        if settings.normalise == "signer":
-            centre, unit = np.array(self.habits[self.known_signer(signer)])
-        elif settings.normalise == "frame":
-            centre = unit = np.array(settings.frame) / 2
-        elif shoulders and clip[:, shoulders, -1].any(0).all():
-            first, second = shoulders
-            if self.has_depth:
-                points = points @ _facing_rotation((points[:, second] - points[:, first]).mean(0))
-            left, right = points[:, first], points[:, second]
-            centre = np.median(left + right, 0) / 2
-            unit = np.median(np.linalg.norm(left - right, axis=1)) or 1
-        else:
-            centre = points.mean((0, 1))
-            unit = np.sqrt(((points - centre) ** 2).sum(2).mean()) or 1
+        match settings.normalise:
+            case "signer":
+                centre, unit = np.array(self.habits[self.known_signer(signer)])
+            case "frame":
+                centre = unit = np.array(settings.frame) / 2
+            case "body" if shoulders and clip[:, shoulders, -1].any(0).all():
+                first, second = shoulders
+                if self.has_depth:
+                    across = (points[:, second] - points[:, first]).mean(0)
+                    points = points @ _facing_rotation(across)
+                left, right = points[:, first], points[:, second]
+                centre = np.median(left + right, 0) / 2
+                unit = np.median(np.linalg.norm(left - right, axis=1)) or 1
+            case "body":
+                centre = points.mean((0, 1))
+                unit = np.sqrt(((points - centre) ** 2).sum(2).mean()) or 1
+            case _:
+                assert_never(settings.normalise)
         flip = (1, -1, 1)[: points.shape[2]]
         return np.dstack([(points - centre) / unit * flip, clip[..., -1]]).astype(np.float32)
 

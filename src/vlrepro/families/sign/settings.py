@@ -31,6 +31,9 @@ def require_named_groups(groups: dict[str, tuple] | None, key: str) -> None:
         require(members, key, f"has nothing under {name!r}. Fill it, or remove it.")
 
 
+SplitBy = Literal["auto", "clip", "signer"]
+
+
 @dataclass(frozen=True)
 class ClipSettings(Settings):
     """The keys of `data` that both variants have."""
@@ -46,7 +49,7 @@ class ClipSettings(Settings):
     split_seed: NonNegativeInt
     valid_share: Rate
     test_share: Rate
-    split_by: Literal["auto", "clip", "signer"]
+    split_by: SplitBy
     encoding: Name | None
     max_rejected_share: Share
     credit: Name | None = None

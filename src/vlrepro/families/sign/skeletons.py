@@ -1,6 +1,6 @@
 """The known skeletons: which joints form each stream, the bones, and the shoulders."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -40,9 +40,13 @@ def find_skeleton(name: str, joints: int) -> Skeleton:
             f"params.yaml: data.skeleton is {name}, which has {_JOINT_COUNTS[name][0]} joints, but "
             f"the clips have {joints}. Write {OTHER}, and name any streams in keypoints.streams."
         )
-    if name in (KINECT, KINECT_HEAD_FIRST):
-        return _kinect(name, joints)
-    return _coco() if name == COCO else _mediapipe(joints)
+    builders: dict[str, Callable[[], Skeleton]] = {
+        COCO: _coco,
+        MEDIAPIPE: lambda: _mediapipe(joints),
+        KINECT: lambda: _kinect(name, joints),
+        KINECT_HEAD_FIRST: lambda: _kinect(name, joints),
+    }
+    return builders[name]()
 
 
 def _coco() -> Skeleton:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, assert_never
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from vlrepro.data.splits import HELD_OUT, HoldOut, Item, hold_out
 from vlrepro.engine.randomness import derive_seed
 from vlrepro.errors import UserError, say, some_of
 from vlrepro.families.sign.clips import interpolate
-from vlrepro.families.sign.settings import ClipSettings
+from vlrepro.families.sign.settings import ClipSettings, SplitBy
 from vlrepro.families.sign.skeletons import Skeleton, joints_of
 from vlrepro.families.sign.sources import Entry
 
@@ -95,14 +95,23 @@ def _near_copies(clips: Sequence[UsableClip]) -> np.ndarray:
     return np.concatenate(pairs)
 
 
-def _is_by_signer(pool: Sequence[Entry], test: Sequence[Entry], split: str, split_by: str) -> bool:
+def _is_by_signer(
+    pool: Sequence[Entry], test: Sequence[Entry], split: str, split_by: SplitBy
+) -> bool:
     """Decide whether `split` takes signers from the `pool` of training clips, or single clips."""
     signers = {entry.row.signer for entry in pool if entry.row.signer}
-    if split_by == "clip" or (split_by == "auto" and not signers):
-        return False
-    tested = {entry.row.signer for entry in test if entry.split == "test"}
-    if split_by == "auto" and tested and tested <= signers:
-        return False  # the source's own test is of known signers, and validation mirrors it
+    match split_by:
+        case "clip":
+            return False
+        case "auto":
+            tested = {entry.row.signer for entry in test if entry.split == "test"}
+            # If the source's own test is of known signers, validation mirrors it.
+            if not signers or (tested and tested <= signers):
+                return False
+        case "signer":
+            pass
+        case _:
+            assert_never(split_by)
     nameless = [entry for entry in pool if not entry.row.signer]
     if nameless and (split_by == "signer" or len(nameless) > len(pool) / 2):
         raise UserError(
