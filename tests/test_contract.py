@@ -5,6 +5,7 @@ The machinery that they share is tested through DVC in tests/pipeline, on the ca
 
 import base64
 import json
+import re
 import shutil
 from contextlib import chdir
 from dataclasses import dataclass
@@ -326,13 +327,16 @@ def test_the_card_knows_every_score_and_its_number_of_items(project):
 
 
 def with_own_code(project):
-    """Return the changes that give each network a user's function and loss, and add a metric."""
+    """Return the changes that name a user's network, loss, optimiser, decay and metric."""
     scaled = {"function": "custom.networks.with_layer_scale", "settings": {"start": 0.5}}
     small = {"function": "custom.losses.small_weights", "weight": 0.01}
     count = {"function": "custom.metrics.answered", "settings": {"of": "predictions"}}
     networks = [keys for keys, section in sections(project.params) if hasattr(section, "custom")]
     changes = {".".join([*keys, "custom"]): scaled for keys in networks}
     changes |= {f"{stage.train_key}.extra_losses": {"small": small} for stage in project.training}
+    for stage in project.training:
+        changes[f"{stage.train_key}.optimizer"] = {"function": "custom.optimizers.lion"}
+        changes[f"{stage.train_key}.decay"] = {"function": "custom.schedules.cosine_restarts"}
     return changes | {"evaluate.extra_metrics": {"count": count}}
 
 
@@ -345,11 +349,14 @@ def test_a_users_network_loss_and_metric_work_and_the_model_carries_them(project
     assert count["model"] == count["rows"] > 0
     for stage in project.training:
         assert (pd.read_csv(copy / stage.outs[1] / "train.csv")["extra_small"] > 0).all()
+        last = max(checkpoints_in(copy / "work" / stage.name / "finished").values())
+        assert "momentum" in next(iter(read_checkpoint(last)["optimizers"][0]["state"].values()))
     if project.family.variant == "latent":  # its network is diffusers', and has no `custom`
         return
     assert any("layer_scale" in n for n in load_file(copy / first.outs[0] / "model.safetensors"))
 
     moved = shutil.copytree(copy / "models", tmp_path / "moved")
+    assert not re.search("optimizers|schedules", (moved / "config.json").read_text())
     with pytest.raises(vlrepro.UserError, match=r"src/custom/networks\.py.*trust_code=True"):
         vlrepro.load(moved)
     (rows := tmp_path / "rows.jsonl").write_text(json.dumps(row))

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from support import CPU, Pictures, new_unet, train_settings, unet_config
+from vlrepro.config.extensions import CustomOptimizer
 from vlrepro.engine import gradients
 from vlrepro.engine.distributed import all_gather, is_leader, process_rank
 from vlrepro.engine.fit import Job, Observer, fit
@@ -61,6 +62,8 @@ class Skipping(DenoisingTask):
 def train(folder, changes):
     dtype = torch.float16 if changes.pop("float16", False) else torch.float32
     gradients.training_dtype = lambda *_: dtype
+    if changes["optimizer"].startswith("custom."):
+        changes["optimizer"] = CustomOptimizer(function=changes["optimizer"])
     unet, watcher, before = unet_config(), Watcher(), held_bytes()
     model, skips = new_unet(unet), changes.pop("skips", False)
     model.extra = torch.nn.ParameterList([torch.ones(1), torch.ones(1)] if skips else [])

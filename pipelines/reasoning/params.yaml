@@ -55,13 +55,13 @@ train:
   epochs: null  # passes over the questions; if set, this decides the number of steps instead
   batch_size: 32  # questions in one update, over all processes; each choice is a sequence
   accumulation: 1  # parts of each process's share; saves memory
-  optimizer: muon  # adam, adamw, muon or adafactor
+  optimizer: muon  # adam, adamw, muon, adafactor or {function: custom.MODULE.NAME}
   learning_rate: 0.012  # at its peak, whatever the batch size
   weight_decay: 0.01  # on weight matrices only
   adam_beta2: 0.99  # how slowly Adam's second moment forgets
   adam_epsilon: 0.00000001  # added to that moment's root
   warmup_steps: 50  # of linear rise
-  decay: linear  # linear or cosine
+  decay: linear  # linear, cosine or {function: custom.MODULE.NAME}
   decay_share: 0.4  # the last share of the steps, over which the rate falls
   clip_norm: 1.0  # of the gradient; null for no clipping
   averaging_power: 16  # of the weights' EMA: higher forgets sooner; null for no EMA

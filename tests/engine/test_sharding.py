@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from runs import finish, start
+from support import ROOT
 from vlrepro.io.layout import checkpoint_name
 
 pytestmark = pytest.mark.slow
@@ -33,6 +34,7 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sharded")
     each = {name: settings(name) for name in OPTIMIZERS}
     half, replicated = settings("muon", float16=True, **BRIEF), settings("muon", sharded=False)
+    lion = {"optimizer": "custom.optimizers.lion", "sharded": True, **BRIEF}
     plans = {
         2: {
             **{f"2-{name}": changes for name, changes in each.items()},
@@ -40,6 +42,9 @@ def runs(tmp_path_factory):
             "skipping-replicated": settings("adamw", skips=True, sharded=False, **BRIEF),
             "float16": half,
             "float16-resumed": resumed("float16", half),
+            "lion": lion,
+            "lion-resumed": resumed("lion", lion),
+            "lion-replicated": lion | {"sharded": False},
         },
         1: {
             **{f"1-{name}": changes for name, changes in each.items()},
@@ -57,6 +62,7 @@ def runs(tmp_path_factory):
     for count, plan in plans.items():
         arguments = [f"{name}={json.dumps(changes)}" for name, changes in plan.items()]
         variables = {"VLREPRO_PROCESSES": str(count), "with_store": False}
+        variables["PYTHONPATH"] = str(ROOT / "examples")
         command = ["python", "-m", "trainee_unet"]
         said = finish(start(folder, *arguments, command=command, **variables))
         assert said.count("Resuming from step") == sum("from" in run for run in plan.values())
@@ -102,11 +108,17 @@ def test_resuming_keeps_nothing_whole(runs, name):
     assert max(others if "adafactor" in name else [leader, *others]) < 0.45 * whole  # see MORE
 
 
-@pytest.mark.parametrize("name", ["float16", "replicated"])
+@pytest.mark.parametrize("name", ["float16", "replicated", "lion"])
 def test_on_the_same_count_it_resumes_to_the_same_bytes(runs, name):
     torch.testing.assert_close(
         weights(runs / f"{name}-resumed"), weights(runs / name), rtol=0, atol=0
     )
+
+
+def test_a_users_optimiser_steps_alike_on_shards_and_on_whole_weights(runs):
+    sharded, replicated = (weights(runs / name) for name in ("lion", "lion-replicated"))
+    is_equal = torch.cat([(sharded[n] - replicated[n]).abs().flatten() < 1e-6 for n in sharded])
+    assert is_equal.float().mean() > 0.99  # rounding decides the sign of a gradient near 0
 
 
 def test_processes_may_use_different_weights(runs):

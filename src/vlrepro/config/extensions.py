@@ -1,8 +1,9 @@
 """Params that name a user's function in `src/custom/`, such as a network or a loss term."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, is_dataclass
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from vlrepro.config.lazy import resolve
@@ -28,10 +29,15 @@ class Extension(Settings):
 
     def __call__(self, subject: object) -> Any:
         """Call the function with `subject` first, and the settings as the types it declares."""
+        return self._bound(subject)
+
+    @cached_property
+    def _bound(self) -> Callable[[object], Any]:
+        """The function with its settings, whose conversion is too slow to repeat at every step."""
         from vlrepro.config.signatures import arguments_for
 
         function = resolve(self.function)
-        return function(subject, **arguments_for(function, self.settings))
+        return partial(function, **arguments_for(function, self.settings))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +50,16 @@ class LossTerm(Extension):
     """A function whose result, times `weight`, is added to the training loss."""
 
     weight: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomOptimizer(Extension):
+    """A function that takes the model, and returns its `torch.optim.Optimizer`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomDecay(Extension):
+    """A function that takes a run's progress, and returns the multiple of its learning rate."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -126,6 +127,15 @@ def validate(kind: type[T], values: Any, origin: str, *, lines: bool = True) -> 
     except ValidationError as error:
         keys, problem = _explain(kind, values, error.errors())
         raise _refusal(values, keys, problem, origin, lines) from None
+
+
+def with_value(section: Any, key: str, value: Any) -> Any:
+    """Return a copy of a section of settings, with `value` at the dotted `key`."""
+    name, _, rest = key.partition(".")
+    if isinstance(section, Mapping):
+        return {**section, name: with_value(section[name], rest, value) if rest else value}
+    new = with_value(getattr(section, name), rest, value) if rest else value
+    return replace(section, **{name: new})
 
 
 def _refusal(values: Any, keys: Sequence[Any], problem: str, origin: str, lines: bool) -> UserError:

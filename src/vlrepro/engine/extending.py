@@ -12,6 +12,7 @@ from vlrepro.engine.task import Batch, Loss
 from vlrepro.errors import UserError
 
 Network = TypeVar("Network", bound=nn.Module)
+EXTRA = "extra_"  # before the name of a user's loss term, among the parts of a loss
 
 
 def customised(built_in: Network, custom: CustomNetwork | None, *members: str) -> Network:
@@ -58,5 +59,5 @@ def with_terms(loss: Loss, terms: Mapping[str, LossTerm], step: Step) -> Loss:
             )
         summed = value.float().mean() * loss.count
         total = loss.total + term.weight * summed if term.weight else loss.total
-        loss = replace(loss, total=total, parts={**loss.parts, f"extra_{name}": summed})
+        loss = replace(loss, total=total, parts={**loss.parts, EXTRA + name: summed})
     return loss

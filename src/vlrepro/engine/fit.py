@@ -11,16 +11,20 @@ from typing import Any
 import torch
 from torch import nn
 
+from vlrepro.config.extensions import CustomOptimizer
 from vlrepro.engine import distributed
 from vlrepro.engine.batches import Loader, MicroBatch, validation_batches
 from vlrepro.engine.checkpoints import Checkpoints
-from vlrepro.engine.device import compile_in_place, memory_advice
+from vlrepro.engine.custom_optimizer import build_optimizers
+from vlrepro.engine.device import compile_in_place, memory_advice, seed_generator
 from vlrepro.engine.distributed import announce
+from vlrepro.engine.divergence import explain_divergence
 from vlrepro.engine.ema import EMA, ShardedEMA
 from vlrepro.engine.gradients import Gradients, Objective
 from vlrepro.engine.history import History, Row, Stopwatch
-from vlrepro.engine.optimizers import Optimizers, decay_start, learning_rate_at
+from vlrepro.engine.optimizers import decay_start, learning_rate_at
 from vlrepro.engine.precision import LossScale, tf32
+from vlrepro.engine.randomness import derive_seed
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.sharding import gather_on_leader, load_shards, local, meta_copy
 from vlrepro.engine.stopping import deferred_stop
@@ -107,9 +111,16 @@ class _Loop:
         self.is_sharded = self.settings.is_sharded(distributed.process_count())
         twin = meta_copy(self.model) if self.is_sharded else None
         objective = Objective(self.model, job.task, self.settings)
+        # Sharding replaces the weights, whereas replication must know which a user's optimiser
+        # has frozen.
+        if not self.is_sharded:
+            self.optimizers = build_optimizers(self.model.to(device), self.settings, job.key)
         self.gradients = Gradients(objective, self.settings, device, job.may_skip_weights)
-        self.optimizers = Optimizers(self.model, self.settings)
+        if self.is_sharded:
+            self.optimizers = build_optimizers(self.model, self.settings, job.key)
         power = self.settings.averaging_power
+        if power is None and self.optimizers.has_modes:
+            power = math.inf  # a copy of the latest weights to evaluate
         self.ema = EMA(self.model, power) if twin is None else ShardedEMA(self.model, power, twin)
         if self.settings.compile:  # after the EMA is copied, so that the copy is not compiled
             compile_in_place(self.model)
@@ -124,6 +135,8 @@ class _Loop:
         self.resume_changes: list[str] = []
 
     def run(self) -> Outcome:
+        for note in self.settings.unused(self.job.key):
+            announce(f"Warning: {note}")
         self._resume()
         if self.step < self.total_steps and self.gradients.needs_dry_run:
             self._dry_run()
@@ -166,8 +179,12 @@ class _Loop:
         # Here TF32 affects only Muon's matrix products.
         with self.stopwatch.timing("optimizer"), tf32(self.settings.mixed_precision):
             rate = learning_rate_at(self.step, self.total_steps, self.settings)
+            if isinstance(self.settings.optimizer, CustomOptimizer):
+                # Any noise that it adds must be the same in all processes.
+                seed_generator(self.device, derive_seed("optimizer", self.job.seed, self.step))
             self.optimizers.step(rate, self.gradients.overflowed)
-            self.ema.update(self.step)
+            with self.optimizers.evaluating():
+                self.ema.update(self.step)
 
     def _load(self, loader: Loader) -> Iterator[MicroBatch]:
         micro_batches = loader.microbatches(self.step)
@@ -259,7 +276,8 @@ class _Loop:
         ]
         scores = self.job.task.score(in_order)
         if not math.isfinite(scores["loss"]):
-            raise self._diverged("validation loss", self.step)
+            faults = [name for name, score in scores.items() if not math.isfinite(score)]
+            raise self._diverged(self.step, faults, is_validation=True)
         metrics = {f"valid_{name}": score for name, score in scores.items()}
         if all(_ranking(metrics) < _ranking(row) for row in self.history.validations.values()):
             weights = self.ema.model.state_dict()
@@ -274,15 +292,11 @@ class _Loop:
 
     def _require_finite_steps(self) -> None:
         if fault := self.history.collect():
-            step, name = fault
-            raise self._diverged(name.replace("_", " "), step)
+            raise self._diverged(*fault)
 
-    def _diverged(self, what: str, step: int) -> UserError:
+    def _diverged(self, step: int, faults: list[str], is_validation: bool = False) -> UserError:
         key = self.job.key
-        message = (
-            f"The {what} is not finite at step {step}. Lower {key}.learning_rate "
-            f"(now {self.settings.learning_rate}) or raise {key}.warmup_steps."
-        )
+        message = explain_divergence(step, faults, self.settings, key, is_validation)
         if self.gradients.dtype == torch.float16:
             message += f" If float16 is too narrow for it, set {key}.mixed_precision to false."
         if kept := self.checkpoints.kept():
@@ -293,7 +307,7 @@ class _Loop:
         self._require_finite_steps()
         is_finite = all(local(weight).isfinite().all() for weight in self.model.parameters())
         if not all(distributed.all_gather_int(is_finite)):
-            raise self._diverged("model", self.step)
+            raise self._diverged(self.step, ["model"])
         state = {
             "step": self.step,
             "model": self.model.state_dict(),

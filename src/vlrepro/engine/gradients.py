@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from vlrepro.engine.distributed import all_gather_int, all_reduce, process_count
 from vlrepro.engine.extending import Step, with_terms
+from vlrepro.engine.history import TASK_LOSS
 from vlrepro.engine.precision import LossScale, autocast, training_dtype
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.settings import TrainSettings
@@ -37,8 +38,10 @@ class Objective(nn.Module):
     def forward(self, batch: Batch, rng: Randomness) -> tuple[int, dict[str, Tensor]]:
         """Return the count of the loss's items, and the sums of the loss and of its parts."""
         loss = self.task.loss(self.model, batch, rng)
+        without_terms = {TASK_LOSS: loss.total} if self.terms else {}
         loss = with_terms(loss, self.terms, Step(self.model, batch, loss.outputs, rng))
-        return loss.count, {"loss": loss.total, **{n: v.detach() for n, v in loss.parts.items()}}
+        parts = {name: value.detach() for name, value in {**loss.parts, **without_terms}.items()}
+        return loss.count, {"loss": loss.total, **parts}
 
 
 class Gradients:
@@ -65,7 +68,7 @@ class Gradients:
             self._objective = nn.parallel.DistributedDataParallel(
                 objective, find_unused_parameters=may_skip_weights
             )
-        self._weights = [weight for weight in objective.parameters() if weight.requires_grad]
+        self._weights = list(objective.parameters())
         self.dtype = training_dtype(device, settings.mixed_precision)
         self.scale: LossScale | None = None
         self.overflowed: Tensor | None = None  # in float16, whether the last gradient did

@@ -14,6 +14,7 @@ from torch import Tensor
 from vlrepro.config.marks import does_not_affect_results
 
 Row = dict[str, float]
+TASK_LOSS = "loss without extra terms"  # a figure that is only checked, and not kept
 
 
 @dataclass
@@ -25,18 +26,24 @@ class History:
     # The latest steps' figures stay on the device, so that the host need not wait for it.
     pending: list[Mapping[str, Tensor]] = field(default_factory=list)
 
-    def collect(self) -> tuple[int, str] | None:
-        """Fetch the pending figures. Return the step and name of the first that is not finite."""
+    def collect(self) -> tuple[int, list[str]] | None:
+        """Fetch the pending figures. Return the first step with any that is not finite, if any.
+
+        The names of those figures come with it.
+        """
         if not self.pending:
             return None
-        faults = []
-        for name in self.pending[0]:
+        names = list(self.pending[0])
+        first_step = len(self.figures.get(names[0], ())) + 1
+        faults = defaultdict(list)
+        for name in names:
             values = torch.stack([row[name] for row in self.pending]).float().cpu()
-            kept = self.figures.setdefault(name, array("f"))
-            faults += [(len(kept) + 1 + int(at), name) for at in (~values.isfinite()).nonzero()]
-            kept.extend(values.tolist())
+            for at in (~values.isfinite()).nonzero():
+                faults[first_step + int(at)].append(name)
+            if name != TASK_LOSS:
+                self.figures.setdefault(name, array("f")).extend(values.tolist())
         self.pending.clear()
-        return min(faults, key=lambda fault: fault[0], default=None)
+        return min(faults.items(), default=None)
 
     def means(self, step: int, interval: int) -> Row:
         """Average each figure from after the previous multiple of `interval` up to `step`."""

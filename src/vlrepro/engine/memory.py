@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from vlrepro.engine.batches import micro_batch_count, micro_batch_size
+from vlrepro.engine.custom_optimizer import build_optimizers
 from vlrepro.engine.ema import constants
 from vlrepro.engine.gradients import Objective
 from vlrepro.engine.optimizers import matrices_of
@@ -34,6 +35,7 @@ _HALVED = {
     *("matmul", "__matmul__", "bmm", "baddbmm"),
 }
 _WIDENED = {"layer_norm", "group_norm", "softmax", "log_softmax"}
+_WITH_FORMULA = ("adam", "adamw", "muon", "adafactor")  # other optimisers are measured
 
 
 class AsOnCuda(TorchFunctionMode):
@@ -156,10 +158,18 @@ def _training_memory(
 ) -> dict[str, int]:
     is_sharded = settings.is_sharded(processes)
     shares = processes if is_sharded else 1
+    is_averaged = settings.averaging_power is not None
+    if settings.optimizer in _WITH_FORMULA:
+        state, scratch = _optimizer_memory(
+            model, settings.optimizer, processes if is_sharded else None
+        )
+    else:  # first, since it may freeze weights
+        state, scratch, has_modes = _measure_optimizer(model, settings)
+        scratch //= shares
+        is_averaged |= has_modes
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     weights = _bytes(_tensors(model))
     gradients = _bytes(trained) // shares
-    state, scratch = _optimizer_memory(model, settings.optimizer, processes if is_sharded else None)
     passes, validation = _pass_memory(work, model, settings, processes)
     moments = [
         {"gradients": gradients, "activations": encoding},
@@ -177,7 +187,7 @@ def _training_memory(
     averaged = 0
     if is_sharded:
         averaged = weights // shares
-    elif settings.averaging_power is not None:
+    elif is_averaged:
         averaged = weights - _bytes(constants(model))
     return {
         "weights": weights // shares,
@@ -188,7 +198,23 @@ def _training_memory(
     }
 
 
-def _optimizer_memory(model: nn.Module, kind: str, gathered_at_once: int | None) -> tuple[int, int]:
+def _measure_optimizer(model: nn.Module, settings: TrainSettings) -> tuple[int, int, bool]:
+    """Run an optimiser. Return the bytes of its state and scratch space, and if it has modes."""
+    gradients = {weight: torch.empty_like(weight) for weight in model.parameters()}
+    with _MemoryCounter([*_tensors(model), *gradients.values()]) as counter:
+        optimizers = build_optimizers(model, settings, report=lambda note: None)
+        for _ in range(2):  # some make their state in the first step, and use it from the second
+            for weight, gradient in gradients.items():
+                weight.grad = gradient if weight.requires_grad else None
+            optimizers.step(settings.learning_rate)
+        with optimizers.evaluating():
+            pass
+    return counter.live, counter.peak - counter.live, optimizers.has_modes
+
+
+def _optimizer_memory(
+    model: nn.Module, kind: object, gathered_at_once: int | None
+) -> tuple[int, int]:
     """Return the bytes of the optimiser's unsharded state, and of a step's scratch space."""
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     if kind == "adafactor":

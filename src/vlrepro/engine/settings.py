@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from vlrepro.config.extensions import LossTerm, require_plain_names
+from vlrepro.config.extensions import CustomDecay, CustomOptimizer, LossTerm, require_plain_names
 from vlrepro.config.schema import (
     Count,
     Name,
@@ -18,6 +18,10 @@ from vlrepro.config.schema import (
 )
 from vlrepro.errors import UserError
 
+# Each name has an entry in a table of optimizers.py.
+OptimizerName = Literal["adam", "adamw", "muon", "adafactor"]
+DecayName = Literal["linear", "cosine"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(Settings):
@@ -25,11 +29,11 @@ class TrainSettings(Settings):
     epochs: Positive | None = None
     batch_size: Count
     accumulation: Count = 1
-    optimizer: Literal["adam", "adamw", "muon", "adafactor"] = "adamw"
+    optimizer: OptimizerName | CustomOptimizer = "adamw"
     learning_rate: Positive
     weight_decay: NonNegative = 0.0
     warmup_steps: NonNegativeInt = 0
-    decay: Literal["linear", "cosine"] = "linear"
+    decay: DecayName | CustomDecay = "linear"
     decay_share: Share = 0.0
     clip_norm: Positive | None = None
     averaging_power: NonNegative | None = None
@@ -83,6 +87,28 @@ class TrainSettings(Settings):
                 f"processes to share. Raise it to {processes} or more, or lower VLREPRO_PROCESSES "
                 "or VLREPRO_NODES."
             )
+
+    def unused(self, key: str) -> list[str]:
+        """Say which settings a user's function leaves without effect. `key` names the section."""
+        notes = []
+        if isinstance(self.decay, CustomDecay) and self.decay_share:
+            notes.append(
+                f"{key}.decay_share is not used, since {self.decay.function} gives the rate of "
+                "every step. Set it to 0."
+            )
+        if isinstance(self.optimizer, CustomOptimizer):
+            notes += [
+                f"{key}.{name} is not used by {self.optimizer.function}, which gets only "
+                f"{key}.optimizer.settings. Set it to {usual}."
+                for name in ("adam_beta2", "adam_epsilon")
+                if getattr(self, name) != (usual := getattr(TrainSettings, name))
+            ]
+            notes += [
+                f"{key}.optimizer.settings.{name} does not set the rate. Use {key}.learning_rate."
+                for name in ("lr", "learning_rate")
+                if name in self.optimizer.settings
+            ]
+        return notes
 
     def ways_to_save_memory(self, key: str, processes: int = 1) -> str:
         """Advise on the settings that can still save memory. `key` names the section."""

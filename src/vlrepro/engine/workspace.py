@@ -15,6 +15,7 @@ from typing import Any, Self
 
 from filelock import FileLock
 
+from vlrepro.config.extensions import CustomDecay
 from vlrepro.config.schema import flatten
 from vlrepro.engine.optimizers import learning_rate_at
 from vlrepro.engine.settings import TrainSettings
@@ -71,10 +72,13 @@ class Plan:
 
     def with_schedule_of(self, inputs: Mapping[str, Any]) -> TrainSettings | None:
         """Return the settings of the run with these `inputs`, if it differs only in schedule."""
-        schedule = {key: inputs.get(key) for key in self.values(SCHEDULE)}
+        # The rates of a user's decay are known only for its present code and settings.
+        is_custom = isinstance(self.settings.decay, CustomDecay)
+        names = [name for name in SCHEDULE if not (is_custom and name == "decay")]
+        schedule = {key: inputs.get(key) for key in self.values(names)}
         if self.is_schedule_read or self.inputs | schedule != inputs:
             return None
-        changes: dict[str, Any] = dict(zip(SCHEDULE, schedule.values(), strict=True))
+        changes: dict[str, Any] = dict(zip(names, schedule.values(), strict=True))
         return replace(self.settings, **changes)
 
     def steps_shared_with(self, other: TrainSettings) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from vlrepro.config.params import with_value
 from vlrepro.engine.memory import META, Workload, estimate, training_savings
 from vlrepro.engine.settings import TrainSettings
 from vlrepro.errors import first_line
@@ -14,13 +15,6 @@ AFFECTS_RESULTS = False
 GIB = 2**30
 _USABLE = 0.9  # CUDA itself, the workspaces of its libraries and fragmentation take the rest
 _GPU_SIZES = 4, 6, 8, 12, 16, 24, 32, 40, 48, 80, 140
-
-
-def _changed(section: Any, key: str, value: Any) -> Any:
-    """Return a copy of a section of params, with `value` at the dotted `key`."""
-    name, _, rest = key.partition(".")
-    new = {name: _changed(value_at(section, name), rest, value) if rest else value}
-    return {**section, **new} if isinstance(section, Mapping) else replace(section, **new)
 
 
 @dataclass(frozen=True)
@@ -57,7 +51,7 @@ class MemoryEstimate:
     def _total_with(self, changes: Mapping[str, Any]) -> float:
         params = self.params
         for key, value in changes.items():
-            params = _changed(params, key, value)
+            params = with_value(params, key, value)
         return sum(replace(self, params=params).uses().values())
 
     def _least(self, key: str, values: Sequence[Any], others: Mapping[str, Any], gib: float) -> Any:

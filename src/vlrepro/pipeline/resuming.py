@@ -1,21 +1,24 @@
 """Describes what a training stage is made from, so that the engine knows which runs to resume."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from vlrepro.config.params import read_yaml
+from vlrepro.config.extensions import CustomDecay
+from vlrepro.config.params import read_yaml, with_value
 from vlrepro.config.schema import flatten
 from vlrepro.engine.device import describe_hardware
 from vlrepro.engine.distributed import process_count
 from vlrepro.engine.fit import Job
+from vlrepro.engine.settings import TrainSettings
 from vlrepro.engine.workspace import ROUNDING, SCHEDULE, VALIDATION, Plan
 from vlrepro.io.files import hash_file, hash_files, hash_value
 from vlrepro.io.provenance import WORK_VARIABLE, deciding_versions
-from vlrepro.pipeline.code import file_of
+from vlrepro.pipeline.code import TOP, file_of
 from vlrepro.pipeline.dvc_yaml import added_dependencies
 from vlrepro.pipeline.family import Stage, value_at
 from vlrepro.pipeline.fingerprints import (
@@ -38,6 +41,24 @@ def _hash_input(path: Path) -> str:
     return (hash_file(file) if file.is_file() else hash_value(hash_files(path)))[:16]
 
 
+def _reads_schedule(
+    stage: Stage, settings: TrainSettings, fingerprints: Fingerprints, hashes: Mapping[str, str]
+) -> bool:
+    """Tell whether a user's code may use the run's length for more than the learning rate."""
+    source = fingerprints.source
+    # By file, since an edited function may learn the run's length from the one beside it.
+    files = set(map(file_of, edited(source, hashes))) - {_DEFINES_THE_SCHEDULE}
+    users = {unit for unit in hashes if file_of(unit) in files}
+    if isinstance(settings.decay, CustomDecay):
+        params = with_value(fingerprints.params, f"{stage.train_key}.decay", "linear")
+        of_the_rest = replace(fingerprints, params=params).inputs(stage)[0].hashes
+        reached = source.reach([settings.decay.function]).hashes
+        of_the_decay = users & {unit for unit in reached if not unit.endswith(TOP)}
+        if of_the_decay.isdisjoint(of_the_rest):  # or it could pass the length on
+            users -= of_the_decay
+    return bool(_OF_THE_SCHEDULE & source.attributes(users))
+
+
 def plan_of(stage: Stage, job: Job, fingerprints: Fingerprints) -> Plan:
     """Return all that decides a training stage's weights: settings, params, files and code."""
     code, values = fingerprints.inputs(stage)
@@ -53,10 +74,7 @@ def plan_of(stage: Stage, job: Job, fingerprints: Fingerprints) -> Plan:
     }
     # No run of a sweep may take steps from another that it is compared with.
     strict = [*ROUNDING, *VALIDATION] if WORK_VARIABLE in os.environ else []
-    # By file, since an edited function may learn the run's length from the one beside it.
-    files = set(map(file_of, edited(fingerprints.source, code.hashes))) - {_DEFINES_THE_SCHEDULE}
-    users = [unit for unit in code.hashes if file_of(unit) in files]
-    if _OF_THE_SCHEDULE & fingerprints.source.attributes(users):  # it may anneal something
+    if _reads_schedule(stage, job.settings, fingerprints, code.hashes):
         strict += SCHEDULE
     settings = replace(job.settings, steps=job.settings.total_steps(len(job.train)), epochs=None)
     return Plan.of(settings, stage.train_key, others, strict=strict)
