@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 from statistics import fmean, stdev
-from typing import Self
+from typing import Any, Self
 
 from vlrepro.config.schema import as_text, flatten
 from vlrepro.paper.rendering import as_csv, markdown
@@ -72,16 +72,22 @@ class Comparison:
     runs: Sequence[Run]
 
     @cached_property
+    def params(self) -> list[dict[str, Any]]:
+        """Each run's params, with a user's function under the key where others have a name."""
+        named = {f"{key}.function": key for run in self.runs for key in run.params}
+        return [{named.get(key, key): v for key, v in run.params.items()} for run in self.runs]
+
+    @cached_property
     def varied_keys(self) -> list[str]:
         """The params, apart from the seed, that are not the same in every run."""
-        keys = dict.fromkeys(key for run in self.runs for key in run.params if key != "seed")
-        return [key for key in keys if len({as_text(r.params.get(key)) for r in self.runs}) > 1]
+        keys = dict.fromkeys(key for params in self.params for key in params if key != "seed")
+        return [key for key in keys if len({as_text(each.get(key)) for each in self.params}) > 1]
 
     @cached_property
     def settings(self) -> list[Setting]:
         groups: dict[tuple[str, ...], list[Run]] = defaultdict(list)
-        for run in self.runs:
-            groups[tuple(as_text(run.params.get(key)) for key in self.varied_keys)].append(run)
+        for run, params in zip(self.runs, self.params, strict=True):
+            groups[tuple(as_text(params.get(key)) for key in self.varied_keys)].append(run)
         return [
             Setting(dict(zip(self.varied_keys, values, strict=True)), runs)
             for values, runs in groups.items()

@@ -221,5 +221,5 @@ def _describe_compute(compute: dict[str, Any]) -> str:
 
 def _shared_params(comparison: Comparison) -> dict[str, str]:
     varied = {*comparison.varied_keys, "seed"}
-    params = comparison.runs[0].params
+    params = comparison.params[0]
     return {key: as_text(value) for key, value in params.items() if key not in varied}

@@ -166,23 +166,34 @@ def _remove(params: CommentedMap, key: str) -> None:
     comments, last = _last_line(params)
     following = comments.get(last)
     del params[key]
-    comments, last = _last_line(params)
-    if following:
+    if not params:
+        params.fa.set_flow_style()
+    elif following:
+        comments, last = _last_line(params)
         comments[last] = following
 
 
 def _change(params: CommentedMap, dotted: str, value: Any) -> None:
-    """Set a dotted key. One that the file lacks is added, since it may be optional."""
+    """Set a dotted key. One that the file lacks is added, since it may be optional.
+
+    As in a preset, null removes one of several named sections, such as a U-Net.
+    """
     *parents, last = keys = dotted.split(".")
     section = params
     for depth, key in enumerate(parents):
         if key not in section and get_close_matches(key, map(str, section)):
             raise UserError(f"--set {dotted}: {key} is not a known key. {suggest(key, section)}")
-        if section.get(key) is None:
+        names_function = keys[depth + 1 :] == ["function"] and isinstance(section.get(key), str)
+        if section.get(key) is None or names_function:  # which takes the place of a built-in name
             _assign(section, key, {})
         if not isinstance(section := section[key], Mapping):
             raise UserError(f"--set {dotted}: {'.'.join(keys[: depth + 1])} has no keys under it.")
-    _assign(section, last, value)
+    if value is not None or not _are_sections(section):
+        _assign(section, last, value)
+    elif last in section:
+        _remove(section, last)
+    else:
+        raise UserError(f"--set {dotted}: there is no {last} to remove. {suggest(last, section)}")
 
 
 def _assign(section: CommentedMap, key: str, value: Any) -> None:
@@ -190,7 +201,8 @@ def _assign(section: CommentedMap, key: str, value: Any) -> None:
         value = CommentedSeq(value)
         if not any(isinstance(item, str) and " " in item for item in value):
             value.fa.set_flow_style()
-    if isinstance(value, Mapping) and not section.get(key):  # on the line of its comment
+    is_block = isinstance(section.get(key), Mapping) and section[key]
+    if isinstance(value, Mapping) and not is_block:  # on the line of its comment
         value = CommentedMap(value)
         value.fa.set_flow_style()
     section[key] = copy.deepcopy(value)
