@@ -188,7 +188,8 @@ def _explain(kind: type, values: Any, errors: Sequence[Any]) -> tuple[list[Any],
 
 def _keys_of(values: Any, error: Any) -> list[Any]:
     """Return the keys that an error is about. pydantic puts the names of union members between."""
-    path, last = error["loc"], []
+    path = error["loc"]
+    last: Sequence[Any] = ()
     if error["type"] in ("missing", _UNKNOWN_KEY):
         path, last = path[:-1], path[-1:] or [None]
     elif isinstance(cause := error.get("ctx", {}).get("error"), SettingError):
