@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -128,6 +129,15 @@ def validate(kind: type[T], values: Any, origin: str, *, lines: bool = True) -> 
         raise _refusal(values, keys, problem, origin, lines) from None
 
 
+def with_value(section: Any, key: str, value: Any) -> Any:
+    """Return a copy of a section of settings, with `value` at the dotted `key`."""
+    name, _, rest = key.partition(".")
+    if isinstance(section, Mapping):
+        return {**section, name: with_value(section[name], rest, value) if rest else value}
+    new = with_value(getattr(section, name), rest, value) if rest else value
+    return replace(section, **{name: new})
+
+
 def _refusal(values: Any, keys: Sequence[Any], problem: str, origin: str, lines: bool) -> UserError:
     line = _line_of(values, keys) if lines else None
     place = f"{origin}, line {line}" if line else origin
@@ -178,7 +188,8 @@ def _explain(kind: type, values: Any, errors: Sequence[Any]) -> tuple[list[Any],
 
 def _keys_of(values: Any, error: Any) -> list[Any]:
     """Return the keys that an error is about. pydantic puts the names of union members between."""
-    path, last = error["loc"], []
+    path = error["loc"]
+    last: Sequence[Any] = ()
     if error["type"] in ("missing", _UNKNOWN_KEY):
         path, last = path[:-1], path[-1:] or [None]
     elif isinstance(cause := error.get("ctx", {}).get("error"), SettingError):
