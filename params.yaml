@@ -84,13 +84,13 @@ unets:
       epochs: null  # if set, this decides the number of steps instead
       batch_size: 128  # examples in one update, over all processes
       accumulation: 1  # parts of each process's share; saves memory and changes only rounding
-      optimizer: muon  # adam, adamw, muon or adafactor
+      optimizer: muon  # adam, adamw, muon, adafactor or {function: custom.MODULE.NAME}
       learning_rate: 0.01  # at its peak
       weight_decay: 0.2  # on weight matrices only
       adam_beta2: 0.99  # how slowly Adam's second moment forgets
       adam_epsilon: 0.00000001  # added to that moment's root
       warmup_steps: 10  # of linear rise
-      decay: linear  # linear or cosine
+      decay: linear  # linear, cosine or {function: custom.MODULE.NAME}
       decay_share: 0.6  # the last share of the steps, over which the rate falls
       clip_norm: 1.0  # of the gradient; null for no clipping
       averaging_power: 16  # of the weights' EMA: higher forgets sooner; null for no EMA
@@ -208,7 +208,7 @@ unets:
 
 # Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
 sampling:
-  sampler: ancestral  # ancestral, ddim, dpmpp (DPM-Solver++), euler, heun, or {function: custom.samplers.mine}
+  sampler: ancestral  # ancestral, ddim, dpmpp (DPM-Solver++), euler, heun, or {function: custom.MODULE.NAME}
   steps: [12, 12]  # one number, or one per U-Net
   guidance: 1.0  # classifier-free (CFG): one number, or one per U-Net; 1 is none
   internal_guidance: 1.0  # likewise, away from the early head's prediction; it costs no second pass

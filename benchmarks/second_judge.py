@@ -27,7 +27,7 @@ from vlrepro.families.text_to_image.image_sets import Describe, ImageSets
 from vlrepro.io.layout import ENCODED, MODELS, PREPARED
 from vlrepro.nn.layers import speed_up
 from vlrepro.nn.resize import resize, to_unit
-from vlrepro.pretrained.features import Dinov2, Remembering
+from vlrepro.pretrained.features import Dinov2, FeatureCache
 
 _CPU = torch.device("cpu")
 _SIDE = 64
@@ -44,12 +44,12 @@ def _vit() -> Describe:
         outputs = (model(part, interpolate_pos_encoding=True) for part in parts)
         return torch.cat([output.last_hidden_state[:, 0] for output in outputs])
 
-    return Remembering(describe)
+    return FeatureCache(describe)
 
 
 def _right_class(sets: ImageSets, names: list[str]) -> dict[str, float]:
     settings, captions = sets.settings, sets.subset
-    describe = Remembering(Dinov2(settings.dinov2, "", settings.dinov2_image_size, _CPU))
+    describe = FeatureCache(Dinov2(settings.dinov2, "", settings.dinov2_image_size, _CPU))
     images = permutation(len(sets.train), "judge")[: Classifier.PICTURES]
     own = sets.train.prepared.first_caption[images]
     classes = torch.tensor([names.index(sets.training_captions[number]) for number in own])

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from vlrepro.doctor.tiny import run_stages, tiny_families, tiny_preset, write_tiny_params
+from vlrepro.doctor.tiny import (
+    run_stage,
+    stage_calls,
+    tiny_families,
+    tiny_preset,
+    write_tiny_params,
+)
 from vlrepro.families.registry import find_family
 from vlrepro.io.layout import ENCODED
 from vlrepro.pipeline.family import value_at
@@ -22,6 +28,8 @@ def test_the_latent_preset_trains_on_a_wide_a_tall_and_a_square_bucket(tmp_path,
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     family = find_family("text-to-image/latent")
     write_tiny_params(family)
-    run_stages(family, only=["link", "download", "preprocess", "encode"])
+    for call in stage_calls(family):
+        if call.stage.group in ("link", "download", "preprocess", "encode"):
+            run_stage(call)
     (shapes,) = ENCODED.rglob("train-shapes.npy")
     assert np.unique(np.load(shapes), axis=0).tolist() == [[4, 16], [8, 8], [16, 4]]

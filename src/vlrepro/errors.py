@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 
 AFFECTS_RESULTS = False
+MEND_MODEL = "Copy the model folder again, whole, or run `dvc repro`."
 
 
 class UserError(Exception):

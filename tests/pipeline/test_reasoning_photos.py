@@ -27,7 +27,9 @@ def test_it_learns_by_looking_beside_its_baselines(project):
     assert max(scores["text_only"], scores["blanked"]) <= 2 / 3
     assert scores["chance"] == pytest.approx(5 / 12, abs=1e-4)
     run(project, "vlrepro", "report", project.parent / "paper")
-    assert "A regression between frozen" in (project.parent / "paper/model-card.md").read_text()
+    card = (project.parent / "paper/model-card.md").read_text()
+    assert "A regression between frozen" in card
+    assert "The network is a small matcher." in card
 
 
 def test_every_way_to_ask_gives_what_evaluate_saw(project, monkeypatch):

@@ -63,7 +63,8 @@ def test_an_own_objective_also_trains_the_early_head(mine, super_resolution):
     unet = new_unet(config, scrambled=True)
     ours, theirs = (DenoisingTask(each).loss(unet, BATCH, RNG) for each in (config, own))
     assert ours.parts["early_head"] != ours.parts["denoising"]
-    torch.testing.assert_close(theirs.parts, {name: 3 * part for name, part in ours.parts.items()})
+    expected = {"objective": ours.parts["denoising"], "early_head": ours.parts["early_head"]}
+    torch.testing.assert_close(theirs.parts, {name: 3 * part for name, part in expected.items()})
     torch.testing.assert_close(theirs.outputs, ours.outputs)
     with torch.no_grad():
         ours, theirs = (

@@ -52,10 +52,10 @@ def predict(
 ) -> None:
     """Print one JSON line for each input line.
 
-    Text-to-image takes "prompt", and optional "seed", "steps", "guidance", "sampler", "negative",
-    "init_image", "strength" and "mask". The captioner takes "image" and "captions". The
-    autoencoder takes "image". The reasoner takes "image", "question" and "answer_choices". A sign
-    model takes "keypoints" or "video", and optional "signer".
+    Text-to-image takes "prompt", and optional "seed", "steps", "guidance", "sampler", "width",
+    "height", "negative", "init_image", "strength" and "mask". The captioner takes "image" and
+    "captions". The autoencoder takes "image". The reasoner takes "image", "question" and
+    "answer_choices". A sign model takes "keypoints" or "video", and optional "signer".
     """
     # This may restart the command, so it comes before reading what may be a pipe.
     stored = stored_model(model, checkpoint, trust_code)

@@ -4,7 +4,7 @@ Such a preset has a few steps, generated data and random encoders, so it needs n
 are several processes, all of them call these functions.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +59,3 @@ def run_stage(call: Call[Any]) -> None:
         call.family.runner(stage)(call)
         torch.set_num_threads(threads)  # a data stage may lower it
     all_gather(None)
-
-
-def run_stages(family: Family, only: Collection[str] | None = None) -> None:
-    """Run all of the family's stages in order, or `only` those, such as `train` or `train@sr`."""
-    for call in stage_calls(family):
-        if only is None or call.stage.name in only or call.stage.group in only:
-            run_stage(call)

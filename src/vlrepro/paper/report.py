@@ -96,7 +96,7 @@ def _write_files(study: Study, folder: Path) -> None:
     figure_folder = folder / "figures"
     figures = [*plot_curves(comparison, figure_folder), *copy_samples(comparison, figure_folder)]
     values = {
-        "card": comparison.card,
+        "card": comparison.card.of_runs(run.params for run in comparison.runs),
         "table": table,
         "figures": figures,
         "data_url": partial(_data_url, figure_folder),

@@ -60,7 +60,7 @@ def lineage_of(stage: Stage, fingerprints: Fingerprints) -> dict[str, Any]:
     free = [f"{stage.train_key}.{name}" for name in (*HARMLESS, *ROUNDING, *VALIDATION)]
     scope = {
         "sections": sorted({key for each in chain for key in each.params}),
-        "but": [*free, *stage.harmless],
+        "but": [*free, *stage.resumes_across],
     }
     params, rounding = _written_params(Path()), [f"{stage.train_key}.{key}" for key in ROUNDING]
     manifests = (f"{folder}/manifest.json" for folder in stage.deps)

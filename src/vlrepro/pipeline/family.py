@@ -80,8 +80,10 @@ class Stage:
     weights: tuple[str, ...] = ()  # the params that may name a model on this machine
     network: str = ""  # the name of what it trains
     train_key: str = ""  # and the key of its `TrainSettings`
-    harmless: tuple[str, ...] = ()  # params that reach its weights at most through those settings
-    selecting: tuple[str, ...] = ()  # those that are harmless too, if it keeps its last weights
+    resumes_across: tuple[
+        str, ...
+    ] = ()  # params that reach its weights only through those settings
+    selection_params: tuple[str, ...] = ()  # the same, as long as it keeps its last weights
     # A key of params, or a table, with an entry for each run. It fills in ${key} and ${item.NAME}.
     foreach: str | Mapping[str, Mapping[str, str]] | None = None
     is_shared: bool = False  # it has work for every GPU, which it gives out by `shared_map`
@@ -117,7 +119,15 @@ class Stage:
                 text = text.replace(f"${{{name}}}", value)
             return text
 
-        lists = ("params", "deps", "outs", "weights", "harmless", "selecting", "starts")
+        lists = (
+            "params",
+            "deps",
+            "outs",
+            "weights",
+            "resumes_across",
+            "selection_params",
+            "starts",
+        )
         filled: dict[str, Any] = {name: tuple(map(fill, getattr(self, name))) for name in lists}
         filled |= {"network": fill(self.network), "train_key": fill(self.train_key)}
         return replace(self, name=f"{self.name}@{key}", foreach=None, **filled)
@@ -155,7 +165,7 @@ class Family:
     open_pipeline: str | None = None  # finds and checks a diffusers pipeline, for `init --from`
     fine_tune_pipeline: str | None = None  # gives the params that start from what that returned
     # What `init` says if its --from, the {given}, suits only another variant than the {preset}'s.
-    why_not_siblings_start: str = "--from {given} does not suit --preset {preset}. Give another."
+    wrong_variant_message: str = "--from {given} does not suit --preset {preset}. Give another."
     assemble: str | None = None  # takes an `Assembly` of checkpoints, and gives the model's config
     own_data: tuple[str, ...] = OWN_DATA  # the params that `vlrepro preset` keeps for a user's data
     own_choices: tuple[str, ...] = ()  # and those that it keeps if no preset has their value

@@ -65,8 +65,8 @@ def plan_of(stage: Stage, job: Job, fingerprints: Fingerprints) -> Plan:
     named = {key: value_at(fingerprints.params, key) for key in stage.weights}
     read = {path: path for path in (*stage.deps, *added_dependencies(stage))}
     read |= {k: v for k, v in named.items() if isinstance(v, str) and is_local(v)}
-    selecting = stage.selecting if job.settings.final_weights == "last" else ()
-    spared = stage.train_key, *stage.harmless, *selecting
+    selection_params = stage.selection_params if job.settings.final_weights == "last" else ()
+    spared = stage.train_key, *stage.resumes_across, *selection_params
     others = {
         **{key: value for key, value in values.items() if not any(within(key, s) for s in spared)},
         "files": {name: _hash_input(Path(path).expanduser()) for name, path in read.items()},

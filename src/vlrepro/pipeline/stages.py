@@ -57,9 +57,9 @@ def training_stage(
     params: Names,
     deps: Names = (),
     weights: Names = (),
-    advisers: Names = (),
-    harmless: Names = (),
-    selecting: Names = (),
+    auxiliary_models: Names = (),
+    resumes_across: Names = (),
+    selection_params: Names = (),
     train_key: str = "train",
     folder: str = "models",
     foreach: str | Mapping[str, Mapping[str, str]] | None = None,
@@ -69,8 +69,8 @@ def training_stage(
     """Declare a stage that trains the `Training` which `function(params, device)` returns.
 
     With `foreach`, the function also gets the key. `unless(params)` may return a reason to skip
-    the stage. A run resumes across changes to `harmless` params. The network starts from the models
-    that `weights` name; `advisers` name models that only teach or judge it.
+    the stage. A stopped run goes on after a change to the params in `resumes_across`. The network
+    starts from the models that `weights` name, and `auxiliary_models` only teach or judge it.
     """
     starts = *weights, f"{train_key}.init_from"
     return Stage(
@@ -81,12 +81,12 @@ def training_stage(
         params=("seed", *params),
         deps=tuple(deps),
         outs=(f"{folder}/{network}", f"reports/plots/{network}"),
-        weights=(*advisers, *starts),
+        weights=(*auxiliary_models, *starts),
         starts=starts,
         network=network,
         train_key=train_key,
-        harmless=tuple(harmless),
-        selecting=tuple(selecting),
+        resumes_across=tuple(resumes_across),
+        selection_params=tuple(selection_params),
         foreach=foreach,
         workload=workload,
     )

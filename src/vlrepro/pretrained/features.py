@@ -87,7 +87,7 @@ class Inception:
         return _describe(self._features, pixels, "Inception features")
 
 
-class Remembering:
+class FeatureCache:
     """Caches features, so that each distinct image is described once for all metrics."""
 
     def __init__(self, describe: Callable[[np.ndarray], Tensor]) -> None:
@@ -100,18 +100,20 @@ class Remembering:
         return torch.stack([self._known[key] for key in keys])
 
 
-def load_describers(
+def load_feature_models(
     dinov2: str | None, side: int, inception_weights: str | None, device: torch.device
 ) -> dict[str, Dinov2 | Inception]:
     """Load the networks that the `evaluate` params name, by their key in the metrics."""
-    key, describers = "params.yaml: evaluate.", dict[str, Dinov2 | Inception]()
+    key, feature_models = "params.yaml: evaluate.", dict[str, Dinov2 | Inception]()
     if dinov2:
-        describers["dinov2"] = load_in_each_process(Dinov2, dinov2, key + "dinov2", side, device)
+        feature_models["dinov2"] = load_in_each_process(
+            Dinov2, dinov2, key + "dinov2", side, device
+        )
     if inception_weights:
-        describers["inception"] = load_in_each_process(
+        feature_models["inception"] = load_in_each_process(
             Inception, inception_weights, key + "inception_weights", device
         )
-    return describers
+    return feature_models
 
 
 class DualEncoder:

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 
 from vlrepro.config.lazy import resolve
 from vlrepro.engine.startup import importing
-from vlrepro.errors import UserError, first_line
+from vlrepro.errors import MEND_MODEL, UserError, first_line
 from vlrepro.io.files import read_manifest, write_manifest
 from vlrepro.pretrained.hub import Pretrained, find_pretrained
 from vlrepro.pretrained.pipelines import weight_files
@@ -114,7 +114,7 @@ def stored_frozen(
 ) -> tuple[Pretrained, dict[str, Any]]:
     """Return where the weights of a saved `FrozenModel` are, and its stored config."""
     path = folder / "config.json"
-    config = read_manifest(path, "Copy the model folder again, whole, or run `dvc repro`.")
+    config = read_manifest(path, MEND_MODEL)
     if not config["copied"]:
         return find(config["source"], f"{path}: source"), config
     source = Pretrained(folder / copy_name, config["source"])

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from vlrepro.errors import UserError, first_line
+from vlrepro.errors import MEND_MODEL, UserError, first_line
 from vlrepro.pretrained.frozen import load_tokenizer
 from vlrepro.pretrained.hub import find_pretrained
 
@@ -45,7 +45,4 @@ def read_tokenizer(path: Path) -> Tokenizer:
     try:
         return Tokenizer.from_file(str(path))
     except Exception as error:  # it has no class of its own
-        raise UserError(
-            f"{path} cannot be read ({first_line(error)}). "
-            "Copy the model folder again, whole, or run `dvc repro`."
-        ) from None
+        raise UserError(f"{path} cannot be read ({first_line(error)}). {MEND_MODEL}") from None

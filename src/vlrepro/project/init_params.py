@@ -62,7 +62,7 @@ class StartingModel:
                 f"--from {given} is no {family.name} model. Give --family {theirs.name}."
             )
         if theirs.variant != family.variant:
-            raise UserError(family.why_not_siblings_start.format(given=given, preset=preset))
+            raise UserError(family.wrong_variant_message.format(given=given, preset=preset))
         folder = model.folder.resolve()
         return cls(family, folder, _for_params(folder, project))
 
@@ -84,7 +84,7 @@ class StartingPipeline:
     def find(cls, given: str, family: Family, preset: str, project: Path) -> Self:
         """Find the pipeline that `--from` was `given`, or say why `family` cannot start from it."""
         if not family.open_pipeline:
-            raise UserError(family.why_not_siblings_start.format(given=given, preset=preset))
+            raise UserError(family.wrong_variant_message.format(given=given, preset=preset))
         pipeline = family.load(family.open_pipeline)(given)
         root = pipeline.root
         return cls(family, pipeline, root.pinned or _for_params(root.folder.resolve(), project))

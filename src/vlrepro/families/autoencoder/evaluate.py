@@ -37,7 +37,7 @@ from vlrepro.metrics.distribution import FEWEST_SAMPLES, compare, f_scores
 from vlrepro.metrics.pixels import neighbours, psnr, ssim
 from vlrepro.pipeline.evaluating import SaveConfig, Scores
 from vlrepro.pipeline.predicting import Row
-from vlrepro.pretrained.features import load_describers
+from vlrepro.pretrained.features import load_feature_models
 
 _IMAGES_FOR_THE_MEAN = 4096
 _IMAGES_FOR_COPIES = 500
@@ -79,7 +79,7 @@ def _score(
     params: Params, model: Model, train: Images, held_out: Images, device: torch.device
 ) -> dict[str, Any]:
     settings = params.evaluate
-    describers = load_describers(
+    feature_models = load_feature_models(
         settings.dinov2, settings.dinov2_image_size, settings.inception_weights, device
     )
     mean = _mean_image(model, train)
@@ -102,7 +102,7 @@ def _score(
     if count < FEWEST_SAMPLES:
         say(f"No Fréchet distance or KID: they need {FEWEST_SAMPLES} images, not {count}.")
         return scores
-    for name, describe in describers.items():
+    for name, describe in feature_models.items():
         distances = _score_distributions(real, sets, describe)
         scores[name] = {"features": describe.label, "images": count, **distances}
     return scores

@@ -12,7 +12,7 @@ from vlrepro.config.params import validate
 from vlrepro.engine.precision import inference
 from vlrepro.engine.randomness import Randomness
 from vlrepro.engine.weights import WEIGHTS, load_weights, read_config
-from vlrepro.errors import UserError
+from vlrepro.errors import MEND_MODEL, UserError
 from vlrepro.families.autoencoder.latents import Clusters, build_latents
 from vlrepro.families.autoencoder.network import Autoencoder, build_autoencoder
 from vlrepro.families.autoencoder.prior import Prior, sample_prior
@@ -141,7 +141,7 @@ def _require_fitted(folder: Path, part: str, network_hash: str) -> None:
     if read_config(folder / part)["network"] != network_hash:
         raise UserError(
             f"{folder / part} was fitted to other weights than {folder / NETWORK} holds. "
-            "Copy the model folder again, whole, or run `dvc repro`."
+            f"{MEND_MODEL}"
         )
 
 

@@ -13,7 +13,7 @@ from vlrepro.config.params import validate
 from vlrepro.data.user_images import UserImage, open_user_image
 from vlrepro.engine.precision import inference
 from vlrepro.engine.weights import load_weights, read_config
-from vlrepro.errors import UserError
+from vlrepro.errors import MEND_MODEL, UserError
 from vlrepro.families.captioner.beam_search import BeamSearch, detokenise
 from vlrepro.families.captioner.network import Decoder, Sizes, build_decoder
 from vlrepro.families.captioner.parser import checked_caption
@@ -45,7 +45,7 @@ class Captioner:
         if vocabulary_hash(folder / TEXT) != config["vocabulary"]:
             raise UserError(
                 f"{folder / TEXT} holds other pieces or labels than {folder / DECODER} was "
-                "trained with. Copy the model folder again, whole, or run `dvc repro`."
+                f"trained with. {MEND_MODEL}"
             )
         settings = validate(DecoderSettings, config["settings"], origin)
         decoder = build_decoder(settings, validate(Sizes, config["sizes"], origin))

@@ -9,14 +9,13 @@ from typing import Self
 import numpy as np
 from tokenizers import Tokenizer
 
-from vlrepro.errors import UserError
+from vlrepro.errors import MEND_MODEL, UserError
 from vlrepro.families.captioner.parser import Parser, load_parser, tidy
 from vlrepro.families.captioner.trees import FIXED_LABELS, UNKNOWN, Word, require_forest, token_tree
 from vlrepro.io.files import hash_file, hash_value, read_manifest, write_manifest, write_text
 from vlrepro.pretrained.tokenization import MOST_PIECE_CHARACTERS, read_tokenizer, train_bpe
 
 LIMIT = "text.max_pieces"  # the param, for messages
-_REMEDY = "Copy the model folder again, whole, or run `dvc repro`."
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class CaptionReader:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        config = read_manifest(folder / "config.json", _REMEDY)
+        config = read_manifest(folder / "config.json", MEND_MODEL)
         tokenizer = read_tokenizer(folder / "tokenizer.json")
         parser = load_parser(folder / "parser", str(folder))
         return cls(parser, tokenizer, config["max_pieces"], config["labels"])

@@ -38,7 +38,7 @@ from vlrepro.pipeline.evaluating import Scores
 from vlrepro.pipeline.predicting import Row
 from vlrepro.plotting.figures import save_figure
 from vlrepro.pretrained import weightless
-from vlrepro.pretrained.features import Clip, Remembering, load_describers
+from vlrepro.pretrained.features import Clip, FeatureCache, load_feature_models
 
 Group = dict[str, Any] | None  # related scores, or None if the data does not allow them
 _VARIETY_CAPTIONS = 100
@@ -100,13 +100,13 @@ def _feature_scores(sets: ImageSets, device: torch.device) -> dict[str, Any]:
     """Compute the groups of scores that the settings ask for and the data allows."""
     settings = sets.settings
     # All are loaded first, so that a wrong name costs no sampling time.
-    describers = load_describers(
+    feature_models = load_feature_models(
         settings.dinov2, settings.dinov2_image_size, settings.inception_weights, device
     )
     clip = None
     if settings.clip:
         clip = load_in_each_process(Clip, settings.clip, "params.yaml: evaluate.clip", device)
-    features = {name: Remembering(describe) for name, describe in describers.items()}
+    features = {name: FeatureCache(describe) for name, describe in feature_models.items()}
 
     if settings.match_space == "pixels":
         scores = {
@@ -121,7 +121,7 @@ def _feature_scores(sets: ImageSets, device: torch.device) -> dict[str, Any]:
         }
     for name, describe in features.items():
         if distances := distribution(sets, describe):
-            scores[name] = {"features": describers[name].label, **distances}
+            scores[name] = {"features": feature_models[name].label, **distances}
     if clip:
         scores["clip_score"] = {"features": clip.label, **clip_scores(sets, clip)}
     scores |= sets.own_scores(features.get("dinov2"))

@@ -31,7 +31,7 @@ FAMILY = variant(
         network="${key}",
         params=["text", "network", "train", "${item.section}", "data.max_cut_share"],
         weights=["text.bert"],
-        harmless=["text_only", "data.max_cut_share"],
+        resumes_across=["text_only", "data.max_cut_share"],
         deps=["data/prepared", "models/pieces", "${item.reads}"],
         workload=".train.workload",
     ),

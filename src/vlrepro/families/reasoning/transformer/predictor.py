@@ -9,15 +9,13 @@ import torch
 from vlrepro.config.params import validate
 from vlrepro.engine.device import choose_device
 from vlrepro.engine.weights import WEIGHTS, load_weights
-from vlrepro.errors import UserError
+from vlrepro.errors import MEND_MODEL, UserError
 from vlrepro.families.reasoning.model import IMAGE_ENCODER, NETWORK, Model
 from vlrepro.families.reasoning.predictor import ChoicePredictor
 from vlrepro.families.reasoning.transformer.network import RegionEncoder, Sizes, build_network
 from vlrepro.families.reasoning.transformer.prompts import TEXT_LIMIT, TOKENIZER, load_prompter
 from vlrepro.families.reasoning.transformer.settings import NetworkSettings
 from vlrepro.io.files import hash_file
-
-_COPY_AGAIN = "Copy the model folder again, whole, or run `dvc repro`."
 
 
 class Predictor(ChoicePredictor):
@@ -46,7 +44,7 @@ class TransformerModel(Model):
         if hash_file(folder / TOKENIZER) != self.config["vocabulary"]:
             raise UserError(
                 f"{self.network_folder} was trained with other pieces than {folder / TOKENIZER} "
-                f"holds. {_COPY_AGAIN}"
+                f"holds. {MEND_MODEL}"
             )
         tuned = RegionEncoder.load(folder / IMAGE_ENCODER) if self.config["tuned"] else None
         self.network = build_network(settings, Sizes(**self.config["sizes"]), tuned)
@@ -59,7 +57,7 @@ class TransformerModel(Model):
         encoder = RegionEncoder.load(folder)
         if self.config["frozen encoder"] not in (None, hash_file(folder / WEIGHTS)):
             raise UserError(
-                f"{self.network_folder} was trained with another {IMAGE_ENCODER}. {_COPY_AGAIN}"
+                f"{self.network_folder} was trained with another {IMAGE_ENCODER}. {MEND_MODEL}"
             )
         return encoder.to(self.device)
 

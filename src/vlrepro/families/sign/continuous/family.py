@@ -57,7 +57,7 @@ _STAGES = (
     stages.training_stage(
         network="recogniser",
         params=["keypoints", "augment", "network", "train", "scoring.protocol", MAX_REJECTED],
-        harmless=[MAX_REJECTED],
+        resumes_across=[MAX_REJECTED],
         deps=["data/prepared"],
         workload=".train.workload",
     ),
@@ -67,7 +67,7 @@ _STAGES = (
         unless=".train.reason_to_skip_translator",
         network="translator",
         params=["augment", "translation", "scoring.level", MAX_CUT],
-        harmless=[MAX_CUT],
+        resumes_across=[MAX_CUT],
         train_key="translation.train",
         weights=["translation.network.model"],
         deps=["data/prepared", "models/recogniser"],

@@ -15,7 +15,7 @@ import torch
 from vlrepro.config.params import validate
 from vlrepro.engine.precision import inference
 from vlrepro.engine.weights import load_weights, read_config
-from vlrepro.errors import UserError
+from vlrepro.errors import MEND_MODEL, UserError
 from vlrepro.families.sign.clips import ClipFormat
 from vlrepro.families.sign.continuous.ctc import label_steps
 from vlrepro.families.sign.continuous.decoding import Decoder, HeadLogProbs
@@ -102,7 +102,7 @@ def _require_vocabulary(
         how = "others, or in another order" if count == trained["count"] else trained["count"]
         raise UserError(
             f"{path} has {count} {what}, but the weights were trained with {how}, so they "
-            "would mean something else. Copy the model folder again, whole, or run `dvc repro`."
+            f"would mean something else. {MEND_MODEL}"
         )
 
 
@@ -173,7 +173,7 @@ class Model:
         if stored["gloss vocabulary"] != glosses.digest:
             raise UserError(
                 f"{folder / 'config.json'} belongs to other glosses than {folder / RECOGNISER} "
-                "has. Copy the model folder again, whole, or run `dvc repro`."
+                f"has. {MEND_MODEL}"
             )
         decoder = Decoder.from_dict(stored["decode"], glosses.classes)
         translator = None

@@ -31,9 +31,9 @@ _STAGES = (
         network="${key}",
         folder="models/unets",
         params=["unets.${key}"],
-        advisers=["unets.${key}.network.aids.teacher", "unets.${key}.selection.dinov2"],
-        harmless=["unets.${key}.preview"],
-        selecting=["unets.${key}.selection"],
+        auxiliary_models=["unets.${key}.network.aids.teacher", "unets.${key}.selection.dinov2"],
+        resumes_across=["unets.${key}.preview"],
+        selection_params=["unets.${key}.selection"],
         train_key="unets.${key}.train",
         deps=_ENCODED,
         workload=".train.workload",
@@ -58,7 +58,7 @@ FAMILY = Family(
     assemble=".train.assemble",
     suit_data=".recipes.suit_data",
     fine_tune=".recipes.fine_tune",
-    why_not_siblings_start=(
+    wrong_variant_message=(
         "--preset {preset} is a pixel cascade's, and --from {given} a diffusers pipeline. "
         "Leave out --preset, or give latent-smoke for a short trial."
     ),

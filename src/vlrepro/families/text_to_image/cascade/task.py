@@ -52,6 +52,8 @@ class DenoisingTask:
             )
         auxiliary = list(self._auxiliary_losses(step, passes))
         parts = {"denoising": total} if auxiliary else {}
+        if self.config.diffusion.custom:  # so that a loss that is not finite names it
+            parts = {"objective": total}
         for name, weight, losses in auxiliary:
             parts[name] = losses.sum()
             total = total + weight * parts[name]

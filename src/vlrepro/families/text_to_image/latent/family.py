@@ -44,7 +44,7 @@ _STAGES = (
         network="denoiser",
         params=["denoiser", "diffusion", "train", "preview"],
         weights=["denoiser.model"],
-        harmless=["preview"],
+        resumes_across=["preview"],
         deps=_ENCODED,
         workload=".train.workload",
     ),
@@ -70,5 +70,5 @@ FAMILY = Family(
     suit_data=".recipes.suit_data",
     open_pipeline=".recipes.open_pipeline",
     fine_tune_pipeline=".recipes.fine_tune_pipeline",
-    why_not_siblings_start="--from {given} is a cascade. Give a --preset that is not latent.",
+    wrong_variant_message="--from {given} is a cascade. Give a --preset that is not latent.",
 )

@@ -34,7 +34,10 @@ class LatentTask:
         text = no_text.where(is_dropped[..., None], text)
         mask = no_mask.where(is_dropped, mask)
         losses, outputs = self._losses(model, {**batch, "text": text, "mask": mask}, rng)
-        return Loss(losses.sum(), len(losses), outputs=outputs)
+        total = losses.sum()
+        return Loss(
+            total, len(losses), {"objective": total} if self._settings.custom else {}, outputs
+        )
 
     def validation_step(self, model: nn.Module, batch: Batch, rng: Randomness) -> Tensor:
         return self._losses(model, batch, rng)[0].cpu()

@@ -81,13 +81,13 @@ train:
   epochs: null  # if set, this decides the number of steps instead
   batch_size: 256  # examples in one update, over all processes
   accumulation: 4  # parts of each process's share; saves memory and changes only rounding
-  optimizer: adamw  # adam, adamw, muon or adafactor
+  optimizer: adamw  # adam, adamw, muon, adafactor or {function: custom.MODULE.NAME}
   learning_rate: 0.0001  # at its peak
   weight_decay: 0.0  # on weight matrices only
   adam_beta2: 0.999  # how slowly Adam's second moment forgets
   adam_epsilon: 0.00000001  # added to that moment's root
   warmup_steps: 0  # of linear rise
-  decay: linear  # linear or cosine
+  decay: linear  # linear, cosine or {function: custom.MODULE.NAME}
   decay_share: 0.0  # the last share of the steps, over which the rate falls
   clip_norm: null  # of the gradient; null for no clipping
   averaging_power: 39  # of the weights' EMA: higher forgets sooner; null for no EMA
@@ -115,7 +115,7 @@ preview:
 
 # Used by `evaluate` and `generate`, and stored with the model. Changing it retrains nothing.
 sampling:
-  sampler: dpmpp  # dpmpp (DPM-Solver++), ddim, ancestral, euler, heun, or {function: custom.samplers.mine}
+  sampler: dpmpp  # dpmpp (DPM-Solver++), ddim, ancestral, euler, heun, or {function: custom.MODULE.NAME}
   width: null  # in pixels, where no other is asked for; null for data.image_size
   height: null  # likewise; `evaluate` draws in each real picture's bucket
   guidance: 4.5  # classifier-free (CFG); 1 is none
