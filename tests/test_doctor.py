@@ -136,6 +136,7 @@ def test_a_missing_package_is_named(cascade_only, monkeypatch):
     assert problem.startswith("text-to-image fails in encode: transformers is not installed.")
 
 
+@slow
 def test_a_wrong_variable_is_a_problem_in_the_json(tmp_path):
     result = run(tmp_path, "vlrepro", "doctor", "--json", check=False, VLREPRO_DEVICE="gpu")
     report = json.loads(result.stdout)

@@ -21,7 +21,7 @@ class Split(Pictures):
 
 def samples(*captions):
     settings = SimpleNamespace(prompts=2, images=9, batch_size=1)
-    params = SimpleNamespace(seed=0, evaluate=settings, sampling=sampling(steps=2))
+    params = SimpleNamespace(seed=0, scored_size=8, evaluate=settings, sampling=sampling(steps=2))
     cascade = Cascade({"base": unet_config()}, {"base": new_unet(unet_config(), scrambled=True)})
     split = Split(captions)
     drawn = CascadeImageSets(params, cascade, split, split).samples(range(len(captions)))
