@@ -115,6 +115,11 @@ def test_the_users_own_values_come_last():
             lambda c: c["design"]["network"].update(custom={"function": "custom.nets.mine"}),
             "is built by custom.nets.mine",
         ),
+        (
+            "unets/base/config.json",
+            lambda c: c["design"]["diffusion"].update(custom={"function": "custom.losses.mine"}),
+            "was trained with custom.losses.mine",
+        ),
     ],
 )
 def test_a_model_that_a_new_project_cannot_rebuild_is_refused(tmp_path, file, change, message):

@@ -67,11 +67,13 @@ def fine_tune(preset: Params, folder: Path, reference: str, image_count: int) ->
 def _read_unet_config(folder: Path, name: str) -> UNetConfig:
     place = folder / "unets" / name / CONFIG
     config = validate(UNetConfig, read_network(f"unets/{name}", folder).get("design"), str(place))
-    if config.network.custom:
-        raise UserError(
-            f"{place}: this network is built by {config.network.custom.function}, which a new "
-            "project lacks. Fine-tune it in a copy of its own project, with train.init_from."
-        )
+    own = {"is built by": config.network.custom, "was trained with": config.diffusion.custom}
+    for relation, extension in own.items():
+        if extension:
+            raise UserError(
+                f"{place}: this network {relation} {extension.function}, which a new project "
+                "lacks. Fine-tune it in a copy of its own project, with train.init_from."
+            )
     return config
 
 
