@@ -27,11 +27,16 @@ def test_a_users_network_takes_the_place_of_each_built_in_one(family):
         assert built_in not in own
 
 
-def test_a_study_names_each_kind_of_network_once_and_no_other_function():
+def test_a_study_names_each_network_and_choice_once():
     family = find_family("text-to-image")
-    usual = default_params(family) | {"unets.sr.diffusion.custom.function": "custom.flow.loss"}
-    own = usual | {"unets.base.network.custom.function": DIT}
+    usual = {key: value for key, value in default_params(family).items() if ".sr." not in key}
+    own = {key: value for key, value in usual.items() if not key.endswith("custom")} | {
+        "unets.base.network.custom.function": DIT,
+        "unets.base.diffusion.process": "flow",
+        "unets.base.diffusion.custom.function": "custom.flow.loss",
+    }
     assert family.card.of_runs([usual, own, own]).summary == (
         f"{family.card.summary} The base network is a U-Net or built by {DIT}. "
-        "The sr network is a U-Net."
+        "The base noising process is vp or flow. "
+        "The base objective is the built-in one or custom.flow.loss. The sampler is ancestral."
     )

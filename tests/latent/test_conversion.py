@@ -42,6 +42,7 @@ def follow_card(out, block, **names):
         (PIXART, "v_prediction", None, "ancestral"),
         ("PixArtAlphaPipeline", "epsilon", None, "ddim"),
         (STABLE_DIFFUSION, "epsilon", None, "dpmpp"),
+        (PIXART, "flow", None, "dpmpp"),
         (STABLE_DIFFUSION, "v_prediction", LORA, "ancestral"),
     ],
 )
@@ -49,6 +50,9 @@ def test_the_cards_examples_draw_what_we_draw(
     pipeline_of, trained, tmp_path, kind, prediction, lora, sampler
 ):
     sampling = {"sampling.sampler": sampler, "sampling.width": 40, "sampling.height": 24}
+    if prediction == "flow":
+        prediction = "epsilon"
+        sampling |= {"diffusion.process": "flow", "diffusion.shift": -1.0}
     project = trained(base := pipeline_of(kind, prediction), {"denoiser.lora": lora, **sampling})
     convert(out := tmp_path / "out", "diffusers", project)
     model, theirs = vlrepro.load(project), follow_card(out, 0)

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import diffusers
-import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -66,16 +65,14 @@ class ExactDenoiser(torch.nn.Module):
             torch.nn.Parameter(torch.tensor(deviation**2)),
         )
         if not self.config.is_flow:
-            signal = diffusers.DDPMScheduler(**self.config.schedule).alphas_cumprod.double()
-            self.ratios = ((1 - signal) / signal).sqrt().numpy()
+            self.signal = diffusers.DDPMScheduler(**self.config.schedule).alphas_cumprod.tolist()
 
     def forward(self, noisy, timesteps, *caption):
         time = timesteps[0].item()
         if self.config.is_flow:
             alpha, sigma = 1 - time / 1000, time / 1000
-        else:  # between two timesteps, diffusers interpolates σ/α
-            ratio = np.interp(time, range(1000), self.ratios)
-            alpha, sigma = 1 / math.hypot(1, ratio), ratio / math.hypot(1, ratio)
+        else:
+            alpha, sigma = math.sqrt(self.signal[time]), math.sqrt(1 - self.signal[time])
         total = self.variance * alpha**2 + sigma**2
         clean, noise = self.variance * alpha * noisy / total, sigma * noisy / total
         return {
@@ -117,7 +114,15 @@ def test_an_edit_keeps_what_it_should(settings, sampler, custom_examples):
 
 
 @pytest.mark.parametrize("sampler", SCHEDULERS)
-def test_a_small_error_in_the_noise_does_not_swamp_a_cosine_schedules_samples(sampler):
-    exact = ExactDenoiser(replace(DIFFUSIONS[0], schedule="cosine"), 1.0)
-    exact.register_forward_hook(lambda module, inputs, noise: 0.999 * noise)
-    assert sampled(exact, sampler, 20).std().item() == pytest.approx(1, rel=0.12)
+def test_few_steps_and_a_small_error_never_swamp_the_samples(sampler):
+    for settings in (FLOW, *DIFFUSIONS):
+        nearly = ExactDenoiser(settings, 1.0)
+        nearly.register_forward_hook(lambda module, inputs, output: 0.999 * output)
+        assert sampled(nearly, sampler, 20).std().item() == pytest.approx(1, rel=0.17), settings
+        assert 0.1 < sampled(nearly, sampler, 2).std().item() < 1.2, settings
+
+
+@pytest.mark.parametrize("sampler", ["dpmpp", "euler", OWN], ids=str)
+def test_a_large_shift_whose_timesteps_repeat_still_samples(sampler, custom_examples):
+    latents = sampled(ExactDenoiser(replace(FLOW, shift=-6.0), 1.0), sampler, 300)
+    assert latents.std().item() == pytest.approx(1, rel=0.05)

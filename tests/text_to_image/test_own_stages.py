@@ -61,5 +61,5 @@ def test_the_model_carries_its_sampler_and_a_request_names_no_function(project, 
     again, other = model.predict([recipe, recipe | {"sampler": "heun"}])
     assert np.array_equal(again["image"], Image.open(first["image"]))
     assert not np.array_equal(again["image"], other["image"])
-    with pytest.raises(vlrepro.UserError, match="sampler must be a name"):
+    with pytest.raises(vlrepro.UserError, match="sampler must be one of"):
         model.predict([recipe | {"sampler": SAMPLER}])

@@ -57,6 +57,8 @@ class Card:
     # What each built-in network is, by the pattern of the section of params that has its `custom`.
     # The summary must hold for a user's network too, so only these name an architecture.
     networks: Mapping[str, str] = field(default_factory=dict)
+    # What the summary calls other choices, such as the sampler, by the pattern of their key.
+    choices: Mapping[str, str] = field(default_factory=dict)
     measures: tuple[Measure, ...] = ()
     details: tuple[str, ...] = ()  # patterns of the family's other metrics, which get no column
     baselines: Mapping[str, str] = field(default_factory=dict)  # labels, by key in the metrics
@@ -67,10 +69,10 @@ class Card:
     flags: Mapping[str, str] = field(default_factory=dict)
 
     def of_runs(self, runs: Iterable[Mapping[str, Any]]) -> Self:
-        """Return the card whose summary names the networks of runs with these flat params."""
+        """Return the card whose summary names the networks and choices in runs' flat params."""
         kinds = defaultdict[str, list[str]](list)
         for params in runs:
-            for name, kind in self._networks_of(params).items():
+            for name, kind in (self._networks_of(params) | self._choices_of(params)).items():
                 kinds[name] += [] if kind in kinds[name] else [kind]
         sentences = [f"The {name} is {' or '.join(each)}." for name, each in kinds.items()]
         return replace(self, summary=" ".join([self.summary, *sentences]))
@@ -85,6 +87,15 @@ class Card:
                 function = params.get(f"{section[0]}.custom.function")
                 networks[name] = f"built by {function}" if function else built_in
         return networks
+
+    def _choices_of(self, params: Mapping[str, Any]) -> dict[str, str]:
+        """Return the name or the user's function of each choice, by a name such as "sampler"."""
+        choices = {}
+        for pattern, noun in self.choices.items():
+            keys = re.escape(pattern).replace(r"\*", "([^.]+)") + r"(?:\.function)?"
+            for key in filter(None, (re.fullmatch(keys, key) for key in params)):
+                choices[" ".join([*key.groups(), noun])] = params[key[0]] or "the built-in one"
+        return choices
 
     def cells(self, metrics: Mapping[str, Any], params: Mapping[str, Any]) -> list[Cell]:
         """Return one run's cells: its measures, then every number that the card does not know."""

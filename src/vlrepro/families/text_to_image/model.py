@@ -5,18 +5,20 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, get_args
 
 import numpy as np
 from PIL import Image
 
 from vlrepro.config.extensions import CustomSampler
+from vlrepro.config.marks import does_not_affect_results
 from vlrepro.config.params import validate
 from vlrepro.config.schema import SettingError
 from vlrepro.engine.weights import read_config
 from vlrepro.errors import UserError
 from vlrepro.families.text_to_image.editing import Canvas, Edit, Framing
 from vlrepro.families.text_to_image.requests import Request
+from vlrepro.families.text_to_image.settings import Sampler
 from vlrepro.io.files import hash_value, read_manifest
 from vlrepro.pretrained.text_encoders import TextEncoder
 
@@ -35,6 +37,17 @@ class SharedSampling(Hashable, Protocol):
 
 
 S = TypeVar("S", bound=SharedSampling)
+
+
+@does_not_affect_results
+def _require_built_in(sampler: object, place: str) -> None:
+    """Refuse any other sampler in a request, since a served model must not run what rows name."""
+    names = get_args(Sampler)
+    if sampler not in names:
+        raise UserError(
+            f"{place}: sampler must be one of {', '.join(map(repr, names))}. A sampler of your own "
+            "goes into params.yaml, as sampling.sampler."
+        )
 
 
 @dataclass(frozen=True)
@@ -104,14 +117,11 @@ class TextToImageModel(ABC, Generic[S]):
 
     def _changed(self, sampling: S, changes: Mapping[str, Any], place: str) -> S:
         given = {key: value for key, value in changes.items() if value is not None}
-        if isinstance(given.get("sampler"), Mapping):  # a served model must not run what rows name
-            raise UserError(
-                f"{place}: sampler must be a name. Put a sampler of your own in params.yaml, as "
-                "sampling.sampler, and run `dvc repro`."
-            )
         own = self.sampling.sampler
         if isinstance(own, CustomSampler) and given.get("sampler") == own.function:
             given["sampler"] = asdict(own)  # a recipe has only its name
+        elif "sampler" in given:
+            _require_built_in(given["sampler"], place)
         if not given:
             return sampling
         try:

@@ -1,7 +1,7 @@
 """What a training objective gets, in either variant, and the call of a user's own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,13 @@ class DenoisingStep:
 
 def custom_losses(objective: CustomObjective, step: DenoisingStep) -> Tensor:
     """Run a user's objective, and return the mean of its result once for each example, (B,)."""
-    result = objective(step)
+    calls = []
+
+    def predict(noisy: Tensor, log_snr: Tensor) -> Tensor:
+        calls.append(log_snr)
+        return step.predict(noisy, log_snr)
+
+    result = objective(replace(step, predict=predict))
     if not isinstance(result, Tensor):
         raise UserError(
             f"{objective.function} returned {type(result).__name__}. Return the loss as a tensor."
@@ -36,5 +42,10 @@ def custom_losses(objective: CustomObjective, step: DenoisingStep) -> Tensor:
         raise UserError(
             f"{objective.function} returned a tensor without a gradient, which would train "
             "nothing. Compute it from step.predict(noisy, log_snr)."
+        )
+    if not calls:
+        raise UserError(
+            f"{objective.function} never called step.predict, which gives the network its "
+            "captions. Call that in place of step.model."
         )
     return result.float().mean().expand(len(step.clean))

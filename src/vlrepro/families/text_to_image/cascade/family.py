@@ -9,8 +9,13 @@ from vlrepro.pipeline.family import Family
 _CARD = replace(
     CARD,
     title="Text-to-image diffusion cascade",
-    summary="Cascaded pixel diffusion after Imagen: a base model, and then any super-resolution.",
+    summary="A cascade in pixels after Imagen: a base model, and then any super-resolution.",
     networks={"unets.*.network": "a U-Net"},
+    choices={
+        "unets.*.diffusion.process": "noising process",
+        "unets.*.diffusion.custom": "objective",
+        "sampling.sampler": "sampler",
+    },
 )
 _ENCODED = "data/prepared", "data/encoded", "models/text_encoder"
 _STAGES = (

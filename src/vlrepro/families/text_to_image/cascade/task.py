@@ -45,11 +45,6 @@ class DenoisingTask:
         mask = batch["mask"] & send(is_kept[:, None], batch["mask"].device)
         step, passes = self._step(model, {**batch, "mask": mask}, rng)
         total = self._losses(step).sum()
-        if not passes:
-            raise UserError(
-                "params.yaml: diffusion.custom's function never called step.predict, which gives "
-                "the network its captions. Call that in place of step.model."
-            )
         auxiliary = list(self._auxiliary_losses(step, passes))
         parts = {"denoising": total} if auxiliary else {}
         if self.config.diffusion.custom:  # so that a loss that is not finite names it

@@ -30,11 +30,11 @@ def write_pipeline(predictor: Predictor, out: Path) -> dict[str, Any]:
     denoiser, sampling, config = model.denoiser.cpu(), model.sampling, model.denoiser.config
     # A model with a sampler of the user's own has edited code, and was refused for that.
     sampler = str(sampling.sampler)
-    if config.is_flow and sampler in ("euler", "heun"):
+    if sampler == "heun" or (config.is_flow and sampler == "euler"):
         raise UserError(
-            f"{config.pipeline} cannot run diffusers' {sampler} scheduler for a flow. Set "
-            "sampling.sampler in params.yaml to ddim, which in a flow is Euler's method, or to "
-            "dpmpp, and run `dvc repro`. That retrains nothing."
+            f"{config.pipeline} has no scheduler that samples this model as {sampler} does. Set "
+            "sampling.sampler in params.yaml to dpmpp or ddim, and run `dvc repro`. That retrains "
+            "nothing."
         )
     parts = {
         "text_encoder": model.encoder.model.float(),  # a pipeline's parts must be of one type

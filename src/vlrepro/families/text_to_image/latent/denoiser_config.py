@@ -72,6 +72,12 @@ class DenoiserConfig(Settings):
         return "v" if self.is_flow else ours[self.schedule["prediction_type"]]
 
     @property
+    def is_unstable_at_first(self) -> bool:
+        """Whether the noisiest timesteps hold too little signal to estimate an image from ε."""
+        is_cosine = self.schedule.get("beta_schedule") == _SCHEDULES["cosine"]["beta_schedule"]
+        return is_cosine and self.prediction == "epsilon"
+
+    @property
     def part(self) -> str:
         """The denoiser's folder in a pipeline: `unet` or `transformer`."""
         return DENOISERS[self.pipeline]
@@ -229,12 +235,7 @@ def _require_parts_fit(
 def require_sampling_fits(
     config: DenoiserConfig, sampling: SamplingSettings, prefix: str = ""
 ) -> None:
-    """Refuse a size, a sampler or a number of steps that the denoiser cannot sample with."""
-    require(
-        sampling.sampler != "heun" or not config.schedule.get("rescale_betas_zero_snr"),
-        prefix + "sampler",
-        "is heun, which diffusers lacks for a schedule that ends in pure noise. Use euler.",
-    )
+    """Refuse a size or a number of steps that the denoiser cannot sample with."""
     for key, side in (("width", sampling.width), ("height", sampling.height)):
         if side:
             _require_side(config, side, prefix + key)
@@ -260,6 +261,8 @@ def _require_side(config: DenoiserConfig, side: int, key: str) -> None:
 
 def _require_steps(config: DenoiserConfig, steps: int, key: str) -> None:
     most = config.schedule["num_train_timesteps"] - 1
+    if config.is_unstable_at_first:  # sampling leaves out the noisiest few
+        most = int(0.99 * most)
     require(steps <= most, key, f"must be at most {most}, for the model's noise schedule.")
 
 

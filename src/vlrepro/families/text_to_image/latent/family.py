@@ -9,7 +9,12 @@ from vlrepro.pipeline.family import Family
 _CARD = replace(
     CARD,
     title="Text-to-image latent diffusion",
-    summary="A denoiser that draws from a prompt in the latents of a frozen VAE.",
+    summary="A denoiser that samples for a prompt in the latents of a frozen VAE.",
+    choices={
+        "diffusion.process": "noising process",
+        "diffusion.custom": "objective",
+        "sampling.sampler": "sampler",
+    },
     details=(*CARD.details, "vae.*"),
     baselines={
         "untouched": "Untouched model",

@@ -16,42 +16,28 @@ from vlrepro.engine.randomness import Randomness
 from vlrepro.families.text_to_image.latent.denoiser_config import DenoiserConfig
 from vlrepro.families.text_to_image.latent.settings import SamplingSettings
 from vlrepro.families.text_to_image.latent.task import as_padded_caption
-from vlrepro.families.text_to_image.latent.timesteps import process_of
-from vlrepro.families.text_to_image.samplers import Trajectory, custom_samples
+from vlrepro.families.text_to_image.latent.timesteps import TimestepFlow, process_of
+from vlrepro.families.text_to_image.processes import flow_log_snr
+from vlrepro.families.text_to_image.samplers import Trajectory, custom_samples, heun
 
 _Network = Callable[[Tensor, Tensor], Tensor]  # the guided output for latents and one timestep
 
 
-def _is_unstable_at_first(config: DenoiserConfig) -> bool:
-    """Tell whether the last timesteps have too little signal to estimate an image from ε."""
-    is_cosine = config.schedule.get("beta_schedule") == "squaredcos_cap_v2"
-    return is_cosine and config.prediction == "epsilon"
-
-
 def _dpm_solver(config: DenoiserConfig, **options: Any) -> Any:
-    if _is_unstable_at_first(config):
+    if config.is_unstable_at_first:
         options["lambda_min_clipped"] = -5.1  # as the solver's authors advise
     # Its spacing has no use for the offset, but Stable Diffusion's pipeline demands one.
     return diffusers.DPMSolverMultistepScheduler(**config.schedule, **options, steps_offset=1)
 
 
-def _ode_solver(for_diffusion: Any, for_flow: Any, config: DenoiserConfig) -> Any:
-    if config.is_flow:
-        return for_flow(config.schedule["num_train_timesteps"], config.schedule["flow_shift"])
-    spacing = "leading" if _is_unstable_at_first(config) else "linspace"
-    return for_diffusion.from_config(config.schedule, timestep_spacing=spacing, steps_offset=1)
-
-
 def _euler(config: DenoiserConfig) -> Any:
-    return _ode_solver(
-        diffusers.EulerDiscreteScheduler, diffusers.FlowMatchEulerDiscreteScheduler, config
-    )
+    if config.is_flow:
+        return diffusers.FlowMatchEulerDiscreteScheduler(shift=config.schedule["flow_shift"])
+    return _dpm_solver(config, solver_order=1)  # for diffusion, Euler's method is DDIM
 
 
-def _heun(config: DenoiserConfig) -> Any:
-    return _ode_solver(
-        diffusers.HeunDiscreteScheduler, diffusers.FlowMatchHeunDiscreteScheduler, config
-    )
+def _flow_heun(config: DenoiserConfig) -> Any:
+    return diffusers.FlowMatchHeunDiscreteScheduler(shift=config.schedule["flow_shift"])
 
 
 # DDIM and ancestral sampling are DPM-Solver++ of the first order, so all three have the same times.
@@ -60,7 +46,7 @@ SCHEDULERS: dict[str, Callable[[DenoiserConfig], Any]] = {
     "ddim": partial(_dpm_solver, solver_order=1),
     "ancestral": partial(_dpm_solver, solver_order=1, algorithm_type="sde-dpmsolver++"),
     "euler": _euler,
-    "heun": _heun,
+    "heun": _flow_heun,
 }
 
 
@@ -108,13 +94,18 @@ def sample(
         return torch.stack([torch.randn(size, generator=each) for each in generators]).to(device)
 
     edit = _Edit.of(init, randn(), sampling.steps, config.vae_factor) if init else None
-    if isinstance(sampling.sampler, CustomSampler):
-        trajectory = _trajectory(config, network, randn(), sampling.steps, seeds, edit)
-        latents = custom_samples(sampling.sampler, trajectory)
+    sampler = sampling.sampler
+    # diffusers' Heun for diffusion steps in σ/α, which starts in the thousands, and so overshoots.
+    if isinstance(sampler, CustomSampler) or (sampler == "heun" and not config.is_flow):
+        solve = partial(custom_samples, sampler) if isinstance(sampler, CustomSampler) else heun
+        latents = solve(_trajectory(config, network, randn(), sampling.steps, seeds, edit))
         return edit.restored(latents, edit.clean) if edit else latents
-    scheduler = scheduler_for(config, sampling.sampler)
+    scheduler = scheduler_for(config, sampler)
+    if config.is_flow and sampler in ("euler", "heun"):
+        # Steps of equal length down to 0, as in FLUX. Otherwise the last one would be wasted.
+        scheduler.sigma_min = 1 / sampling.steps
     scheduler.set_timesteps(sampling.steps)
-    options = {"generator": generators} if sampling.sampler == "ancestral" else {}
+    options = {"generator": generators} if sampler == "ancestral" else {}
     return _run_scheduler(scheduler, config, network, randn(), edit, options)
 
 
@@ -171,7 +162,7 @@ def _run_scheduler(
     edit: _Edit | None,
     options: dict[str, Any],
 ) -> Tensor:
-    """Run the loop of diffusers' pipelines. Those for a flow do not scale their latents."""
+    """Run the loop of diffusers' pipelines."""
 
     def noised(clean: Tensor, index: int) -> Tensor:
         """Noise latents to the level of a timestep. After the last, they are clean."""
@@ -180,14 +171,11 @@ def _run_scheduler(
         timestep = scheduler.timesteps[index : index + 1]
         return scheduler.add_noise(clean, noise, timestep) if len(timestep) else clean
 
-    first, latents = 0, noise if config.is_flow else noise * scheduler.init_noise_sigma
-    if edit and edit.skipped is not None:
-        first = edit.skipped * scheduler.order
-        scheduler.set_begin_index(first)
-        latents = noised(edit.clean, first)
+    first = edit.skipped * scheduler.order if edit and edit.skipped else 0
+    scheduler.set_begin_index(first)  # or it would search for the timestep, which may repeat
+    latents = noised(edit.clean, first) if edit and edit.skipped is not None else noise
     for index, timestep in enumerate(scheduler.timesteps[first:], start=first):
-        scaled = latents if config.is_flow else scheduler.scale_model_input(latents, timestep)
-        output = network(scaled, timestep)
+        output = network(latents, timestep)
         latents = scheduler.step(output, timestep, latents, **options).prev_sample
         if edit:
             latents = edit.restored(latents, noised(edit.clean, index + 1))
@@ -202,10 +190,13 @@ def _trajectory(
     seeds: Sequence[int],
     edit: _Edit | None,
 ) -> Trajectory:
-    """Set up a user's sampler, with the levels and the initial noise that DPM-Solver++ gets."""
+    """Set up a sampler that is not diffusers', with the levels and the noise of DPM-Solver++."""
     process, scheduler = process_of(config), _dpm_solver(config)
     scheduler.set_timesteps(steps)
-    levels = process.levels(scheduler.timesteps)
+    if isinstance(process, TimestepFlow):  # whose timesteps are rounded, and so may repeat
+        levels = flow_log_snr(scheduler.sigmas[:-1])
+    else:
+        levels = process.levels(scheduler.timesteps)
     noisy, rng = noise, Randomness.of(seeds, "sample")
     if edit and edit.skipped is not None:
         levels = levels[edit.skipped :]

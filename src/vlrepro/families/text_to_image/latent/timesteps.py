@@ -13,7 +13,6 @@ from vlrepro.families.text_to_image.latent.settings import DiffusionSettings
 from vlrepro.families.text_to_image.processes import (
     RectifiedFlow,
     VariancePreserving,
-    flow_log_snr,
     flow_time,
     log_snr_at,
 )
@@ -66,9 +65,6 @@ class TimestepFlow(RectifiedFlow):
     def __init__(self, length: int) -> None:
         super().__init__("v")
         self._length = length
-
-    def levels(self, timesteps: Tensor) -> Tensor:
-        return flow_log_snr(timesteps / self._length)
 
     def timesteps(self, log_snr: Tensor) -> Tensor:
         return self._length * flow_time(log_snr)
