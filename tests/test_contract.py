@@ -314,8 +314,11 @@ def test_a_dataset_has_the_held_out_examples_and_goes_through_a_loader(project, 
             assert read_question(example, "", example["objects"], "").question == row["question"]
             corners = example["boxes"].numpy() * (2 * row["image"].size)
             np.testing.assert_allclose(corners, np.reshape(row["boxes"], (-1, 5))[:, :4], atol=0.01)
+        elif "prompt" in row:  # these rows are in the order in which they are scored
+            same = (each for each in dataset if each["captions"][0] == row["prompt"])
+            assert any(torch.equal(each["image"], to_tensor(row["real"])) for each in same)
         else:
-            assert torch.equal(example["image"], to_tensor(row.get("image") or row["real"]))
+            assert torch.equal(example["image"], to_tensor(row["image"]))
             texts = example.get("captions", example.get("labels"))
             assert row.get("captions", row.get("labels", texts)) == texts
             assert row.get("prompt", texts[0]) == texts[0]

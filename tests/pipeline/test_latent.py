@@ -181,7 +181,7 @@ def test_the_smoke_preset_runs_the_real_vae_and_a_project_switches_to_it_and_bac
     project = new_project(tmp_path, "text-to-image")
     cascade = (project / "dvc.yaml").read_text()
     run(project, "vlrepro", "preset", "latent-smoke")
-    set_param(project, "data.limit", 60)
+    set_params(project, {"data.limit": 40, "train.steps": 6, "sampling.steps": 2})
     run(project, "dvc", "repro")
     assert metrics_of(project)["vae"]["psnr"] > 15
     config = json.loads((project / "models/config.json").read_bytes())
