@@ -1,4 +1,4 @@
-"""Runs every stage under a profiler, and finds in its fingerprint each function that it ran."""
+"""Runs every stage under a tracer, and finds in its fingerprint each function that it ran."""
 
 import ast
 import inspect
@@ -37,17 +37,18 @@ class Trace:
     @contextmanager
     def of(self, part):
         self._part = part
-        threading.setprofile(self._notice)  # a pool's threads keep it for later parts
-        sys.setprofile(self._notice)
+        threading.settrace(self._notice)  # a pool's threads keep it for later parts
+        sys.settrace(self._notice)
         try:
             yield
         finally:
-            sys.setprofile(None)
-            threading.setprofile(None)
+            sys.settrace(None)
+            threading.settrace(None)
             self._part = None
 
-    def _notice(self, frame, event, _):
-        if event == "call" and frame.f_code.co_filename.startswith(self._prefix):
+    def _notice(self, frame, *_):
+        """Returning None, it hears of calls alone, and of no line or return."""
+        if frame.f_code.co_filename.startswith(self._prefix):
             stack = []
             while frame:
                 if (code := frame.f_code).co_filename.startswith(self._prefix):
@@ -109,7 +110,7 @@ def run_traced(family, changes):
     write_tiny_params(family, changes)
     trace, calls = Trace(SOURCE), stage_calls(family)
     for call in calls:
-        family.runner(call.stage)  # its imports are slow under a profiler
+        family.runner(call.stage)  # its imports are slow under a tracer
         with trace.of(call.stage.name):
             run_stage(call)
     (scoring,) = (call for call in calls if call.stage.name == EVALUATE)

@@ -13,7 +13,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -64,8 +64,8 @@ _HARMLESS_CALLS = re.compile(
 _HARMLESS_BASES = {*sys.stdlib_module_names, "diffusers", "torch", "transformers"}
 # The methods of `Source` whose answers it keeps, since all stages ask much the same.
 _REMEMBERED = (
-    *("_module", "_definition", "_file", "_holds", "_tops", "_resolve", "_uses"),
-    *("_field_types", "_data_files", "_side_effects", "_has_side_effect", "hash"),
+    *("_reach", "_module", "_definition", "_file", "_exists", "_holds", "_tops", "_resolve"),
+    *("_uses", "_field_types", "_data_files", "_side_effects", "_has_side_effect", "hash"),
 )
 
 
@@ -73,11 +73,11 @@ _REMEMBERED = (
 class Reach:
     """All that some code can get at."""
 
-    hashes: dict[str, str]  # by unit
-    packages: dict[str, str]  # other people's that get imported, each with a file that does so
-    used_packages: set[str]  # those of them that these units use
-    words: set[str]  # the attributes and strings that it spells out
-    params: set[str]  # the keys that it reads as `params.a.b`
+    hashes: Mapping[str, str]  # by unit
+    packages: Mapping[str, str]  # other people's that get imported, each with a file that does so
+    used_packages: Set[str]  # those of them that these units use
+    words: Set[str]  # the attributes and strings that it spells out
+    params: Set[str]  # the keys that it reads as `params.a.b`
 
 
 def file_of(unit: str) -> str:
@@ -136,6 +136,11 @@ class Source:
         Code does not reach the classes in `without`, and one that is among `names` does not reach
         the types of its fields. `annotated` names functions whose annotations the caller reads.
         """
+        return self._reach(frozenset(names), frozenset(without), frozenset(annotated))
+
+    def _reach(
+        self, names: frozenset[str], without: frozenset[str], annotated: frozenset[str]
+    ) -> Reach:
         barred = {unit for unit in self._named(without) if not unit.endswith(TOP)}
 
         def by_code(unit: str) -> set[str]:
