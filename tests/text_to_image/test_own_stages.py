@@ -4,9 +4,11 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
+import support
 import vlrepro
 from family_checks import run_stages
 from support import ROOT, append, metrics_of, new_project, set_params
@@ -63,3 +65,12 @@ def test_the_model_carries_its_sampler_and_a_request_names_no_function(project, 
     assert not np.array_equal(again["image"], other["image"])
     with pytest.raises(vlrepro.UserError, match="sampler must be one of"):
         model.predict([recipe | {"sampler": SAMPLER}])
+
+
+def test_two_processes_learn_from_an_own_objective_what_one_does(project, tmp_path):
+    shared = shutil.copytree(project, tmp_path / "shared", ignore=shutil.ignore_patterns("work"))
+    (history,) = [path for path in project.glob("reports/**/train.csv") if path.parent.name != "sr"]
+    (again := shared / history.relative_to(project)).unlink()
+    result = support.run_stages(shared, "train", VLREPRO_PROCESSES="2", VLREPRO_DEVICE="cpu")
+    assert "examples, 2 processes" in result.stderr
+    pd.testing.assert_frame_equal(pd.read_csv(again), pd.read_csv(history), rtol=1e-4)
