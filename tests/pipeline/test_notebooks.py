@@ -132,6 +132,23 @@ assert "declares no dataset" in refusal(vlrepro.open_project("own").dataset, "va
     python(own.parent, script)
 
 
+@pytest.mark.parametrize("first", ["", "vlrepro.open_project()"])
+def test_a_draft_that_the_user_imported_never_runs_the_model(own, first):
+    script = f"""{START}
+{first}
+file = pathlib.Path("src/custom/spirals/predictor.py")
+final = file.read_text()
+file.write_text(final.replace("nn.SiLU()", "nn.Softplus()"))
+sys.path.insert(0, "src")
+import custom.spirals.predictor
+file.write_text(final)
+assert "SiLU" in str(vlrepro.load(".").networks["model"][1])
+imported = sys.modules["custom.spirals.predictor"]
+assert isinstance(vlrepro.load("."), imported.Predictor)
+"""
+    python(own, script)
+
+
 def test_new_weights_never_run_on_the_code_that_was_imported_before_an_edit(own):
     script = f"""{START}
 import subprocess

@@ -24,6 +24,7 @@ _REPLACEABLE = {
     *(f"vlrepro.io.{n}" for n in ("files", "git", "importing", "layout", "parallel", "provenance")),
 }
 _as_imported: dict[Path, bytes | None] = {}  # each source file, as it was before any later edit
+_changed_at: dict[Path, int] = {}  # the time of each file of `custom`, when it was last seen
 
 
 def enclosing_project(start: Path = Path()) -> Path | None:
@@ -77,9 +78,8 @@ def use_source(source: Path, files: Collection[str]) -> None:
     """
     invalidate_caches()
     custom = _python_files(source / _CUSTOM)
-    if _root_of(_CUSTOM, source) == source and _differing(source, custom):
-        for name in {_CUSTOM, *_modules_under(_CUSTOM)}:
-            sys.modules.pop(name, None)
+    if _root_of(_CUSTOM, source) == source:
+        _forget_stale_custom(source, custom)
     # All are noted, because a later call may need a file that has been edited by then.
     differing = _differing(source, {*files, *custom, *_python_files(PACKAGE)})
     if needed := [f"src/{file}" for file in differing if file in files]:
@@ -95,11 +95,28 @@ def use_source(source: Path, files: Collection[str]) -> None:
         import_module(_CUSTOM)  # so that no other project's can take its place
 
 
+def _forget_stale_custom(source: Path, files: Collection[str]) -> None:
+    """Unload `custom` unless each imported module is known to be what its file now holds.
+
+    The user may have imported a draft between two calls, which only the file's time gives away.
+    """
+    now = {source / file: (source / file).stat().st_ctime_ns for file in files}
+    imported = [source / file for file in files if _module_name(file) in sys.modules]
+    if _differing(source, files) or any(_changed_at.get(path) != now[path] for path in imported):
+        for name in {_CUSTOM, *_modules_under(_CUSTOM)}:
+            sys.modules.pop(name, None)
+    _changed_at.update(now)
+
+
+def _module_name(file: str) -> str:
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
 def _differing(source: Path, files: Collection[str]) -> list[str]:
     """List the `files` of `source` for which this process has, or would import, other content."""
     differing = []
     for file in sorted(files):
-        name = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        name = _module_name(file)
         path = _root_of(name.partition(".")[0], source) / file
         if name not in sys.modules or path not in _as_imported:
             _as_imported[path] = _content(path)
