@@ -29,6 +29,7 @@ from vlrepro.pipeline.resuming import plan_of
 from vlrepro.project.presets import preset_params
 
 MINE = '''
+import collections
 import numpy as np
 import torch
 from torch.optim import *
@@ -48,7 +49,8 @@ class Odd(Optimizer):
 
     def __init__(self, model):
         super().__init__(model.parameters(), {"lr": 1.0, "turns": 0})
-        self.count = 0
+        self.count, self.norms = 0, []
+        self.factors = {id(weight): 1 + weight.ndim for weight in model.parameters()}
 
     @torch.no_grad()
     def step(self):
@@ -63,7 +65,14 @@ class Odd(Optimizer):
             state["last"] = [*state.get("last", [])[-1:], weight.grad.clone()]
             size = self.count + group["turns"] + self.state["all"] + len(state["word"])
             update = sum(state["last"]) * (state["odd"] % 7) + torch.randn_like(weight)
-            weight -= group["lr"] * update / size
+            self.norms.append(weight.grad.norm().item())
+            weight -= group["lr"] * update / (size + sum(self.norms) + self.factors[id(weight)])
+
+class Counting(SGD):
+    """Counts its steps under each weight's id."""
+
+    def step(self):
+        self.kept = {id(weight): 1 for weight in self.param_groups[0]["params"]}
 
 class Shifting(SGD):
     """Evaluates weights that are larger by 100."""
@@ -254,6 +263,7 @@ def test_a_resumed_run_matches_an_uninterrupted_one(tmp_path, own, capsys):
             "train.weight_decay is 0.1, so the weights would decay twice",
         ),
         ("Keeping(model, [np.float64(1)])", "numpy.float64 in its state"),
+        ("Keeping(model, np.sqrt(2), False)", "NumPy value in self.kept"),
     ],
 )
 def test_an_optimiser_that_cannot_be_used_is_refused_by_the_first_step(tmp_path, value, message):
@@ -267,12 +277,19 @@ def test_an_optimiser_that_cannot_be_used_is_refused_by_the_first_step(tmp_path,
         ({"decay": RESTARTS, "decay_share": 0.5}, "train.decay_share is not used"),
         ({"optimizer": LION, "adam_beta2": 0.9}, "train.adam_beta2 is not used"),
         ({"optimizer": optimizer("Keeping(model, [torch.ones(1)], False)")}, "holds self.kept"),
+        ({"optimizer": optimizer("Keeping(model, collections.deque(), False)")}, "holds self.kept"),
+        ({"optimizer": optimizer("Counting(model.parameters())")}, "holds self.kept"),
     ],
 )
 def test_what_has_no_effect_is_named(tmp_path, capsys, settings, warning):
     train(tmp_path, steps=2, **settings)
     (line,) = capsys.readouterr().err.splitlines()
     assert warning in line
+
+
+def test_a_function_that_expects_the_weights_is_told_that_it_gets_the_model():
+    with pytest.raises(UserError, match=r"custom\.mine\.returns gets the model, and not its"):
+        build_optimizers(nn.Linear(1, 1), train_settings(optimizer=optimizer("SGD(model)")))
 
 
 def test_a_decay_gives_the_multiple_that_warm_up_scales(tmp_path):

@@ -4,9 +4,11 @@ import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -52,6 +54,26 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield from _leaves(item)
 
 
+def _may_be_state(value: Any) -> bool:
+    """Tell whether it holds more than plain values, functions and the model's own parts."""
+    return not all(
+        type(leaf) in _PLAIN or callable(leaf) or isinstance(leaf, nn.Parameter)
+        for leaf in _leaves(value)
+    )
+
+
+def _built_by(custom: CustomOptimizer, model: nn.Module) -> Any:
+    try:
+        return custom(model)
+    except TypeError as error:
+        if str(error) != f"'{type(model).__name__}' object is not iterable":
+            raise
+        raise UserError(
+            f"{custom.function} gets the model, and not its weights. Name a function such as "
+            "`def sgd(model): return torch.optim.SGD(model.parameters())`."
+        ) from None
+
+
 class CustomOptimizers(Optimizers):
     """The optimiser that a user's function returns. The weights that it leaves out are frozen.
 
@@ -70,12 +92,14 @@ class CustomOptimizers(Optimizers):
         self._weight_decay = weight_decay
         self._key = key
         self._report = report
-        self._optimizer: Any = custom(model)
+        self._optimizer: Any = _built_by(custom, model)
         self._parts = [self._optimizer]
         self._require_usable(model)
         self._is_sharded = any(map(is_shard, model.parameters()))
         self._stores_itself = type(self._optimizer).state_dict is not Optimizer.state_dict
         self._is_state_checked = False
+        self._warned_of = set[str]()
+        self._as_built = deepcopy(self._plain_attributes())
         self._freeze_the_rest(model)
         self._set_rate_factors(model)
         self._matrices = set(matrices_of(model)[1])
@@ -170,7 +194,6 @@ class CustomOptimizers(Optimizers):
         if not self._is_state_checked:  # now, and not when the first checkpoint is due
             self._is_state_checked = True
             self.state_dict()
-            self._warn_of_unsaved_attributes()
 
     @torch.no_grad()
     def _decay_matrices(self) -> None:
@@ -197,17 +220,53 @@ class CustomOptimizers(Optimizers):
 
     def _attributes(self) -> dict[str, Any]:
         """Return what the optimiser keeps on itself, outside what torch stores of it."""
-        stored = "state", "param_groups", "defaults"
-        return {name: value for name, value in vars(self._optimizer).items() if name not in stored}
+        torchs = "state", "param_groups", "defaults"
+        return {
+            name: value
+            for name, value in vars(self._optimizer).items()
+            if name not in torchs and not name.startswith("_optimizer_")  # which are its hooks
+        }
 
-    def _warn_of_unsaved_attributes(self) -> None:
-        def is_state(value: object) -> bool:
-            return isinstance(value, Tensor | Optimizer) and not isinstance(value, nn.Parameter)
+    def _plain_attributes(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self._attributes().items()
+            if all(type(leaf) in _PLAIN for leaf in _leaves(value))
+        }
 
-        names = [name for name, v in self._attributes().items() if any(map(is_state, _leaves(v)))]
-        if names and not self._stores_itself:
+    def _stored_attributes(self) -> dict[str, Any]:
+        """Return its numbers, and the other plain attributes that have changed since it was built.
+
+        A weight's `id` means nothing in another process, so what holds one is left out.
+        """
+        ids = set(map(id, weights_of(self._optimizer)))
+        plain = self._plain_attributes()
+        changed = {
+            name: value
+            for name, value in plain.items()
+            if type(value) in _NUMBERS or (name, value) not in self._as_built.items()
+        }
+        stored = {name: value for name, value in changed.items() if ids.isdisjoint(_leaves(value))}
+        if not self._stores_itself:
+            others = {n: v for n, v in self._attributes().items() if n not in plain}
+            self._require_no_numpy(others)
+            unsaved = {name for name, value in others.items() if _may_be_state(value)}
+            self._warn_of_unsaved(unsaved | (changed.keys() - stored.keys()))
+        return stored
+
+    def _require_no_numpy(self, attributes: dict[str, Any]) -> None:
+        for name, value in attributes.items():
+            if any(isinstance(leaf, np.generic | np.ndarray) for leaf in _leaves(value)):
+                raise self._refusal(
+                    f"an optimiser with a NumPy value in self.{name}, which a checkpoint cannot "
+                    "hold. Convert it with float() or .tolist()."
+                )
+
+    def _warn_of_unsaved(self, names: set[str]) -> None:
+        if new := sorted(names - self._warned_of):
+            self._warned_of |= names
             self._report(
-                f"Warning: no checkpoint holds self.{', self.'.join(names)} of the optimiser of "
+                f"Warning: no checkpoint holds self.{', self.'.join(new)} of the optimiser of "
                 f"{self._function}. Keep what changes in self.state, or a resumed run will differ."
             )
 
@@ -223,7 +282,7 @@ class CustomOptimizers(Optimizers):
                     raise self._unshardable("with state that is not shaped like its weight")
 
     def state_dict(self) -> list[dict[str, Any]]:
-        """Return its state dict, and the numbers that it keeps as attributes, such as a count."""
+        """Return its state dict, and the plain values that it keeps as attributes."""
         stored = self._optimizer.state_dict()
         for value in _leaves(stored):
             if not (isinstance(value, Tensor) or type(value) in _PLAIN):
@@ -234,12 +293,11 @@ class CustomOptimizers(Optimizers):
                 )
         if self._is_sharded:
             self._require_shardable_state()
-        numbers = {name: v for name, v in self._attributes().items() if type(v) in _NUMBERS}
-        return [stored, numbers]
+        return [stored, self._stored_attributes()]
 
     def load_state_dict(self, states: list[dict[str, Any]]) -> None:
-        stored, numbers = states
-        vars(self._optimizer).update(numbers)
+        stored, attributes = states
+        vars(self._optimizer).update(attributes)
         if self._stores_itself:
             self._optimizer.load_state_dict(stored)
             return
