@@ -74,3 +74,13 @@ def test_two_processes_learn_from_an_own_objective_what_one_does(project, tmp_pa
     result = support.run_stages(shared, "train", VLREPRO_PROCESSES="2", VLREPRO_DEVICE="cpu")
     assert "examples, 2 processes" in result.stderr
     pd.testing.assert_frame_equal(pd.read_csv(again), pd.read_csv(history), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("factor", "said"), [(-1, "loss of"), (0, "Look in")])
+def test_an_own_objective_is_named_if_it_or_its_gradient_is_not_finite(
+    project, tmp_path, factor, said
+):
+    copy = shutil.copytree(project, tmp_path / "copy", ignore=shutil.ignore_patterns("work"))
+    support.edit(copy / "src/custom/objectives.py", ".mean()", f".mean().mul({factor}).sqrt()")
+    message = support.the_error(support.run_stages(copy, "train", check=False))
+    assert f"{said} custom.objectives.flow_matching " in message

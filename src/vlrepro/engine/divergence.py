@@ -12,11 +12,16 @@ _USUAL_CAUSES = "a division by 0, a logarithm or root of 0 or less, or an overfl
 
 
 def explain_divergence(
-    step: int, faults: Sequence[str], settings: TrainSettings, key: str, is_validation: bool
+    step: int,
+    faults: Sequence[str],
+    settings: TrainSettings,
+    key: str,
+    objective: str,
+    is_validation: bool,
 ) -> str:
     """Say what is not finite at `step`, and what to do. `faults` name the figures that are not.
 
-    `key` names the section of the `settings`.
+    `key` names the section of the `settings`, and `objective` a user's function for the loss.
     """
     terms = {
         EXTRA + name: f"{key}.extra_losses.{name} ({term.function})"
@@ -39,6 +44,11 @@ def explain_divergence(
 
     if "loss" in faults:
         loss = "validation loss" if is_validation else "loss"
+        if objective:
+            return (
+                f"The {loss} of {objective} is not finite at step {step}. "
+                f"Look in it for {_USUAL_CAUSES}. {advice}"
+            )
         no_parts = {"loss", "gradient_norm", TASK_LOSS, *terms}
         if parts := [name for name in faults if name not in no_parts]:
             return (
@@ -46,10 +56,11 @@ def explain_divergence(
                 f"Look there for {_USUAL_CAUSES}. {advice}"
             )
         return f"The {loss} is not finite at step {step}. {advice}"
-    if terms and [*faults] == ["gradient_norm"]:
+    own = [*terms.values(), *([objective] if objective else [])]
+    if own and [*faults] == ["gradient_norm"]:
         return (
             f"The gradient norm is not finite at step {step}, though the loss is. Look in "
-            f"{' and '.join(terms.values())} for a root or a power of 0, or for such a value in "
+            f"{' and '.join(own)} for a root or a power of 0, or for such a value in "
             f"the branch that torch.where leaves out. {advice}"
         )
     return f"The {faults[0].replace('_', ' ')} is not finite at step {step}. {advice}"

@@ -63,6 +63,7 @@ class Job:
     key: str = "train"  # of the settings in params, for messages
     # What changes only the rounding, such as the hardware. A run warns if it resumes with another.
     setup: Mapping[str, Any] = field(default_factory=dict)
+    objective: str = ""  # the user's function that computes the task's loss, for messages
     about: str = ""  # goes into every checkpoint, so that it can be opened as a model
     # Whether a pass may leave some weights without a gradient. Looking for those costs time.
     may_skip_weights: bool = False
@@ -296,7 +297,9 @@ class _Loop:
 
     def _diverged(self, step: int, faults: list[str], is_validation: bool = False) -> UserError:
         key = self.job.key
-        message = explain_divergence(step, faults, self.settings, key, is_validation)
+        message = explain_divergence(
+            step, faults, self.settings, key, self.job.objective, is_validation
+        )
         if self.gradients.dtype == torch.float16:
             message += f" If float16 is too narrow for it, set {key}.mixed_precision to false."
         if kept := self.checkpoints.kept():

@@ -66,7 +66,8 @@ def training(params: Params, device: torch.device, name: str) -> Training:
     if unet.preview.every_steps:
         shown = valid if len(valid) else train
         preview = Preview(unet.preview.every_steps, partial(_preview_sheet, unet, shown))
-    job = Job(model, task, train, valid, unet.train, params.seed)
+    objective = unet.diffusion.custom.function if unet.diffusion.custom else ""
+    job = Job(model, task, train, valid, unet.train, params.seed, objective=objective)
     config = {"design": stored_config(unet), "text_width": len(encodings.mean)}
     return Training(job, config, preview, examples_from=examples_from)
 

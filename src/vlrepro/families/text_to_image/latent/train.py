@@ -47,7 +47,9 @@ def training(params: Params, device: torch.device) -> Training:
     if params.denoiser.model:
         published = published_weights(params.denoiser.model, config)
     task = LatentTask(config, params.diffusion, empty)
-    job = Job(Denoiser(config, published), task, train, valid, params.train, params.seed)
+    objective = params.diffusion.custom.function if params.diffusion.custom else ""
+    model = Denoiser(config, published)
+    job = Job(model, task, train, valid, params.train, params.seed, objective=objective)
 
     preview = None
     if every := params.preview.every_steps:
