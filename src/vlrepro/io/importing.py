@@ -27,6 +27,11 @@ _as_imported: dict[Path, bytes | None] = {}  # each source file, as it was befor
 _changed_at: dict[Path, int] = {}  # the time of each file of `custom`, when it was last seen
 
 
+def module_name(path: str) -> str:
+    """Return the dotted name of a file or folder, given its path from `src/`."""
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
 def enclosing_project(start: Path = Path()) -> Path | None:
     """Return the DVC root around a folder, if it has its own copy of vlrepro."""
     root = nearest_dvc_root(start)
@@ -101,22 +106,18 @@ def _forget_stale_custom(source: Path, files: Collection[str]) -> None:
     The user may have imported a draft between two calls, which only the file's time gives away.
     """
     now = {source / file: (source / file).stat().st_ctime_ns for file in files}
-    imported = [source / file for file in files if _module_name(file) in sys.modules]
+    imported = [source / file for file in files if module_name(file) in sys.modules]
     if _differing(source, files) or any(_changed_at.get(path) != now[path] for path in imported):
         for name in {_CUSTOM, *_modules_under(_CUSTOM)}:
             sys.modules.pop(name, None)
     _changed_at.update(now)
 
 
-def _module_name(file: str) -> str:
-    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-
-
 def _differing(source: Path, files: Collection[str]) -> list[str]:
     """List the `files` of `source` for which this process has, or would import, other content."""
     differing = []
     for file in sorted(files):
-        name = _module_name(file)
+        name = module_name(file)
         path = _root_of(name.partition(".")[0], source) / file
         if name not in sys.modules or path not in _as_imported:
             _as_imported[path] = _content(path)

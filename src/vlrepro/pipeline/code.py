@@ -20,6 +20,7 @@ from pathlib import Path
 
 from vlrepro.errors import UserError, listed
 from vlrepro.io.files import hash_file, hash_value
+from vlrepro.io.importing import module_name
 from vlrepro.io.provenance import SOURCE
 from vlrepro.pipeline.modules import (
     TOP,
@@ -27,7 +28,6 @@ from vlrepro.pipeline.modules import (
     Definition,
     Module,
     extend,
-    module_name,
     read_module,
 )
 

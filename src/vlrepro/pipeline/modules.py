@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from vlrepro.io.files import cache_folder, hash_value
+from vlrepro.io.importing import module_name
 
 AFFECTS_RESULTS = False
 TOP = "<module>"
@@ -80,10 +81,6 @@ def read_module(code: bytes, file: str) -> Module:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(module))
     return module
-
-
-def module_name(file: str) -> str:
-    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 class _Reader:

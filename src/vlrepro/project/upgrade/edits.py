@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
+from vlrepro.io.importing import module_name
 from vlrepro.project.repository import Conflict, conflict_markers, merge_contents
 from vlrepro.project.upgrade.library import (
     DOCSTRING,
@@ -25,7 +26,6 @@ from vlrepro.project.upgrade.library import (
     as_bytes,
     as_text,
     is_ours,
-    module_name,
 )
 from vlrepro.project.upgrade.references import (
     Positions,

@@ -21,6 +21,8 @@ from importlib.util import resolve_name
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from vlrepro.io.importing import module_name
+
 TABLES = Path(__file__).with_name("moves")
 DOCSTRING = "__doc__"
 _PACKAGE, _REMOVED = "vlrepro", "removed"
@@ -67,11 +69,6 @@ def imported_from(node: ast.ImportFrom, package: str) -> str:
         return resolve_name("." * node.level + (node.module or ""), package)
     except ImportError:
         return ""
-
-
-def module_name(path: str) -> str:
-    """Return the dotted name of the file or folder at a `path` that starts in `src/`."""
-    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 class Module:
